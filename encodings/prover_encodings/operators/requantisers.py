@@ -1,0 +1,137 @@
+"""The ways to scale an accumulator down to an output.
+
+Multipliers, shifts and scales are tuples of one value, or of one for each channel.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..algebra import Ints, Limit
+from ..errors import expect
+from ..floats import Ties, from_bits, nearest_float, round_to_integers, to_bits
+from ..sites import Recorder, Role
+from ..stage import Stage, along, clamp, constant, maximum, power_of_two, steps
+from .base import Parameters
+
+
+class _Requantiser(Parameters, frozen=True, kw_only=True, tag_field="kind"):
+    """After scaling, each adds the zero point and then applies the clamp, if it has one."""
+
+    zero_point: int = 0
+    clamp: tuple[int, int] | None = None
+
+    def lower(self, at: Recorder, x: Stage, axis: int, prefix: str = "rq") -> Stage:
+        expect(self.clamp is None or self.clamp[0] <= self.clamp[1], f"the clamp {self.clamp} is empty")
+        y = self._offset(at, self.scale(at, x, axis, prefix) + self.zero_point, f"{prefix}.y")
+        return y if self.clamp is None else clamp(y, *self.clamp)
+
+    def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
+        raise NotImplementedError
+
+    def _offset(self, at: Recorder, y: Stage, name: str) -> Stage:
+        return at.register(name, y, 32)
+
+
+def _within(values: tuple[int, ...], lo: int, hi: int, what: str) -> None:
+    expect(values and lo <= min(values) and max(values) <= hi, f"{what} must lie between {lo} and {hi}")
+
+
+class Shift(_Requantiser, frozen=True, tag="shift"):
+    """WHG's: `(x * multiplier + offset) >> shift`, in int64."""
+
+    multiplier: tuple[int, ...] = (1,)
+    shift: tuple[int, ...] = (0,)
+    offset: tuple[int, ...] = (0,)
+
+    def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
+        _within(self.shift, 0, 63, "a shift")
+        p = at.register(f"{prefix}.p", x * along(self.multiplier, axis, x.shape), 64, Role.PRODUCT)
+        t = at.register(f"{prefix}.t", p + along(self.offset, axis, x.shape), 64, Role.PRODUCT)
+        return at.register(f"{prefix}.q", t >> along(self.shift, axis, x.shape), 64)
+
+    def _offset(self, at: Recorder, y: Stage, name: str) -> Stage:
+        return at.register(name, y, 64)
+
+
+def divide_away(x: Stage, exponent: Stage) -> Stage:
+    """`x / 2^exponent` to the nearest integer, ties away from zero."""
+    below_zero = clamp(x, -1, 0) * clamp(exponent, 0, 1)
+    return (x + (power_of_two(exponent) >> 1) + below_zero) >> exponent
+
+
+class Double(_Requantiser, frozen=True, tag="double"):
+    """TFLite's two roundings. The factor is `multiplier * 2^(exponent - 31)`."""
+
+    multiplier: tuple[int, ...]
+    exponent: tuple[int, ...]
+
+    def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
+        # With a multiplier above -2^31, the high half of the product cannot saturate.
+        _within(self.multiplier, -(1 << 31) + 1, (1 << 31) - 1, "a multiplier")
+        _within(self.exponent, -31, 30, "an exponent")
+        exponent = constant(along(self.exponent, axis, x.shape))
+        shifted = at.register(f"{prefix}.shifted", x << maximum(exponent, 0), 32)
+        p = at.register(f"{prefix}.p", shifted * along(self.multiplier, axis, x.shape), 64, Role.PRODUCT)
+        high = at.register(f"{prefix}.high", (p + (1 << 30)) >> 31, 32)
+        return at.register(f"{prefix}.q", divide_away(high, maximum(-exponent, 0)), 32)
+
+
+class Reduced(_Requantiser, frozen=True, tag="reduced"):
+    """TFLite's for int64 sums: the multiplier is cut to 16 bits, and there is one rounding."""
+
+    multiplier: tuple[int, ...]
+    exponent: tuple[int, ...]
+
+    def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
+        _within(self.multiplier, 0, (1 << 31) - 1, "a multiplier")
+        _within(self.exponent, -31, 7, "an exponent")
+        at.require(f"{prefix}.x", x, (-(1 << 47), (1 << 47) - 1), "the sum must fit 48 bits", Role.PRODUCT)
+        short = [min((m + (1 << 15)) >> 16, 32767) for m in self.multiplier]
+        shift = 15 - constant(along(self.exponent, axis, x.shape))
+        p = x * along(short, axis, x.shape) + power_of_two(shift - 1)
+        return at.register(f"{prefix}.q", at.register(f"{prefix}.p", p, 64, Role.PRODUCT) >> shift, 32)
+
+
+def scale_in_floats(x: Stage, factors: Ints, dtype: type[np.floating[Any]], ties: Ties, limit: Limit) -> Stage:
+    """`round(float(x) * factor)`, saturated. The factors are float64 bit patterns."""
+    values = from_bits(factors)
+    expect(np.isfinite(values).all() and (values >= 0).all(), "a scale must be finite and not negative")
+
+    def scaled(v: Ints, factor: Ints) -> Ints:
+        with np.errstate(over="ignore"):
+            return round_to_integers(nearest_float(v, dtype) * from_bits(factor).astype(dtype), ties, limit)
+
+    return steps(scaled, x, factors, slope=from_bits)
+
+
+class Float64(_Requantiser, frozen=True, tag="float64"):
+    """LiteRT's for dense layers: a float64 product, ties away from zero, converted to int32."""
+
+    factor: tuple[float, ...]
+
+    def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
+        factors = along(to_bits(self.factor), axis, x.shape)
+        return at.register(f"{prefix}.q", scale_in_floats(x, factors, np.float64, "away", (-(1 << 62), 1 << 62)), 32)
+
+
+class Float32(_Requantiser, frozen=True, tag="float32"):
+    """onnxruntime's: a float32 product, clamped while still a float, ties to even."""
+
+    factor: tuple[float, ...]
+
+    def lower(self, at: Recorder, x: Stage, axis: int, prefix: str = "rq") -> Stage:
+        assert self.clamp is not None
+        limit = self.clamp[0] - self.zero_point, self.clamp[1] - self.zero_point
+        scaled = scale_in_floats(x, along(to_bits(self.factor), axis, x.shape), np.float32, "even", limit)
+        return at.mark(f"{prefix}.q", scaled) + self.zero_point
+
+    def __post_init__(self) -> None:
+        ends = (*(self.clamp or (math.inf,)), self.zero_point)
+        expect(max(map(abs, ends)) <= 1 << 23, "a float32 requantisation needs a clamp within 24 bits")
+        expect(ends[0] <= ends[1], f"the clamp {self.clamp} is empty")
+        expect(all(f <= np.finfo(np.float32).max for f in self.factor), "a scale must fit float32")
+
+
+Requantiser = Shift | Double | Reduced | Float64 | Float32

@@ -1,0 +1,288 @@
+"""What happens inside a weighted sum: its products, running sums and pair sums.
+
+Such a tensor has the sum's shape and one more axis, for the *members* of a family of partial
+sums. That is too large to hold, so it is only ever reduced to its extremes, piece by piece.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..algebra import Algebra, Ints, Range, T, total
+from ..exact import EXACT, ends, hull, summed, uniform, union, widen
+from ..shapes import Shapes, fixed, size
+from ..window import Pattern, Taps
+from .base import Elements, Extremes, Footprint, Grain, Primitive, stretched
+from .elementwise import Multiply
+from .sums import deciding_patterns, holds, per_channel, sum_bounds, term_bounds, to_channel_axis, window_footprints
+
+_PIECE = 1 << 22
+
+
+class Family:
+    """Sums of some of `length` terms. None ever decreases when a term grows."""
+
+    whole = False
+    """Whether the complete sum bounds every member, if each term can be 0."""
+
+    def count(self, length: int) -> int:
+        raise NotImplementedError
+
+    def terms(self, length: int, member: int) -> Elements:
+        raise NotImplementedError
+
+    def fold(self, terms: Ints, start: Ints) -> Ints:
+        """Every member, from the terms on the last axis and the value that the register starts with."""
+        raise NotImplementedError
+
+    def combine(self, ops: Algebra[T], member: int, terms: list[T]) -> T:
+        return total(ops, terms)
+
+
+@dataclass(eq=False)
+class Prefixes(Family):
+    """The running sum before the first term and after each, in tap order, for `first` terms or all."""
+
+    first: int | None = None
+
+    @property
+    def whole(self) -> bool:  # type: ignore[override]
+        return self.first is None
+
+    def count(self, length: int) -> int:
+        return min(self.first or length, length) + 1
+
+    def terms(self, length: int, member: int) -> Elements:
+        return np.arange(member)
+
+    def fold(self, terms: Ints, start: Ints) -> Ints:
+        terms = widen(terms[..., : self.first], terms.shape[-1])
+        sums = np.zeros((*terms.shape[:-1], terms.shape[-1] + 1), terms.dtype)
+        np.cumsum(terms, -1, dtype=terms.dtype, out=sums[..., 1:])
+        return EXACT.add(sums, start[..., None]) if start.any() else sums
+
+
+class AnyOrder(Family):
+    """The least and the greatest running sum over all orders: the negative and the positive terms."""
+
+    def count(self, length: int) -> int:
+        return 2
+
+    def terms(self, length: int, member: int) -> Elements:
+        return np.arange(length)
+
+    def fold(self, terms: Ints, start: Ints) -> Ints:
+        zero = EXACT.constant(0)
+        sides = [EXACT.add(summed(side(terms, zero), -1), side(start, zero)) for side in (EXACT.minimum, EXACT.maximum)]
+        return np.stack(sides, -1)
+
+    def combine(self, ops: Algebra[T], member: int, terms: list[T]) -> T:
+        side = ops.maximum if member else ops.minimum
+        return total(ops, [side(term, ops.constant(0)) for term in terms])
+
+
+@dataclass(eq=False)
+class Groups(Family):
+    """Sums of the terms in each row of `taps`, where -1 is no term."""
+
+    taps: Elements
+
+    def count(self, length: int) -> int:
+        return len(self.taps)
+
+    def terms(self, length: int, member: int) -> Elements:
+        return self.taps[member][self.taps[member] >= 0]
+
+    def fold(self, terms: Ints, start: Ints) -> Ints:
+        padded = np.concatenate([terms, np.zeros_like(terms[..., :1])], -1)
+        return EXACT.add(total(EXACT, [padded[..., column] for column in self.taps.T]), start[..., None])
+
+
+class _Inside(Primitive):
+    """The arguments are those of the sum, then any of the primitive's own."""
+
+    taps: Taps
+    stored = False
+
+    def _sum(self, shapes: Shapes) -> tuple[int, ...]:
+        return fixed(shapes.result[:-1])
+
+    def _pieces(self, shapes: Shapes, x: Ints, weights: Ints, fill: int) -> Iterator[tuple[slice, slice, Ints]]:
+        """Products as (run, position, output channel, tap), for some runs and positions at a time."""
+        runs = max(len(x), len(weights))
+        x = EXACT.add(x, EXACT.constant(0 * fill)) if fill else x
+        per_position = weights[0].size
+        positions = size(self._sum(shapes)) // weights.shape[1]
+        run_step = max(_PIECE // (per_position * positions), 1)
+        for run in range(0, runs, run_step):
+            some = slice(run, run + run_step)
+            patches = self.taps.patches(x[some] if len(x) > 1 else x, fill)
+            patches = patches.reshape(len(patches), positions, self.taps.groups, 1, -1)
+            factors = weights[some] if len(weights) > 1 else weights
+            factors = factors.reshape(len(factors), 1, self.taps.groups, -1, patches.shape[-1])
+            step = max(_PIECE // per_position, 1)
+            for first in range(0, positions, step):
+                products = EXACT.multiply(patches[:, first : first + step], factors)
+                yield some, slice(first, first + step), products.reshape(*products.shape[:2], weights.shape[1], -1)
+
+    def _extremes(self, shapes: Shapes, runs: int, pieces: Iterator[tuple[slice, int, Ints, Ints]]) -> Extremes:
+        """From pieces of the channels-last tensor: their runs, first position, and least and most values."""
+        found = np.full((2, runs), None), np.zeros((2, runs), np.intp)
+        for some, first, *sides in pieces:
+            for side, values in enumerate(sides):
+                piece = Extremes.of(values)
+                value, at = (piece.hi, piece.hi_at) if side else (piece.lo, piece.lo_at)
+                best, best_at = found[0][side, some], found[1][side, some]
+                better = slice(None) if first == 0 else value > best if side else value < best
+                best[better], best_at[better] = value[better], at[better] + first * values[0, 0].size
+        places = []
+        for at in found[1]:
+            *index, member = np.unravel_index(
+                at, (*fixed(self.taps.channels_last(shapes.result[:-1])), fixed(shapes.result)[-1])
+            )
+            index.insert(len(index) + self.taps.axis, index.pop())
+            places.append(np.ravel_multi_index((*index, member), fixed(shapes.result)))
+        return Extremes(found[0][0], places[0], found[0][1], places[1])
+
+    def _member_bounds(self, shapes: Shapes, *args: Range[Ints]) -> Iterator[tuple[Pattern, Range[Ints]]]:
+        """For each deciding pattern, ranges as (output channel, member)."""
+        raise NotImplementedError
+
+    def peaks(self, shapes: Shapes, side: int, count: int, *args: Range[Ints]) -> list[int]:
+        """The elements whose ranges reach furthest up (+1) or down (-1), each in another channel."""
+        scored = []
+        for pattern, members in self._member_bounds(shapes, *args):
+            scores = (members.hi if side > 0 else members.lo).astype(float) * side
+            for channel in np.argsort(-scores.max(1), kind="stable")[:count]:
+                index = [0] * (len(shapes.result) - 2 - len(pattern.position)) + list(pattern.position)
+                index.insert(len(index) + 1 + self.taps.axis, int(channel))
+                element = np.ravel_multi_index((*index, scores[channel].argmax()), fixed(shapes.result))
+                if self.reads(shapes, int(element)) is not None:
+                    scored.append((-scores[channel].max(), int(element)))
+        return [element for _, element in sorted(scored)[:count]]
+
+    def footprints(self, shapes: Shapes) -> list[Footprint]:
+        return window_footprints(self.taps, shapes.args[0])
+
+
+@dataclass(eq=False)
+class Terms(_Inside):
+    """Each product of a tap and its weight. A tap outside the input has none."""
+
+    taps: Taps
+
+    def extremes(self, shapes: Shapes, *args: Ints) -> Extremes | None:
+        x, weights = args
+        inside = self.taps.patches(np.ones((1, *x.shape[1:]), bool), False)
+        inside = inside.reshape(-1, self.taps.groups, inside.shape[-1])[:, :1]
+        if not inside.any():
+            return None
+
+        def pieces() -> Iterator[tuple[slice, int, Ints, Ints]]:
+            for some, positions, products in self._pieces(shapes, x, weights, 0):
+                real, beyond = inside[positions], EXACT.constant(_beyond(x, weights))
+                lows, highs = EXACT.select(real, products, beyond), EXACT.select(real, products, -beyond)
+                yield some, positions.start, lows, highs
+
+        return self._extremes(shapes, max(len(x), len(weights)), pieces())
+
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+        x = per_channel(self.taps, shapes.args[0], hull(args[0]) if grain is Grain.TENSOR else args[0])
+        factors = self.factors(shapes, args[1])
+        return uniform(ends(Multiply().rule(EXACT, x, factors)), len(shapes.result))
+
+    def factors(self, shapes: Shapes, weights: Range[Ints]) -> Range[Ints]:
+        """The range of the weights that multiply each input channel, as (group, channel of the group)."""
+        full = stretched(weights, shapes.args[1])
+        lo, hi = (end.reshape(self.taps.groups, -1, *end.shape[1:]) for end in (full.lo, full.hi))
+        shape = self.taps.groups, math.prod(self.taps.kernel), -1
+        return Range(lo.min(1).reshape(shape).min(1), hi.max(1).reshape(shape).max(1))
+
+    def _member_bounds(self, shapes: Shapes, *args: Range[Ints]) -> Iterator[tuple[Pattern, Range[Ints]]]:
+        terms = term_bounds(self.taps, shapes.args[1], per_channel(self.taps, shapes.args[0], args[0]), args[1])
+        for pattern in self.taps.patterns(shapes.args[0], maximal=True):
+            real, outputs = pattern.inside[:, None], fixed(shapes.args[1])[0]
+            lo, hi = np.where(real, terms.lo, np.inf), np.where(real, terms.hi, -np.inf)
+            yield pattern, Range(lo.reshape(outputs, -1), hi.reshape(outputs, -1))
+
+    def reads(self, shapes: Shapes, element: int) -> list[Elements] | None:
+        output, tap = divmod(element, fixed(shapes.result)[-1])
+        channel, sources = self.taps.sources(shapes.args[0], self._sum(shapes), output)
+        return None if sources[tap] < 0 else [sources[tap : tap + 1], np.array([channel * len(sources) + tap])]
+
+    def combine(self, ops: Algebra[T], shapes: Shapes, element: int, *operands: list[T]) -> T:
+        return ops.multiply(operands[0][0], operands[1][0])
+
+
+def _beyond(x: Ints, weights: Ints) -> int:
+    """More than any product's magnitude."""
+    return max(map(abs, ends(Range(x, x)))) * max(map(abs, ends(Range(weights, weights)))) + 1
+
+
+@dataclass(eq=False)
+class Subsums(_Inside):
+    """A family of partial sums. The third argument is each output channel's starting value, and a
+    tap outside the input reads `fill`."""
+
+    taps: Taps
+    family: Family
+    fill: int = 0
+
+    def extremes(self, shapes: Shapes, *args: Ints) -> Extremes:
+        runs = max(map(len, args))
+        x, weights, start = np.broadcast_to(args[0], (runs, *args[0].shape[1:])), args[1], args[2]
+
+        def pieces() -> Iterator[tuple[slice, int, Ints, Ints]]:
+            for some, positions, products in self._pieces(shapes, x, weights, self.fill):
+                sums = self.family.fold(products, (start[some] if len(start) > 1 else start)[:, None])
+                yield some, positions.start, sums, sums
+
+        return self._extremes(shapes, runs, pieces())
+
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+        x, weights, start = args
+        if self.family.whole and self.fill == 0 and holds(x, 0):
+            sums = sum_bounds(self.taps, shapes.args[:2], grain, x, weights)
+            channels = Range(EXACT.add(sums.lo, start.lo), EXACT.add(sums.hi, start.hi))
+        else:
+            ranges = (hull(members, [1]) for _, members in self._member_bounds(shapes, *args))
+            channels = next(ranges)
+            for other in ranges:
+                channels = union(channels, other)
+        bounds = to_channel_axis(self.taps, channels, len(shapes.result) - 1)
+        return Range(bounds.lo[..., None], bounds.hi[..., None])
+
+    def _member_bounds(self, shapes: Shapes, *args: Range[Ints]) -> Iterator[tuple[Pattern, Range[Ints]]]:
+        taps, (x, weights, start) = self.taps, args
+        x, patterns = deciding_patterns(taps, shapes.args[0], per_channel(taps, shapes.args[0], x), self.fill)
+        real = term_bounds(taps, shapes.args[1], x, weights)
+        for pattern in patterns:
+            terms = real if pattern.inside.all() else self._padded(shapes, pattern.inside, real, weights)
+            lo, hi = (end.reshape(fixed(shapes.args[1])[0], -1) for end in (terms.lo, terms.hi))
+            yield pattern, Range(self.family.fold(lo, start.lo), self.family.fold(hi, start.hi))
+
+    def _padded(
+        self, shapes: Shapes, inside: NDArray[np.bool_], real: Range[Ints], weights: Range[Ints]
+    ) -> Range[Ints]:
+        padding = term_bounds(self.taps, shapes.args[1], uniform((self.fill, self.fill), 2), weights)
+        return Range(
+            EXACT.select(inside[:, None], real.lo, padding.lo), EXACT.select(inside[:, None], real.hi, padding.hi)
+        )
+
+    def reads(self, shapes: Shapes, element: int) -> list[Elements]:
+        """The weights of the taps inside the input come first, then those of the padding."""
+        output, member = divmod(element, fixed(shapes.result)[-1])
+        channel, sources = self.taps.sources(shapes.args[0], self._sum(shapes), output)
+        chosen = self.family.terms(len(sources), member)
+        real, padding = chosen[sources[chosen] >= 0], chosen[sources[chosen] < 0]
+        weights = channel * len(sources) + np.concatenate([real, padding])
+        return [sources[real], weights, np.array([channel % size(shapes.args[2])])]
+
+    def combine(self, ops: Algebra[T], shapes: Shapes, element: int, *operands: list[T]) -> T:
+        x, weights, start = operands
+        padded = x + [ops.constant(self.fill)] * (len(weights) - len(x))
+        terms = [*start, *map(ops.multiply, padded, weights)]
+        return self.family.combine(ops, element % fixed(shapes.result)[-1], terms)

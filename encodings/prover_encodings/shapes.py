@@ -1,0 +1,59 @@
+"""Tensor shapes, in which None is a dimension that is left free."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from .errors import GeometryMismatch, NeedsShape
+
+Shape = tuple[int | None, ...]
+
+MOST_ELEMENTS = 1 << 28
+MOST_AXES = 12
+
+
+class Shapes(NamedTuple):
+    """Of a stage, and of its arguments."""
+
+    result: Shape
+    args: tuple[Shape, ...]
+
+
+def is_fixed(shape: Shape) -> bool:
+    return None not in shape
+
+
+def fixed(shape: Shape) -> tuple[int, ...]:
+    if not is_fixed(shape):
+        raise NeedsShape
+    return cast(tuple[int, ...], shape)
+
+
+def size(shape: Shape) -> int:
+    return math.prod(fixed(shape))
+
+
+def filled(shape: Shape, length: int) -> tuple[int, ...]:
+    return tuple(length if n is None else n for n in shape)
+
+
+def free_axes(shape: Shape) -> tuple[int, ...]:
+    """Counted from the end."""
+    return tuple(axis - len(shape) for axis, n in enumerate(shape) if n is None)
+
+
+def describe(shape: Shape) -> str:
+    return "x".join("?" if n is None else str(n) for n in shape) or "scalar"
+
+
+def broadcast(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    result = []
+    for lengths in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        stretched = set(lengths) - {1}
+        if len(stretched) > 1:
+            if None in stretched:
+                raise NeedsShape
+            raise GeometryMismatch(f"shapes {' and '.join(map(describe, shapes))} do not broadcast")
+        result.append(stretched.pop() if stretched else 1)
+    return tuple(result)

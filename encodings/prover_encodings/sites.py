@@ -1,0 +1,139 @@
+"""Sites: the named stages of a node, which claims are about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from .algebra import Limit, contains, signed, unsigned
+from .errors import expect
+from .floats import ORDINALS
+from .primitives.elementwise import Wrap
+from .shapes import Shape
+from .stage import Stage, wrap
+from .window import Taps
+
+INTEGER_TYPES: dict[str, Limit] = {
+    "bool": unsigned(1),
+    **{f"int{bits}": signed(bits) for bits in (4, 8, 16, 32, 48, 64)},
+    **{f"uint{bits}": unsigned(bits) for bits in (4, 8, 16, 32, 64)},
+}
+
+
+def type_limit(dtype: str) -> Limit:
+    """Any type that is not an integer is held as float32 ordinals."""
+    return INTEGER_TYPES.get(dtype, ORDINALS)
+
+
+class Role(StrEnum):
+    """What a site is to a profile."""
+
+    INPUT = "input"  # an operand that no node computes: a graph input or a constant
+    OPERAND = "operand"  # an operand that is an earlier node's output
+    ACTIVATION = "activation"  # what a multiply-accumulate multiplies, zero points taken off
+    WEIGHT = "weight"
+    BIAS = "bias"
+    TERM = "term"  # one product
+    PARTIAL = "partial"  # a running sum
+    ACC = "acc"  # a finished sum, bias included
+    PRODUCT = "product"  # a double-width intermediate of a requantisation
+    VALUE = "value"  # any other intermediate
+    CONDITION = "condition"  # a quantity that exists only to state a requirement
+    WRAP = "wrap"  # a value before a wrap that the format defines
+    OUTPUT = "output"
+    PROBE = "probe"  # an intermediate that only some target has
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """`limit` is the format's own claim or, for a defined wrap, its register. After a `fatal` limit
+    is broken, the rest of the run means nothing. `axis` is the stage's channel axis."""
+
+    name: str
+    role: Role
+    stage: Stage
+    limit: Limit | None = None
+    fatal: bool = False
+    rule: str = ""
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the graph says of one of a node's tensors."""
+
+    dtype: str
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Mac:
+    """A node's multiply-accumulate, for the targets that look inside it.
+
+    `x` and `weights` have their zero points taken off, and the `stored` ones do not. The bias has
+    one value, or one for each output channel.
+    """
+
+    prefix: str
+    taps: Taps
+    x: Stage
+    weights: Stage
+    stored_x: Stage
+    stored_weights: Stage
+    x_zero: Stage
+    bias: Stage
+
+
+@dataclass
+class Recorder:
+    """Collects a node's sites while its operator writes the stages.
+
+    In a `strict` graph every broken limit is fatal. `axis` is the channel axis of the next sites.
+    """
+
+    inputs: Sequence[Declared] = ()
+    outputs: Sequence[Declared] = ()
+    strict: bool = False
+    axis: int | None = None
+    sites: list[Site] = field(default_factory=list)
+    mac: Mac | None = None
+
+    def mark(
+        self, name: str, stage: Stage, role: Role = Role.VALUE, limit: Limit | None = None, rule: str = ""
+    ) -> Stage:
+        """Names a stage. A `limit` is a claim that later stages do not rely on."""
+        self.record(Site(name, role, stage, limit, self.strict and limit is not None, rule, self.axis))
+        return stage
+
+    def register(
+        self, name: str, stage: Stage, bits: int, role: Role = Role.VALUE, rule: str = "", after: Sequence[Site] = ()
+    ) -> Stage:
+        """Claims that a stage fits a signed register, and returns what that register holds.
+
+        `after` are the sites that passed through the register on the way.
+        """
+        expect(1 <= bits <= 64, f"a register has 1 to 64 bits, not {bits}")
+        self.mark(name, stage, role, signed(bits), rule)
+        return hold(stage, signed(bits), after)
+
+    def require(self, name: str, stage: Stage, limit: Limit, rule: str, role: Role = Role.CONDITION) -> Stage:
+        """Claims something without which the node's result is undefined."""
+        self.record(Site(name, role, stage, limit, True, rule, self.axis))
+        return stage
+
+    def wraps(self, name: str, stage: Stage, register: Limit, rule: str) -> Stage:
+        """A wrap that is legal, but that a user may want to hear of."""
+        self.record(Site(name, Role.WRAP, stage, register, False, rule, self.axis))
+        return wrap(stage, register)
+
+    def record(self, site: Site) -> None:
+        assert all(other.name != site.name for other in self.sites), f"two sites are called {site.name}"
+        self.sites.append(site)
+
+
+def hold(stage: Stage, register: Limit, after: Sequence[Site] = ()) -> Stage:
+    """The stage as a register holds it: wrapped in a run, and in a proof arbitrary unless it fits."""
+    guards = tuple((site.stage, site.limit) for site in after if site.limit)
+    data = stage.data
+    if not guards and data is not None and contains(register, (int(data.min()), int(data.max()))):
+        return stage
+    return Stage(Wrap(register), (stage,), stage.shape, guards=((stage, register), *guards))
