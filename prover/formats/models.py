@@ -1,0 +1,46 @@
+"""Opens a model of any format, which is told by its content."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+
+from prover.errors import InputError, within
+from prover.formats.files import read_bytes
+from prover.graph.model import Graph
+
+RUNTIMES = ("micro", "litert")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`shapes` are by input name; the name "" stands for a model's only input. External data may be
+    read from `folder`, if there is one."""
+
+    runtime: str = "micro"
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    folder: Path | None = None
+
+
+def format_of(data: bytes) -> str:
+    if data.startswith(b"WHG"):
+        return "whg"
+    if data[4:8] == b"TFL3":
+        return "tflite"
+    # Protobuf has no signature, but writers put ONNX's first field, the IR version, first.
+    if data[0] == 0x08:
+        return "onnx"
+    if data[4:8] == b"TOSA" or (b"{" in data[:4096] and b"blocks" in data and b"operators" in data):
+        return "tosa"
+    raise InputError(f"it is not a WHG, TFLite, ONNX or TOSA model: it starts with {data[:8]!r}")
+
+
+def parse_model(data: bytes, options: ReadOptions) -> Graph:
+    """Each format is a module with a function `read`, imported only now."""
+    graph: Graph = import_module(f"prover.formats.{format_of(data)}").read(data, options)
+    return graph
+
+
+def read_model(path: Path, runtime: str = "micro", shapes: Mapping[str, tuple[int, ...]] | None = None) -> Graph:
+    with within(path):
+        return parse_model(read_bytes(path), ReadOptions(runtime, shapes or {}, path.parent))

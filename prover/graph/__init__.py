@@ -1,0 +1,1 @@
+"""The graph, its lowering to stages, and the exact interpreter."""

@@ -1,0 +1,223 @@
+"""Describes a WHG network from numpy arrays."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from prover.errors import InputError
+from prover.graph.draft import Draft, Output
+from prover.graph.model import Graph, Tensor
+from prover.graph.program import checked
+from prover_encodings.algebra import contains, signed
+from prover_encodings.errors import InvalidOperator
+from prover_encodings.operators import linear, movement, pointwise, pooling
+from prover_encodings.operators.base import Operator
+from prover_encodings.operators.requantisers import Shift
+from prover_encodings.window import Slide
+
+Pair = int | Sequence[int]
+P, R = ParamSpec("P"), TypeVar("R")
+
+
+def _checking(method: Callable[P, R]) -> Callable[P, R]:
+    @wraps(method)
+    def checked_method(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return method(*args, **kwargs)
+        except InvalidOperator as error:
+            raise InputError(f"{method.__name__}: {error}") from None
+
+    return checked_method
+
+
+class Builder:
+    """Each method adds a node and returns a handle to its result; `build` returns the graph.
+
+    Tensors are channels x height x width, or flat vectors. Weights are laid out as in PyTorch.
+    Requantisation is `((acc * multiplier + offset) >> shift) + zero_point`, where each of the first
+    three is one value or one for each output channel. Padding is one number, (height, width), or
+    (top, bottom, left, right).
+    """
+
+    def __init__(self) -> None:
+        self._draft = Draft()
+
+    def input(self, shape: int | Sequence[int | None], lo: int, hi: int, *, name: str = "") -> int:
+        """A number of channels leaves height and width free; a sequence gives the whole shape."""
+        lengths = (shape, None, None) if isinstance(shape, int | np.integer) else shape
+        whole = tuple(None if n is None else int(n) for n in lengths)
+        return self._draft.input(Tensor(name, "int64", whole, limit=(int(lo), int(hi))))
+
+    def constant(self, values: ArrayLike) -> int:
+        return self._draft.constant(_whole_numbers(values))
+
+    @_checking
+    def conv(
+        self, x: int, weights: ArrayLike, bias: ArrayLike = 0, *, stride: Pair = 1, padding: Pair = 0,
+        dilation: Pair = 1, groups: int = 1, multiplier: ArrayLike = 1, offset: ArrayLike = 0, shift: ArrayLike = 0,
+        zero_point: int = 0, name: str = "",
+    ) -> int:  # fmt: skip
+        """The weights are (outputs, channels of a group, height, width)."""
+        kernel = _whole_numbers(weights, rank=4)
+        operator = linear.Conv(
+            _window(kernel.shape[2:], stride, padding, dilation),
+            groups=groups,
+            weight_axes=(0, 2, 3, 1),
+            requantiser=_shift(multiplier, offset, shift, zero_point),
+        )
+        return self._node(operator, name, x, self.constant(kernel), self.constant(bias))
+
+    @_checking
+    def conv_transpose(
+        self, x: int, weights: ArrayLike, bias: ArrayLike = 0, *, stride: Pair = 1, padding: Pair = 0,
+        output_padding: Pair = 0, dilation: Pair = 1, groups: int = 1, multiplier: ArrayLike = 1,
+        offset: ArrayLike = 0, shift: ArrayLike = 0, zero_point: int = 0, name: str = "",
+    ) -> int:  # fmt: skip
+        """The weights are (inputs, outputs of a group, height, width)."""
+        kernel = _whole_numbers(weights, rank=4)
+        if groups < 1 or len(kernel) % groups:
+            raise InvalidOperator(f"{len(kernel)} channels make no {groups} groups")
+        by_group = kernel.reshape(groups, -1, *kernel.shape[1:]).transpose(0, 2, 3, 4, 1)
+        operator = linear.ConvTranspose(
+            _window(kernel.shape[2:], stride, padding, dilation, output_padding),
+            groups=groups,
+            requantiser=_shift(multiplier, offset, shift, zero_point),
+        )
+        return self._node(
+            operator, name, x, self.constant(by_group.reshape(-1, *by_group.shape[2:])), self.constant(bias)
+        )
+
+    @_checking
+    def dense(
+        self, x: int, weights: ArrayLike, bias: ArrayLike = 0, *, multiplier: ArrayLike = 1, offset: ArrayLike = 0,
+        shift: ArrayLike = 0, zero_point: int = 0, name: str = "",
+    ) -> int:  # fmt: skip
+        """The weights are (outputs, inputs). On an image it acts on the channels of each pixel."""
+        operator = linear.Dense(self._channel_axis(x), requantiser=_shift(multiplier, offset, shift, zero_point))
+        return self._node(operator, name, x, self.constant(_whole_numbers(weights, rank=2)), self.constant(bias))
+
+    @_checking
+    def requantise(
+        self, x: int, *, multiplier: ArrayLike = 1, offset: ArrayLike = 0, shift: ArrayLike = 0, zero_point: int = 0,
+        name: str = "",
+    ) -> int:  # fmt: skip
+        return self._node(
+            pointwise.Requantise(_shift(multiplier, offset, shift, zero_point), self._channel_axis(x)), name, x
+        )
+
+    def relu(self, x: int, *, name: str = "") -> int:
+        return self._node(pointwise.Relu(), name, x)
+
+    @_checking
+    def leaky_relu(self, x: int, multiplier: int, shift: int, *, name: str = "") -> int:
+        """`(x * multiplier) >> shift` below 0."""
+        return self._node(pointwise.LeakyRelu(*_tuple([multiplier, shift])), name, x)
+
+    @_checking
+    def clamp(self, x: int, lo: int, hi: int, *, name: str = "") -> int:
+        return self._node(pointwise.Clamp(*_tuple([lo, hi])), name, x)
+
+    def add(self, a: int, b: int, *, name: str = "") -> int:
+        return self._node(pointwise.Add(), name, a, b)
+
+    def subtract(self, a: int, b: int, *, name: str = "") -> int:
+        return self._node(pointwise.Subtract(), name, a, b)
+
+    def multiply(self, a: int, b: int, *, name: str = "") -> int:
+        return self._node(pointwise.Multiply(), name, a, b)
+
+    @_checking
+    def table(self, x: int, entries: ArrayLike, first: int = 0, *, name: str = "") -> int:
+        """`entries[x - first]`; an input past either end reads that end."""
+        return self._node(pointwise.Table(_tuple(entries), *_tuple(first)), name, x)
+
+    @_checking
+    def max_pool(self, x: int, kernel: Pair, *, stride: Pair | None = None, padding: Pair = 0, name: str = "") -> int:
+        return self._node(pooling.MaxPool(_window(kernel, stride or kernel, padding)), name, x)
+
+    @_checking
+    def average_pool(
+        self, x: int, kernel: Pair, *, stride: Pair | None = None, padding: Pair = 0, name: str = ""
+    ) -> int:
+        return self._node(pooling.AveragePool(_window(kernel, stride or kernel, padding)), name, x)
+
+    def concat(self, parts: Sequence[int], axis: int = 0, *, name: str = "") -> int:
+        return self._node(movement.Concat(axis), name, *parts)
+
+    @_checking
+    def reshape(self, x: int, shape: Sequence[int], *, name: str = "") -> int:
+        """The input's shape must be fixed."""
+        if None in self._tensor(x).shape:
+            raise InvalidOperator("the height and width are free; give the graph's input a whole shape")
+        return self._node(movement.Reshape(_tuple(shape)), name, x)
+
+    def pixel_shuffle(self, x: int, factor: int, *, name: str = "") -> int:
+        return self._node(movement.PixelShuffle(int(factor)), name, x)
+
+    @_checking
+    def subpos_split(self, x: int, order: Sequence[int] = (0, 1, 2, 3), *, name: str = "") -> list[int]:
+        self._tensor(x)
+        return self._draft.node(movement.SubposSplit(_tuple(order)), [x], *[Output("int64")] * 4, name=name)
+
+    def build(self, *outputs: int) -> Graph:
+        for output in outputs:
+            self._tensor(output)
+        return checked(self._draft.finish(outputs))
+
+    def _node(self, operator: Operator, name: str, *inputs: int) -> int:
+        for handle in inputs:
+            self._tensor(handle)
+        return self._draft.node(operator, inputs, Output("int64", name))[0]
+
+    def _tensor(self, handle: int) -> Tensor:
+        if not (isinstance(handle, int) and 0 <= handle < len(self._draft.tensors)):
+            raise InputError(f"{handle!r} is not a tensor of this builder; `constant` makes one from an array")
+        return self._draft.tensors[handle]
+
+    def _channel_axis(self, x: int) -> int:
+        return -3 if len(self._tensor(x).shape) == 3 else -1
+
+
+def _whole_numbers(values: ArrayLike, rank: int | None = None) -> NDArray[Any]:
+    """In the narrowest signed type that holds them."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuO" or array.size == 0:
+        raise InputError(f"expected integers, not {array.size} values of type {array.dtype}")
+    if rank not in (None, array.ndim):
+        raise InputError(f"the weights need {rank} axes, not {array.ndim}")
+    found = int(array.min()), int(array.max())
+    for bits in (8, 16, 32, 64):
+        if contains(signed(bits), found):
+            return array.astype(f"int{bits}")
+    raise InputError("a constant does not fit 64 bits")
+
+
+def _tuple(values: ArrayLike) -> tuple[int, ...]:
+    return tuple(_whole_numbers(values).ravel().tolist())
+
+
+def _shift(multiplier: ArrayLike, offset: ArrayLike, shift: ArrayLike, zero_point: int) -> Shift:
+    return Shift(_tuple(multiplier), _tuple(shift), _tuple(offset), zero_point=_tuple(zero_point)[0])
+
+
+def _pair(values: Pair) -> tuple[int, ...]:
+    pair = _tuple(values)
+    if len(pair) > 2:
+        raise InvalidOperator(f"{values} is neither one number nor (height, width)")
+    return pair * (2 // len(pair))
+
+
+def _window(
+    kernel: Pair, stride: Pair, padding: Pair, dilation: Pair = 1, output_padding: Pair | None = None
+) -> tuple[Slide, ...]:
+    """A transposed window is one with an `output_padding`."""
+    pads = _tuple(padding) if len(_tuple(padding)) == 4 else tuple(p for p in _pair(padding) for _ in range(2))
+    along = zip(
+        _pair(kernel), _pair(stride), _pair(dilation), pads[::2], pads[1::2], _pair(output_padding or 0), strict=True
+    )
+    return tuple(
+        Slide(k, s, d, before, after - extra, output_padding is not None) for k, s, d, before, after, extra in along
+    )

@@ -1,0 +1,86 @@
+"""Assembles a graph node by node. File readers and the builder both use it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.errors import InputError
+from prover.graph.model import Graph, Node, Tensor, tensor_fault
+from prover.graph.program import apply_operator, source_stage
+from prover_encodings.errors import InvalidOperator
+from prover_encodings.operators.base import Operator
+from prover_encodings.shapes import Shape, describe
+from prover_encodings.sites import Declared, Recorder
+
+
+@dataclass(frozen=True)
+class Output:
+    """A node's result. The shape is worked out; if one is given as well, the two must agree."""
+
+    dtype: str
+    name: str = ""
+    shape: Shape | None = None
+    zero_point: int = 0
+
+
+class Draft:
+    """Methods return tensor numbers."""
+
+    def __init__(self) -> None:
+        self.tensors: list[Tensor] = []
+        self.nodes: list[Node] = []
+        self.inputs: list[int] = []
+
+    def input(self, tensor: Tensor) -> int:
+        self.inputs.append(self._add(tensor))
+        return self.inputs[-1]
+
+    def constant(self, data: NDArray[Any], name: str = "", dtype: str | None = None) -> int:
+        return self._add(Tensor(name, dtype or data.dtype.name, data.shape, np.asarray(data)))
+
+    def node(
+        self, operator: Operator, inputs: Sequence[int], *outputs: Output, name: str = "", source_op: str = ""
+    ) -> list[int]:
+        operands = [self.tensors[index] for index in inputs]
+        at = Recorder(
+            [Declared(t.dtype, t.shape) for t in operands], [Declared(o.dtype, o.shape or ()) for o in outputs]
+        )
+        label = name or next((o.name for o in outputs), "")
+        place = f"node {len(self.nodes)} ({source_op or operator.name}{f' {label!r}' if label else ''})"
+        try:
+            results = apply_operator(operator, at, [source_stage(t, t.shape) for t in operands])
+        except InvalidOperator as error:
+            raise InputError(f"{place}: {error}") from None
+        for output, result in zip(outputs, results, strict=True):
+            if output.shape not in (None, result.shape):
+                raise InputError(
+                    f"{place}: its output has shape {describe(result.shape)}, not {describe(output.shape or ())}"
+                )
+        ids = [
+            self._add(Tensor(o.name, o.dtype, r.shape, zero_point=o.zero_point))
+            for o, r in zip(outputs, results, strict=True)
+        ]
+        self.nodes.append(Node(operator, tuple(inputs), tuple(ids), name, source_op))
+        return ids
+
+    def finish(self, outputs: Sequence[int], **facts: Any) -> Graph:
+        """Numbers the constants last and drops those that nothing reads. `facts` are `Graph`'s."""
+        computed = {*self.inputs, *(index for node in self.nodes for index in node.outputs)}
+        read = {*outputs, *(index for node in self.nodes for index in node.inputs)}
+        kept = sorted(computed) + sorted(read - computed)
+        number = {old: new for new, old in enumerate(kept)}
+
+        def renumbered(ids: Sequence[int]) -> tuple[int, ...]:
+            return tuple(number[index] for index in ids)
+
+        nodes = tuple(replace(n, inputs=renumbered(n.inputs), outputs=renumbered(n.outputs)) for n in self.nodes)
+        return Graph(tuple(self.tensors[i] for i in kept), nodes, renumbered(self.inputs), renumbered(outputs), **facts)
+
+    def _add(self, tensor: Tensor) -> int:
+        if complaint := tensor_fault(tensor):
+            raise InputError(f"tensor {tensor.name or len(self.tensors)}: {complaint}")
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1

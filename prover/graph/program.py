@@ -1,0 +1,191 @@
+"""Lowers a graph to one list of stages, on which every later step works."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.errors import InputError, Refusal
+from prover.graph.model import Graph, Node, Tensor
+from prover_encodings.algebra import Ints
+from prover_encodings.errors import GeometryMismatch, InvalidOperator, expect
+from prover_encodings.floats import from_ordinals, to_ordinals
+from prover_encodings.operators.base import Operator
+from prover_encodings.primitives.base import Fidelity
+from prover_encodings.primitives.sources import Input
+from prover_encodings.shapes import Shape, describe, is_fixed
+from prover_encodings.sites import Declared, Recorder, Role, Site, hold, type_limit
+from prover_encodings.stage import Stage, constant
+
+Probes = Callable[[Graph, int, Recorder], None]
+"""Adds to a node the sites that only some target has."""
+
+
+def to_integers(tensor: Tensor, values: NDArray[Any]) -> Ints:
+    """A tensor's values as stages hold them."""
+    if not tensor.is_integer:
+        return to_ordinals(values)
+    return (
+        values.astype(np.int8)
+        if values.dtype == bool
+        else values.astype(object)
+        if values.dtype == np.uint64
+        else values
+    )
+
+
+def from_integers(tensor: Tensor, values: Ints) -> NDArray[Any]:
+    return np.array(values if tensor.is_integer else from_ordinals(values), tensor.numpy_type, order="C")
+
+
+def source_stage(tensor: Tensor, shape: Shape) -> Stage:
+    """The stage of a tensor that no node computes."""
+    if tensor.data is not None and tensor.data.size:
+        return constant(to_integers(tensor, tensor.data), not tensor.is_integer)
+    return Stage(Input(tensor.input_range), (), shape, not tensor.is_integer)
+
+
+def apply_operator(operator: Operator, at: Recorder, operands: Sequence[Stage]) -> list[Stage]:
+    fewest, most = operator.arity
+    wanted = str(fewest) if fewest == most else f"{fewest} to {most}"
+    expect(fewest <= len(operands) <= most, f"it takes {wanted} operands, not {len(operands)}")
+    expect(operator.takes_floats or not any(x.is_float for x in operands), "it takes no float operand")
+    expect(at.outputs or not operator.computes, "it has no output")
+    expect(not operator.computes or all(0 not in x.shape for x in operands), "an operand is empty")
+    result = operator.lower(at, *operands)
+    results = [result] if isinstance(result, Stage) else list(result)
+    expect(len(results) == len(at.outputs), f"it has {len(results)} outputs, not {len(at.outputs)}")
+    return results
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """A node's sites, and the stages that it adds to the program."""
+
+    index: int
+    sites: tuple[Site, ...]
+    stages: tuple[Stage, ...]
+    recorder: Recorder
+
+    def site(self, name: str) -> Site:
+        return next(site for site in self.sites if site.name == name)
+
+
+class Program:
+    """A graph's stages, each after those that it reads. `shapes` gives free inputs a size."""
+
+    def __init__(self, graph: Graph, shapes: Mapping[int, Shape] | None = None, probes: Probes | None = None) -> None:
+        self.graph, self.probes = graph, probes
+        self.stages: list[Stage] = []
+        self.owner: list[int | None] = []
+        """For each stage, its node; None for a graph input."""
+        self.fidelity: list[Fidelity] = []
+        """For each stage, the worst on any path to it."""
+        self.tensors: dict[int, Stage] = {}
+        self.nodes: dict[int, Lowered] = {}
+        """In running order."""
+        for index in graph.inputs:
+            tensor = graph.tensors[index]
+            self.tensors[index] = source_stage(tensor, (shapes or {}).get(index, tensor.shape))
+            self._adopt([self.tensors[index]], None)
+        self.inputs = {i: self.tensors[i] for i in graph.inputs if self.tensors[i].data is None}
+        for index in graph.order:
+            try:
+                self.nodes[index] = self._lower(index, graph.nodes[index])
+            except GeometryMismatch as error:
+                raise Refusal(f"{graph.node_place(index)}: {error}", "geometry_mismatch") from None
+            except InvalidOperator as error:
+                raise Refusal(f"{graph.node_place(index)}: {error}") from None
+        self._adopt([self._operand(index) for index in graph.outputs], None)
+
+    def resized(self, shapes: Mapping[int, Shape]) -> "Program":
+        return Program(self.graph, shapes, self.probes)
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(is_fixed(stage.shape) for stage in self.inputs.values())
+
+    def sites(self) -> Iterable[tuple[int, Site]]:
+        return ((node.index, site) for node in self.nodes.values() for site in node.sites)
+
+    def ancestors(self, stages: Iterable[Stage], stop: Callable[[Stage], bool] = lambda _: False) -> list[Stage]:
+        """The stages and all that they read, in running order, but for what lies behind a `stop`."""
+        found = {stage.index: stage for stage in stages}
+        pending = list(found.values())
+        while pending:
+            stage = pending.pop()
+            for arg in () if stop(stage) else stage.args:
+                if arg.index not in found:
+                    found[arg.index] = arg
+                    pending.append(arg)
+        return [found[index] for index in sorted(found)]
+
+    def _operand(self, index: int) -> Stage:
+        if index not in self.tensors:
+            self.tensors[index] = source_stage(self.graph.tensors[index], self.graph.tensors[index].shape)
+        return self.tensors[index]
+
+    def _lower(self, index: int, node: Node) -> Lowered:
+        graph, first = self.graph, len(self.stages)
+        inputs, outputs = (
+            [Declared(graph.tensors[i].dtype, graph.tensors[i].shape) for i in ids]
+            for ids in (node.inputs, node.outputs)
+        )
+        at = Recorder(inputs, outputs, graph.strict)
+        operands = [self._operand(i) for i in node.inputs]
+        results = apply_operator(node.operator, at, operands)
+        fatal = [site for site in at.sites if site.fatal]
+        for place, (tensor, result) in enumerate(zip(node.outputs, results, strict=True)):
+            self._check(tensor, result)
+            if node.operator.computes and not result.is_float:
+                limit = type_limit(graph.tensors[tensor].dtype)
+                at.axis = at.axis if at.axis and -len(result.shape) <= at.axis else None
+                at.mark(_numbered("out", place), result, Role.OUTPUT, limit, "the result must fit its type")
+                result = hold(result, limit, fatal)
+            self.tensors[tensor] = result
+        if self.probes:
+            self.probes(graph, index, at)
+        # A multiply-accumulate names its weights and bias itself.
+        read = [
+            Site(_numbered("in", place), Role.OPERAND if tensor in graph.producers else Role.INPUT, operand)
+            for place, (tensor, operand) in enumerate(zip(node.inputs, operands, strict=True))
+            if node.operator.computes and not operand.is_float and not (at.mac and place and operand.data is not None)
+        ]
+        sites = (*read, *at.sites)
+        self._adopt([*(site.stage for site in sites), *(self.tensors[i] for i in node.outputs)], index)
+        return Lowered(index, sites, tuple(self.stages[first:]), at)
+
+    def _check(self, index: int, result: Stage) -> None:
+        tensor, label = self.graph.tensors[index], self.graph.labels[index]
+        expect(result.is_float != tensor.is_integer, f"its output {label} cannot have type {tensor.dtype}")
+        agrees = len(tensor.shape) == len(result.shape) and all(
+            declared in (None, found) for declared, found in zip(tensor.shape, result.shape, strict=True)
+        )
+        expect(agrees, f"its output {label} has shape {describe(result.shape)}, not {describe(tensor.shape)}")
+
+    def _adopt(self, stages: Iterable[Stage], owner: int | None) -> None:
+        pending = list(stages)[::-1]
+        while pending:
+            stage = pending[-1]
+            unplaced = [s for s in (*stage.args, *(guard for guard, _ in stage.guards)) if s.index < 0]
+            if unplaced:
+                pending += unplaced[::-1]
+            elif pending.pop().index < 0:
+                stage.index = len(self.stages)
+                self.stages.append(stage)
+                self.owner.append(owner)
+                self.fidelity.append(min([stage.primitive.fidelity, *(self.fidelity[a.index] for a in stage.args)]))
+
+
+def _numbered(name: str, place: int) -> str:
+    return f"{name}.{place}" if place else name
+
+
+def checked(graph: Graph) -> Graph:
+    """Refuses a graph whose operators do not suit their tensors."""
+    if not graph.outputs:
+        raise InputError("the graph has no output")
+    Program(graph)
+    return graph
