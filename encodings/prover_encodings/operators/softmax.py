@@ -1,0 +1,105 @@
+"""TFLite's softmaxes, over the last axis.
+
+Intervals cannot see that `x - max(x)` is never positive, or that one term of the sum is `exp(0)`.
+Such facts are stated as minima and maxima, which change no value unless the sum has wrapped.
+"""
+
+import numpy as np
+
+from ..algebra import Ints, unsigned
+from ..errors import expect
+from ..primitives.base import Fidelity
+from ..sites import Recorder, Role, type_limit
+from ..stage import Stage, bit_length, clamp, constant, largest, lookup, maximum, minimum, opaque, power_of_two, wrap
+from ..window import Taps
+from . import fixed_point
+from .accumulation import Accumulator, axes_sum
+from .base import Operator
+from .requantisers import Double
+
+
+def _below_largest(at: Recorder, x: Stage) -> Stage:
+    return at.register("softmax.d", minimum(x - largest(x, Taps()), 0), 32)
+
+
+def _total(at: Recorder, terms: Stage, largest_term: int) -> Stage:
+    """The kernels count its leading zeros as those of a uint32."""
+    return maximum(wrap(axes_sum(at, "softmax", terms, (-1,), Accumulator(32, 32)), unsigned(32)), largest_term)
+
+
+def _rounded(x: Stage, shift: Stage) -> Stage:
+    return (x + power_of_two(shift - 1)) >> shift
+
+
+def _reciprocal(total: Ints) -> Ints:
+    """Of the sum, once that is shifted to lie between 1 and 2."""
+    _, length = np.frexp(total.astype(np.float64))
+    return fixed_point.one_over_one_plus((total.astype(np.int64) << 32 - length) - (1 << 31))
+
+
+class Softmax8(Operator, frozen=True):
+    """For 8-bit inputs. `multiplier * 2^(exponent - 31)` takes a difference to Q5.26, and the output
+    spreads 0 to 1 over its whole type."""
+
+    name = "softmax8"
+    opcode = 0xA0
+
+    multiplier: int
+    exponent: int
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        expect(
+            0 <= self.multiplier < 1 << 31 and 0 <= self.exponent <= 31, "the multiplier or exponent is out of range"
+        )
+        expect(at.inputs[0].dtype in ("int8", "uint8"), "the input must have 8 bits")
+        expect(at.outputs[0].dtype in ("int8", "uint8", "int16"), "the output must have 8 or 16 bits")
+        lo, hi = type_limit(at.outputs[0].dtype)
+        d, radius = _below_largest(at, inputs[0]), min((31 << 26) >> self.exponent, 255)
+        at.register("softmax.shifted", maximum(d, -radius) << self.exponent, 32)
+        # A difference past the radius is dropped, which comes to the same as an exponential of 0.
+        scaled = fixed_point.times(np.arange(-radius, 1, dtype=np.int64) << self.exponent, self.multiplier)
+        table = np.concatenate([[0], fixed_point.exp_of_negative(scaled, 5)])
+        index = d + (radius + 1)
+        total = _total(at, lookup(fixed_point.shift_down(table, 12), index), 1 << 19)
+        shift = bit_length(total) + (11 - (hi - lo).bit_length())
+        at.require("softmax.shift", shift, (0, 31), "the last shift must not pass 31, or the runtime aborts")
+        scale = opaque((0, fixed_point.ONE), total.shape, total, function=_reciprocal, fidelity=Fidelity.EXACT)
+        p = at.register("softmax.p", lookup(table, index) * scale, 64, Role.PRODUCT)
+        high = at.register("softmax.high", (p + (1 << 30)) >> 31, 32)
+        return clamp(at.register("softmax.y", _rounded(high, shift) + lo, 32), lo, hi)
+
+
+def _interpolate(table: tuple[int, ...], x: Stage) -> Stage:
+    """An entry for every 128th int16, and straight lines between them."""
+    x = clamp(x, -32768, 32767)
+    index = (x >> 7) + 256
+    y = lookup(table, index) + ((lookup(np.diff(table), index) * (x & 127) + 64) >> 7)
+    return clamp(y, min(table), max(table))
+
+
+class Softmax16(Operator, frozen=True):
+    """For int16. `factor` takes a difference of -10 to -65535. The tables hold `exp` from -10 to 0
+    and `1 / (1 + x)` from 0 to 1, in Q0.15."""
+
+    name = "softmax16"
+    opcode = 0xA1
+
+    factor: Double
+    exponentials: tuple[int, ...]
+    reciprocals: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        for table in self.exponentials, self.reciprocals:
+            expect(len(table) == 513 and min(table) >= 0 and max(table) < 1 << 15, "a table needs 513 entries of Q0.15")
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        scaled = self.factor.scale(at, _below_largest(at, inputs[0]), -1, "rq")
+        terms = _interpolate(self.exponentials, at.register("softmax.centred", scaled + 32767, 32))
+        top = _interpolate(self.exponentials, constant(32767)).data
+        assert top is not None
+        total = _total(at, at.register("softmax.exp", terms, 16), int(top))
+        shift = at.require("softmax.shift", bit_length(total) - 1, (1, 30), "the sum must be a positive int32")
+        normal = clamp(((total << 30 - shift) + (1 << 13)) >> 14, 1 << 16, 1 << 17)
+        scale = _interpolate(self.reciprocals, at.register("softmax.normal", normal, 32) - (3 << 15))
+        p = at.register("softmax.p", terms * at.register("softmax.reciprocal", scale, 16), 64, Role.PRODUCT)
+        return clamp(at.register("softmax.y", _rounded(p, shift), 32), 0, 32767)

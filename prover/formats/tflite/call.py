@@ -1,0 +1,156 @@
+"""One operator of the file as a translator sees it, and the table of translators."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.errors import InputError
+from prover.formats.tflite.schema import FileTensor
+from prover_encodings.algebra import Limit
+from prover_encodings.operators.base import Operator
+from prover_encodings.sites import type_limit
+
+QUANTISED = ("int8", "uint8", "int16")
+INDICES = ("int32", "int64")
+MOVABLE = (*QUANTISED, *INDICES, "float32")
+
+
+class Unmodelled(Exception):
+    """The operator, with these types and options, has no exact model. The message says why."""
+
+
+def need(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Unmodelled(otherwise)
+
+
+def valid(condition: object, complaint: str) -> None:
+    if not condition:
+        raise InputError(complaint)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    valid(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+@dataclass(frozen=True, eq=False)
+class Operand(FileTensor):
+    """A tensor with the shape and the constant value that reading has found for it."""
+
+    index: int
+
+    @property
+    def limit(self) -> Limit:
+        return type_limit(self.dtype)
+
+    @property
+    def is_index(self) -> bool:
+        return self.dtype in INDICES and not self.scales.any()
+
+    def channel_scales(self) -> NDArray[np.float32]:
+        usable = len(self.scales) and np.isfinite(self.scales).all() and (self.scales >= 0).all()
+        need(usable and len(self.zero_points), f"tensor {self.name!r} has no usable scale and zero point")
+        return self.scales
+
+    @property
+    def scale(self) -> float:
+        scales = self.channel_scales()
+        need(len(scales) == 1 and scales[0] > 0, f"tensor {self.name!r} must have one positive scale")
+        return float(scales[0])
+
+    @property
+    def zero(self) -> int:
+        zero = int(self.zero_points[0]) if len(self.zero_points) else 0
+        need(self.limit[0] <= zero <= self.limit[1], f"the zero point of tensor {self.name!r} does not fit its type")
+        return zero
+
+    def integers(self) -> list[int]:
+        """The value of an operand that holds axes, lengths or places."""
+        need(self.data is not None and self.dtype in INDICES, f"tensor {self.name!r} is not a constant list")
+        return np.ravel(np.asarray(self.data)).tolist()
+
+    def integer(self) -> int:
+        values = self.integers()
+        valid(len(values) == 1, f"tensor {self.name!r} must hold one value")
+        return values[0]
+
+
+@dataclass(frozen=True)
+class Translation:
+    """An operand is a tensor of the file, a new constant, or an earlier step with the result's type.
+    `shape` is for an operator that takes its result's shape from its output tensor."""
+
+    operator: Operator
+    operands: Sequence["Operand | NDArray[Any] | Translation"]
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    inputs: Sequence[Operand | None]
+    outputs: Sequence[Operand]
+    options: dict[str, Any]
+    runtime: str
+    resized: bool
+    """Whether the graph's inputs were given other shapes, so that the file's no longer hold."""
+
+    def __getitem__(self, place: int) -> Operand:
+        operand = self.optional(place)
+        if operand is None:
+            raise InputError(f"it lacks input {place}")
+        return operand
+
+    def optional(self, place: int) -> Operand | None:
+        return self.inputs[place] if place < len(self.inputs) else None
+
+    @property
+    def output(self) -> Operand:
+        valid(len(self.outputs) == 1, f"it has {len(self.outputs)} outputs, not 1")
+        return self.outputs[0]
+
+    def option(self, field: str) -> Any:
+        """The runtimes take every field of a missing table to be 0."""
+        return self.options.get(field, 0)
+
+    def listed(self, field: str) -> list[int]:
+        values = self.option(field)
+        return values.tolist() if isinstance(values, np.ndarray) else []
+
+    @property
+    def micro(self) -> bool:
+        """Whether TFLite Micro's kernel runs. It has none that computes on uint8."""
+        return self.runtime == "micro" and self.outputs[0].dtype != "uint8"
+
+    def shape_from(self, place: int) -> tuple[int, ...]:
+        """The result's shape, which an input gives. TFLite Micro reads the output tensor's instead."""
+        if self[place].data is None and self.runtime == "micro" and not self.resized:
+            return self.output.shape
+        return tuple(self[place].integers())
+
+    def typed(self, *operands: Operand, among: Sequence[str] = QUANTISED) -> str:
+        """The one type of some operands and the outputs."""
+        types = sorted({operand.dtype for operand in (*operands, *self.outputs)})
+        need(len(types) == 1 and types[0] in among, f"it works on {' and '.join(types)}")
+        return types[0]
+
+
+Translator = Callable[[Call], Translation | list[Translation]]
+"""A list has one translation for each output."""
+
+TRANSLATORS: dict[str, tuple[Translator, str]] = {}
+"""For each builtin operator: its translator, and the schema's table for its options."""
+
+
+def translates(*names: str, **tables: str) -> Callable[[Translator], Translator]:
+    """Operators without options are named; those with options are keywords."""
+
+    def register(translator: Translator) -> Translator:
+        TRANSLATORS.update({name: (translator, table) for name, table in (dict.fromkeys(names, "") | tables).items()})
+        return translator
+
+    return register

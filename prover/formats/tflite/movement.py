@@ -1,0 +1,159 @@
+"""Operators that reshape, reorder, join or pad a tensor."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from tflite import MirrorPadMode
+
+from prover.formats.tflite.call import MOVABLE, Call, Operand, Translation, axis_of, need, translates, valid
+from prover.formats.tflite.curves import tabulated
+from prover.formats.tflite.scaling import away
+from prover_encodings.operators.movement import Concat, Pad, Reshape, Slice, Transpose
+
+
+def moved(call: Call) -> Operand:
+    """The first input, which has the outputs' type."""
+    call.typed(call[0], among=MOVABLE)
+    return call[0]
+
+
+def reshaped(x: Operand | Translation, shape: Iterable[int]) -> Translation:
+    shape = tuple(shape)
+    need(0 not in shape, "its result is empty")
+    return Translation(Reshape(shape), [x])
+
+
+def _with_unit_axis(x: Operand, axis: int) -> Translation:
+    axis = axis_of(axis, len(x.shape) + 1)
+    return reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@translates(SHAPE="ShapeOptions")
+def shape_of(call: Call) -> Translation:
+    return Translation(Reshape((-1,)), [np.array(call[0].shape, np.int32)])
+
+
+@translates(RESHAPE="ReshapeOptions")
+def reshape(call: Call) -> Translation:
+    given = call.optional(1)
+    if call.runtime == "micro" and not call.resized:
+        return reshaped(moved(call), call.output.shape)
+    if given and len(given.shape) == 1 and given.dtype == "int32":
+        return reshaped(moved(call), given.integers())
+    return reshaped(moved(call), call.listed("NewShape") or call.output.shape)
+
+
+@translates(SQUEEZE="SqueezeOptions")
+def squeeze(call: Call) -> Translation:
+    x = moved(call)
+    axes = {axis_of(axis, len(x.shape)) for axis in call.listed("SqueezeDims")}
+    return reshaped(x, (n for axis, n in enumerate(x.shape) if not (axis in axes if axes else n == 1)))
+
+
+@translates("EXPAND_DIMS")
+def expand_dims(call: Call) -> Translation:
+    return _with_unit_axis(moved(call), call[1].integer())
+
+
+@translates("TRANSPOSE")
+def transpose(call: Call) -> Translation:
+    x = moved(call)
+    return Translation(Transpose(tuple(axis_of(axis, len(x.shape)) for axis in call[1].integers())), [x])
+
+
+def _on_scale_of(y: Operand, x: Operand) -> Operand | Translation:
+    """Only the uint8 kernel rescales what it joins. It does so in float32."""
+    if x.dtype != "uint8" or (np.array_equal(x.scales, y.scales) and x.zero == y.zero):
+        return x
+    factor = x.scale * (1 / np.float32(y.scale))
+    return tabulated(x, away(np.arange(256, dtype=np.float32) * factor + -x.zero * factor) + y.zero)
+
+
+def _parts(call: Call) -> list[Operand]:
+    parts = [call[place] for place in range(len(call.inputs))]
+    call.typed(*parts, among=MOVABLE)
+    need(len(parts) <= Concat.arity[1], f"it has more than {Concat.arity[1]} inputs")
+    return parts
+
+
+@translates(CONCATENATION="ConcatenationOptions")
+def concatenation(call: Call) -> Translation:
+    need(call.option("FusedActivationFunction") == 0, "it has a fused activation")
+    parts = [_on_scale_of(call.output, x) for x in _parts(call) if 0 not in x.shape]
+    return Translation(Concat(call.option("Axis")), parts)
+
+
+@translates(PACK="PackOptions")
+def pack(call: Call) -> Translation:
+    return Translation(Concat(call.option("Axis")), [_with_unit_axis(x, call.option("Axis")) for x in _parts(call)])
+
+
+def _pairs(operand: Operand, count: int) -> tuple[tuple[int, int], ...]:
+    values = operand.integers()
+    valid(len(values) == 2 * count, f"tensor {operand.name!r} does not hold {count} pairs")
+    return tuple(zip(values[::2], values[1::2], strict=True))
+
+
+def _padded(call: Call, widths: tuple[tuple[int, int], ...], fill: Operand | None = None) -> Translation:
+    x, y = moved(call), call.output
+    need(not fill or fill.dtype == x.dtype, "its padding value has another type")
+    return Translation(Pad(widths), [x, fill or np.array(0 if y.dtype == "float32" else y.zero, y.dtype)])
+
+
+@translates("PAD", "PADV2")
+def pad(call: Call) -> Translation:
+    return _padded(call, _pairs(call[1], len(call[0].shape)), call.optional(2))
+
+
+@translates(MIRROR_PAD="MirrorPadOptions")
+def mirror_pad(call: Call) -> Translation:
+    x, reflects = moved(call), call.option("Mode") == MirrorPadMode.REFLECT
+    widths = _pairs(call[1], len(x.shape))
+    need(all(max(w) <= n - reflects for w, n in zip(widths, x.shape, strict=True)), "it pads more than it can mirror")
+    return Translation(Pad(widths, "reflect" if reflects else "symmetric"), [x])
+
+
+def _regrouped(x: Operand | Translation, split: Sequence[int], *groups: Sequence[int]) -> Translation:
+    """Splits the axes, reorders them, and merges each group into one axis."""
+    valid(min(split) > 0, "its block does not suit its input")
+    ordered = Translation(Transpose(tuple(axis for group in groups for axis in group)), [reshaped(x, split)])
+    return reshaped(ordered, (math.prod(split[axis] for axis in group) for group in groups))
+
+
+def _image(call: Call, *blocks: int) -> tuple[int, ...]:
+    need(len(call[0].shape) == 4 and len(blocks) == 2, "its input is not an image of four axes")
+    valid(min(blocks) > 0, "its block is empty")
+    return moved(call).shape
+
+
+@translates(SPACE_TO_DEPTH="SpaceToDepthOptions")
+def space_to_depth(call: Call) -> Translation:
+    r = call.option("BlockSize")
+    n, h, w, c = _image(call, r, r)
+    return _regrouped(call[0], (n, h // r, r, w // r, r, c), [0], [1], [3], [2, 4, 5])
+
+
+@translates(DEPTH_TO_SPACE="DepthToSpaceOptions")
+def depth_to_space(call: Call) -> Translation:
+    r = call.option("BlockSize")
+    n, h, w, c = _image(call, r, r)
+    return _regrouped(call[0], (n, h, w, r, r, c // r**2), [0], [1, 3], [2, 4], [5])
+
+
+@translates("SPACE_TO_BATCH_ND")
+def space_to_batch(call: Call) -> Translation:
+    n, h, w, c = _image(call, *call[1].integers())
+    (r, s), (rows, columns) = call[1].integers(), _pairs(call[2], 2)
+    need(not (call.micro and any(rows + columns)), "TFLite Micro pads with a value that it never sets")
+    split = (n, (h + sum(rows)) // r, r, (w + sum(columns)) // s, s, c)
+    return _regrouped(_padded(call, ((0, 0), rows, columns, (0, 0))), split, [2, 4, 0], [1], [3], [5])
+
+
+@translates("BATCH_TO_SPACE_ND")
+def batch_to_space(call: Call) -> Translation:
+    n, h, w, c = _image(call, *call[1].integers())
+    (r, s), ((top, bottom), (left, right)) = call[1].integers(), _pairs(call[2], 2)
+    valid(min(top, bottom, left, right, h * r - bottom, w * s - right) >= 0, "a crop is negative or too large")
+    whole = _regrouped(call[0], (r, s, n // (r * s), h, w, c), [2], [3, 0], [4, 1], [5])
+    return Translation(Slice(((0, None, 1), (top, h * r - bottom, 1), (left, w * s - right, 1), (0, None, 1))), [whole])

@@ -1,0 +1,149 @@
+"""Walks a file's operators and assembles the graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.errors import InputError, within
+from prover.formats.models import ReadOptions
+from prover.formats.tflite.call import TRANSLATORS, Call, Operand, Translation, Unmodelled, need, valid
+from prover.formats.tflite.folding import fold
+from prover.formats.tflite.harmless import is_harmless
+from prover.formats.tflite.schema import File, FileOperator
+from prover.graph.draft import Draft, Output
+from prover.graph.model import Graph, Tensor
+from prover_encodings.errors import InvalidOperator
+from prover_encodings.operators.conversion import Foreign
+from prover_encodings.shapes import describe, fixed
+from prover_encodings.sites import INTEGER_TYPES
+
+_SHAPE_INPUTS = {("TRANSPOSE_CONV", 0), ("RESHAPE", 1)}
+"""The operands that only repeat the shape of their operator's output."""
+
+
+def _zero_point(tensor: Operand) -> int:
+    lo, hi = INTEGER_TYPES.get(tensor.dtype, (0, 0))
+    return min(max(int(tensor.zero_points[0]), lo), hi) if len(tensor.zero_points) else 0
+
+
+class Reader:
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.file, self.runtime, self.draft = file, options.runtime, Draft()
+        self.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
+        self.ids: dict[int, int] = {}
+        """For each of the file's tensors that the draft has, its number there."""
+        self.warnings: list[str] = []
+        self._read_inputs(options.shapes)
+        self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
+
+    def graph(self) -> Graph:
+        for number, operator in enumerate(self.file.operators):
+            self._read_operator(number, operator)
+        for name in self.file.other_entries:
+            self.draft.node(Foreign(), [], name=name, source_op="SIGNATURE")
+        valid(self.file.outputs, "the subgraph has no output")
+        with within("the subgraph's outputs"):
+            outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
+        return self.draft.finish(outputs, source="tflite", runtime=self.runtime, warnings=tuple(self.warnings))
+
+    def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        inputs = [self._pinned(self.tensors[index]) for index in dict.fromkeys(self.file.inputs)]
+        free = [x for x in inputs if x.data is None]
+        by_name = {x.name: x for x in free} | ({"": free[0]} if len(free) == 1 else {})
+        for name in shapes:
+            valid(name in by_name, f"--shape must name one of the inputs: {', '.join(repr(x.name) for x in free)}")
+        given = {by_name[name].index: tuple(shape) for name, shape in shapes.items()}
+        for x in inputs:
+            shape = given.get(x.index, x.shape)
+            kept = [axis for axis in range(len(x.shape)) if axis not in x.free]
+            suits = len(shape) == len(x.shape) and all(shape[axis] == x.shape[axis] for axis in kept)
+            signature = describe(tuple(n if axis in kept else None for axis, n in enumerate(x.shape)))
+            valid(suits, f"input {x.name!r} has shape {signature}, so it cannot take {describe(shape)}")
+            if any(x.free) and x.index not in given:
+                self.warnings.append(f"input {x.name!r} has shape {signature}, read as {describe(shape)}; see --shape")
+            self.tensors[x.index] = replace(x, shape=shape)
+            self.ids[x.index] = self.draft.input(Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x)))
+
+    def _pinned(self, x: Operand) -> Operand:
+        """A graph input that only gives a shape has one possible value; any other has no fixed value."""
+        uses = [(op, place) for op in self.file.operators for place, index in enumerate(op.inputs) if index == x.index]
+        shapes = {self.tensors[index].shape for op, _ in uses for index in op.outputs}
+        if x.is_index and len(shapes) == 1 and all((op.name, place) in _SHAPE_INPUTS for op, place in uses):
+            data = np.array(shapes.pop(), x.dtype)
+            if data.shape == x.shape:
+                return replace(x, data=data)
+        return replace(x, data=None, obscure=False)
+
+    def _read_operator(self, number: int, operator: FileOperator) -> None:
+        translator, table = TRANSLATORS.get(operator.name, (None, ""))
+        inputs = [self.tensors[index] if index >= 0 else None for index in operator.inputs]
+        outputs = [self.tensors[index] for index in operator.outputs]
+        options = operator.options if table == operator.options_table else {}
+        call = Call(operator.name, inputs, outputs, options, self.runtime, self.resized)
+        place = f"operator {number} ({operator.name})"
+        with within(place):
+            for y in outputs:
+                fresh = y.index not in self.ids and (y.data is None or not y.data.size)
+                valid(fresh, f"it writes tensor {y.name!r}, which already has a value")
+            try:
+                self._translate(call)
+            except InvalidOperator as error:
+                raise InputError(str(error)) from None
+            except Unmodelled as reason:
+                harmless = is_harmless(call)
+                if translator and not harmless:
+                    self.warnings.append(f"{place} is not modelled: {reason}")
+                self._add_foreign(call, harmless)
+
+    def _translate(self, call: Call) -> None:
+        need(call.name in TRANSLATORS, "it has no translator")
+        need(not any(x and x.obscure for x in (*call.inputs, *call.outputs)), "a tensor is sparse, or is a state")
+        valid(call.outputs, "it has no output")
+        with np.errstate(all="ignore"):  # scales of any size may meet; translators check the results
+            found = TRANSLATORS[call.name][0](call)
+        parts = (
+            zip(found, ([y] for y in call.outputs), strict=True) if isinstance(found, list) else [(found, call.outputs)]
+        )
+        for translation, outputs in parts:
+            if translation.operator.computes and all(y.is_index for y in outputs):
+                for y, data in zip(outputs, fold(translation, [y.dtype for y in outputs]), strict=True):
+                    self.tensors[y.index] = replace(y, shape=data.shape, data=data)
+                continue
+            # LiteRT works shapes out for itself, but TFLite Micro trusts the file's.
+            trusted = self.runtime == "micro" and not self.resized
+            results = [Output(y.dtype, y.name, y.shape if trusted else None, _zero_point(y)) for y in outputs]
+            self._define(outputs, self._add(translation, results, call.name))
+
+    def _add(self, translation: Translation, results: Sequence[Output], source_op: str) -> list[int]:
+        operands = [
+            self._add(x, [Output(results[0].dtype)], source_op)[0] if isinstance(x, Translation) else self._id(x)
+            for x in translation.operands
+        ]
+        if translation.shape is not None:
+            results = [replace(result, shape=translation.shape) for result in results]
+        return self.draft.node(translation.operator, operands, *results, source_op=source_op)
+
+    def _add_foreign(self, call: Call, harmless: bool) -> None:
+        unsized = self.resized and any(y.free for y in call.outputs)
+        valid(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
+        read = [self._id(x) for x in call.inputs if x and not x.obscure and (x.data is None or x.data.size)]
+        results = [Output(y.dtype, y.name, y.shape, _zero_point(y)) for y in call.outputs]
+        ids = self.draft.node(Foreign(harmless), read[: Foreign.arity[1]], *results, source_op=call.name)
+        self._define(call.outputs, ids)
+
+    def _define(self, outputs: Sequence[Operand], ids: Sequence[int]) -> None:
+        for y, number in zip(outputs, ids, strict=True):
+            self.ids[y.index] = number
+            self.tensors[y.index] = replace(y, shape=fixed(self.draft.tensors[number].shape), data=None, obscure=False)
+
+    def _id(self, x: Operand | NDArray[Any]) -> int:
+        if not isinstance(x, Operand):
+            return self.draft.constant(x)
+        if x.index not in self.ids:
+            if x.data is None:
+                raise InputError(f"tensor {x.index} ({x.name!r}) is read before anything gives it a value")
+            self.ids[x.index] = self.draft.constant(x.data, x.name, x.dtype)
+        return self.ids[x.index]

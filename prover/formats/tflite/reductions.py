@@ -1,0 +1,61 @@
+"""Pools, and reductions over axes."""
+
+import math
+
+from prover.formats.tflite.call import INDICES, QUANTISED, Call, Translation, axis_of, need, translates
+from prover.formats.tflite.scaling import fused_range, split_all
+from prover.formats.tflite.windows import pool_window
+from prover_encodings.operators.averages import InsideAveragePool, RescaledSum
+from prover_encodings.operators.pooling import MaxPool
+from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
+from prover_encodings.operators.requantisers import Double
+
+
+@translates(AVERAGE_POOL_2D="Pool2DOptions")
+def average_pool(call: Call) -> Translation:
+    call.typed(call[0])
+    return Translation(InsideAveragePool(pool_window(call, call[0].shape), fused_range(call)), [call[0]])
+
+
+@translates(MAX_POOL_2D="Pool2DOptions")
+def max_pool(call: Call) -> Translation:
+    floats = call.typed(call[0], among=(*QUANTISED, "float32")) == "float32"
+    need(not (floats and call.option("FusedActivationFunction")), "it has a fused activation on floats")
+    return Translation(MaxPool(pool_window(call, call[0].shape), -1, None if floats else fused_range(call)), [call[0]])
+
+
+def _reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes that go, and the result's shape."""
+    shape, keep = call[0].shape, call.option("KeepDims")
+    axes = {axis_of(axis, len(shape)) for axis in call[1].integers()}
+    return tuple(sorted(axes)), tuple(1 if a in axes else n for a, n in enumerate(shape) if keep or a not in axes)
+
+
+@translates(MEAN="ReducerOptions", SUM="ReducerOptions")
+def mean_or_sum(call: Call) -> Translation:
+    x, y = call[0], call.output
+    call.typed(x)
+    axes, shape = _reduced(call)
+    (multiplier,), (exponent,) = split_all([float(x.scale) / float(y.scale)])
+    if call.name == "MEAN":  # the division is folded into the multiplier
+        count = math.prod(x.shape[axis] for axis in axes) or 1
+        room = min(count.bit_length() - 1, 31 + exponent)
+        multiplier, exponent = (multiplier << room) // count, exponent - room
+    requantiser = Double((multiplier,), (exponent,), zero_point=y.zero, clamp=y.limit)
+    return Translation(RescaledSum(axes, x.zero, requantiser), [x], shape)
+
+
+@translates(REDUCE_MAX="ReducerOptions", REDUCE_MIN="ReducerOptions")
+def extreme_along(call: Call) -> Translation:
+    call.typed(call[0])
+    axes, shape = _reduced(call)
+    return Translation(ExtremeAlong(axes, call.name == "REDUCE_MIN"), [call[0]], shape)
+
+
+@translates("ARG_MAX", "ARG_MIN")
+def place_of_extreme(call: Call) -> Translation:
+    call.typed(among=INDICES)
+    need(call[0].dtype in (*QUANTISED, "float32") and 0 not in call[0].shape, f"it works on {call[0].dtype}")
+    call[1].integer()
+    (axis,), shape = _reduced(call)
+    return Translation(PlaceOfExtreme(axis, call.name == "ARG_MIN"), [call[0]], shape)

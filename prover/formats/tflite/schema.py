@@ -1,0 +1,202 @@
+"""A .tflite file's main subgraph as plain data. No other module touches the flatbuffer."""
+
+import math
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tflite
+from flatbuffers.number_types import Int32Flags
+from numpy.typing import NDArray
+
+from prover import limits
+from prover.errors import InputError, within
+from prover.graph.model import FLOAT_TYPES
+from prover_encodings.shapes import describe
+from prover_encodings.sites import INTEGER_TYPES
+
+_MOST_OPERANDS = 1 << 12
+_LONGEST_NAME = 1 << 16
+_SHAPES = ("Shape", "ShapeSignature")
+_DAMAGE = (struct.error, IndexError, TypeError, ValueError, OverflowError)
+"""What the flatbuffers library raises when an offset leads out of the file."""
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {number: name for name, number in vars(enumeration).items() if isinstance(number, int)}
+
+
+_TYPES, _OPERATORS, _OPTIONS = map(_names, (tflite.TensorType, tflite.BuiltinOperator, tflite.BuiltinOptions))
+
+
+@dataclass(frozen=True, eq=False)
+class FileTensor:
+    """`free` are the axes that LiteRT may resize. An `obscure` tensor has a value that the file does
+    not spell out: it is a state, is sparse, or is a constant of a type that is not read."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    free: tuple[int, ...]
+    data: NDArray[Any] | None
+    obscure: bool
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+    quantised_axis: int
+
+
+@dataclass(frozen=True)
+class FileOperator:
+    """An input of -1 is left out. `options` are the fields of the schema's table `options_table`."""
+
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options_table: str
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class File:
+    """`other_entries` are the signatures that run another subgraph."""
+
+    tensors: tuple[FileTensor, ...]
+    operators: tuple[FileOperator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    other_entries: tuple[str, ...]
+
+
+def parse(data: bytes) -> File:
+    model, graph = _guarded("the header", _header, data)
+    codes = _each("operator code", model, "OperatorCodes", limits.MOST_NODES, _code)
+    tensors = _each("tensor", graph, "Tensors", limits.MOST_TENSORS, lambda t: _tensor(t, model, data))
+    operators = _each("operator", graph, "Operators", limits.MOST_NODES, lambda o: _operator(o, codes, len(tensors)))
+    inputs, outputs = (_guarded("the subgraph", _ids, graph, field, len(tensors)) for field in ("Inputs", "Outputs"))
+    entries = _each(
+        "signature", model, "SignatureDefs", _MOST_OPERANDS, lambda s: (s.SubgraphIndex(), _text(s.SignatureKey()))
+    )
+    return File(tensors, operators, inputs, outputs, tuple(name for subgraph, name in entries if subgraph))
+
+
+def _guarded(place: str, read: Callable[..., Any], *args: Any) -> Any:
+    with within(place):
+        try:
+            return read(*args)
+        except InputError:
+            raise
+        except _DAMAGE:
+            raise InputError("it points outside the file, which is cut short or corrupt") from None
+
+
+def _each(what: str, table: Any, field: str, most: int, read: Callable[[Any], Any]) -> tuple[Any, ...]:
+    count = _guarded(f"the list of {what}s", _length, table, field, most)
+    return tuple(_guarded(f"{what} {i}", lambda i: read(getattr(table, field)(i)), i) for i in range(count))
+
+
+def _length(table: Any, field: str, most: int) -> int:
+    length: int = getattr(table, f"{field}Length")()
+    if length > most:
+        raise InputError(f"its field {field} has {length} entries, and the limit is {most}")
+    return length
+
+
+def _vector(table: Any, field: str, dtype: type, most: int = limits.MOST_MODEL_BYTES) -> NDArray[Any]:
+    return getattr(table, f"{field}AsNumpy")() if table and _length(table, field, most) else np.zeros(0, dtype)
+
+
+def _text(raw: bytes | None) -> str:
+    if raw and len(raw) > _LONGEST_NAME:
+        raise InputError(f"its name is longer than {_LONGEST_NAME} bytes")
+    return (raw or b"").decode(errors="replace")
+
+
+def _header(data: bytes) -> tuple[Any, Any]:
+    model = tflite.Model.GetRootAs(data, 0)
+    if model.Version() != 3:
+        raise InputError(f"the schema's version is {model.Version()}, not 3")
+    if not model.SubgraphsLength():
+        raise InputError("there is no subgraph")
+    return model, model.Subgraphs(0)
+
+
+def _code(code: Any) -> str:
+    # The package's accessor answers with the old field for small codes, but the runtimes take the larger.
+    number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(10, 0, Int32Flags))
+    name = _OPERATORS.get(number, f"BUILTIN_{number}")
+    return f"CUSTOM:{_text(code.CustomCode())!r:.80}".replace("'", "") if name == "CUSTOM" else name
+
+
+def _ids(table: Any, field: str, count: int, least: int = 0) -> tuple[int, ...]:
+    ids = tuple(_vector(table, field, np.int32, _MOST_OPERANDS).tolist())
+    if wrong := [i for i in ids if not least <= i < count]:
+        raise InputError(f"it names tensor {wrong[0]}, but there are {count} tensors")
+    return ids
+
+
+@cache
+def _fields(table: str) -> tuple[str, ...]:
+    """The accessors that take no argument."""
+    methods = {name: getattr(method, "__code__", None) for name, method in vars(getattr(tflite, table)).items()}
+    return tuple(name for name, code in methods.items() if code and code.co_argcount == 1)
+
+
+def _options(operator: Any, name: str) -> Iterator[tuple[str, Any]]:
+    stored = operator.BuiltinOptions()
+    if stored and hasattr(tflite, name):
+        table = getattr(tflite, name)()
+        table.Init(stored.Bytes, stored.Pos)
+        for field in _fields(name):
+            yield field.removesuffix("AsNumpy"), getattr(table, field)()
+
+
+def _operator(operator: Any, codes: tuple[str, ...], count: int) -> FileOperator:
+    if operator.OpcodeIndex() >= len(codes):
+        raise InputError(f"it names operator code {operator.OpcodeIndex()}, but there are {len(codes)} codes")
+    table = _OPTIONS.get(operator.BuiltinOptionsType(), "NONE")
+    inputs, outputs = _ids(operator, "Inputs", count, -1), _ids(operator, "Outputs", count)
+    return FileOperator(codes[operator.OpcodeIndex()], inputs, outputs, table, dict(_options(operator, table)))
+
+
+def _buffer(model: Any, index: int, data: bytes) -> NDArray[np.uint8]:
+    if index >= max(model.BuffersLength(), 1):
+        raise InputError(f"it names buffer {index}, but there are {model.BuffersLength()} buffers")
+    buffer = model.Buffers(index) if index else None
+    if buffer and buffer.Offset() > 1:  # large models keep their data behind the flatbuffer
+        return np.frombuffer(data, np.uint8, buffer.Size(), buffer.Offset())
+    return _vector(buffer, "Data", np.uint8)
+
+
+def _values(raw: NDArray[np.uint8], dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    count = math.prod(shape)
+    needed = -(-count // 2) if dtype == "int4" else count * np.dtype(dtype).itemsize
+    if len(raw) < needed:
+        raise InputError(f"its buffer has {len(raw)} bytes, but {dtype} {describe(shape)} needs {needed}")
+    if dtype == "int4":  # two to a byte, the first in the low half
+        return (np.stack([raw[:needed] << 4, raw[:needed]], -1).view(np.int8) >> 4).ravel()[:count].reshape(shape)
+    return np.require(raw[:needed].view(dtype), requirements="A").reshape(shape)
+
+
+def _tensor(tensor: Any, model: Any, data: bytes) -> FileTensor:
+    dtype = _TYPES.get(tensor.Type(), f"type{tensor.Type()}").lower()
+    shape, signature = (tuple(_vector(tensor, f, np.int32, limits.MOST_AXES).tolist()) for f in _SHAPES)
+    if min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) > limits.MOST_ELEMENTS:
+        raise InputError(f"its shape {describe(shape)} is negative, or has more than {limits.MOST_ELEMENTS} elements")
+    raw, quantisation = _buffer(model, tensor.Buffer(), data), tensor.Quantization()
+    readable = dtype in INTEGER_TYPES or dtype in FLOAT_TYPES
+    obscure = bool(tensor.IsVariable() or tensor.Sparsity() or (len(raw) and not readable))
+    constant = readable and not obscure and (len(raw) or 0 in shape)
+    return FileTensor(
+        name=_text(tensor.Name()),
+        dtype=dtype,
+        shape=shape,
+        free=tuple(axis for axis, n in enumerate(signature) if n < 0),
+        data=_values(raw, dtype, shape) if constant else None,
+        obscure=obscure,
+        scales=_vector(quantisation, "Scale", np.float32),
+        zero_points=_vector(quantisation, "ZeroPoint", np.int64),
+        quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
+    )

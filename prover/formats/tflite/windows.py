@@ -1,0 +1,47 @@
+"""The windows of convolutions and pools."""
+
+from tflite import Padding
+
+from prover.formats.tflite.call import Call, valid
+from prover_encodings.window import Slide
+
+
+def _slide(same: bool, length: int, kernel: int, stride: int, dilation: int) -> Slide:
+    plain = Slide(kernel, stride, dilation)
+    if not same:
+        return plain
+    padding = max((length - 1) // stride * stride + plain.span - length, 0)
+    return Slide(kernel, stride, dilation, padding // 2, padding - padding // 2)
+
+
+def window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated: bool = False) -> tuple[Slide, ...]:
+    """Over the height and width of an NHWC image. Of an odd padding, the larger half comes after."""
+    valid(len(image) == 4 and len(kernel) == 2, "its image and its weights need four axes")
+    valid(call.option("Padding") in (Padding.SAME, Padding.VALID), "its padding is neither SAME nor VALID")
+    same = call.option("Padding") == Padding.SAME
+    return tuple(
+        _slide(same, length, taps, call.option(f"Stride{axis}"), call.option(f"Dilation{axis}Factor") if dilated else 1)
+        for axis, length, taps in zip("HW", image[1:3], kernel, strict=True)
+    )
+
+
+def pool_window(call: Call, image: tuple[int, ...]) -> tuple[Slide, ...]:
+    """Without the taps that never lie inside the image, so that a huge window costs nothing."""
+    slides = window(call, image, (call.option("FilterHeight"), call.option("FilterWidth")))
+
+    def trimmed(slide: Slide, length: int) -> Slide:
+        before, after = min(slide.before, length), min(slide.after, length)
+        return Slide(slide.kernel - (slide.before - before) - (slide.after - after), slide.stride, 1, before, after)
+
+    return tuple(map(trimmed, slides, image[1:3]))
+
+
+def transposed_window(
+    call: Call, image: tuple[int, ...], kernel: tuple[int, ...], result: tuple[int, ...]
+) -> tuple[Slide, ...]:
+    """The padding is that of the convolution from the result back to the image."""
+    valid(len(image) == 4, "its image needs four axes")
+    return tuple(
+        Slide(s.kernel, s.stride, 1, s.before, (length - 1) * s.stride + s.kernel - s.before - wanted, transposed=True)
+        for s, length, wanted in zip(window(call, result, kernel), image[1:3], result[1:3], strict=True)
+    )

@@ -1,0 +1,80 @@
+"""The real runtimes, as oracles: every tensor that they compute, by name."""
+
+import numpy as np
+import tflite
+
+from prover.formats.models import ReadOptions, parse_model
+from prover.graph.run import run_graph
+
+
+def _computed(data):
+    """The numbers of the graph's inputs and of the operators' outputs, by name."""
+    graph = tflite.Model.GetRootAs(data, 0).Subgraphs(0)
+    written = [i for n in range(graph.OperatorsLength()) for i in graph.Operators(n).OutputsAsNumpy()]
+    return ({graph.Tensors(i).Name().decode(): int(i) for i in ids} for ids in (graph.InputsAsNumpy(), written))
+
+
+def run_litert(data, arrays):
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    inputs, written = _computed(data)
+    runtime = Interpreter(
+        model_content=data,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    for name, index in inputs.items():
+        runtime.resize_tensor_input(index, arrays[name].shape)
+    runtime.allocate_tensors()
+    for name, index in inputs.items():
+        runtime.set_tensor(index, arrays[name])
+    runtime.invoke()
+    return {name: runtime.get_tensor(index) for name, index in written.items()}
+
+
+def run_micro(data, arrays):
+    from tflite_micro.python.tflite_micro.runtime import Interpreter, InterpreterConfig
+
+    inputs, written = _computed(data)
+    runtime = Interpreter.from_bytes(
+        data, arena_size=(1 << 20) + 8 * len(data), intrepreter_config=InterpreterConfig.kPreserveAllTensors
+    )
+    for place, name in enumerate(inputs):
+        runtime.set_input(arrays[name], place)
+    runtime.invoke()
+    return {name: np.array(runtime.GetTensor(index, 0)["tensor_data"]) for name, index in written.items()}
+
+
+RUNTIMES = {"micro": run_micro, "litert": run_litert}
+
+
+def read(data, runtime="micro", **shapes):
+    return parse_model(data, ReadOptions(runtime, shapes))
+
+
+def sample_inputs(graph, seed=0, randoms=2):
+    """Random inputs; then all lowest, all highest, and a random mixture of the two."""
+    random = np.random.default_rng(seed)
+
+    def sample(tensor, kind):
+        if tensor.data is not None:
+            return tensor.data
+        lo, hi = tensor.input_range if tensor.is_integer else (-1e4, 1e4)
+        if kind == "random":
+            values = (
+                random.integers(lo, hi + 1, tensor.shape) if tensor.is_integer else random.normal(0, 3, tensor.shape)
+            )
+        else:
+            values = random.choice({"lowest": [lo], "highest": [hi], "ends": [lo, hi]}[kind], tensor.shape)
+        return np.array(values, tensor.numpy_type)
+
+    for kind in ["random"] * randoms + ["lowest", "highest", "ends"]:
+        yield {graph.labels[i]: sample(graph.tensors[i], kind) for i in graph.inputs}
+
+
+def assert_same_run(data, graph, oracle, arrays, folded=()):
+    """Every tensor that the runtime computes, but for the shape arithmetic that the reader has `folded`."""
+    ours, theirs = run_graph(graph, arrays, every_tensor=True), RUNTIMES[oracle](data, arrays)
+    assert set(theirs) - set(ours) == set(folded)
+    for name in set(theirs) - set(folded):
+        np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name, strict=True)
