@@ -1,0 +1,261 @@
+"""The float operators between a network's integer parts. Nothing is claimed of them.
+
+Only arithmetic with a constant has one result on every device. The rest is `APPROXIMATE`: `run`
+computes it, a proof takes it to be any float, and no counterexample passes through it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from ..algebra import Ints
+from ..errors import GeometryMismatch, expect
+from ..floats import ORDINALS, Floats, from_ordinals, to_ordinals
+from ..primitives.base import Fidelity, aligned
+from ..primitives.sums import Dot
+from ..shapes import Shape, Shapes, broadcast, describe, fixed
+from ..sites import Recorder, type_limit
+from ..stage import Stage, opaque, steps
+from ..window import Slide, Taps
+from .base import Operator
+
+
+class _Float(Operator, frozen=True):
+    takes_floats = True
+
+    @property
+    def computes(self) -> bool:
+        return False
+
+
+def _estimate(function: Callable[..., Floats], shape: Shape, *args: Stage) -> Stage:
+    """`function` takes batches of floats. A NaN becomes 0."""
+    expect(all(x.is_float and 0 not in x.shape for x in args), "the operands must be floats, and not empty")
+
+    def on_ordinals(*values: Ints) -> Ints:
+        with np.errstate(all="ignore"):
+            result = function(*map(from_ordinals, values))
+            return to_ordinals(np.where(np.isnan(result), 0, result))
+
+    return opaque(ORDINALS, shape, *args, function=on_ordinals, fidelity=Fidelity.APPROXIMATE, is_float=True)
+
+
+def _pointwise(function: Callable[..., Floats], *args: Stage) -> Stage:
+    shape = broadcast([x.shape for x in args])
+    return _estimate(lambda *values: function(*(aligned(v, len(shape)) for v in values)), shape, *args)
+
+
+def _checked_axes(axes: tuple[int, ...], shape: Shape) -> tuple[int, ...]:
+    expect(set(axes) <= set(range(-len(shape), 0)), f"shape {describe(shape)} has no axes {list(axes)}")
+    return tuple(set(axes))
+
+
+Arithmetic = Literal["add", "subtract", "multiply", "divide"]
+
+
+class FloatArithmetic(_Float, frozen=True):
+    name = "float_arithmetic"
+    opcode = 0xB8
+    arity = (2, 2)
+
+    kind: Arithmetic
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        (x, other), function = inputs, getattr(np, self.kind)
+        expect(x.is_float and other.is_float, "the operands must be floats")
+        if x.data is not None and self.kind in ("add", "multiply"):
+            x, other = other, x
+        # With a finite constant there is no NaN, and the result is monotone in the other operand.
+        scales, c = self.kind in ("multiply", "divide"), other.data
+        if c is None or not np.isfinite(from_ordinals(c)).all() or (scales and not c.all()):
+            return _pointwise(function, x, other)
+
+        def rounded(v: Ints, constant: Ints) -> Ints:
+            with np.errstate(all="ignore"):
+                return to_ordinals(function(from_ordinals(v), from_ordinals(constant)))
+
+        def slope(constant: Ints) -> Any:
+            return function(1.0, from_ordinals(constant).astype(float)) if scales else 1
+
+        if scales:
+            x, c = x * (np.sign(c) if c.min() < 0 else 1), np.abs(c)
+        return steps(rounded, x, c, slope=slope, is_float=True)
+
+
+def _erf(x: Floats) -> Floats:
+    return np.vectorize(math.erf, [np.float32])(x)
+
+
+def _softmax(x: Floats, axes: tuple[int, ...]) -> Floats:
+    powers = np.exp(x - x.max(axes, keepdims=True))
+    return powers / powers.sum(axes, keepdims=True)
+
+
+def _log_softmax(x: Floats, axes: tuple[int, ...]) -> Floats:
+    lowered = x - x.max(axes, keepdims=True)
+    return lowered - np.log(np.exp(lowered).sum(axes, keepdims=True))
+
+
+def _normalised(x: Floats, epsilon: Floats, axes: tuple[int, ...]) -> Floats:
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+
+
+_FUNCTIONS: dict[str, tuple[int, Callable[..., Floats]]] = {
+    **{name: (1, getattr(np, name)) for name in ("abs", "ceil", "cos", "exp", "floor", "log", "negative")},
+    **{name: (1, getattr(np, name)) for name in ("reciprocal", "rint", "sin", "sqrt", "tanh")},
+    **{name: (2, getattr(np, name)) for name in ("maximum", "minimum", "power")},
+    "affine": (3, lambda x, a, b: x * a + b),
+    "erf": (1, _erf),
+    "gelu": (1, lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2),
+    "hard_sigmoid": (3, lambda x, a, b: np.clip(x * a + b, 0, 1)),
+    "hard_swish": (1, lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1)),
+    "leaky_relu": (2, lambda x, a: np.where(x < 0, x * a, x)),
+    "sigmoid": (1, lambda x: 1 / (1 + np.exp(-x))),
+}
+_ALONG_AXES: dict[str, tuple[int, Callable[..., Floats]]] = {
+    "log_softmax": (1, _log_softmax),
+    "normalise": (2, _normalised),
+    "softmax": (1, _softmax),
+}
+
+
+class FloatFunction(_Float, frozen=True):
+    """A function that keeps the shape. Its parameters are operands, and `axes` count from the end."""
+
+    name = "float_function"
+    opcode = 0xB9
+    arity = (1, 3)
+
+    kind: str
+    axes: tuple[int, ...] = ()
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        count, function = (_FUNCTIONS | _ALONG_AXES).get(self.kind, (0, np.asarray))
+        expect(len(inputs) == count, f"there is no function {self.kind!r} of {len(inputs)} operands")
+        axes = [_checked_axes(self.axes, inputs[0].shape)] if self.kind in _ALONG_AXES else []
+        return _pointwise(lambda *values: function(*values, *axes), *inputs)
+
+
+Reduction = Literal["sum", "mean", "max", "min"]
+
+
+class FloatReduce(_Float, frozen=True):
+    """`axes` count from the end. With `keep` they stay, with length 1."""
+
+    name = "float_reduce"
+    opcode = 0xBA
+
+    kind: Reduction
+    axes: tuple[int, ...]
+    keep: bool = True
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        (x,) = inputs
+        axes, lengths = _checked_axes(self.axes, x.shape), enumerate(x.shape, -len(x.shape))
+        shape = tuple(1 if axis in axes else n for axis, n in lengths if self.keep or axis not in axes)
+        return _estimate(lambda v: getattr(np, self.kind)(v, axes, keepdims=self.keep), shape, x)
+
+
+def pooled(x: Floats, taps: Taps, counted: tuple[Slide, ...]) -> Floats:
+    """A batch's averages under a window, added in tap order. `counted` pads the image for the divisor."""
+    x, rank = np.moveaxis(x, taps.axis, -1), len(taps.window)
+    image = x.shape[-1 - rank : -1]
+    outputs = [slide.outputs(n) for slide, n in zip(taps.window, image, strict=True)]
+    sums, counts = np.zeros((*x.shape[: -1 - rank], *outputs, x.shape[-1]), x.dtype), np.ones((), x.dtype)
+    for _, writes, reads in taps.slices(image):
+        sums[writes] += x[reads]
+    for slide, padded, n, count in zip(taps.window, counted or [Slide(1)] * rank, image, outputs, strict=False):
+        places = np.arange(count)[:, None] * slide.stride + np.arange(slide.kernel) * slide.dilation - slide.before
+        inside = (places >= -padded.before) & (places < n + padded.after)
+        counts = counts[..., None] * inside.sum(1).astype(x.dtype)
+    return np.moveaxis(sums / counts[..., None], -1, taps.axis)
+
+
+class FloatAveragePool(_Float, frozen=True):
+    """The divisor counts the taps inside the image, and inside the padding of `counted`."""
+
+    name = "float_average_pool"
+    opcode = 0xBB
+
+    window: tuple[Slide, ...]
+    axis: int = -3
+    counted: tuple[Slide, ...] = ()
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        (x,) = inputs
+        expect(len(self.counted) in (0, len(self.window)), "the two windows differ in rank")
+        taps = Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape))
+        return _estimate(lambda v: pooled(v, taps, self.counted), taps.result(x.shape, taps.groups), x)
+
+
+class FloatConv(_Float, frozen=True):
+    """The input is (batch, channels, *image), and the weights (outputs, channels of a group, *kernel)."""
+
+    name = "float_conv"
+    opcode = 0xBC
+    arity = (2, 2)
+
+    window: tuple[Slide, ...]
+    groups: int = 1
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        (x, weights), taps = inputs, Taps(self.window, -1 - len(self.window), self.groups)
+        wanted = (taps.channels(x.shape) // self.groups, *taps.kernel)
+        suits = weights.shape[1:] == wanted and fixed(weights.shape)[0] % self.groups == 0
+        expect(suits, f"weights of shape {describe(weights.shape)} do not suit an input of shape {describe(x.shape)}")
+        outputs = fixed(weights.shape)[0]
+        shapes = Shapes(taps.result(x.shape, outputs), (x.shape, (outputs, *taps.kernel, wanted[0])))
+
+        def convolved(v: Floats, w: Floats) -> Floats:
+            return Dot(taps).convolve(shapes, v, np.moveaxis(w, 2, -1), np.matmul)
+
+        return _estimate(convolved, shapes.result, x, weights)
+
+
+class FloatMatMul(_Float, frozen=True):
+    name = "float_matmul"
+    opcode = 0xBD
+    arity = (2, 2)
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        a, b = (x.shape for x in inputs)
+        expect(min(len(a), len(b)) >= 2, "a matrix has at least two axes")
+        if a[-1] != b[-2] and None not in (a[-1], b[-2]):
+            raise GeometryMismatch(f"shapes {describe(a)} and {describe(b)} do not multiply")
+        shape = (*broadcast([a[:-2], b[:-2]]), a[-2], b[-1])
+        return _estimate(lambda u, v: aligned(u, len(shape)) @ aligned(v, len(shape)), shape, *inputs)
+
+
+class Gather(_Float, frozen=True):
+    """Entries of a table of any type, along `axis`, at variable indices that may count from the end.
+
+    A runtime refuses an index outside the table and this reads the nearest end, so it is approximate too.
+    """
+
+    name = "gather"
+    opcode = 0xBE
+    arity = (2, 2)
+
+    axis: int = 0
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        (table, index), axis = inputs, self.axis
+        expect(0 <= axis < len(table.shape), f"shape {describe(table.shape)} has no axis {axis}")
+        expect(not index.is_float, "the indices must be integers")
+
+        def gathered(tables: Ints, indices: Ints) -> Ints:
+            length, runs = tables.shape[axis + 1], range(max(len(tables), len(indices)))
+            places = np.clip(indices.astype(np.int64), -length, length - 1)
+            return np.stack([tables[i % len(tables)].take(places[i % len(places)], axis) for i in runs])
+
+        return opaque(
+            type_limit(at.inputs[0].dtype),
+            (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]),
+            table,
+            index,
+            function=gathered,
+            fidelity=Fidelity.APPROXIMATE,
+            is_float=table.is_float,
+        )

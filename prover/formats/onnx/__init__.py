@@ -1,0 +1,5 @@
+"""ONNX models, as onnxruntime's CPU kernels run them where their products are exact."""
+
+from .reader import read
+
+__all__ = ["read"]

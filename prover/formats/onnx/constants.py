@@ -1,0 +1,130 @@
+"""Constants, and shape arithmetic, which is folded."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+from onnx import AttributeProto, TensorProto
+
+from prover_encodings.errors import expect
+from prover_encodings.shapes import filled, fixed, is_fixed
+
+from . import protos
+from .movement import lengths
+from .protos import TYPE_NAMES, Array
+from .scope import Call, Handler, Scope
+from .values import FREE, Unsupported, Value, need
+
+_MOST_FOLDED = 1 << 16
+
+
+def stored_value(scope: Scope, tensor: TensorProto, raw: memoryview | None = None) -> Value:
+    data = protos.array(tensor, raw, scope.folder)
+    return Value(TYPE_NAMES[tensor.data_type], tuple(tensor.dims)) if data is None else Value.of(data)
+
+
+def _attribute_value(scope: Scope, attribute: AttributeProto) -> Value:
+    if attribute.type == AttributeProto.TENSOR:
+        return stored_value(scope, attribute.t)
+    plain = {
+        AttributeProto.INT: (attribute.i, np.int64),
+        AttributeProto.INTS: (attribute.ints, np.int64),
+        AttributeProto.FLOAT: (attribute.f, np.float32),
+        AttributeProto.FLOATS: (attribute.floats, np.float32),
+    }
+    need(attribute.type in plain, "it is sparse, or text")
+    return Value.of(np.array(*plain[attribute.type]))
+
+
+def _constant(call: Call) -> Value:
+    expect(len(call.node.proto.attribute) == 1, "it must have one value")
+    return _attribute_value(call.scope, call.node.proto.attribute[0])
+
+
+def _constant_of_shape(call: Call) -> Value:
+    shape, given = lengths(call[0]), call.node.proto.attribute
+    fill = _attribute_value(call.scope, given[0]) if given else Value.of(np.zeros(1, np.float32))
+    expect(min(filled(shape, 0), default=0) >= 0, "a length is negative")
+    if fill.data is None or not is_fixed(shape) or math.prod(n or 1 for n in shape) > _MOST_FOLDED:
+        return call.anything(fill.dtype, shape)
+    expect(fill.data.size == 1, "it must have one value")
+    return Value.of(np.full(protos.checked_shape(fixed(shape)), fill.data.ravel()[0]))
+
+
+def _shape(call: Call) -> Value:
+    dims = call[0].dims
+    return Value.of(np.array(filled(dims, FREE), np.int64)[call.get("start", 0) : call.get("end", len(dims))])
+
+
+def _size(call: Call) -> Value:
+    return Value.of(np.array(math.prod(fixed(call[0].dims)) if is_fixed(call[0].dims) else FREE))
+
+
+def _range(call: Call) -> Value:
+    ends = [call.constant(place) for place in range(3)]
+    expect(all(a.size == 1 for a in ends) and ends[2].all(), "it needs a start, a limit and a step that is not 0")
+    start, limit, step = (a.item() for a in ends)
+    need(ends[0].dtype.kind == "i" and abs((limit - start) / step) <= _MOST_FOLDED, "it is long, or not whole")
+    return Value.of(np.arange(start, limit, step).astype(ends[0].dtype))
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers round towards zero."""
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_FOLDED: dict[str, Callable[..., Array]] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Ceil": np.ceil,
+    "Div": _divide,
+    "Equal": np.equal,
+    "Floor": np.floor,
+    "Greater": np.greater,
+    "Less": np.less,
+    "Max": lambda *arrays: reduce(np.maximum, arrays),
+    "Min": lambda *arrays: reduce(np.minimum, arrays),
+    "Mod": np.mod,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Reciprocal": np.reciprocal,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Where": lambda condition, a, b: np.where(condition, a, b),
+}
+
+
+def fold(call: Call) -> Value | None:
+    """The result of arithmetic on constants and shapes; None for any other node."""
+    op, arrays = call.node.op, [value.known for value in call.given if value.known is not None]
+    if op not in _FOLDED or not arrays or len(arrays) < len(call.operands) or call.node.proto.attribute:
+        return None
+    try:
+        shape = np.broadcast_shapes(*(a.shape for a in arrays))
+        need(math.prod(shape) <= max(_MOST_FOLDED, *(a.size for a in arrays)), "of its size")
+        need(op not in ("Div", "Mod") or arrays[-1].all(), "it divides by 0")
+        # One operand too many would be taken for the place of the result.
+        expect(len(arrays) == getattr(_FOLDED[op], "nin", len(arrays)), "it has the wrong number of operands")
+        with np.errstate(all="ignore"):
+            result = np.asarray(_FOLDED[op](*arrays))
+    except (TypeError, ValueError):
+        raise Unsupported("its operands do not suit it") from None
+    free = [a == FREE for a in arrays if a.dtype == np.int64]
+    if op == "Where" or not any(mask.any() for mask in free):
+        return Value.of(result)
+    if op == "Equal" and all(((a < 0) & (a != FREE)).all() for a in arrays[1:]):
+        return Value.of(result)  # exporters ask whether a length is -1, which a free one never is
+    return Value.of(np.where(reduce(np.logical_or, free), FREE, result)) if result.dtype == np.int64 else None
+
+
+HANDLERS: dict[str, Handler] = {
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "Range": _range,
+    "Shape": _shape,
+    "Size": _size,
+}

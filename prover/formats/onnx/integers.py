@@ -1,0 +1,112 @@
+"""Plain operators on integers. Those on the network's values are claims, and those on indices are not."""
+
+import numpy as np
+
+from prover_encodings.algebra import contains
+from prover_encodings.errors import expect
+from prover_encodings.operators.accumulation import Accumulator
+from prover_encodings.operators.base import Operator
+from prover_encodings.operators.conversion import Dequantise
+from prover_encodings.operators.linear import MatMul
+from prover_encodings.operators.logic import Cast
+from prover_encodings.operators.pointwise import Add, Multiply, Subtract
+from prover_encodings.sites import INTEGER_TYPES
+
+from .protos import TYPE_NAMES
+from .scope import Call, Handler, Scope, Source
+from .values import BYTES, Origin, Value, need
+
+_ARITHMETIC: dict[str, Operator] = {"Add": Add(), "Sub": Subtract(), "Mul": Multiply()}
+_NUMPY_TYPES = {*INTEGER_TYPES, "float16", "float32", "float64"} - {"int4", "uint4", "int48"}
+
+_GIVE_POSITIONS = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size", "TopK"}
+_COMPARE = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Shape", "Size"}
+_ALL_INDICES = {"ConstantOfShape", "OneHot", "Range", "com.microsoft.EmbedLayerNormalization"}
+# Past their first operand, these take only indices or lengths.
+_THEN_INDICES = {
+    *("CumSum", "Expand", "Gather", "GatherElements", "GatherND", "Reshape", "Resize", "Slice", "Split"),
+    *("Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze", "com.microsoft.Attention"),
+}
+_SCATTERS = {"Pad", "ScatterElements", "ScatterND"}
+_MULTIPLY_ACCUMULATE = {"Einsum", "Gemm", "MatMul"}
+
+
+def origin(call: Call, result: Value) -> Origin:
+    if result.dtype in (*BYTES, "int16", "uint16"):
+        return Origin.NETWORK
+    if not result.is_integer or result.known is not None or call.node.op in _GIVE_POSITIONS:
+        return Origin.POSITION
+    if result.dtype == "bool":
+        return Origin.EITHER
+    origins = [v.origin if v.is_integer else Origin.EITHER for v in call.given]
+    if "Quantize" in call.node.op or "Integer" in call.node.op or call.node.op in _MULTIPLY_ACCUMULATE:
+        return Origin.NETWORK
+    return max(origins, default=Origin.POSITION)
+
+
+def is_index_arithmetic(call: Call) -> bool:
+    """Whether an operator on integers computes only shapes, indices or masks."""
+    integers = [value for value in call.given if value.is_integer]
+    narrow = any(value.dtype in (*BYTES, "int16", "uint16") for value in integers)
+    found = max((value.origin for value in integers), default=Origin.POSITION)
+    if narrow or found is Origin.NETWORK or call.node.op in _MULTIPLY_ACCUMULATE:
+        return False
+    return found is Origin.POSITION or not _is_data(call.scope, call.node, integers[0].dtype == "int64")
+
+
+def _is_data(scope: Scope, node: Source, may_be_mask: bool) -> bool:
+    """Whether a node's results, or integers made from them, are used as anything but an index."""
+    pending, seen = list(node.outputs), set(node.outputs)
+    while pending:
+        name = pending.pop()
+        if name in scope.outputs:
+            return True
+        for reader in scope.readers[name]:
+            places = {place for place, read in enumerate(reader.inputs) if read == name}
+            indexes = (reader.op in _THEN_INDICES and 0 not in places) or (reader.op in _SCATTERS and places == {1})
+            if indexes or reader.op in _COMPARE or reader.op in _ALL_INDICES:
+                continue
+            target = TYPE_NAMES.get(reader.get("to", 0), "") if reader.op == "Cast" else ""
+            if target == "bool" or (may_be_mask and target.startswith("float")):
+                continue
+            fresh = set(filter(None, reader.outputs)) - seen
+            seen |= fresh
+            pending += fresh
+    return False
+
+
+def _arithmetic(call: Call) -> Value:
+    need(not is_index_arithmetic(call), "it is index arithmetic")
+    a, b = call[0], call[1]
+    need(a.dtype == b.dtype and a.shape is not None and b.shape is not None and call.opset >= 7, "of its operands")
+    return call.emit(_ARITHMETIC[call.node.op], a, b, zero=0)
+
+
+def _matmul(call: Call) -> Value:
+    a, b = call[0], call[1]
+    need(a.dtype == b.dtype and a.dtype in ("int32", "int64"), f"it multiplies {a.dtype}")
+    need(min(len(a.dims), len(b.dims)) >= 2, "an operand is a vector")
+    return call.emit(MatMul(accumulator=Accumulator(int(a.dtype[3:]), 0, wraps=True)), a, b, zero=0)
+
+
+def cast(call: Call) -> Value:
+    x = call[0]
+    dtype = call[1].dtype if call.node.op == "CastLike" else TYPE_NAMES.get(call.get("to", 0), "")
+    expect(dtype, "there is no such type")
+    if dtype == x.dtype:
+        return x
+    need(dtype in _NUMPY_TYPES and x.dtype in _NUMPY_TYPES, "of its types")
+    if x.data is not None:
+        with np.errstate(all="ignore"):
+            return Value.of(x.data.astype(dtype))
+    need(x.is_integer, "only a cast from an integer is replayed")
+    if dtype not in INTEGER_TYPES:
+        need(dtype == "float32", "of its types")
+        return call.emit(Dequantise((1.0,)), x, dtype=dtype)
+    widens = dtype == "bool" or contains(INTEGER_TYPES[dtype], INTEGER_TYPES[x.dtype])
+    need(widens or not is_index_arithmetic(call), "it is index arithmetic")
+    return call.emit(Cast(), x, dtype=dtype)
+
+
+HANDLERS: dict[str, Handler] = {**dict.fromkeys(_ARITHMETIC, _arithmetic), "MatMul": _matmul}
+"""For nodes whose first operand is an integer."""

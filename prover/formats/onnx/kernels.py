@@ -1,0 +1,124 @@
+"""The other quantised kernels, for QOperator nodes and fused QDQ groups alike."""
+
+from collections.abc import Callable
+from itertools import zip_longest
+
+import numpy as np
+
+from prover_encodings.operators.onnxruntime import (
+    QLinearAdd,
+    QLinearAveragePool,
+    QLinearGlobalPool,
+    QLinearMultiply,
+    QLinearSoftmax,
+    fused_multiply_add,
+)
+from prover_encodings.operators.pointwise import Table
+from prover_encodings.window import Slide
+
+from .floats import softmax_axes
+from .protos import Array
+from .scope import Call
+from .values import Quantised, Scaling, Value, need
+from .windows import counted_window, layout, pool_window
+
+# The runtime's logistic function is 1/2 + x * P(x^2) / Q(x^2) on -18..18. Highest powers first.
+_P = (4.37031012579801e-11, 1.15627324459942e-07, 6.08574864600143e-05, 8.51377133304701e-03, 2.48287947061529e-01)
+_Q = (
+    *(6.10247389755681e-13, 5.76102136993427e-09, 6.29106785017040e-06),
+    *(1.70198817374094e-03, 1.16817656904453e-01, 9.93151921023180e-01),
+)
+
+
+def _offset(y: Scaling, *operands: Quantised) -> int:
+    need(all(x.scaling.dtype == y.dtype for x in operands), "its tensors differ in type")
+    return 128 if y.widened else 0
+
+
+def add(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
+    # The kernel takes an operand that is constant along its inner loop second.
+    lengths = zip_longest(a.value.dims[::-1], b.value.dims[::-1], fillvalue=1)
+    if next((m for m, n in lengths if (m, n) != (1, 1)), 1) == 1:
+        a, b = b, a
+    return _binary(call, QLinearAdd, y, a, b)
+
+
+def multiply(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
+    return _binary(call, QLinearMultiply, y, a, b)
+
+
+def _binary(call: Call, kind: type[QLinearAdd | QLinearMultiply], y: Scaling, a: Quantised, b: Quantised) -> Value:
+    operator = kind(a.scaling.affine, b.scaling.affine, output=y.affine, offset=_offset(y, a, b))
+    need(operator.converts, "its scales are so far apart that the kernel's conversion to int32 may overflow")
+    need(a.value.shape is not None and b.value.shape is not None, "the shape of an operand is not known")
+    return call.emit(operator, a.value, b.value, zero=y.affine.zero_point)
+
+
+def global_pool(call: Call, y: Scaling, x: Quantised) -> Value:
+    _offset(y, x)
+    layout(call, x.value.dims)
+    operator = QLinearGlobalPool(x.scaling.affine, y.affine, bool(call.get("channels_last", 0)))
+    return call.emit(operator, x.value, zero=y.affine.zero_point)
+
+
+def average_pool(call: Call, y: Scaling, x: Quantised) -> Value:
+    axis, image = layout(call, x.value.dims)
+    window = pool_window(call, image)
+    need(all(slide.dilation == 1 for slide in window), "it is dilated")
+    if call.get("kernel_shape", ()) == image and not any(call.get("pads", ())) and not any(s.before for s in window):
+        return global_pool(call, y, x)
+    # This kernel counts the whole window, even where rounding up takes it past the padding.
+    counted = tuple(Slide(1, before=s.before, after=s.after) for s in window) if counted_window(call, image) else ()
+    operator = QLinearAveragePool(x.scaling.affine, window, axis, counted, output=y.affine, offset=_offset(y, x))
+    return call.emit(operator, x.value, zero=y.affine.zero_point)
+
+
+def softmax(call: Call, y: Scaling, x: Quantised) -> Value:
+    _offset(y, x)
+    axes = softmax_axes(call, len(x.value.dims), call.get("opset", call.opset))
+    return call.emit(QLinearSoftmax(x.scaling.affine, y.affine, axes), x.value, zero=y.affine.zero_point)
+
+
+def table(call: Call, y: Scaling, x: Quantised, function: Callable[[Array], Array] = np.asarray) -> Value:
+    """Dequantises each of the 256 values, applies a function and quantises, as the runtime does once."""
+    (lo, hi), source = x.scaling.limit, x.scaling.affine
+    with np.errstate(all="ignore"):
+        real = function((np.arange(lo, hi + 1) - source.zero_point).astype(np.float32) * np.float32(source.scale))
+    need(not np.isnan(real).any(), "its table holds a NaN")
+    zero = y.affine.zero_point
+    return call.emit(Table(tuple(y.quantise(real).tolist()), lo), x.value, dtype=y.dtype, zero=zero)
+
+
+def leaky_relu(call: Call, y: Scaling, x: Quantised) -> Value:
+    alpha = np.float32(call.get("alpha", 0.01))
+    return table(call, y, x, lambda v: np.where(v >= 0, v, v * alpha))
+
+
+def sigmoid(call: Call, y: Scaling, x: Quantised) -> Value:
+    return table(call, y, x, _logistic)
+
+
+def _logistic(x: Array) -> Array:
+    x = np.clip(x, -18, 18)
+
+    def polynomial(coefficients: tuple[float, ...]) -> Array:
+        result = np.zeros_like(x)
+        for coefficient in np.array(coefficients, np.float32):
+            result = fused_multiply_add(result, x * x, coefficient)
+        return result
+
+    return np.clip(polynomial(_P) * x / polynomial(_Q) + np.float32(0.5), 0, 1)
+
+
+Kernel = Callable[..., Value]
+
+KERNELS: dict[str, tuple[int, Kernel]] = {
+    "Add": (2, add),
+    "AveragePool": (1, average_pool),
+    "GlobalAveragePool": (1, global_pool),
+    "LeakyRelu": (1, leaky_relu),
+    "Mul": (2, multiply),
+    "Sigmoid": (1, sigmoid),
+    "Softmax": (1, softmax),
+}
+"""By float operator: the number of operands, and the kernel that com.microsoft calls QLinear and that name."""

@@ -1,0 +1,181 @@
+"""Operators that are quantised in the file: conversions, the QOperator format and dynamic quantisation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from prover_encodings.errors import expect
+from prover_encodings.operators.conversion import Dequantise, Quantise
+from prover_encodings.operators.floating import FloatArithmetic
+from prover_encodings.operators.movement import Concat
+from prover_encodings.operators.onnxruntime import DynamicQuantise
+
+from . import kernels, sums
+from .protos import TYPE_NAMES
+from .scope import Call, Handler, Scope, Source, from_end
+from .sums import Sum
+from .values import BYTES, HidesIntegers, Quantised, Scaling, Value, need
+
+QUANTISE = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
+DEQUANTISE = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
+
+
+def scaling(call: Call, place: int, dtype: str, zero_scales: bool = False) -> Scaling:
+    """The scale at an input, and the zero point after it, whose type is `dtype` if it is left out."""
+    scale = call.constant(place)
+    zero = call.constant(place + 1) if call.optional(place + 1) else None
+    dtype = dtype if zero is None else zero.dtype.name
+    need(scale.dtype == np.float32 and dtype in (*BYTES, "int16", "uint16", "int32"), f"{dtype} with {scale.dtype}")
+    need(scale.ndim <= 1 and not call.get("block_size", 0), "it is quantised in blocks")
+    expect(scale.size and (zero is None or zero.size), "a scale or zero point is empty")
+    least = scale.min()
+    need((least >= 0 if zero_scales else least > 0) and scale.max() < np.inf, "a scale is not a positive number")
+    return Scaling(scale.ravel(), np.zeros(1, dtype) if zero is None else zero.ravel())
+
+
+def _operand(call: Call, place: int, zero_scales: bool = False) -> Quantised:
+    """An input that is followed by its scale and zero point."""
+    x = call[place]
+    found = scaling(call, place + 1, x.dtype, zero_scales)
+    need(x.is_integer, "the type of an operand is not known")
+    expect(found.dtype == x.dtype, f"input {place} is {x.dtype}, but its zero point is {found.dtype}")
+    if found.is_single and x.known is None:
+        call.scope.change(x, zero_point=found.zero.item())
+    return Quantised(x, found)
+
+
+def _along_axis(call: Call, found: Scaling) -> Scaling:
+    if found.is_single:
+        return found
+    axis = from_end(call.get("axis", 1), len(call[0].dims))
+    suits = call[0].dims[axis] in (None, found.scale.size) and found.zero.size in (1, found.scale.size)
+    expect(suits, f"{found.scale.size} scales and {found.zero.size} zero points do not suit its input")
+    need(call[0].dims[axis], "the length of its axis is free")
+    return replace(found, axis=axis)
+
+
+def quantised_type(call: Call) -> str:
+    return TYPE_NAMES.get(call.get("output_dtype", 0) or -1, "uint8")
+
+
+def is_widened(scope: Scope, name: str) -> bool:
+    """Whether x86 runtimes hold an int8 tensor as uint8: it joins one QuantizeLinear to one use."""
+    writer, readers = scope.writers.get(name), scope.followers(name)
+    if not (writer and writer.op in QUANTISE and len(readers) == 1 and readers[0].op in DEQUANTISE):
+        return False
+    return sum(len(scope.readers[n]) + (n in scope.outputs) for n in readers[0].outputs) == 1
+
+
+def _quantise(call: Call) -> Value:
+    x, y = call[0], _along_axis(call, scaling(call, 1, quantised_type(call)))
+    need(x.dtype == "float32" and y.dtype != "int32" and call.get("precision", 0) in (0, 1), "it is not float32")
+    if x.stored and x.stored.scaling.same(y):
+        return x.stored.value
+    if x.stored and y.is_single and x.stored.scaling.dtype == y.dtype and _is_second_pair(call.scope, call.node):
+        raise HidesIntegers("the runtime merges two pairs of QuantizeLinear and DequantizeLinear, with a new scale")
+    operator = Quantise(tuple(y.scale.tolist()), tuple(y.zero.tolist()), y.axis)
+    (result,) = call.move(operator, x, dtype=y.dtype)
+    call.scope.change(result, zero_point=y.zero.item() if y.is_single else 0)
+    return result
+
+
+def _is_second_pair(scope: Scope, node: Source) -> bool:
+    readers = [reader for name in node.outputs for reader in scope.followers(name)]
+    for ops in DEQUANTISE, QUANTISE:
+        writer = scope.writers.get(node.inputs[0])
+        if not (writer and writer.op in ops and len(scope.followers(node.inputs[0])) == 1):
+            return False
+        node = writer
+    return bool(readers) and all(reader.op in DEQUANTISE for reader in readers)
+
+
+def _dequantise(call: Call) -> Value:
+    """Makes no node yet: a fused group never needs the floats."""
+    need(call.get("output_dtype", 0) in (0, 1), "it is not float32")
+    x = _operand(call, 0)
+    widened = x.value.dtype == "int8" and x.value.data is None and is_widened(call.scope, call.node.inputs[0])
+    found = replace(_along_axis(call, x.scaling), widened=widened)
+    need(0 not in (x.value.shape or ()), "an operand is empty")
+    return Value("float32", x.value.shape, stored=Quantised(x.value, found, call.node.name))
+
+
+def _qlinear_sum(call: Call) -> Value:
+    x, weights = _operand(call, 0), _operand(call, 3, zero_scales=True)
+    y = scaling(call, 6, x.value.dtype)
+    kernel = sums.conv if call.node.op.endswith("Conv") else sums.matmul
+    return kernel(call, Sum.of(x, weights, call.optional(8)), sums.factors(x, weights, y), y)
+
+
+def _qgemm(call: Call) -> Value:
+    x, weights = _operand(call, 0), _operand(call, 3, zero_scales=True)
+    need(bool(call.optional(7)) == bool(call.optional(8)), "its output has a scale or a zero point, but not both")
+    y = scaling(call, 7, x.value.dtype) if call.optional(7) else None
+    factor = sums.factors(x, weights, y, call.get("alpha", 1.0))
+    return sums.matmul(call, Sum.of(x, weights, call.optional(6)), factor, y)
+
+
+def _integer_sum(call: Call) -> Value:
+    kernel = sums.conv if call.node.op == "ConvInteger" else sums.matmul
+    return kernel(call, Sum(call[0], call[1], None, call.optional(2), call.optional(3)))
+
+
+def _dynamic(call: Call, x: Value) -> list[Value]:
+    need(x.dtype == "float32", "it is not float32")
+    values, scale, zero = call.emit_many(DynamicQuantise(), [x], ["uint8", "float32", "uint8"])
+    return [values, replace(scale, shape=()), replace(zero, shape=())]
+
+
+def _to_float(call: Call, operands: Sum, scales: Sequence[Value], bias: Value | None) -> Value:
+    """What the runtime's optimiser makes of MatMulInteger and the float operators after it."""
+    need(all(v.dtype == "float32" for v in (*scales, bias) if v), "it is not float32")
+    acc = call.emit(Dequantise((1.0,)), sums.matmul(call, operands), dtype="float32")
+    result = call.emit(FloatArithmetic("multiply"), acc, call.emit(FloatArithmetic("multiply"), *scales))
+    return call.emit(FloatArithmetic("add"), result, bias) if bias else result
+
+
+def _matmul_to_float(call: Call) -> Value:
+    operands = Sum(call[0], call[1], None, call.optional(4), call.optional(5))
+    return _to_float(call, operands, [call[2], call[3]], call.optional(6))
+
+
+def _dynamic_matmul(call: Call) -> Value:
+    x, scale, zero = _dynamic(call, call[0])
+    return _to_float(call, Sum(x, call[1], None, zero, call.optional(3)), [scale, call[2]], call.optional(4))
+
+
+def _kernel(count: int, kernel: kernels.Kernel, call: Call) -> Value:
+    operands = [_operand(call, 3 * place) for place in range(count)]
+    return kernel(call, scaling(call, 3 * count, operands[0].value.dtype), *operands)
+
+
+def _concat(call: Call) -> Value:
+    operands = [_operand(call, place) for place in range(2, max(len(call.operands), 3), 3)]
+    y = scaling(call, 0, operands[0].value.dtype)
+    axis = from_end(call.get("axis", 0), min(len(x.value.dims) for x in operands))
+    parts = [x.value if x.scaling.same(y) else kernels.table(call, y, x) for x in operands]
+    return call.emit(Concat(axis), *parts, zero=y.affine.zero_point)
+
+
+def _where(call: Call) -> Value:
+    """It rescales by tables, and no condition is replayed."""
+    dtype, shapes = scaling(call, 7, call[1].dtype).dtype, [call[place].dims for place in (0, 1, 4)]
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    return call.anything(dtype, tuple(max(c, key=lambda n: 1.5 if n is None else n) for c in columns))
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(QUANTISE, _quantise),
+    **dict.fromkeys(DEQUANTISE, _dequantise),
+    **dict.fromkeys(("QLinearConv", "com.microsoft.QLinearConv", "QLinearMatMul"), _qlinear_sum),
+    **dict.fromkeys(("ConvInteger", "MatMulInteger"), _integer_sum),
+    **{f"com.microsoft.QLinear{op}": partial(_kernel, *entry) for op, entry in kernels.KERNELS.items()},
+    "DynamicQuantizeLinear": lambda call: _dynamic(call, call[0]),
+    "com.microsoft.DynamicQuantizeMatMul": _dynamic_matmul,
+    "com.microsoft.MatMulIntegerToFloat": _matmul_to_float,
+    "com.microsoft.QGemm": _qgemm,
+    "com.microsoft.QLinearConcat": _concat,
+    "com.microsoft.QLinearWhere": _where,
+}

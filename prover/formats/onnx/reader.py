@@ -1,0 +1,157 @@
+"""Translates a model node by node."""
+
+import graphlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from prover import limits
+from prover.errors import InputError, within
+from prover.formats.models import ReadOptions
+from prover.graph.draft import Draft
+from prover.graph.model import Graph
+from prover_encodings.errors import InvalidOperator, NeedsShape, expect
+from prover_encodings.operators.unclaimed import Unclaimed
+from prover_encodings.shapes import describe, is_fixed
+
+from . import constants, floats, integers, movement, protos, qoperators
+from .foreign import MOVE, foreign, is_harmless, may_be_fused
+from .fusion import fuse
+from .inputs import input_tensors
+from .scope import Call, Handler, Scope, Source
+from .values import HidesIntegers, Origin, Unsupported, Value, need
+
+_HANDLERS: dict[str, Handler] = {
+    **constants.HANDLERS,
+    **movement.HANDLERS,
+    **qoperators.HANDLERS,
+    "Cast": integers.cast,
+    "CastLike": integers.cast,
+}
+
+
+def read(data: bytes, options: ReadOptions) -> Graph:
+    model, initialisers = protos.parse(data)
+    if len(model.graph.node) > limits.MOST_NODES:
+        raise InputError(f"a graph may have {limits.MOST_NODES} nodes")
+    scope = Scope(model, options.folder)
+    if not scope.opsets or not scope.outputs:
+        raise InputError(f"the ONNX file has no {'output' if scope.opsets else 'operator set'}; it may be cut short")
+    for tensor, raw in initialisers:
+        with within(f"initialiser {tensor.name!r}"):
+            _define(scope, protos.text(tensor.name), constants.stored_value(scope, tensor, raw))
+    if model.graph.sparse_initializer:
+        raise InputError("sparse initialisers are not read; store them densely")
+    infos = [info for info in model.graph.input if info.name not in scope.values]
+    if model.ir_version >= 4 and len(infos) < len(model.graph.input):
+        scope.warnings["defaults"] = "inputs that have a default value are taken to keep it"
+    for source in input_tensors(infos, options.shapes):
+        value = Value(source.dtype, source.shape, tensor=scope.draft.input(source), origin=Origin.EITHER)
+        with within(f"input {source.name!r}"):
+            _define(scope, source.name, value)
+    for node in _ordered(scope):
+        try:
+            _translate(Call(scope, node, tuple(scope.values[name] if name else None for name in node.inputs)))
+        except (InvalidOperator, InputError) as error:
+            raise InputError(f"node {node.name!r} ({node.op!r}): {error}") from None
+    if missing := [name for name in scope.outputs if name not in scope.values]:
+        raise InputError(f"nothing defines the output {missing[0]!r}")
+    outputs = [scope.tensor(scope.values[name]) for name in scope.outputs]
+    _unclaim(scope.draft)
+    return scope.draft.finish(outputs, source="onnx", runtime="onnxruntime", warnings=tuple(scope.warnings.values()))
+
+
+def _define(scope: Scope, name: str, value: Value) -> None:
+    if name in scope.values:
+        raise InputError(f"{name!r} gets its value in more than one place")
+    value.name, scope.values[name] = name, value
+
+
+def _ordered(scope: Scope) -> list[Source]:
+    """The nodes that read only constants first, so that a fusion can look ahead; otherwise the file's order."""
+    nodes, defined = scope.nodes, set(scope.values)
+    for node in nodes:
+        if missing := [n for n in node.inputs if n and n not in scope.values and n not in scope.writers]:
+            raise InputError(f"node {node.name!r} reads {missing[0]!r}, which nothing defines")
+    for node in nodes:
+        if not defined.issuperset(filter(None, node.inputs)):
+            needs = {n: [scope.writers[name] for name in n.inputs if name in scope.writers] for n in nodes}
+            try:
+                nodes = list(graphlib.TopologicalSorter(needs).static_order())
+            except graphlib.CycleError as error:
+                raise InputError(f"there is a cycle through node {error.args[1][0].name!r}") from None
+            break
+        defined.update(node.outputs)
+    static = {name for name, value in scope.values.items() if value.tensor is None}
+    for node in nodes:
+        if static.issuperset(node.reads):
+            static.update(node.outputs)
+    return sorted(nodes, key=lambda node: not static.issuperset(node.reads))
+
+
+def _translate(call: Call) -> None:
+    scope, node = call.scope, call.node
+    try:
+        made = fuse(call) or constants.fold(call) or _handler(call)(call)
+        results: Sequence[Value] = [made] if isinstance(made, Value) else made
+        need(not any(node.outputs[len(results) :]), "its optional outputs are used")
+    except (Unsupported, NeedsShape) as error:
+        harmless = is_harmless(call) and not isinstance(error, HidesIntegers)
+        if isinstance(error, NeedsShape) and not harmless:
+            _ask_for_shape(call)
+        if not harmless and error.args:
+            reason = "the shape of an operand is not known" if isinstance(error, NeedsShape) else error
+            scope.warnings.setdefault((node.op, str(reason)), f"{node.op} {node.name!r} is not modelled: {reason}")
+        results = foreign(call, harmless)
+    expect(node.outputs, "it has no output")
+    for name, result in zip(node.outputs, results, strict=False):
+        if name:
+            _bind(call, name, result)
+
+
+def _handler(call: Call) -> Handler:
+    op, given = call.node.op, call.given
+    need(not may_be_fused(call), "the runtime may run it with an integer sum")
+    if op in _HANDLERS:
+        return _HANDLERS[op]
+    if op in integers.HANDLERS and call[0].is_integer:
+        return integers.HANDLERS[op]
+    data = given[:1] if op.startswith("Reduce") else given
+    if op in floats.HANDLERS and data and all(v.dtype == "float32" and v.shape is not None for v in data):
+        return floats.HANDLERS[op]
+    raise Unsupported
+
+
+def _ask_for_shape(call: Call) -> None:
+    tensors = [call.scope.draft.tensors[index] for index in call.scope.draft.inputs]
+    if free := [f"--shape {t.name}={describe(t.shape)}" for t in tensors if not is_fixed(t.shape)]:
+        raise InputError(f"its proof depends on a free dimension; fill in {' '.join(free)}")
+
+
+def _bind(call: Call, name: str, value: Value) -> None:
+    """Gives a result its name. One that has a name already is an operand that was handed on."""
+    scope, op = call.scope, call.node.op
+    if value.name and value.tensor is not None and value.known is None and not value.stored:
+        computed = value.shape is not None and (value.is_integer or value.dtype == "float32")
+        value = call.reshaped(value, value.dims) if computed else call.anything(value.dtype, value.shape)
+    elif value.name:
+        value = replace(value, tensor=None)
+    if value.tensor is not None:
+        scope.change(value, name=name)
+    value.origin = integers.origin(call, value)
+    if not value.is_integer:
+        moved = op in MOVE or op == "Resize"
+        value.dequantised = op in qoperators.DEQUANTISE or (moved and any(v.dequantised for v in call.given))
+    _define(scope, name, value)
+
+
+def _unclaim(draft: Draft) -> None:
+    """Moving indices is no claim, and nor is moving any integers in a model that computes with none."""
+    on_integers = [
+        (index, Unclaimed.around(node.operator), draft.tensors[node.outputs[0]].dtype)
+        for index, node in enumerate(draft.nodes)
+        if node.operator.computes and draft.tensors[node.outputs[0]].is_integer
+    ]
+    computes = any(unclaimed is None for _, unclaimed, _ in on_integers)
+    for index, unclaimed, dtype in on_integers:
+        if unclaimed and (not computes or dtype in ("int64", "bool")):
+            draft.nodes[index] = replace(draft.nodes[index], operator=unclaimed)

@@ -1,0 +1,264 @@
+"""The state of one translation, and one node's view of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from prover.errors import InputError
+from prover.graph.draft import Draft, Output
+from prover.graph.model import Tensor
+from prover.graph.program import apply_operator, from_integers, source_stage
+from prover_encodings.errors import NeedsShape, expect
+from prover_encodings.operators.base import Operator
+from prover_encodings.operators.conversion import Dequantise, Foreign
+from prover_encodings.operators.movement import Reshape
+from prover_encodings.shapes import Shape, fixed, is_fixed
+from prover_encodings.sites import Declared, Recorder
+
+from .protos import Array, text
+from .values import Unsupported, Value, need
+
+T = TypeVar("T")
+
+_ATTRIBUTES: dict[type, tuple[int, Callable[[AttributeProto], Any]]] = {
+    int: (AttributeProto.INT, lambda a: a.i),
+    float: (AttributeProto.FLOAT, lambda a: a.f),
+    str: (AttributeProto.STRING, lambda a: a.s.decode(errors="replace")),
+    tuple: (AttributeProto.INTS, lambda a: tuple(a.ints)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A node of the file. `op` has its domain in front, unless that is ONNX's own."""
+
+    proto: onnx.NodeProto
+    op: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    reads: tuple[str, ...]
+    """The inputs that are given, and the names that its subgraphs use."""
+
+    @staticmethod
+    def of(proto: onnx.NodeProto) -> Source:
+        domain, op = text(proto.domain), text(proto.op_type)
+        inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
+        name = text(proto.name) or next(filter(None, outputs), "")
+        op = op if domain in ("", "ai.onnx") else f"{domain}.{op}"
+        return Source(proto, op, name, inputs, outputs, tuple(filter(None, _reads(proto))))
+
+    def get(self, name: str, default: T) -> T:
+        """An attribute, which has the type of its default."""
+        kind, value = _ATTRIBUTES[type(default)]
+        for attribute in self.proto.attribute:
+            if attribute.name == name:
+                expect(attribute.type == kind, f"its attribute {name!r} has the wrong type")
+                return value(attribute)
+        return default
+
+    def has(self, name: str) -> bool:
+        return any(attribute.name == name for attribute in self.proto.attribute)
+
+
+def _reads(proto: onnx.NodeProto) -> Iterator[str]:
+    yield from proto.input
+    for attribute in proto.attribute:
+        if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+            for graph in (attribute.g, *attribute.graphs):
+                yield from (name for node in graph.node for name in _reads(node))
+                yield from (output.name for output in graph.output)
+
+
+class Scope:
+    """The file's nodes, and the values that its names have so far."""
+
+    def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
+        self.model, self.folder = model, folder
+        self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
+        self.nodes = [Source.of(proto) for proto in model.graph.node]
+        self.outputs = [text(output.name) for output in model.graph.output]
+        self.writers = {name: node for node in self.nodes for name in node.outputs if name}
+        self.readers: defaultdict[str, list[Source]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.reads:
+                self.readers[name].append(node)
+        self.values: dict[str, Value] = {}
+        self.draft = Draft()
+        self.warnings: dict[object, str] = {}
+
+    def followers(self, name: str) -> list[Source]:
+        """The nodes that read a tensor; none if it is an output of the graph as well."""
+        return [] if name in self.outputs else self.readers[name]
+
+    def tensor(self, value: Value) -> int:
+        """Puts a value into the graph, if it is not there yet."""
+        if value.tensor is None:
+            if stored := value.stored:
+                scaling = stored.scaling
+                operator = Dequantise(tuple(scaling.scale.tolist()), tuple(scaling.zero.tolist()), scaling.axis)
+                (made,) = self.node(operator, [stored.value], [Output("float32")], stored.node, "DequantizeLinear")
+            elif value.data is not None:
+                made = replace(value, tensor=self.draft.constant(value.data))
+            else:
+                (made,) = self.unknown([], [value], True, value.name, "")
+            value.tensor, value.loose = made.tensor, made.loose
+            if not (stored and stored.early):
+                self.change(value, name=value.name)
+        assert value.tensor is not None
+        return value.tensor
+
+    def change(self, value: Value, **changes: Any) -> None:
+        if value.tensor is not None:
+            self.draft.tensors[value.tensor] = replace(self.draft.tensors[value.tensor], **changes)
+
+    def node(
+        self, operator: Operator, operands: Sequence[Value], outputs: Sequence[Output], name: str, op: str
+    ) -> list[Value]:
+        ids = [self.tensor(value) for value in operands]
+        loose = any(value.loose for value in operands)
+        if loose and not isinstance(operator, Foreign):
+            # A size that one operand gets and another does not would no longer match.
+            for place, value in enumerate(operands):
+                if not value.loose and not is_fixed(value.shape or ()):
+                    ids[place] = self.tensor(self.unknown([value], [value], True, name, op)[0])
+        try:
+            ids = self.draft.node(operator, ids, *outputs, name=name, source_op=op)
+        except InputError as error:
+            raise error.__context__ or error from None  # the reader names the place as the file does
+        ranked = all(value.shape is not None for value in operands)
+        made = [(index, self.draft.tensors[index]) for index in ids]
+        return [
+            Value(t.dtype, t.shape if ranked else None, tensor=index, loose=loose and not is_fixed(t.shape))
+            for index, t in made
+        ]
+
+    def unknown(
+        self, operands: Sequence[Value], results: Sequence[Value], harmless: bool, name: str, op: str
+    ) -> list[Value]:
+        """A node that is not modelled, whose outputs have the types and shapes of `results`."""
+        variable = [v for v in operands if (v.stored.value if v.stored else v).tensor is not None and v.data is None]
+        outputs = [Output(r.dtype, shape=(None,) if r.shape is None else r.shape) for r in results]
+        made = self.node(Foreign(harmless), variable[: Foreign.arity[1]], outputs, name, op)
+        return [
+            replace(value, shape=r.shape, loose=r.shape is None or not is_fixed(r.shape))
+            for value, r in zip(made, results, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node with the values of its operands, of which None is one that is left out."""
+
+    scope: Scope
+    node: Source
+    operands: tuple[Value | None, ...]
+
+    @property
+    def opset(self) -> int:
+        return self.scope.opsets.get("", 1)
+
+    @property
+    def given(self) -> list[Value]:
+        return [value for value in self.operands if value]
+
+    def get(self, name: str, default: T) -> T:
+        return self.node.get(name, default)
+
+    def optional(self, place: int) -> Value | None:
+        return self.operands[place] if place < len(self.operands) else None
+
+    def __getitem__(self, place: int) -> Value:
+        value = self.optional(place)
+        expect(value, f"it lacks input {place}")
+        assert value
+        return value
+
+    def constant(self, place: int) -> Array:
+        data = self[place].data
+        if data is None:
+            raise Unsupported(f"input {place} is not a constant")
+        return data
+
+    def integers(self, place: int, attribute: str = "") -> tuple[int, ...]:
+        """A list that older operator sets give as an attribute, and newer ones as an input."""
+        if not self.optional(place):
+            return self.get(attribute, ())
+        expect(self.constant(place).dtype.kind == "i", f"input {place} must hold integers")
+        return tuple(self.constant(place).ravel().tolist())
+
+    def on(self, value: Value) -> Call:
+        """The same node with another first operand."""
+        return replace(self, operands=(value, *self.operands[1:]))
+
+    def emit(self, operator: Operator, *operands: Value, dtype: str = "", zero: int | None = None) -> Value:
+        """One result, by default of the first operand's type and zero point."""
+        return self.emit_many(operator, operands, [dtype or operands[0].dtype], zero)[0]
+
+    def emit_many(
+        self, operator: Operator, operands: Sequence[Value], dtypes: Sequence[str], zero: int | None = None
+    ) -> list[Value]:
+        need(all(v.is_integer or v.dtype == "float32" for v in operands), "only integers and float32 are computed")
+        need(all(0 not in (v.shape or ()) for v in operands), "an operand is empty")
+        first = operands[0]
+        if zero is None:
+            keeps = first.tensor is not None and dtypes[0] == first.dtype
+            zero = self.scope.draft.tensors[first.tensor or 0].zero_point if keeps else 0
+        outputs = [Output(dtype, zero_point=zero) for dtype in dtypes]
+        return self.scope.node(operator, operands, outputs, self.node.name, self.node.proto.op_type)
+
+    def move(self, operator: Operator, *operands: Value, dtype: str = "", count: int = 1) -> list[Value]:
+        """Emits an operator that cannot overflow, or folds it if the operands are known."""
+        dtypes = [dtype or operands[0].dtype] * count
+        if any(v.known is None or v.dtype in ("float16", "float64") or 0 in v.dims for v in operands):
+            return self.emit_many(operator, operands, dtypes)
+        need(not any(v.dtype == "float32" and np.isnan(v.known).any() for v in operands), "a constant is NaN")  # type: ignore[arg-type]
+        stages = [source_stage(Tensor("", v.dtype, v.dims, v.known), v.dims) for v in operands]
+        at = Recorder([Declared(v.dtype, v.dims) for v in operands], [Declared(t, ()) for t in dtypes])
+        results = [stage.data for stage in apply_operator(operator, at, stages)]
+        return [Value.of(from_integers(Tensor("", dtypes[0], ()), data)) for data in results if data is not None]
+
+    def reshaped(self, x: Value, shape: Shape) -> Value:
+        """`x` in a shape in which None is a free dimension. Unless that can be told from the rest or
+        from `x`, the result is any tensor of that shape."""
+        if x.known is not None and is_fixed(shape):
+            expect(x.known.size == np.prod(fixed(shape), dtype=object), "the shape has another number of elements")
+            return Value.of(x.known.reshape(fixed(shape)))
+        free = [axis for axis, n in enumerate(shape) if n is None]
+        copied = x.shape is not None and all(x.dims[axis : axis + 1] == (None,) for axis in free)
+        if x.shape is not None and 0 not in shape and len(free) == x.dims.count(None) and (copied or len(free) == 1):
+            same = len(free) < 2 or shape[: free[-1]] == x.dims[: free[-1]]
+            operator = Reshape(tuple(n or (0 if len(free) > 1 else -1) for n in shape))
+            if same:
+                return self.emit(operator, x)
+        return self.anything(x.dtype, shape)
+
+    def anything(self, dtype: str, shape: Shape | None) -> Value:
+        """Any tensor of that type and shape."""
+        return self.scope.unknown(self.given, [Value(dtype, shape)], True, self.node.name, self.node.proto.op_type)[0]
+
+    def suited(self, x: Value, axis: int, length: int, rank: int) -> Value:
+        """`x`, with the length that the weights show it to have along an axis."""
+        shape = list((None,) * rank if x.shape is None else x.shape)
+        if x.shape is not None and (not -len(shape) <= axis < len(shape) or shape[axis] is not None):
+            return x
+        if x.shape is not None and not x.loose:
+            raise NeedsShape
+        shape[axis] = length
+        return self.anything(x.dtype, tuple(shape))
+
+
+Handler = Callable[[Call], Value | Sequence[Value]]
+
+
+def from_end(axis: int, rank: int) -> int:
+    expect(-rank <= axis < rank, f"a tensor of rank {rank} has no axis {axis}")
+    return axis % rank - rank

@@ -1,0 +1,140 @@
+"""What the reader knows of each of a file's tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from prover_encodings.algebra import Limit
+from prover_encodings.operators.onnxruntime import Affine
+from prover_encodings.shapes import Shape
+from prover_encodings.sites import INTEGER_TYPES
+
+from .protos import Array
+
+BYTES = ("int8", "uint8")
+
+FREE = -0x4F4E4E58_46524545
+"""Stands for a free dimension in the result of shape arithmetic. Any value that no real shape has will do."""
+
+
+class Unsupported(Exception):
+    """The node is valid, but not modelled. The message says why."""
+
+
+class HidesIntegers(Unsupported):
+    """The runtime may turn the node into integer arithmetic, whatever its operator is."""
+
+
+def need(condition: object, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+class Origin(IntEnum):
+    """Where an integer came from."""
+
+    POSITION = 0  # a shape, the place of an element, or a constant
+    EITHER = 1  # a wide graph input, a mask or a rounded float: its use shows what it is
+    NETWORK = 2
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor of the file. It enters the graph, as `tensor`, only when a node reads it.
+
+    `shape` is None if not even the rank is known. `known` are its elements, some of which may be `FREE`.
+    """
+
+    dtype: str
+    shape: Shape | None
+    known: Array | None = None
+    tensor: int | None = None
+    name: str = ""
+    origin: Origin = Origin.POSITION
+
+    stored: Quantised | None = None
+    """The integers of which this is the dequantisation."""
+
+    dequantised: bool = False
+    """Whether it was dequantised and then at most moved, so that a runtime might use the integers."""
+
+    loose: bool = False
+    """Whether its free dimensions stay free when the graph's inputs are given a size."""
+
+    @staticmethod
+    def of(data: Array) -> Value:
+        return Value(data.dtype.name, data.shape, np.asarray(data))
+
+    @property
+    def data(self) -> Array | None:
+        """Its elements, if it is a constant."""
+        partial = self.known is not None and self.dtype == "int64" and (self.known == FREE).any()
+        return None if partial else self.known
+
+    @property
+    def dims(self) -> Shape:
+        if self.shape is None:
+            raise Unsupported("the shape of an operand is not known")
+        return self.shape
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype in INTEGER_TYPES
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """A constant scale and zero point, or one of each for every index of `axis`.
+
+    If `widened`, x86 runtimes hold the int8 tensor as uint8.
+    """
+
+    scale: Array
+    zero: Array
+    axis: int = -1
+    widened: bool = False
+
+    @property
+    def dtype(self) -> str:
+        return self.zero.dtype.name
+
+    @property
+    def limit(self) -> Limit:
+        return INTEGER_TYPES[self.dtype]
+
+    @property
+    def is_single(self) -> bool:
+        return self.scale.size == self.zero.size == 1
+
+    @property
+    def affine(self) -> Affine:
+        need(self.is_single and self.dtype in BYTES, "it needs 8-bit tensors with one scale each")
+        return Affine(self.scale.item(), self.zero.item())
+
+    def same(self, other: Scaling) -> bool:
+        return self.is_single and other.is_single and self._key() == other._key()
+
+    def _key(self) -> tuple[str, float, int]:
+        return self.dtype, self.scale.item(), self.zero.item()
+
+    def quantise(self, real: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.clip(np.rint(real / self.scale) + self.zero, *self.limit).astype(self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantised:
+    """Integers and their scaling. `node` names the DequantizeLinear, if there is one.
+
+    The runtime looks for them from a float operator only if it `fuses`. They are `early` if they are the
+    result of a fused group whose QuantizeLinear is still to come.
+    """
+
+    value: Value
+    scaling: Scaling
+    node: str = ""
+    fuses: bool = True
+    early: bool = False
