@@ -64,8 +64,8 @@ def sigmoid(call: Call) -> Translation:
     return tabulated(x, _in_fixed_point(x, tanh) if call.micro else _in_floats(x, call.output, tanh))
 
 
-def _split16(factor: float) -> tuple[int, int]:
-    multiplier, exponent = split(factor)
+def _split16(call: Call, factor: float) -> tuple[int, int]:
+    multiplier, exponent = split(factor if call.micro else float(np.float32(factor)))
     need(-15 < exponent <= 30, "its scales are outside what the kernel can apply")
     return min((multiplier + (1 << 15)) >> 16, 32767), exponent
 
@@ -76,10 +76,10 @@ def hard_swish(call: Call) -> Translation:
     x, y = call[0], call.output
     call.typed(x, among=("int8", "uint8"))
     fine, fine_scale = centred_values(x) << 7, x.scale / 128
-    multiplier, exponent = _split16(fine_scale / (3 / 32768))
+    multiplier, exponent = _split16(call, fine_scale / (3 / 32768))
     gate = fixed_point.times(fixed_point.shift_up(fine, max(exponent - 1, 0), 16), multiplier, 16)
     gate = fixed_point.shift_up(gate, 1, 16) if exponent > 0 else fixed_point.shift_down(gate, -exponent)
-    multiplier, exponent = _split16(fine_scale / y.scale)
+    multiplier, exponent = _split16(call, fine_scale / y.scale)
     need(exponent <= 0, "its output's scale is so small that the runtime refuses it")
     product = ((gate + (1 << 15)) >> 1) * fixed_point.times(fine, multiplier, 16)
     results = fixed_point.shift_down(np.sign(product) * (abs(product) >> 15), -exponent) + y.zero

@@ -99,7 +99,7 @@ def fully_connected(call: Call) -> Translation:
     valid(len(weights.shape) == 2 and 0 not in weights.shape, "its weights are not a matrix")
     (channels, depth), bits, factors = weights.shape, _sum_bits(call, x, bias), _factors(call, x, weights, 0)
     requantiser: Double | Reduced | Float64
-    if call.micro:
+    if call.micro and (weights.dtype != "int4" or (x.dtype == "int8" and len(factors) == 1)):
         requantiser = _fixed_point(call, bits, factors)
     else:
         requantiser = Float64(tuple(factors), zero_point=call.output.zero, clamp=fused_range(call))

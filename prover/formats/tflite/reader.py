@@ -52,7 +52,7 @@ class Reader:
     def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         inputs = [self._pinned(self.tensors[index]) for index in dict.fromkeys(self.file.inputs)]
         free = [x for x in inputs if x.data is None]
-        by_name = {x.name: x for x in free} | ({"": free[0]} if len(free) == 1 else {})
+        by_name = {x.name: x for x in inputs} | ({"": free[0]} if len(free) == 1 else {})
         for name in shapes:
             valid(name in by_name, f"--shape must name one of the inputs: {', '.join(repr(x.name) for x in free)}")
         given = {by_name[name].index: tuple(shape) for name, shape in shapes.items()}

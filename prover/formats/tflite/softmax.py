@@ -11,16 +11,16 @@ from prover.formats.tflite.scaling import away, double, split
 from prover_encodings.operators.softmax import Softmax8, Softmax16
 
 
-def _table(function: Callable[[Any], Any], width: float, zero: int) -> tuple[int, ...]:
-    """513 samples in Q0.15, worked out in float32. Each moves by half of what the line to the next one
-    misses at its middle."""
-    scale, unit = np.float32(width / 65535), np.float32(2 / 65535)
+def _table(real: type[np.floating[Any]], function: Callable[[Any], Any], width: float, zero: int) -> tuple[int, ...]:
+    """513 samples in Q0.15, worked out in the type `real`. Each moves by half of what the line to the
+    next one misses at its middle."""
+    scale, unit = real(width / 65535), real(2 / 65535)
     first, last = scale * (-32768 - zero), scale * (32767 - zero)
     step, gain = (last - first) / 512, 65536 / (unit * 32767 - unit * -32768)
-    places = first + np.arange(513, dtype=np.float32) * step
+    places = first + np.arange(513, dtype=real) * step
 
     def sample(x: Any) -> Any:
-        return np.float32(function(x)) * gain
+        return real(function(x)) * gain
 
     ends, middles = sample(places), sample(places[:-1] + step / 2)
     missed = away((ends[1:] + away(ends[:-1])) / 2) - away(middles)
@@ -37,6 +37,7 @@ def softmax(call: Call) -> Translation:
         factor = min(beta * x.scale * (1 << 26), (1 << 31) - 1)
         need(factor > 1, "its input's scale is so small that the runtime aborts")
         return Translation(Softmax8(*split(factor)), [x])
-    exponentials = _table(lambda v: np.exp(np.float64(v)), 10, 32767)
-    reciprocals = _table(lambda v: 1 / (1 + (v if call.micro else np.float64(v))), 1, -32768)
+    real = np.float32 if call.micro else np.float64
+    exponentials = _table(real, lambda v: np.exp(np.float64(v)), 10, 32767)
+    reciprocals = _table(real, lambda v: 1 / (1 + v), 1, -32768)
     return Translation(Softmax16(double(x.scale * beta / (10 / 65535)), exponentials, reciprocals), [x])
