@@ -1,5 +1,6 @@
 """Opens a model of any format, which is told by its content."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -27,10 +28,13 @@ def format_of(data: bytes) -> str:
         return "whg"
     if data[4:8] == b"TFL3":
         return "tflite"
+    if data[4:8] == b"TOSA":
+        return "tosa"
     # Protobuf has no signature, but writers put ONNX's first field, the IR version, first.
     if data[0] == 0x08:
         return "onnx"
-    if data[4:8] == b"TOSA" or (b"{" in data[:4096] and b"blocks" in data and b"operators" in data):
+    # Without its zero bytes, so that UTF-16 text gets the reader's advice.
+    if re.search(rb"\b(regions|blocks)[\"']?\s*:", data[: 1 << 16].replace(b"\0", b"")):
         return "tosa"
     raise InputError(f"it is not a WHG, TFLite, ONNX or TOSA model: it starts with {data[:8]!r}")
 

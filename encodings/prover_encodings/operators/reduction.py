@@ -1,0 +1,39 @@
+"""Reductions over one axis."""
+
+import numpy as np
+
+from ..shapes import fixed
+from ..sites import Recorder
+from ..stage import Stage, largest, less, minimum, reshape
+from ..window import Taps
+from .accumulation import Accumulator, axes_sum, gather_axes
+from .base import Operator
+
+
+class ReduceSum(Operator, frozen=True):
+    """Adds by rising index. The axis stays, with length 1."""
+
+    name = "reduce_sum"
+    opcode = 0xD0
+
+    axis: int
+    accumulator: Accumulator = Accumulator()
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        return axes_sum(at, "sum", inputs[0], (self.axis,), self.accumulator)
+
+
+class FirstMaximum(Operator, frozen=True):
+    """The index of the first greatest element. The axis goes."""
+
+    name = "first_maximum"
+    opcode = 0xD2
+
+    axis: int
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        rows, _ = gather_axes(inputs[0], (self.axis,))
+        *shape, length = fixed(rows.shape)
+        is_greatest = 1 - less(rows, largest(rows, Taps()))
+        from_end = largest(is_greatest * np.arange(length, 0, -1), Taps())
+        return reshape(minimum(length - from_end, length - 1), tuple(shape))

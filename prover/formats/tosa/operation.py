@@ -1,0 +1,176 @@
+"""One operator of a file, with its parameters found wherever its version keeps them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prover.errors import InputError
+from prover.formats.tosa.document import Attributes, Document, OperatorEntry, converted
+from prover.formats.tosa.signatures import SIGNATURES, Signature
+from prover.formats.tosa.values import BITS, Value, core_type, unpack
+from prover.graph.draft import Draft, Output
+from prover.graph.model import Tensor
+from prover_encodings.algebra import contains
+from prover_encodings.operators.arithmetic import RequireZero
+from prover_encodings.operators.base import Operator
+from prover_encodings.operators.conversion import Foreign
+from prover_encodings.operators.movement import Reshape
+from prover_encodings.shapes import Shape, describe
+from prover_encodings.sites import type_limit
+
+
+class NotModelled(Exception):
+    """The operator may be legal, but has a form whose meaning is not known here."""
+
+
+def error_if(condition: object, rule: str) -> None:
+    """What the specification calls an error."""
+    if condition:
+        raise InputError(f"ERROR_IF: {rule}")
+
+
+def matches(declared: Sequence[int | None], shape: Sequence[int]) -> bool:
+    return len(declared) == len(shape) and all(n in (None, -1, m) for n, m in zip(declared, shape, strict=True))
+
+
+@dataclass
+class Translation:
+    """What the operators of one file share."""
+
+    document: Document
+    draft: Draft = field(default_factory=Draft)
+    warnings: list[str] = field(default_factory=list)
+    zero_points: dict[Value, int] = field(default_factory=dict)
+
+    def tensor(self, value: Value) -> int:
+        """A constant joins the draft when it is first read. If its type cannot be, it is any value."""
+        if value.index is None and value.data is not None:
+            value.index = self.draft.constant(value.data, value.name, value.dtype)
+        elif value.index is None:
+            output = Output(value.dtype, value.name, value.shape)
+            (value.index,) = self.draft.node(Foreign(harmless=True), [], output, source_op="CONST")
+        return value.index
+
+
+@dataclass
+class Operation:
+    """`name` is the operator's, such as CONV2D. `place` says which one of the file it is."""
+
+    translation: Translation
+    entry: OperatorEntry
+    name: str
+    place: str
+    inputs: list[Value]
+    outputs: list[Value]
+
+    @property
+    def version(self) -> tuple[int, int]:
+        return self.translation.document.version
+
+    @property
+    def signature(self) -> Signature:
+        return SIGNATURES[self.name]
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @cached_property
+    def attributes(self) -> Attributes:
+        return converted(self.entry.attribute, Attributes)
+
+    def warn(self, warning: str) -> None:
+        self.translation.warnings.append(f"{self.place}: {warning}")
+
+    def given(self, parameter: str) -> Value | None:
+        """The input that holds a parameter, if one does."""
+        place = len(self.signature.inputs) + self.signature.parameters.index(parameter)
+        return self.inputs[place] if place < len(self.inputs) else None
+
+    def parameter(self, name: str, type: str, length: int) -> Value:
+        """A vector. An attribute becomes a constant without a name."""
+        value = self.given(name) or constant_of(name, self._attribute(name, 0), type)
+        error_if(value.type != type, f"{name} must be {type}, not {value.type}")
+        error_if(value.dims != (length,), f"{name} must have shape {length}, not {describe(value.dims)}")
+        return value
+
+    def numbers(self, name: str, length: int | None = None) -> tuple[int, ...]:
+        """A parameter that shapes the result, and so has to be constant."""
+        if value := self.given(name):
+            error_if(value.type != "SHAPE", f"{name} must be a shape, not {value.type}")
+            if value.data is None:
+                raise NotModelled
+            numbers = tuple(value.data.ravel().tolist())
+        else:
+            numbers = self._attribute(name, ())
+        error_if(length not in (None, len(numbers)), f"{name} must have {length} values, not {len(numbers)}")
+        return numbers
+
+    def scalar(self, name: str, raw: bytes | list[int] | None, number: int) -> int:
+        """An attribute of the input's type: bytes in later versions, and a number in earlier ones."""
+        type = self.inputs[0].type
+        if raw is None and self.version < (1, 0):
+            constant_of(name, number, type)
+            return number
+        error_if(len(raw or b"") * 8 < BITS[type], f"{name} must hold an {type}")
+        return int(unpack(bytes(raw or b""), type, ()))
+
+    def zero_point(self, name: str, of: Value, unsigned: bool = False) -> Value:
+        """Only 8-bit tensors may have any; an unsigned 16-bit one may have 32768."""
+        type, bits = of.type, BITS[of.type]
+        if unsigned and not self.given(name):  # an attribute holds the number, and an input its bits
+            type = type if self._attribute(name, 0) < 0 else f"UINT{bits}"
+        value = self.parameter(name, type, 1)
+        mask = 0 if bits == 8 else 32767 if unsigned else -1
+        rule = f"{name} must be {'0 or 32768 for unsigned' if unsigned else '0 for'} {of.type}"
+        if value.data is None:
+            return self.add(RequireZero(rule, mask), [value], type) if mask else value
+        zero = self.translation.zero_points[of] = int(value.data[0])
+        error_if(zero & mask, f"{rule}, not {zero}")
+        return value
+
+    def reshaped(self, value: Value, shape: tuple[int, ...]) -> Value:
+        if value.data is not None:
+            return Value(value.name, value.type, shape, value.data.reshape(shape))
+        return self.add(Reshape(shape), [value], value.type)
+
+    def add(self, operator: Operator, operands: Sequence[Value], type: str) -> Value:
+        """A node on the way to the output."""
+        value = Value("", type, None)
+        self._node(operator, operands, value)
+        return value
+
+    def emit(self, operator: Operator, operands: Sequence[Value], shape: Sequence[int]) -> None:
+        """The node that gives the output, whose shape the specification says is `shape`."""
+        self.expect_output(shape)
+        self.output.shape = tuple(shape)
+        self._node(operator, operands, self.output)
+
+    def expect_output(self, shape: Sequence[int]) -> None:
+        declared: Shape = self.output.shape or ()
+        wrong = self.output.shape is not None and not matches(declared, shape)
+        error_if(wrong, f"the output must have shape {describe(tuple(shape))}, not {describe(declared)}")
+
+    def _node(self, operator: Operator, operands: Sequence[Value], result: Value) -> None:
+        draft, tensors = self.translation.draft, [self.translation.tensor(operand) for operand in operands]
+        output = Output(result.dtype, result.name, result.shape)
+        name = "" if result.name else self.output.name
+        (result.index,) = draft.node(operator, tensors, output, name=name, source_op=self.name)
+        result.shape = draft.tensors[result.index].shape
+
+    def _attribute(self, name: str, default: Any) -> Any:
+        """A release candidate of 1.0 may still have it; the release needs an input."""
+        found = getattr(self.attributes, name)
+        error_if(found is None and self.translation.document.is_stable, f"input {name} is missing")
+        return default if found is None else found
+
+
+def constant_of(name: str, numbers: int | Sequence[int], type: str) -> Value:
+    """A vector for an attribute."""
+    data, dtype = np.array(numbers, np.int64).reshape(-1), core_type(type)
+    for end in (int(data.min(initial=0)), int(data.max(initial=0))):
+        error_if(not contains(type_limit(dtype), (end, end)), f"{name} holds {end}, which does not fit {type}")
+    return Value("", type, data.shape, data.astype(Tensor("", dtype, ()).numpy_type))
