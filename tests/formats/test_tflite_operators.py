@@ -112,6 +112,12 @@ def test_shape_arithmetic_is_worked_out_while_reading(runtime):
     assert [node.source_op for node in graph.nodes] == ["RESHAPE"]
 
 
+def test_a_placeholder_shape_gives_way_to_the_real_one():
+    rows = T("int8", (1, 4), 0.1, fields={"shapeSignature": [-1, 4]})
+    graph = check("micro", Op("RESHAPE", [T("int8", (1, 3, 4), 0.1), constant([-1, 4])], [rows]), oracle="litert")
+    assert graph.tensors[graph.outputs[0]].shape == (3, 4)
+
+
 def test_free_axes_take_the_given_shape():
     def resizable(shape, signature):
         return T("int8", shape, 0.1, 3, fields={"shapeSignature": signature})

@@ -60,7 +60,7 @@ def test_what_has_no_exact_model_is_named_with_a_reason(reason):
         ("EXP", "float32", True),
         ("SOFTMAX", "float32", True),
         ("TILE", "int8", True),
-        ("EXP", "int8", False),
+        ("LOG", "int8", False),
         ("CAST", "int32", False),
         ("CUSTOM:Mine", "float32", False),
         ("WHILE", "float32", False),
@@ -74,6 +74,19 @@ def test_only_known_float_and_shape_operators_are_harmless(name, dtype, harmless
 
 def test_a_float_layer_is_harmless():
     assert read(write(dense("float32", "float32", "float32"))).nodes[0].operator.harmless
+
+
+def test_a_float_operator_of_unknown_size_is_not_harmless():
+    graph = read(write(changed(unary("EXP", "float32"), 1, fields={"shapeSignature": [1, -1]})))
+    assert not graph.nodes[0].operator.harmless
+    assert "size open" in graph.warnings[0]
+
+
+def test_resource_variables_are_named():
+    handle, state, y = T("resource", ()), T("int8", (1, 4), 0.1), T("int8", (1, 4), 0.1)
+    ops = Op("CALL_ONCE", [], []), Op("VAR_HANDLE", [], [handle]), Op("READ_VARIABLE", [handle], [state])
+    graph = read(write(*ops, Op("RELU", [state], [y]), Op("ASSIGN_VARIABLE", [handle, state], [])))
+    assert [node.operator.modelled for node in graph.nodes] == [False, False, False, True, False]
 
 
 def test_another_signature_does_not_pass_unseen():

@@ -216,6 +216,20 @@ def activation(d):
     return [Op(d.name, [d.tensor(d.sweep(), d.pick(0.5, 6, 20))], [d.tensor(d.sweep(), 1 if "1" in d.name else 6)])]
 
 
+@case("ELU", micro=("int8",), litert=("int8",))
+@case("EXP", micro=(), litert=("int8",))
+@case("GELU", micro=(), litert=("int8", "uint8"))
+def curve(d):
+    options = ("Gelu", {"approximate": d.flag()}) if d.name == "GELU" else ()
+    return [Op(d.name, [d.tensor(d.sweep(), 2)], [d.tensor(d.sweep())], *options)]
+
+
+@case("L2_NORMALIZATION", micro=("int8",), litert=("int8", "uint8"))
+def l2_normalise(d):
+    x = d.tensor(d.pick((2000, 1), (900, 2), (9, 5, 20), (2, 20000)))
+    return [Op(d.name, [x], [T(d.dtype, x.shape, 2**-7, 128 * (d.dtype == "uint8"))], "L2Norm")]
+
+
 @case("LEAKY_RELU")
 def leaky_relu(d):
     alpha = d.pick(0, 0.01, 0.2, 0.3, 1.7, -0.5)
@@ -401,7 +415,7 @@ def blocks_and_batch(d):
 
 
 @moving("RESIZE_NEAREST_NEIGHBOR")
-@case("RESIZE_BILINEAR", micro=("int8",), litert=SIGNED)
+@case("RESIZE_BILINEAR", micro=("int8",))
 def resize(d):
     x, size = d.tensor((d.number(1, 2), *d.numbers(1, 14, 2), 2)), d.numbers(1, 30, 2)
     options = {"alignCorners": d.flag(), "halfPixelCenters": d.flag()}

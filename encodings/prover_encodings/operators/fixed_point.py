@@ -70,3 +70,16 @@ def logistic(x: Ints) -> Ints:
 def tanh(x: Ints) -> Ints:
     """Q4 to Q0. Read as Q5, the same bits are twice the value."""
     return np.sign(x) * shift_up(_two_over_one_plus(exp_of_negative(-abs(x), 5)) - _raw(1, 2), 2)
+
+
+def inverse_root(x: Ints) -> tuple[Ints, Ints]:
+    """For an integer: `m` in Q0 and a right shift, by five of Newton's steps. Below 2, `m` is 1."""
+    _, length = np.frexp(np.maximum(x, 2).astype(np.float64))
+    pairs = (29 - length.astype(np.int64)) >> 1  # of bits, which bring x to between 2^27 and 2^29
+    half = shift_down((x << 2 * np.maximum(pairs, 0) >> 2 * np.maximum(-pairs, 0)) >> 1, 1)
+    guess = np.full_like(x, _raw(1, 3))
+    for _ in range(5):
+        cube = shift_up(times(times(guess, guess), guess), 6)
+        guess = shift_up(times(guess, _raw(1.5, 3)) - times(half, cube), 3)
+    multiplier = times(guess, _raw(math.sqrt(0.5))) << np.maximum(pairs - 11, 0)
+    return np.where(x < 2, ONE, multiplier), np.maximum(11 - pairs, 0)

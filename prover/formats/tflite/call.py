@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,11 +126,11 @@ class Call:
         """Whether TFLite Micro's kernel runs. It has none that computes on uint8."""
         return self.runtime == "micro" and self.outputs[0].dtype != "uint8"
 
-    def shape_from(self, place: int) -> tuple[int, ...]:
-        """The result's shape, which an input gives. TFLite Micro reads the output tensor's instead."""
-        if self[place].data is None and self.runtime == "micro" and not self.resized:
-            return self.output.shape
-        return tuple(self[place].integers())
+    @property
+    def trusts_shapes(self) -> bool:
+        """TFLite Micro takes the outputs' shapes from the file. LiteRT works them out, as it must where
+        the file has only placeholders."""
+        return self.micro and not self.resized and not any(y.free for y in self.outputs)
 
     def typed(self, *operands: Operand, among: Sequence[str] = QUANTISED) -> str:
         """The one type of some operands and the outputs."""
@@ -146,10 +146,13 @@ TRANSLATORS: dict[str, tuple[Translator, str]] = {}
 """For each builtin operator: its translator, and the schema's table for its options."""
 
 
-def translates(*names: str, **tables: str) -> Callable[[Translator], Translator]:
+_T = TypeVar("_T", bound=Translator)
+
+
+def translates(*names: str, **tables: str) -> Callable[[_T], _T]:
     """Operators without options are named; those with options are keywords."""
 
-    def register(translator: Translator) -> Translator:
+    def register(translator: _T) -> _T:
         TRANSLATORS.update({name: (translator, table) for name, table in (dict.fromkeys(names, "") | tables).items()})
         return translator
 

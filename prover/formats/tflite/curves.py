@@ -1,6 +1,7 @@
-"""LOGISTIC, TANH and HARD_SWISH. With 8-bit data each is a table of what its kernel gives."""
+"""Curved activations. With 8-bit data each is a table of what its kernel gives."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from prover.formats.tflite.call import Call, Operand, Translation, need, translates
 from prover.formats.tflite.scaling import away, power_of_two, split
+from prover_encodings.floats import Floats
 from prover_encodings.operators import fixed_point
 from prover_encodings.operators.pointwise import Table
 from prover_encodings.operators.sigmoid import Sigmoid16
@@ -37,11 +39,41 @@ def _in_fixed_point(x: Operand, tanh: bool) -> NDArray[Any]:
     return np.where(d <= -radius, -128, np.where(d >= radius, 127, inner))
 
 
-def _in_floats(x: Operand, y: Operand, tanh: bool) -> NDArray[Any]:
-    """LiteRT's."""
-    real = (x.scale * centred_values(x).astype(np.float32)).astype(np.float64)
-    curve = np.tanh(real).astype(np.float32) if tanh else 1 / (1 + np.exp(-real).astype(np.float32))
-    return away(curve * (1 / np.float32(y.scale))) + y.zero
+def _rounded(function: Callable[[float], float], x: Floats) -> Floats:
+    """A float32 function of the C library's."""
+    return np.array([function(value) for value in x.tolist()], np.float32)
+
+
+def _exp(x: Floats) -> Floats:
+    return _rounded(math.exp, np.minimum(x, 100))
+
+
+def _gelu(call: Call, x: Floats) -> Floats:
+    if call.option("Approximate"):
+        return 0.5 * x * (1 + _rounded(math.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * _rounded(math.erfc, x * -math.sqrt(0.5))
+
+
+def _elu(call: Call, x: Floats) -> Floats:
+    return np.where(x < 0, _exp(x) - 1 if call.micro else _rounded(math.expm1, np.minimum(x, 0)), x)
+
+
+_CURVES: dict[str, Callable[[Call, Floats], Floats]] = {
+    "LOGISTIC": lambda _, x: 1 / (1 + _exp(-x)),
+    "TANH": lambda _, x: _rounded(math.tanh, x),
+    "EXP": lambda _, x: _exp(x),
+    "ELU": _elu,
+    "GELU": _gelu,
+}
+
+
+@translates("EXP", "ELU", GELU="GeluOptions")
+def in_floats(call: Call) -> Translation:
+    """The kernel fills a table in float32."""
+    x, y = call[0], call.output
+    call.typed(x, among=("int8", "uint8"))
+    curve = _CURVES[call.name](call, x.scale * centred_values(x).astype(np.float32))
+    return tabulated(x, away(curve * (1 / np.float32(y.scale))) + y.zero)
 
 
 def _sigmoid16(x: Operand, tanh: bool) -> Sigmoid16:
@@ -61,7 +93,7 @@ def sigmoid(call: Call) -> Translation:
     if call.typed(x) == "int16":
         need(x.zero == call.output.zero == 0, "int16 needs zero points of 0")
         return Translation(_sigmoid16(x, tanh), [x])
-    return tabulated(x, _in_fixed_point(x, tanh) if call.micro else _in_floats(x, call.output, tanh))
+    return tabulated(x, _in_fixed_point(x, tanh)) if call.micro else in_floats(call)
 
 
 def _split16(call: Call, factor: float) -> tuple[int, int]:

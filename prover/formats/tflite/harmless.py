@@ -28,8 +28,6 @@ _FLOAT_MATHS = frozenset(
 
 def is_harmless(call: Call) -> bool:
     inputs = [x for x in call.inputs if x]
-    if any(x.data is None and x.is_index for x in inputs) and any(any(y.free) for y in call.outputs):
-        return False  # the result's size may depend on data, and later sums on that
     if call.name in _SELECTING or (call.name == "CONCATENATION" and all(x.is_index for x in inputs)):
         return True
     converts = call.name in ("CAST", "DEQUANTIZE")

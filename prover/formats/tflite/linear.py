@@ -87,7 +87,8 @@ def depthwise_conv(call: Call) -> Translation:
 def transpose_conv(call: Call) -> Translation:
     weights, x = call[1], call[2]
     fields, operands = _convolution(call, x, weights, call.optional(3), 0, may_be_narrow=not call.micro)
-    slides = transposed_window(call, x.shape, weights.shape[1:3], call.shape_from(0))
+    result = call.output.shape if call.trusts_shapes else tuple(call[0].integers())
+    slides = transposed_window(call, x.shape, weights.shape[1:3], result)
     return Translation(ScatteredConvTranspose(slides, **fields), operands)
 
 
@@ -105,7 +106,7 @@ def fully_connected(call: Call) -> Translation:
         requantiser = Float64(tuple(factors), zero_point=call.output.zero, clamp=fused_range(call))
     rows = x.shape[:-1] if call.option("KeepNumDims") else (math.prod(x.shape) // depth,)
     shape = (*rows, channels)
-    if call.runtime == "micro" and math.prod(call.output.shape) == math.prod(shape):
+    if call.trusts_shapes and math.prod(call.output.shape) == math.prod(shape):
         shape = call.output.shape
     operator = Dense(rows=True, accumulator=Accumulator(bits, 32), requantiser=requantiser)
     return Translation(operator, _operands(x, weights, bias, weights.zero if len(factors) == 1 else 0, channels), shape)

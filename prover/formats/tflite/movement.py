@@ -37,7 +37,7 @@ def shape_of(call: Call) -> Translation:
 @translates(RESHAPE="ReshapeOptions")
 def reshape(call: Call) -> Translation:
     given = call.optional(1)
-    if call.runtime == "micro" and not call.resized:
+    if call.trusts_shapes:
         return reshaped(moved(call), call.output.shape)
     if given and len(given.shape) == 1 and given.dtype == "int32":
         return reshaped(moved(call), given.integers())

@@ -93,10 +93,13 @@ class Reader:
             except InvalidOperator as error:
                 raise InputError(str(error)) from None
             except Unmodelled as reason:
-                harmless = is_harmless(call)
-                if translator and not harmless:
+                # A later sum may be longer than a placeholder in the file makes it look.
+                harmless, unsized = is_harmless(call), any(any(y.free) for y in outputs)
+                if harmless and unsized:
+                    self.warnings.append(f"{place} is not modelled: the file leaves its output's size open")
+                elif translator and not harmless:
                     self.warnings.append(f"{place} is not modelled: {reason}")
-                self._add_foreign(call, harmless)
+                self._add_foreign(call, harmless and not unsized)
 
     def _translate(self, call: Call) -> None:
         need(call.name in TRANSLATORS, "it has no translator")
@@ -112,9 +115,9 @@ class Reader:
                 for y, data in zip(outputs, fold(translation, [y.dtype for y in outputs]), strict=True):
                     self.tensors[y.index] = replace(y, shape=data.shape, data=data)
                 continue
-            # LiteRT works shapes out for itself, but TFLite Micro trusts the file's.
-            trusted = self.runtime == "micro" and not self.resized
-            results = [Output(y.dtype, y.name, y.shape if trusted else None, _zero_point(y)) for y in outputs]
+            results = [
+                Output(y.dtype, y.name, y.shape if call.trusts_shapes else None, _zero_point(y)) for y in outputs
+            ]
             self._define(outputs, self._add(translation, results, call.name))
 
     def _add(self, translation: Translation, results: Sequence[Output], source_op: str) -> list[int]:

@@ -6,6 +6,7 @@ from prover.formats.tflite.call import INDICES, QUANTISED, Call, Translation, ax
 from prover.formats.tflite.scaling import fused_range, split_all
 from prover.formats.tflite.windows import pool_window
 from prover_encodings.operators.averages import InsideAveragePool, RescaledSum
+from prover_encodings.operators.normalising import L2Normalise
 from prover_encodings.operators.pooling import MaxPool
 from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
 from prover_encodings.operators.requantisers import Double
@@ -59,3 +60,10 @@ def place_of_extreme(call: Call) -> Translation:
     call[1].integer()
     (axis,), shape = _reduced(call)
     return Translation(PlaceOfExtreme(axis, call.name == "ARG_MIN"), [call[0]], shape)
+
+
+@translates(L2_NORMALIZATION="L2NormOptions")
+def l2_normalise(call: Call) -> Translation:
+    call.typed(call[0], among=("int8", "uint8"))
+    need(call.option("FusedActivationFunction") == 0, "it has a fused activation")
+    return Translation(L2Normalise(call[0].zero), [call[0]])

@@ -1,10 +1,11 @@
 """Operators that give an image another height and width."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prover.formats.tflite.call import MOVABLE, Call, Translation, need, translates, valid
 from prover.formats.tflite.scaling import away
-from prover_encodings.operators.bilinear import Bilinear
+from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick
 
 _LONGEST = 1 << 16
@@ -18,26 +19,31 @@ def _axes(call: Call) -> list[tuple[int, int, int]]:
     return [(old, new, int(call.option("AlignCorners") and new > 1)) for old, new in zip(image[1:3], size, strict=True)]
 
 
+def _centres(call: Call, old: int, new: int, aligned: int) -> NDArray[np.float32]:
+    """Where each output lies in the input."""
+    offset = np.float32(call.option("HalfPixelCenters") / 2)
+    return (np.arange(new, dtype=np.float32) + offset) * (np.float32(old - aligned) / np.float32(new - aligned))
+
+
 @translates(RESIZE_NEAREST_NEIGHBOR="ResizeNearestNeighborOptions")
 def nearest(call: Call) -> Translation:
     call.typed(call[0], among=MOVABLE)
-    offset, rounded = call.option("HalfPixelCenters") / 2, away if call.option("AlignCorners") else np.floor
-
-    def places(old: int, new: int, aligned: int) -> tuple[int, ...]:
-        real = (np.arange(new, dtype=np.float32) + offset) * (np.float32(old - aligned) / np.float32(new - aligned))
-        return tuple(np.minimum(rounded(real).astype(int), old - 1).tolist())
-
-    return Translation(Pick((None, *(places(*axis) for axis in _axes(call)), None)), [call[0]])
+    rounded = away if call.option("AlignCorners") else np.floor
+    places = (np.minimum(rounded(_centres(call, *axis)).astype(int), axis[0] - 1) for axis in _axes(call))
+    return Translation(Pick((None, *(tuple(p.tolist()) for p in places), None)), [call[0]])
 
 
 @translates(RESIZE_BILINEAR="ResizeBilinearOptions")
 def bilinear(call: Call) -> Translation:
-    call.typed(call[0], among=("int8", "int16"))
-    need(not (call.option("HalfPixelCenters") and call.option("AlignCorners")), "its options contradict each other")
+    centred = call.option("HalfPixelCenters")
+    need(not (centred and call.option("AlignCorners")), "its options contradict each other")
+    if call.typed(call[0]) == "uint8":
+        reals = (tuple((_centres(call, *axis) - centred / 2).tolist()) for axis in _axes(call))
+        return Translation(FloatBilinear(*reals), [call[0]])
 
     def places(old: int, new: int, aligned: int) -> tuple[int, ...]:
         step = (((old - aligned) << 10) + (new - aligned) // 2) // (new - aligned)
-        first = step // 2 - 512 if call.option("HalfPixelCenters") else 0
+        first = step // 2 - 512 if centred else 0
         need(first + step * (new - 1) < old << 10 < 1 << 30, "its rounded step leads outside the input")
         return tuple(first + step * i for i in range(new))
 
