@@ -63,7 +63,7 @@ def _function(kind: str, attributes: dict[str, float], call: Call) -> Value:
 
 def softmax_axes(call: Call, rank: int, opset: int) -> tuple[int, ...]:
     """Before operator set 13, a softmax takes in all later axes too."""
-    axis = from_end(call.get("axis", 1 if opset < 13 else -1), rank)
+    axis = from_end(call.get("axis", 1 if opset < 13 and "QLinear" not in call.node.op else -1), rank)
     return tuple(range(axis, 0)) if opset < 13 else (axis,)
 
 

@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from . import movement, sums
+from .catalogue import QUANTISE
 from .kernels import KERNELS
-from .qoperators import QUANTISE, is_widened, quantised_type, scaling
+from .qoperators import is_widened, quantised_type, scaling
 from .scope import Call, Scope, Source
 from .sums import Sum
 from .values import BYTES, HidesIntegers, Quantised, Scaling, Unsupported, Value, need
@@ -62,11 +63,11 @@ def _target(scope: Scope, node: Source) -> Scaling | None:
         if not readers or any(node.outputs[1:]) or any(reader.inputs[:1] != (name,) for reader in readers):
             return None
         node = readers[0]
-        if all(reader.op in QUANTISE for reader in readers):
-            calls = [_ahead(scope, reader) for reader in readers]
-            y, *others = (scaling(call, 1, quantised_type(call)) for call in calls)
-            fuses = y.is_single and y.dtype in BYTES and all(map(y.same, others))
-            if not (fuses and all(_is_redundant(call, y) for call in activations)):
+        # The runtime makes one node of those that are alike in every name.
+        if node.op in QUANTISE and all(_key(reader) == _key(node) for reader in readers):
+            call = _ahead(scope, node)
+            y = scaling(call, 1, quantised_type(call))
+            if not (y.is_single and y.dtype in BYTES and all(_is_redundant(a, y) for a in activations)):
                 return None
             return replace(y, widened=y.dtype == "int8" and any(is_widened(scope, n) for n in node.outputs))
         if len(readers) > 1 or node.op not in (*_CROSSED, *_ACTIVATIONS):
@@ -74,6 +75,10 @@ def _target(scope: Scope, node: Source) -> Scaling | None:
         if node.op in _ACTIVATIONS:
             activations.append(_ahead(scope, node))
     return None
+
+
+def _key(node: Source) -> object:
+    return node.op, node.inputs, list(node.proto.attribute)
 
 
 def _is_redundant(activation: Call, y: Scaling) -> bool:
@@ -115,17 +120,13 @@ def _sum(call: Call, x: Quantised) -> Value:
         need(bias and len(x.value.dims) == 2 and bias.shape, "the runtime may take the Add after it into its sum")
     y = _target(call.scope, last)
     floats_out = op != "Conv" and last is call.node and (not bias or bias.stored)
-    need(y or (floats_out and not _is_quantised(call.scope, last)), "no QuantizeLinear that can be fused follows it")
+    need(y or (floats_out and not call.scope.is_quantised(last)), "no QuantizeLinear that can be fused follows it")
     need(not y or y.dtype == x.scaling.dtype, "its input and output differ in type")
     alpha = call.get("alpha", 1.0)
     need(not bias or alpha == call.get("beta", 1.0) == 1, "it has a bias, and alpha or beta is not 1")
     operands = Sum.of(x, weights, bias and _integer_bias(bias, x, weights))
     result = (sums.conv if op == "Conv" else sums.matmul)(call, operands, sums.factors(x, weights, y, alpha), y)
     return _dequantised(Quantised(result, y, early=True)) if y else result
-
-
-def _is_quantised(scope: Scope, node: Source) -> bool:
-    return any(reader.op in QUANTISE for name in node.outputs for reader in scope.readers[name])
 
 
 def _integer_bias(bias: Value, x: Quantised, weights: Quantised) -> Value:

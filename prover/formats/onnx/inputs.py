@@ -8,8 +8,7 @@ from prover.errors import InputError
 from prover.graph.model import Tensor
 from prover_encodings.shapes import Shape, describe
 
-from .foreign import declared_shape
-from .protos import TYPE_NAMES, UNKNOWN_TYPE, text
+from .protos import TYPE_NAMES, UNKNOWN_TYPE, declared_shape, text
 
 
 def input_tensors(infos: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, tuple[int, ...]]) -> list[Tensor]:

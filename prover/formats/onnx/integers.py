@@ -12,6 +12,7 @@ from prover_encodings.operators.logic import Cast
 from prover_encodings.operators.pointwise import Add, Multiply, Subtract
 from prover_encodings.sites import INTEGER_TYPES
 
+from .catalogue import POSITIONS, PREDICATES, PRODUCTS
 from .protos import TYPE_NAMES
 from .scope import Call, Handler, Scope, Source
 from .values import BYTES, Origin, Value, need
@@ -19,27 +20,24 @@ from .values import BYTES, Origin, Value, need
 _ARITHMETIC: dict[str, Operator] = {"Add": Add(), "Sub": Subtract(), "Mul": Multiply()}
 _NUMPY_TYPES = {*INTEGER_TYPES, "float16", "float32", "float64"} - {"int4", "uint4", "int48"}
 
-_GIVE_POSITIONS = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size", "TopK"}
-_COMPARE = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Shape", "Size"}
-_ALL_INDICES = {"ConstantOfShape", "OneHot", "Range", "com.microsoft.EmbedLayerNormalization"}
+_ALL_INDICES = {"ConstantOfShape", "OneHot", "Range", "Shape", "Size", "com.microsoft.EmbedLayerNormalization"}
 # Past their first operand, these take only indices or lengths.
 _THEN_INDICES = {
     *("CumSum", "Expand", "Gather", "GatherElements", "GatherND", "Reshape", "Resize", "Slice", "Split"),
     *("Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze", "com.microsoft.Attention"),
 }
 _SCATTERS = {"Pad", "ScatterElements", "ScatterND"}
-_MULTIPLY_ACCUMULATE = {"Einsum", "Gemm", "MatMul"}
 
 
 def origin(call: Call, result: Value) -> Origin:
     if result.dtype in (*BYTES, "int16", "uint16"):
         return Origin.NETWORK
-    if not result.is_integer or result.known is not None or call.node.op in _GIVE_POSITIONS:
+    if not result.is_integer or result.known is not None or call.node.op in POSITIONS:
         return Origin.POSITION
     if result.dtype == "bool":
         return Origin.EITHER
     origins = [v.origin if v.is_integer else Origin.EITHER for v in call.given]
-    if "Quantize" in call.node.op or "Integer" in call.node.op or call.node.op in _MULTIPLY_ACCUMULATE:
+    if "Quantize" in call.node.op or "Integer" in call.node.op or call.node.op in PRODUCTS:
         return Origin.NETWORK
     return max(origins, default=Origin.POSITION)
 
@@ -49,7 +47,7 @@ def is_index_arithmetic(call: Call) -> bool:
     integers = [value for value in call.given if value.is_integer]
     narrow = any(value.dtype in (*BYTES, "int16", "uint16") for value in integers)
     found = max((value.origin for value in integers), default=Origin.POSITION)
-    if narrow or found is Origin.NETWORK or call.node.op in _MULTIPLY_ACCUMULATE:
+    if narrow or found is Origin.NETWORK or call.node.op in PRODUCTS:
         return False
     return found is Origin.POSITION or not _is_data(call.scope, call.node, integers[0].dtype == "int64")
 
@@ -64,7 +62,7 @@ def _is_data(scope: Scope, node: Source, may_be_mask: bool) -> bool:
         for reader in scope.readers[name]:
             places = {place for place, read in enumerate(reader.inputs) if read == name}
             indexes = (reader.op in _THEN_INDICES and 0 not in places) or (reader.op in _SCATTERS and places == {1})
-            if indexes or reader.op in _COMPARE or reader.op in _ALL_INDICES:
+            if indexes or reader.op in PREDICATES or reader.op in _ALL_INDICES:
                 continue
             target = TYPE_NAMES.get(reader.get("to", 0), "") if reader.op == "Cast" else ""
             if target == "bool" or (may_be_mask and target.startswith("float")):

@@ -1,10 +1,12 @@
 """The other quantised kernels, for QOperator nodes and fused QDQ groups alike."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import zip_longest
 
 import numpy as np
 
+from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.onnxruntime import (
     QLinearAdd,
     QLinearAveragePool,
@@ -17,6 +19,7 @@ from prover_encodings.operators.pointwise import Table
 from prover_encodings.window import Slide
 
 from .floats import softmax_axes
+from .inference import broadcast
 from .protos import Array
 from .scope import Call
 from .values import Quantised, Scaling, Value, need
@@ -37,7 +40,7 @@ def _offset(y: Scaling, *operands: Quantised) -> int:
 
 def add(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
     # The kernel takes an operand that is constant along its inner loop second.
-    lengths = zip_longest(a.value.dims[::-1], b.value.dims[::-1], fillvalue=1)
+    lengths = zip_longest(*((x.value.shape or ())[::-1] for x in (a, b)), fillvalue=1)
     if next((m for m, n in lengths if (m, n) != (1, 1)), 1) == 1:
         a, b = b, a
     return _binary(call, QLinearAdd, y, a, b)
@@ -50,8 +53,12 @@ def multiply(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
 def _binary(call: Call, kind: type[QLinearAdd | QLinearMultiply], y: Scaling, a: Quantised, b: Quantised) -> Value:
     operator = kind(a.scaling.affine, b.scaling.affine, output=y.affine, offset=_offset(y, a, b))
     need(operator.converts, "its scales are so far apart that the kernel's conversion to int32 may overflow")
-    need(a.value.shape is not None and b.value.shape is not None, "the shape of an operand is not known")
-    return call.emit(operator, a.value, b.value, zero=y.affine.zero_point)
+    if a.value.shape is not None and b.value.shape is not None:
+        with suppress(NeedsShape):
+            return call.emit(operator, a.value, b.value, zero=y.affine.zero_point)
+    # No claim depends on which elements meet, so any two will do.
+    shape = None if a.value.shape is None or b.value.shape is None else broadcast([a.value.shape, b.value.shape])
+    return call.emit(operator, *(call.anything(y.dtype, shape) for _ in (a, b)), zero=y.affine.zero_point)
 
 
 def global_pool(call: Call, y: Scaling, x: Quantised) -> Value:

@@ -242,7 +242,8 @@ def _resize(call: Call) -> Value:
         if scale != 1:
             found = nearest(transform(np.arange(m, dtype=np.float32), scale, m, n))
             places[axis] = np.clip(found, 0, n - 1).astype(int)
-    return _pick(call, x, places)
+    # Whatever the scales are, the runtime copies a tensor whose shape stays.
+    return x if all(p is None or len(p) == n for p, n in zip(places, dims, strict=True)) else _pick(call, x, places)
 
 
 def _max_pool(call: Call) -> Value:

@@ -15,7 +15,7 @@ from onnx import TensorProto
 
 from prover import limits
 from prover.errors import InputError
-from prover_encodings.shapes import describe
+from prover_encodings.shapes import Shape, describe
 
 Array = NDArray[Any]
 Initialiser = tuple[TensorProto, memoryview | None]
@@ -39,7 +39,6 @@ UNKNOWN_TYPE = "undefined"
 TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()} | {
     code: name for code, (name, _) in _TYPES.items()
 }
-TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
 
 _GRAPH, _INITIALISER, _RAW_DATA = 7, 5, 9  # field numbers in a model, a graph and a tensor
 _WORTH_A_VIEW = 4096
@@ -109,6 +108,13 @@ def text(name: str | bytes) -> str:
     if isinstance(name, bytes):
         raise InputError(f"the name {name[:40]!r} is not UTF-8")
     return name
+
+
+def declared_shape(kind: onnx.TypeProto) -> Shape | None:
+    if not kind.tensor_type.HasField("shape"):
+        return None
+    dims = kind.tensor_type.shape.dim
+    return tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in dims)
 
 
 def checked_shape(dims: Any) -> tuple[int, ...]:

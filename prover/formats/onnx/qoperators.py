@@ -13,13 +13,12 @@ from prover_encodings.operators.movement import Concat
 from prover_encodings.operators.onnxruntime import DynamicQuantise
 
 from . import kernels, sums
+from .catalogue import DEQUANTISE, QUANTISE
+from .inference import broadcast
 from .protos import TYPE_NAMES
 from .scope import Call, Handler, Scope, Source, from_end
 from .sums import Sum
 from .values import BYTES, HidesIntegers, Quantised, Scaling, Value, need
-
-QUANTISE = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
-DEQUANTISE = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 
 
 def scaling(call: Call, place: int, dtype: str, zero_scales: bool = False) -> Scaling:
@@ -160,10 +159,7 @@ def _concat(call: Call) -> Value:
 
 def _where(call: Call) -> Value:
     """It rescales by tables, and no condition is replayed."""
-    dtype, shapes = scaling(call, 7, call[1].dtype).dtype, [call[place].dims for place in (0, 1, 4)]
-    rank = max(map(len, shapes))
-    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return call.anything(dtype, tuple(max(c, key=lambda n: 1.5 if n is None else n) for c in columns))
+    return call.anything(call[1].dtype, broadcast(call[place].dims for place in (0, 1, 4)))
 
 
 HANDLERS: dict[str, Handler] = {

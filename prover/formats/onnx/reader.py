@@ -7,14 +7,14 @@ from dataclasses import replace
 from prover import limits
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
-from prover.graph.draft import Draft
 from prover.graph.model import Graph
 from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.unclaimed import Unclaimed
 from prover_encodings.shapes import describe, is_fixed
 
-from . import constants, floats, integers, movement, protos, qoperators
-from .foreign import MOVE, foreign, is_harmless, may_be_fused
+from . import constants, floats, inference, integers, movement, protos, qoperators
+from .catalogue import DEQUANTISE, MOVE
+from .foreign import is_harmless, may_be_fused
 from .fusion import fuse
 from .inputs import input_tensors
 from .scope import Call, Handler, Scope, Source
@@ -56,7 +56,7 @@ def read(data: bytes, options: ReadOptions) -> Graph:
     if missing := [name for name in scope.outputs if name not in scope.values]:
         raise InputError(f"nothing defines the output {missing[0]!r}")
     outputs = [scope.tensor(scope.values[name]) for name in scope.outputs]
-    _unclaim(scope.draft)
+    _unclaim(scope)
     return scope.draft.finish(outputs, source="onnx", runtime="onnxruntime", warnings=tuple(scope.warnings.values()))
 
 
@@ -101,7 +101,7 @@ def _translate(call: Call) -> None:
         if not harmless and error.args:
             reason = "the shape of an operand is not known" if isinstance(error, NeedsShape) else error
             scope.warnings.setdefault((node.op, str(reason)), f"{node.op} {node.name!r} is not modelled: {reason}")
-        results = foreign(call, harmless)
+        results = scope.unknown(call.given, inference.results(call), harmless, node.name, node.proto.op_type)
     expect(node.outputs, "it has no output")
     for name, result in zip(node.outputs, results, strict=False):
         if name:
@@ -140,18 +140,21 @@ def _bind(call: Call, name: str, value: Value) -> None:
     value.origin = integers.origin(call, value)
     if not value.is_integer:
         moved = op in MOVE or op == "Resize"
-        value.dequantised = op in qoperators.DEQUANTISE or (moved and any(v.dequantised for v in call.given))
+        value.dequantised = op in DEQUANTISE or (moved and any(v.dequantised for v in call.given))
     _define(scope, name, value)
 
 
-def _unclaim(draft: Draft) -> None:
+def _unclaim(scope: Scope) -> None:
     """Moving indices is no claim, and nor is moving any integers in a model that computes with none."""
-    on_integers = [
-        (index, Unclaimed.around(node.operator), draft.tensors[node.outputs[0]].dtype)
-        for index, node in enumerate(draft.nodes)
-        if node.operator.computes and draft.tensors[node.outputs[0]].is_integer
-    ]
-    computes = any(unclaimed is None for _, unclaimed, _ in on_integers)
-    for index, unclaimed, dtype in on_integers:
-        if unclaimed and (not computes or dtype in ("int64", "bool")):
-            draft.nodes[index] = replace(draft.nodes[index], operator=unclaimed)
+    nodes, tensors = scope.draft.nodes, scope.draft.tensors
+    wrapped = {
+        index: Unclaimed.around(node.operator)
+        for index, node in enumerate(nodes)
+        if node.operator.computes and tensors[node.outputs[0]].is_integer
+    }
+    computes = None in wrapped.values()
+    indices = {value.tensor for value in scope.values.values() if value.origin < Origin.NETWORK}
+    for index, unclaimed in wrapped.items():
+        result = nodes[index].outputs[0]
+        if unclaimed and (not computes or result in indices or tensors[result].dtype in ("int64", "bool")):
+            nodes[index] = replace(nodes[index], operator=unclaimed)

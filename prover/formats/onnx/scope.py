@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from prover_encodings.operators.movement import Reshape
 from prover_encodings.shapes import Shape, fixed, is_fixed
 from prover_encodings.sites import Declared, Recorder
 
+from .catalogue import QUANTISE
 from .protos import Array, text
 from .values import Unsupported, Value, need
 
@@ -99,6 +101,14 @@ class Scope:
         """The nodes that read a tensor; none if it is an output of the graph as well."""
         return [] if name in self.outputs else self.readers[name]
 
+    def is_quantised(self, node: Source) -> bool:
+        """Whether a QuantizeLinear reads a node's result."""
+        return any(reader.op in QUANTISE for name in node.outputs for reader in self.readers[name])
+
+    @cached_property
+    def declared(self) -> dict[str, onnx.TypeProto]:
+        return {info.name: info.type for info in (*self.model.graph.value_info, *self.model.graph.output)}
+
     def tensor(self, value: Value) -> int:
         """Puts a value into the graph, if it is not there yet."""
         if value.tensor is None:
@@ -107,11 +117,11 @@ class Scope:
                 operator = Dequantise(tuple(scaling.scale.tolist()), tuple(scaling.zero.tolist()), scaling.axis)
                 (made,) = self.node(operator, [stored.value], [Output("float32")], stored.node, "DequantizeLinear")
             elif value.data is not None:
-                made = replace(value, tensor=self.draft.constant(value.data))
+                made = replace(value, tensor=self.draft.constant(value.data, value.name, value.dtype))
             else:
                 (made,) = self.unknown([], [value], True, value.name, "")
             value.tensor, value.loose = made.tensor, made.loose
-            if not (stored and stored.early):
+            if stored and not stored.early:
                 self.change(value, name=value.name)
         assert value.tensor is not None
         return value.tensor

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,11 @@ BYTES = ("int8", "uint8")
 
 FREE = -0x4F4E4E58_46524545
 """Stands for a free dimension in the result of shape arithmetic. Any value that no real shape has will do."""
+
+
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # numpy works it out anew each time
 
 
 class Unsupported(Exception):
@@ -66,7 +73,7 @@ class Value:
 
     @staticmethod
     def of(data: Array) -> Value:
-        return Value(data.dtype.name, data.shape, np.asarray(data))
+        return Value(_name(data.dtype), data.shape, np.asarray(data))
 
     @property
     def data(self) -> Array | None:
@@ -99,7 +106,7 @@ class Scaling:
 
     @property
     def dtype(self) -> str:
-        return self.zero.dtype.name
+        return _name(self.zero.dtype)
 
     @property
     def limit(self) -> Limit:
