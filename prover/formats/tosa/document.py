@@ -141,7 +141,7 @@ def converted(tree: Any, form: type[T]) -> T:
     try:
         return msgspec.convert(tree, form, strict=False, builtin_types=(bytes,))
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputError(f"it does not follow the TOSA schema: {error}") from None
+        raise InputError(f"it does not follow the TOSA schema: {' '.join(str(error).split())}") from None
 
 
 def enum_name(value: Enum, names: list[str]) -> str:
@@ -211,4 +211,4 @@ def _is_candidate(block: Block, draft: bool) -> bool:
         for op, table in tables
         if table not in ("NONE", "UNKNOWN")
     ]
-    return not all(own) or (draft and not own)
+    return not all(own) or (draft and bool(tables) and not own)

@@ -52,10 +52,13 @@ def fully_connected(op: Operation) -> None:
 
 def matmul(op: Operation) -> None:
     a, b = op.inputs[:2]
-    error_if(a.dims[0] != b.dims[0], f"A has a batch of {a.dims[0]}, but B of {b.dims[0]}")
+    batches = {a.dims[0], b.dims[0]} - ({1} if op.version > (1, 0) else set())  # 1.1 broadcasts
+    error_if(len(batches) > 1, f"A has a batch of {a.dims[0]}, but B of {b.dims[0]}")
     error_if(a.dims[2] != b.dims[1], f"A has {a.dims[2]} columns, but B has {b.dims[1]} rows")
     operands = [a, b, constant_of("bias", 0, op.output.type), op.zero_point("a_zp", a), op.zero_point("b_zp", b)]
-    op.emit(MatMul(accumulator=_accumulator(op, op.output.type)), operands, (*a.dims[:2], b.dims[2]))
+    op.emit(
+        MatMul(accumulator=_accumulator(op, op.output.type)), operands, (max(batches, default=1), a.dims[1], b.dims[2])
+    )
 
 
 def pool(op: Operation) -> None:
