@@ -23,17 +23,21 @@ class Term:
     def is_literal(self) -> bool:
         return not self.name
 
+    @property
+    def needs(self) -> int:
+        return signed_bits(*self.known)
+
 
 @dataclass(frozen=True)
 class Query:
     """Two checks in SMT-LIB: that the assumptions can hold, then whether a violation can too.
 
-    `nonlinear` is a hint to solve the bit-vectors as integers; it does not change the meaning.
+    `as_integers` is a hint to solve the bit-vectors as integers; it does not change the meaning.
     """
 
     assumptions: str
     violation: str
-    nonlinear: bool = False
+    as_integers: bool = False
 
     @property
     def text(self) -> str:
@@ -57,7 +61,7 @@ class Script:
     """The `Algebra` of terms; it collects their definitions and assumptions.
 
     A step function is stated exactly if it has at most `most_steps` steps, and loosely otherwise.
-    With a `width`, no term is narrower: Z3 solves terms of one width as integers far more quickly.
+    With a `width`, no term is narrower: as integers, Z3 solves products with constants faster so.
     """
 
     def __init__(self, width: int = 1, most_steps: int = 1024) -> None:
@@ -65,8 +69,8 @@ class Script:
         self._lines: list[str] = []
         self._defined: dict[str, Term] = {}
 
-    def query(self, violations: Sequence[str], nonlinear: bool = False) -> Query:
-        return Query("".join(self._lines), f"(or false {' '.join(violations)})", nonlinear)
+    def query(self, violations: Sequence[str], as_integers: bool = False) -> Query:
+        return Query("".join(self._lines), f"(or false {' '.join(violations)})", as_integers)
 
     def symbol(self, bits: int) -> Term:
         """Any signed value of that width."""
@@ -81,7 +85,10 @@ class Script:
         return Term(term.name, bits, limit)
 
     def assume_between(self, x: Term, lo: Term, hi: Term) -> None:
-        self._lines.append(f"(assert (not {self.outside(x, lo, hi)}))\n")
+        self.assume(f"(not {self.outside(x, lo, hi)})")
+
+    def assume(self, *formulas: str) -> None:
+        self._lines += (f"(assert {formula})\n" for formula in formulas)
 
     def outside(self, x: Term, lo: Term, hi: Term) -> str:
         return f"(or {self.below(x, lo)} {self.below(hi, x)})"
@@ -106,15 +113,15 @@ class Script:
     def add(self, a: Term, b: Term) -> Term:
         if a.known == (0, 0) or b.known == (0, 0):
             return b if a.known == (0, 0) else a
-        return self._binary(EXACT.add, "(bvadd {a} {b})", a, b, max(a.bits, b.bits) + 1)
+        return self._binary(EXACT.add, "(bvadd {a} {b})", a, b, max(a.needs, b.needs) + 1)
 
     def subtract(self, a: Term, b: Term) -> Term:
-        return self._binary(EXACT.subtract, "(bvsub {a} {b})", a, b, max(a.bits, b.bits) + 1)
+        return self._binary(EXACT.subtract, "(bvsub {a} {b})", a, b, max(a.needs, b.needs) + 1)
 
     def multiply(self, a: Term, b: Term) -> Term:
         if (0, 0) in (a.known, b.known):
             return self.constant(0)
-        return self._binary(EXACT.multiply, "(bvmul {a} {b})", a, b, signed_bits(*a.known) + signed_bits(*b.known))
+        return self._binary(EXACT.multiply, "(bvmul {a} {b})", a, b, a.needs + b.needs)
 
     def minimum(self, a: Term, b: Term) -> Term:
         return self._binary(EXACT.minimum, "(ite (bvslt {a} {b}) {a} {b})", a, b)
@@ -197,8 +204,10 @@ class Script:
     def _binary(self, on_numbers: Any, template: str, a: Term, b: Term, needed: int = 1) -> Term:
         if a.is_literal and b.is_literal:
             return self.constant(int(on_numbers(integers(a.known[0]), integers(b.known[0]))))
+        needed = max(needed, a.needs, b.needs)
         bits = max(needed, a.bits, b.bits, self._width)
-        return self._define(template.format(a=_at(a, bits), b=_at(b, bits), zero=literal(0, bits)), bits)
+        result = self._define(template.format(a=_at(a, bits), b=_at(b, bits), zero=literal(0, bits)), bits)
+        return Term(result.name, bits, signed(needed))
 
     def _define(self, expression: str, bits: int) -> Term:
         if expression not in self._defined:

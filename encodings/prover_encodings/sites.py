@@ -67,7 +67,7 @@ class Declared:
 
 @dataclass(frozen=True, eq=False)
 class Mac:
-    """A node's multiply-accumulate, for the targets that look inside it.
+    """A sum in a node, for the targets that look inside it. A pool's is not `weighted`: it has ones.
 
     `x` and `weights` have their zero points taken off, and the `stored` ones do not. The bias has
     one value, or one for each output channel.
@@ -81,6 +81,7 @@ class Mac:
     stored_weights: Stage
     x_zero: Stage
     bias: Stage
+    weighted: bool = True
 
 
 @dataclass
@@ -95,7 +96,11 @@ class Recorder:
     strict: bool = False
     axis: int | None = None
     sites: list[Site] = field(default_factory=list)
-    mac: Mac | None = None
+    sums: list[Mac] = field(default_factory=list)
+
+    @property
+    def mac(self) -> Mac | None:
+        return next((mac for mac in self.sums if mac.weighted), None)
 
     def mark(
         self, name: str, stage: Stage, role: Role = Role.VALUE, limit: Limit | None = None, rule: str = ""

@@ -11,7 +11,7 @@ from prover.errors import InputError
 
 
 @contextmanager
-def _explained(doing: str) -> Iterator[None]:
+def explained(doing: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -19,7 +19,7 @@ def _explained(doing: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path, most: int = limits.MOST_MODEL_BYTES) -> bytes:
-    with _explained("be read"), path.open("rb") as file:
+    with explained("be read"), path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         data = b"" if size > most else file.read() if size else file.read(limits.MOST_TEXT_BYTES)
     if size > most:
@@ -42,7 +42,7 @@ def read_text(path: Path) -> str:
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Writes the whole file or leaves what was there."""
-    with _explained(f"write {path}"):
+    with explained(f"write {path}"):
         if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device
             path.write_bytes(data)
             return

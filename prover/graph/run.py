@@ -33,13 +33,19 @@ class Run:
         self, program: Program, batch: Inputs, changes: Mapping[Stage, Callable[[Ints], Ints]] | None = None
     ) -> None:
         self.program, self._changes = program, changes or {}
-        self._values = {stage: batch[tensor] for tensor, stage in program.inputs.items()}
+        self._extremes: dict[Stage, Extremes | None] = {}
+        self._values = {program.inputs[tensor]: values for tensor, values in batch.items()}
 
     @staticmethod
     def single(
         program: Program, inputs: Inputs, changes: Mapping[Stage, Callable[[Ints], Ints]] | None = None
     ) -> "Run":
         return Run(program, {tensor: values[None] for tensor, values in inputs.items()}, changes)
+
+    def given(self, values: Mapping[Stage, Ints]) -> "Run":
+        """Starts from values of inner stages."""
+        self._values.update(values)
+        return self
 
     def value(self, stage: Stage) -> Ints:
         if stage not in self._values:
@@ -50,9 +56,12 @@ class Run:
         return self._values[stage]
 
     def extremes(self, stage: Stage) -> Extremes | None:
-        if stage.primitive.stored:
-            return Extremes.of(self.value(stage))
-        return stage.primitive.extremes(stage.shapes, *map(self.value, stage.args))
+        if stage not in self._extremes:
+            if stage.primitive.stored:
+                self._extremes[stage] = Extremes.of(self.value(stage))
+            else:
+                self._extremes[stage] = stage.primitive.extremes(stage.shapes, *map(self.value, stage.args))
+        return self._extremes[stage]
 
     def keep_only(self, stages: Iterable[Stage]) -> None:
         """Frees the other values."""
@@ -137,7 +146,7 @@ def run_graph(graph: Graph, arrays: Mapping[str, ArrayLike], every_tensor: bool 
         needed = program.ancestors([program.tensors[blocked[0]]])
         culprit = next(program.owner[s.index] for s in needed if s.primitive.fidelity is Fidelity.NONE)
         raise InputError(
-            f"{graph.node_place(culprit or 0)} is not modelled, so the outputs cannot be computed; --all writes what can"
+            f"{graph.node_place(culprit or 0)} is not modelled, so it cannot run; --all writes the tensors before it"
         )
     run, needed_until = Run.single(program, inputs), {}
     for place, index in enumerate(graph.order):

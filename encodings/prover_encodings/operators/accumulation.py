@@ -63,7 +63,8 @@ def multiply_accumulate(at: Recorder, mac: Mac, accumulator: Accumulator) -> Sta
         products = dot(x, weights, taps)
     outputs = fixed(weights.shape)[0]
     expect(size(mac.bias.shape) in (1, outputs), f"{size(mac.bias.shape)} biases do not suit {outputs} channels")
-    at.mac, at.axis = mac, taps.axis
+    at.sums.append(mac)
+    at.axis = taps.axis
     at.mark(f"{prefix}.x", x, Role.ACTIVATION)
     at.record(Site(f"{prefix}.w", Role.WEIGHT, weights, axis=-len(weights.shape)))
     at.record(Site(f"{prefix}.bias", Role.BIAS, mac.bias, axis=-1))
@@ -79,6 +80,7 @@ def _plain_sum(at: Recorder, prefix: str, x: Stage, taps: Taps, accumulator: Acc
     shape = (taps.groups, *taps.kernel, taps.channels(x.shape) // taps.groups)
     expect(math.prod(shape) <= 1 << 28, "the window is too large")
     ones = constant(np.ones(shape, np.int8))
+    at.sums.append(Mac(prefix, taps, x, ones, x, ones, constant(0), constant([0]), weighted=False))
     partial = _running(at, prefix, subsums(x, ones, taps, Prefixes()), accumulator)
     return _finished(at, prefix, dot(x, ones, taps), accumulator, partial)
 

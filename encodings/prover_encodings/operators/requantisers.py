@@ -88,10 +88,19 @@ class Reduced(_Requantiser, frozen=True, tag="reduced"):
         _within(self.multiplier, 0, (1 << 31) - 1, "a multiplier")
         _within(self.exponent, -31, 7, "an exponent")
         at.require(f"{prefix}.x", x, (-(1 << 47), (1 << 47) - 1), "the sum must fit 48 bits", Role.PRODUCT)
+        product, shift = self._product(x, axis)
+        p = at.register(f"{prefix}.p", product + power_of_two(shift - 1), 64, Role.PRODUCT)
+        return at.register(f"{prefix}.q", p >> shift, 32)
+
+    def before_last_halving(self, x: Stage, axis: int) -> Stage:
+        """CMSIS-NN rounds by shifting one place less, adding 1 and halving."""
+        product, shift = self._product(x, axis)
+        short = product >> shift - 1
+        return short + clamp(short, 0, 1)  # whichever of it and its successor lies further out
+
+    def _product(self, x: Stage, axis: int) -> tuple[Stage, Stage]:
         short = [min((m + (1 << 15)) >> 16, 32767) for m in self.multiplier]
-        shift = 15 - constant(along(self.exponent, axis, x.shape))
-        p = x * along(short, axis, x.shape) + power_of_two(shift - 1)
-        return at.register(f"{prefix}.q", at.register(f"{prefix}.p", p, 64, Role.PRODUCT) >> shift, 32)
+        return x * along(short, axis, x.shape), 15 - constant(along(self.exponent, axis, x.shape))
 
 
 def scale_in_floats(x: Stage, factors: Ints, dtype: type[np.floating[Any]], ties: Ties, limit: Limit) -> Stage:
@@ -131,7 +140,7 @@ class Float32(_Requantiser, frozen=True, tag="float32"):
         ends = (*(self.clamp or (math.inf,)), self.zero_point)
         expect(max(map(abs, ends)) <= 1 << 23, "a float32 requantisation needs a clamp within 24 bits")
         expect(ends[0] <= ends[1], f"the clamp {self.clamp} is empty")
-        expect(all(f <= np.finfo(np.float32).max for f in self.factor), "a scale must fit float32")
+        expect(max(self.factor, default=0) <= float(np.finfo(np.float32).max), "a scale must fit float32")
 
 
 Requantiser = Shift | Double | Reduced | Float64 | Float32

@@ -1,0 +1,122 @@
+"""The public functions. A model is a `Graph`, or the path of a WHG, TFLite, ONNX or TOSA file."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from prover import limits
+from prover.claims.claim import Finding
+from prover.claims.profile import load_profile
+from prover.claims.request import Request
+from prover.decide import certify as certifier
+from prover.decide.decider import Settings
+from prover.errors import InputError
+from prover.formats import whg
+from prover.formats.certificate import parse_certificate, read_certificate
+from prover.formats.documents import canonical_json, plain
+from prover.formats.files import write_bytes
+from prover.formats.sources import Model, Reading, open_for_inputs, open_model
+from prover.graph.builder import Builder
+from prover.graph.model import Graph
+from prover.graph.run import run_graph
+from prover.jobs import Job, perform, with_certificate
+from prover.verdicts.results import Report
+
+__all__ = ["Builder", "Graph", "InputError", "Report", "audit", "certify", "load", "prove", "run", "save", "widths"]
+
+Shapes = Mapping[str, tuple[int, ...]]
+InputRanges = Mapping[str, tuple[int | float, int | float]]
+
+
+def load(
+    model: Model, *, runtime: str | None = None, shapes: Shapes | None = None, input_ranges: InputRanges | None = None
+) -> Graph:
+    """Reads a model. `shapes` and `input_ranges` are by input name, where "" stands for every input."""
+    return open_model(model, Reading(runtime, shapes or {}, input_ranges or {})).graph
+
+
+def save(graph: Graph, path: str | Path) -> None:
+    """Writes a `.whg` file."""
+    write_bytes(Path(path), whg.write(graph))
+
+
+def run(
+    model: Model, inputs: Mapping[str, ArrayLike], *, every_tensor: bool = False, runtime: str | None = None
+) -> dict[str, NDArray[Any]]:
+    """The outputs by name, computed exactly."""
+    return run_graph(open_for_inputs(model, Reading(runtime), inputs).graph, inputs, every_tensor)
+
+
+def prove(
+    model: Model,
+    *,
+    profiles: Iterable[str | Path] = (),
+    bits: int | None = None,
+    timeout: float = 60,
+    seed: int = 0,
+    exhaustive: bool = False,
+    runtime: str | None = None,
+    out: str | Path | None = None,
+) -> Report:
+    """Decides the format's own claims, or those of the profiles and of `bits`.
+
+    Counterexamples are in the report, and are also saved if `out` names a folder.
+    """
+    if bits is not None and not 1 <= bits <= limits.MOST_BITS:
+        raise InputError(f"bits must lie between 1 and {limits.MOST_BITS}")
+    names = [profiles] if isinstance(profiles, str | Path) else profiles
+    request = Request(tuple(map(load_profile, names)), bits)
+    return _saved(
+        perform(Job(open_model(model, Reading(runtime)), request, Settings(timeout, seed, exhaustive))).report, out
+    )
+
+
+def widths(
+    model: Model, *, timeout: float = 60, seed: int = 0, runtime: str | None = None, out: str | Path | None = None
+) -> Report:
+    """For every site, the range that is proved and the range that inputs are known to reach."""
+    return _saved(
+        perform(Job(open_model(model, Reading(runtime)), Request(widths=True), Settings(timeout, seed))).report, out
+    )
+
+
+def certify(
+    *models: Model, timeout: float = 60, runtime: str | None = None, out: str | Path | None = None
+) -> dict[str, Any]:
+    """A certificate for a set of models. It is also written, in canonical form, if `out` names a file."""
+    certificate = certifier.certify([open_model(model, Reading(runtime), hashed=True) for model in models], timeout)
+    if out:
+        write_bytes(Path(out), canonical_json(certificate))
+    return dict(plain(certificate))
+
+
+def audit(
+    certificate: Mapping[str, Any] | str | Path,
+    *models: Model,
+    timeout: float = 60,
+    seed: int = 0,
+    runtime: str | None = None,
+    out: str | Path | None = None,
+) -> Report:
+    """Decides all that a certificate claims. For a set of graphs, the report holds all their claims."""
+    parsed = (
+        parse_certificate(json.dumps(certificate))
+        if isinstance(certificate, Mapping)
+        else read_certificate(Path(certificate))
+    )
+    sources = [open_model(model, Reading(runtime), hashed=True) for model in models]
+    jobs, alone = with_certificate([Job(source, Request(), Settings(timeout, seed)) for source in sources], parsed)
+    first, *others = [*(perform(job).report for job in jobs), *alone]
+    for other in others:
+        first.findings += [Finding(other.verdict, f"{other.model}: {other.reason}"), *other.findings]
+        first.claims += other.claims
+    return _saved(first, out)
+
+
+def _saved(report: Report, out: str | Path | None) -> Report:
+    if out is not None:
+        report.save_inputs(out)
+    return report

@@ -1,0 +1,1 @@
+"""Proof bundles: writing them, and checking them without the code that searches and decides."""

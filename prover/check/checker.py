@@ -1,0 +1,169 @@
+"""Checks a bundle by making it again.
+
+From the graph, the question, the facts and the counterexamples it derives everything else, with
+its own solver calls and replays. The result must be the bundle, byte for byte.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from prover import solver
+from prover.check import bundle
+from prover.check.bundle import AnyFact, Evidence, Files, Statement
+from prover.claims.claim import Claim, Finding
+from prover.clock import Deadline, OutOfTime
+from prover.errors import InputError, within
+from prover.formats import whg
+from prover.formats.documents import parse_json
+from prover.formats.files import decode
+from prover.formats.npz import parse_arrays
+from prover.formats.sources import open_model
+from prover.graph.run import bind_inputs
+from prover.proof.ledger import Ledger
+from prover.proof.ranges import NotProved
+from prover.proof.replay import Replay
+from prover.solver import Answer
+from prover.verdicts.conclude import conclude, counterexample, wanted_limits
+from prover.verdicts.results import Counterexample, Report, Sample
+from prover_encodings.bitvectors import Query
+from prover_encodings.lemmas import lemmas
+
+SOURCE = "check"
+_CVC5_SECONDS = 10
+
+
+def check(folder: Path, model: Path | None = None, cvc5: bool = False, timeout: float = 600) -> Report:
+    """The verdict that the evidence supports. A bundle that is not what it says is refuted."""
+    try:
+        return _check(folder, model, cvc5, Deadline.after(timeout))
+    except NotProved as fault:
+        return Report(str(folder), findings=[Finding("refuted", f"the bundle is rejected: {fault}", source=SOURCE)])
+    except OutOfTime:
+        return Report(str(folder), findings=[Finding("unknown", "the time ran out", source=SOURCE)], stopped="timeout")
+
+
+def _check(folder: Path, model: Path | None, cvc5: bool, deadline: Deadline) -> Report:
+    manifest, files = bundle.read_bundle(folder)
+    _compare(manifest.files, {name: bundle.sha256(data) for name, data in files.items()}, "the manifest")
+    with within(folder):
+        if missing := {bundle.GRAPH, bundle.STATEMENT, bundle.FACTS, bundle.CLAIMS} - files.keys():
+            raise NotProved(f"{min(missing)} is missing")
+        statement = parse_json(decode(files[bundle.STATEMENT]), Statement)
+        ledger, report = _derive(str(folder), statement, files, deadline)
+    _compare(bundle.contents(statement, ledger, report), files, "what follows from the graph")
+    if manifest.verdict != report.verdict:
+        raise NotProved(f"it says {manifest.verdict}, but its evidence says {report.verdict}")
+    _tie_to_source(report, statement, files[bundle.GRAPH], model)
+    for name, query in lemmas().items():
+        if _proved_lemmas().get(query) or solver.prove_valid(query, deadline).status == "holds":
+            _proved_lemmas()[query] = True
+        else:
+            report.findings.append(Finding("unknown", f"the lemma {name} was not proved", source=SOURCE))
+    if cvc5:
+        named = {bundle.query_name(query): query for query in ledger.sealed.queries}
+        _cross_check(report, named | {f"lemmas/{name}.smt2": query for name, query in lemmas().items()}, deadline)
+    return report
+
+
+@cache
+def _proved_lemmas() -> dict[Query, bool]:
+    return {}
+
+
+def _compare(expected: Mapping[str, object], found: Mapping[str, object], standard: str) -> None:
+    for name in sorted(expected.keys() | found.keys(), key=lambda name: ("/" in name, name)):
+        if expected.get(name) != found.get(name):
+            fault = (
+                "is missing"
+                if name not in found
+                else f"is not in {standard}"
+                if name not in expected
+                else f"differs from {standard}"
+            )
+            raise NotProved(f"{name} {fault}")
+
+
+def _derive(name: str, statement: Statement, files: Files, deadline: Deadline) -> tuple[Ledger, Report]:
+    answers: dict[Query, Answer] = {}
+
+    def solve(queries: Sequence[Query]) -> Iterator[Answer]:
+        for query in queries:
+            if query not in answers:
+                answers[query] = solver.prove_valid(query, deadline)
+            yield answers[query]
+
+    request = statement.request
+    program = request.lower(whg.read(files[bundle.GRAPH]))
+    demands = request.demands(program)
+    ledger = Ledger(program, wanted_limits(program, demands.claims), solve, deadline, statement.exhaustive)
+    for fact in parse_json(decode(files[bundle.FACTS]), list[AnyFact]):
+        ledger.admit(fact)
+    ledger.seal()
+    ledger.sealed.doubts |= dict.fromkeys(statement.unclosed, "the run ended before this node was closed")
+    broken: dict[Claim, Counterexample] = {}
+    samples: dict[str, tuple[Sample, Replay]] = {}
+    listed = conclude(name, ledger, demands, {}).claims
+    evidence = parse_json(decode(files[bundle.CLAIMS]), list[Evidence])
+    if len(evidence) != len(listed) and not any(claim.option for claim in demands.claims):
+        raise NotProved(f"it lists {len(evidence)} claims, but the graph and the question give {len(listed)}")
+    by_entry = {(e.node, e.site, e.source, e.kernel, tuple(sorted((e.required or {}).items()))): e for e in evidence}
+    for claim in demands.claims:
+        required = (("hi", str(claim.limit[1])), ("lo", str(claim.limit[0]))) if claim.limit else ()
+        entry = by_entry.get((claim.node, claim.site, claim.source, claim.option, required))
+        if entry and (file := entry.counterexample):
+            if file not in samples:
+                arrays = parse_arrays(files.get(file, b""))
+                inputs = bind_inputs(program.graph, arrays)
+                if not request.allows(inputs):
+                    raise NotProved(f"{file} is of a size that the claims are not about")
+                samples = {file: (Sample(arrays, str(Path(name, file))), Replay.of(program, ledger.ranges, inputs))}
+            sample = next(
+                (f.sample for f in broken.values() if f.sample.path == samples[file][0].path), samples[file][0]
+            )
+            failure = counterexample(samples[file][1], claim, sample, broken)
+            if failure is None:
+                raise NotProved(f"{file} does not break {claim.site} of node {claim.node}")
+            broken[claim] = failure
+    return ledger, conclude(name, ledger, demands, broken)
+
+
+def _tie_to_source(report: Report, statement: Statement, graph: bytes, model: Path | None) -> None:
+    audit = statement.request.audit
+    if audit and audit.sha256 != statement.source_sha256:
+        raise NotProved("its certificate was held against another file than its source")
+    if model:
+        source = open_model(model, statement.reading, hashed=True)
+        if source.sha256 != statement.source_sha256 or whg.write(source.graph) != graph:
+            raise NotProved(f"it is not about {model}")
+        report.notes.append(f"the graph is that of {model}")
+    elif bundle.sha256(graph) != statement.source_sha256:
+        message = f"that the graph comes from the file with hash {statement.source_sha256} is checked only with --model"
+        if audit:
+            report.findings.append(Finding("unknown", message, source=SOURCE))
+        else:
+            report.notes.append(message)
+
+
+def _cross_check(report: Report, queries: Mapping[str, Query], deadline: Deadline) -> None:
+    version = solver.version("cvc5")
+    if not version.startswith("cvc5"):
+        raise InputError("--solver cvc5 needs cvc5: install this package with its `cvc5` extra")
+    settled = 0
+    for name, query in queries.items():
+        answer = Answer("unknown", "the time ran out")
+        for as_integers in (query.as_integers, not query.as_integers):
+            if answer.status == "unknown" and deadline.left > 1:
+                answer = solver.solve(
+                    query,
+                    "cvc5-integers" if as_integers else "cvc5",
+                    Deadline(),
+                    seconds=min(_CVC5_SECONDS, deadline.left),
+                )
+        if answer.status == "holds":
+            settled += 1
+        elif answer.status == "unknown":
+            report.findings.append(Finding("unknown", f"{name} is not cross-checked: {answer.reason}", source="cvc5"))
+        else:
+            report.findings.append(Finding("refuted", f"cvc5 finds {name} {answer.status}", source="cvc5"))
+    report.notes.append(f"{version} confirms {settled} of {len(queries)} queries and lemmas")

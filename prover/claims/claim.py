@@ -1,0 +1,63 @@
+"""Claims, and findings that need no solver."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from prover_encodings.algebra import Limit
+
+Verdict = Literal["proved", "refuted", "unknown"]
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict of a whole. Nothing at all is not a proof."""
+    found = set(verdicts)
+    return "refuted" if "refuted" in found else "proved" if found == {"proved"} else "unknown"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One site of one node stays within a limit, for all inputs. `source` says who claims it.
+
+    With no limit it only asks for the site's range. Claims with an `option` are alternatives: of
+    those with the same node and source, it is enough that all of one option hold. Options are
+    listed from the most to the least wanted.
+    """
+
+    node: int
+    site: str
+    limit: Limit | None
+    source: str
+    rule: str = ""
+    remedy: str = ""
+    unconfirmed: str = ""
+    saturates: bool = False
+    option: str = ""
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return self.node, self.site
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something settled by reading alone, such as a field of a certificate that contradicts another."""
+
+    verdict: Verdict
+    message: str
+    node: int | None = None
+    source: str = ""
+
+
+@dataclass
+class Demands:
+    """`notes` are for the reader, and change no verdict."""
+
+    claims: list[Claim] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def extend(self, other: "Demands") -> None:
+        self.claims += other.claims
+        self.findings += other.findings
+        self.notes += other.notes

@@ -1,0 +1,180 @@
+"""A profile: a TOML file that says which stages must fit what."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from prover import limits
+from prover.errors import InputError, within
+from prover.formats.files import read_text
+from prover_encodings.algebra import Limit, signed, unsigned
+from prover_encodings.sites import INTEGER_TYPES, Role
+
+BUILT_IN = Path(__file__).with_name("profiles")
+VERSION = 1
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Operands = Literal["centred", "stored", "signed", "unsigned"]
+Sums = Literal["wrapping", "saturating"]
+
+
+class _Table(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Condition(_Table, frozen=True):
+    """A node meets it if it meets every key that is given."""
+
+    ops: tuple[str, ...] | None = None
+    source_ops: tuple[str, ...] | None = None
+    input: tuple[str, ...] | None = None
+    weights: tuple[str, ...] | None = None
+    bias: tuple[str, ...] | None = None
+    depthwise: bool | None = None
+    dilated: bool | None = None
+    kernel: tuple[int, ...] | None = None
+    most_taps: int | None = None
+
+    def __post_init__(self) -> None:
+        for dtype in (*(self.input or ()), *(self.weights or ()), *(self.bias or ())):
+            _expect_among(dtype, [*INTEGER_TYPES, "none"], "type")
+
+
+class Probe(_Table, frozen=True):
+    """An intermediate of a sum that the target has and the format does not."""
+
+    name: Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_.]+$")]
+    kind: Literal["pairs", "running", "any-order", "weight-total", "reduced-product"]
+    input: Operands = "centred"
+    weights: Operands = "centred"
+    bias: bool = False
+    distance: Count = 1
+    taps: tuple[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], ...] = ()
+    channel_first: bool = False
+    first: Count | None = None
+
+
+class Rule(_Table, frozen=True):
+    """Of the rules that name one stage of one node, the last counts."""
+
+    stages: tuple[str, ...] = ()
+    probe: Probe | None = None
+    bits: Annotated[int, msgspec.Meta(ge=1, le=limits.MOST_BITS)] | None = None
+    signed: bool = True
+    lo: int | None = None
+    hi: int | None = None
+    sums: Sums | None = None
+    order: Literal["any", "taps"] = "any"
+    layers: tuple[str, ...] | None = None
+    nodes: tuple[int, ...] | None = None
+    when: Condition = Condition()
+    unless: tuple[Condition, ...] = ()
+    about: str = ""
+    remedy: str = ""
+    unconfirmed: str = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.stages) == bool(self.probe):
+            raise ValueError("a rule needs either `stages` or `probe`")
+        if (self.lo is None, self.hi is None) != (self.bits is not None,) * 2:
+            raise ValueError("a rule needs either `bits`, or `lo` and `hi`")
+        if self.limit[0] > self.limit[1]:
+            raise ValueError(f"lo {self.lo} is above hi {self.hi}")
+        for stage in self.stages:
+            if not re.search(r"[.*]", stage):
+                _expect_among(stage, [*Role, "in", "out"], "kind of stage")
+
+    @property
+    def limit(self) -> Limit:
+        return (signed if self.signed else unsigned)(self.bits) if self.bits else (self.lo or 0, self.hi or 0)
+
+
+class Profile(_Table, frozen=True):
+    """`native` adds the format's own claims. A weighted sum that meets none of the conditions in
+    `requires`, or a TFLite model read for another `runtime`, is outside what the profile knows."""
+
+    version: int = VERSION
+    name: str = ""
+    about: str = ""
+    source: str = ""
+    not_covered: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    native: bool = False
+    sums: Sums = "wrapping"
+    runtime: Literal["micro", "litert"] | None = None
+    requires: tuple[Condition, ...] = ()
+    rule: tuple[Rule, ...] = ()
+
+
+def _nearest(word: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(word.lower(), [str(choice) for choice in choices], 1, 0)[0]
+
+
+def _expect_among(word: str, choices: list[str], what: str) -> None:
+    if word not in choices:
+        raise ValueError(f"there is no {what} `{word}`; did you mean `{_nearest(word, choices)}`?")
+
+
+_TABLES: dict[str, type[_Table]] = {
+    "": Profile, "rule": Rule, "probe": Probe, "when": Condition, "unless": Condition, "requires": Condition,
+}  # fmt: skip
+
+
+def _explained(error: msgspec.ValidationError) -> str:
+    message, _, path = str(error).partition(" - at `$.")
+    path = re.sub(r"\[(\d+)\]", lambda m: f" {int(m[1]) + 1}", path.rstrip("`"))
+    if unknown := re.match(r"Object contains unknown field `(.*)`", message, re.DOTALL):
+        table = _TABLES[re.sub(r" \d+", "", path).rpartition(".")[2]]
+        message = f"there is no key {unknown[1]!r}; did you mean {_nearest(unknown[1], table.__struct_fields__)!r}?"
+    return f"{path}: {message}" if path else message
+
+
+def parse_profile(text: str, name: str) -> Profile:
+    try:
+        table = tomllib.loads(text)
+        if table.get("version", VERSION) != VERSION:
+            raise InputError(f"it has version {table['version']!r}, and this release reads version {VERSION}")
+        profile = msgspec.convert(table, Profile)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"it is not TOML: {error}") from None
+    except msgspec.ValidationError as error:
+        raise InputError(_explained(error)) from None
+    except ValueError as error:  # a number of thousands of digits
+        raise InputError(str(error)) from None
+    if not (profile.rule or profile.include or profile.native):
+        raise InputError("it has no [[rule]]")
+    rules = [rule for other in profile.include for rule in built_in(other).rule]
+    rules += [msgspec.structs.replace(rule, sums=rule.sums or profile.sums) for rule in profile.rule]
+    included = [built_in(other) for other in profile.include]
+    return msgspec.structs.replace(
+        profile,
+        name=profile.name or name,
+        include=(),
+        rule=tuple(rules),
+        native=any(p.native for p in (profile, *included)),
+        runtime=next((p.runtime for p in (profile, *included) if p.runtime), None),
+        requires=next((p.requires for p in (profile, *included) if p.requires), ()),
+    )
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def built_in(name: str) -> Profile:
+    if name not in built_in_names():
+        raise InputError(f"there is no profile {name!r}; did you mean {_nearest(name, built_in_names())!r}?")
+    return parse_profile(read_text(BUILT_IN / f"{name}.toml"), name)
+
+
+def load_profile(name_or_file: str | Path) -> Profile:
+    path = Path(name_or_file)
+    if isinstance(name_or_file, str) and (name_or_file in built_in_names() or not (path.suffix or path.is_file())):
+        return built_in(name_or_file)
+    with within(path):
+        return parse_profile(read_text(path), path.stem)

@@ -1,0 +1,58 @@
+"""Everything that one run asks of one model."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from prover.claims.audit import Audit
+from prover.claims.claim import Claim, Demands
+from prover.claims.profile import Profile
+from prover.claims.targets import Targets, native_claims
+from prover.graph.model import Graph
+from prover.graph.program import Program
+from prover_encodings.algebra import Ints, signed
+from prover_encodings.sites import Recorder, Role
+
+
+class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """With nothing set, the format's own claims. `widths` asks for every site's range instead."""
+
+    profiles: tuple[Profile, ...] = ()
+    bits: int | None = None
+    audit: Audit | None = None
+    widths: bool = False
+
+    def auditing(self, audit: Audit) -> "Request":
+        return msgspec.structs.replace(self, audit=audit)
+
+    def lower(self, graph: Graph) -> Program:
+        return Program(graph, probes=self._add_probes)
+
+    def _add_probes(self, graph: Graph, index: int, at: Recorder) -> None:
+        Targets(self.profiles).add_probes(graph, index, at)
+
+    def demands(self, program: Program) -> Demands:
+        if self.widths:
+            skipped = Role.INPUT, Role.OPERAND
+            return Demands(
+                [Claim(node, s.name, None, "widths") for node, s in program.sites() if s.role not in skipped]
+            )
+        if self == Request():
+            return Demands(native_claims(program))
+        demands = Targets(self.profiles).demands(program)
+        if self.bits is not None:
+            sums = [(node, site) for node, site in program.sites() if site.role is Role.ACC]
+            demands.claims += [Claim(node, site.name, signed(self.bits), f"--bits {self.bits}") for node, site in sums]
+        if self.audit:
+            demands.extend(self.audit.against(program))
+        distinct: dict[object, Claim] = {}
+        for claim in demands.claims:
+            distinct.setdefault((claim.key, claim.limit, claim.source, claim.option), claim)
+        places = {(node, site.name): place for place, (node, site) in enumerate(program.sites())}
+        # Alternatives keep their order.
+        demands.claims = sorted(distinct.values(), key=lambda c: (c.node, len(places) if c.option else places[c.key]))
+        return demands
+
+    def allows(self, inputs: Mapping[int, Ints]) -> bool:
+        """Whether the claims speak of one run's inputs."""
+        return self.audit is None or all(self.audit.allows(tensor, values.shape) for tensor, values in inputs.items())

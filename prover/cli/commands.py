@@ -1,0 +1,145 @@
+"""The commands and their arguments. Each returns its exit code."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from prover.cli import options
+from prover.cli.options import PATH
+from prover.solver import warm_up
+
+
+class _Commands(click.Group):
+    """`prove MODEL` is short for `prove model MODEL`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = not args or args[0] in (*self.commands, "--version", *ctx.help_option_names)
+        return super().parse_args(ctx, args if named else ["model", *args])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.commands["model"].format_options(ctx, formatter)
+        self.format_commands(ctx, formatter)
+
+
+@click.group(
+    cls=_Commands,
+    subcommand_metavar="MODEL... | COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="whg-prover")
+def commands() -> None:
+    """Prove that an integer network (WHG, TFLite, ONNX or TOSA) cannot overflow, or find the input that makes it.
+
+    With no --cert, --profile, --bits or --kernels, the claims are the format's own.
+
+    Exit codes: 0 proved, 1 refuted, 2 bad input, 3 unknown, 4 internal error.
+    """
+
+
+def _verify(**arguments: Any) -> int:
+    warm_up()
+    from prover.cli.verify import Verification
+
+    return Verification(**arguments).run()
+
+
+@commands.command(hidden=True)
+@click.argument("models", type=PATH, nargs=-1, required=True)
+@options.claims
+@options.deciding
+def model(**arguments: Any) -> int:
+    """Decide claims about some models."""
+    return _verify(**arguments)
+
+
+@commands.command()
+@click.argument("cert", type=PATH)
+@click.argument("models", type=PATH, nargs=-1)
+@options.deciding
+def audit(**arguments: Any) -> int:
+    """Decide all that a certificate claims.
+
+    With no model, it checks what the certificate implies about itself.
+    """
+    return _verify(**arguments)
+
+
+@commands.command()
+@click.argument("models", type=PATH, metavar="MODEL")
+@options.output("the proved widths as a profile", required=False)
+@options.deciding
+def widths(models: Path, **arguments: Any) -> int:
+    """Find the fewest bits that each stage needs."""
+    return _verify(models=(models,), widths=True, **arguments)
+
+
+@commands.command()
+@click.argument("models", type=PATH, nargs=-1, required=True)
+@options.output("the certificate")
+@options.reading
+@options.timeout()
+def certify(**arguments: Any) -> int:
+    """Write a `wai-ops/1 bounds` certificate."""
+    from prover.cli import tools
+
+    return tools.certify(**arguments)
+
+
+@commands.command()
+@click.argument("model", type=PATH)
+@click.argument("inputs", type=PATH, metavar="IN.npz")
+@options.output("the outputs, as .npz")
+@click.option("--all", "every_tensor", is_flag=True, help="Write every other tensor too.")
+@options.reading
+def run(**arguments: Any) -> int:
+    """Run a model exactly."""
+    from prover.cli import tools
+
+    return tools.run(**arguments)
+
+
+@commands.command()
+@click.argument("model", type=PATH)
+@options.output("the .whg graph")
+@options.reading
+def convert(**arguments: Any) -> int:
+    """Convert a model to a WHG graph."""
+    from prover.cli import tools
+
+    return tools.convert(**arguments)
+
+
+@commands.command()
+@click.argument("files", type=PATH, nargs=-1, required=True, metavar="VECTORS...")
+@options.timeout()
+@options.as_json
+def conform(**arguments: Any) -> int:
+    """Run WAI conformance vectors."""
+    from prover.cli import tools
+
+    return tools.conform(**arguments)
+
+
+@commands.command()
+@click.argument("bundle", type=PATH)
+@click.option("--model", type=PATH, metavar="FILE", help="Also check that the bundle is about this file.")
+@click.option("--solver", type=click.Choice(["z3", "cvc5"]), default="z3", help="With cvc5, both must agree.")
+@options.timeout(600)
+@options.as_json
+@options.junit
+@options.verbose
+def check(**arguments: Any) -> int:
+    """Check a proof bundle, taking nothing on its word."""
+    from prover.cli import tools
+
+    return tools.check(**arguments)
+
+
+@commands.command()
+@options.as_json
+def profiles(**arguments: Any) -> int:
+    """List the built-in profiles."""
+    from prover.cli import tools
+
+    return tools.profiles(**arguments)

@@ -1,0 +1,131 @@
+"""Options that several commands share."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _number(text: str) -> int | float:
+    return int(text) if re.fullmatch(r"[-+]?\d{1,80}", text) else float(text)
+
+
+def _bounds(text: str) -> tuple[int | float, int | float]:
+    lo, hi = text.split(":")
+    return _number(lo), _number(hi)
+
+
+def _lengths(text: str) -> tuple[int, ...]:
+    return tuple(int(n) for n in re.split("[xX,]", text))
+
+
+def _by_name(
+    parse: Callable[[str], Any],
+) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], dict[str, Any]]:
+    def callback(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+        parsed = {}
+        for text in values:
+            name, _, value = text.rpartition("=")
+            try:
+                parsed[name] = parse(value)
+            except ValueError:
+                raise click.BadParameter(f"{text!r} is not of the form {parameter.metavar}") from None
+        return parsed
+
+    return callback
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, value: float) -> float:
+    if math.isnan(value) or value < 0:
+        raise click.BadParameter(f"{value} is not a number of seconds")
+    return value
+
+
+def timeout(default: float = 60) -> Decorator:
+    return click.option(
+        "--timeout",
+        type=float,
+        default=default,
+        callback=_seconds,
+        metavar="SECONDS",
+        show_default=True,
+        help="The whole budget for a model.",
+    )
+
+
+def output(what: str, required: bool = True) -> Decorator:
+    return click.option("-o", "--output", type=PATH, required=required, metavar="FILE", help=f"Where to write {what}.")
+
+
+reading = together(
+    click.option(
+        "--runtime", type=click.Choice(["micro", "litert"]), help="Whose kernels run a TFLite model.  [default: micro]"
+    ),
+    click.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        callback=_by_name(_lengths),
+        metavar="[NAME=]1x3x224x224",
+        help="Fix an input's free dimensions.",
+    ),
+    click.option(
+        "--input-range",
+        "input_ranges",
+        multiple=True,
+        callback=_by_name(_bounds),
+        metavar="[NAME=]LO:HI",
+        help="The values that an input may take.",
+    ),
+)
+claims = together(
+    click.option("--cert", type=PATH, metavar="FILE", help="Decide all that a certificate claims."),
+    click.option(
+        "--profile",
+        "profiles",
+        multiple=True,
+        metavar="NAME|FILE",
+        help="Decide a target's claims; see `prove profiles`.",
+    ),
+    click.option(
+        "--bits", type=click.IntRange(1, 256), metavar="N", help="Claim that every accumulator fits N signed bits."
+    ),
+    click.option("--kernels", type=PATH, metavar="DIR", help="Claim that Ascend's precompiled kernels suffice."),
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print only the report, one line a model.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Show every row.")
+junit = click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit XML.")
+html = click.option("--html", type=PATH, metavar="FILE", help="Write a self-contained page.")
+out = click.option(
+    "--out", type=PATH, default="out", metavar="DIR", show_default=True, help="Where the inputs found go."
+)
+seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the search.")
+deciding = together(
+    reading,
+    timeout(),
+    seed,
+    click.option("--exhaustive", is_flag=True, help="Pose every channel to Z3, not only the extreme ones."),
+    click.option("--jobs", type=click.IntRange(1, 1024), default=1, metavar="N", help="Use N processes."),
+    click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster."),
+    out,
+    click.option("--proof", type=PATH, metavar="DIR", help="Write a bundle for `prove check`."),
+    as_json,
+    html,
+    junit,
+    verbose,
+)

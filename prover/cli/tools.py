@@ -1,0 +1,154 @@
+"""The commands that do one small thing."""
+
+from pathlib import Path
+from typing import Any
+
+from prover.claims.profile import built_in, built_in_names
+from prover.cli.output import exit_code, print_json, print_line, print_report
+from prover.decide import certify as certifier
+from prover.decide.conform import mismatches
+from prover.decide.decider import Settings
+from prover.errors import InputError, within
+from prover.formats import whg
+from prover.formats.documents import canonical_json
+from prover.formats.files import write_bytes
+from prover.formats.npz import pack_arrays, read_arrays
+from prover.formats.sources import Reading, open_for_inputs, open_model
+from prover.formats.vectors import read_vectors
+from prover.graph.model import Graph
+from prover.graph.program import Program
+from prover.graph.run import bind_inputs, run_graph
+from prover.proof.ranges import Ranges
+from prover.proof.replay import Replay
+from prover.report.junit import junit as junit_xml
+from prover.report.text import counted
+from prover.verdicts.results import EXIT_CODES
+
+
+def _keep_apart(output: Path, *inputs: Path) -> None:
+    if any(output.exists() and path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"-o {output} would overwrite an input")
+
+
+def _warn(graph: Graph) -> None:
+    for warning in graph.warnings:
+        print_line(f"warning: {warning}", error=True)
+
+
+def convert(model: Path, output: Path, **reading: Any) -> int:
+    _keep_apart(output, model)
+    graph = open_model(model, Reading(**reading)).graph
+    write_bytes(output, whg.write(graph))
+    _warn(graph)
+    left_out = sum(not node.operator.modelled for node in graph.nodes)
+    print_line(f"wrote {output}: {counted(len(graph.nodes), 'node')}{f', {left_out} not modelled' if left_out else ''}")
+    return 0
+
+
+def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
+    _keep_apart(output, model, inputs)
+    arrays = read_arrays(inputs)
+    graph = open_for_inputs(model, Reading(**reading), arrays).graph
+    with within(inputs):
+        bound = bind_inputs(graph, arrays)
+        program = Program(graph, {tensor: values.shape for tensor, values in bound.items()})
+    with within(model):
+        results = run_graph(graph, arrays, every_tensor)
+    write_bytes(output, pack_arrays(results))
+    _warn(graph)
+    for node, site in Replay.of(program, Ranges(program), bound).failures()[:1]:
+        print_line(
+            f"warning: {site} of {graph.node_place(node)} leaves its range on this input; a device may differ from there on",
+            error=True,
+        )
+    print_line(f"wrote {output}: {counted(len(results), 'tensor')}")
+    return 0
+
+
+def certify(models: tuple[Path, ...], output: Path, timeout: float, **reading: Any) -> int:
+    _keep_apart(output, *models)
+    sources = [open_model(model, Reading(**reading), hashed=True) for model in models]
+    try:
+        certificate = certifier.certify(sources, timeout)
+    except certifier.NotCertified as error:
+        print_line(f"unknown: {error}")
+        return EXIT_CODES["unknown"]
+    write_bytes(output, canonical_json(certificate))
+    nodes = sum(len(entry.nodes) for entry in certificate.graphs)
+    print_line(
+        f"wrote {output}: {counted(nodes, 'node')}; fits {', '.join(sorted(certificate.verdict.claimed)) or 'no profile'}"
+    )
+    left_out = [
+        s.graph.node_place(i) for s in sources for i, node in enumerate(s.graph.nodes) if not node.operator.modelled
+    ]
+    for place in left_out:
+        print_line(f"warning: {place} is not modelled, so the certificate claims nothing of it", error=True)
+    return 0
+
+
+def conform(files: tuple[Path, ...], timeout: float, as_json: bool) -> int:
+    codes = []
+    for path in files:
+        try:
+            vectors = read_vectors(path)
+        except InputError as error:
+            print_line(f"prove: {error}", error=True)
+            codes.append(2)
+            continue
+        found = [(vector.id, list(mismatches(vector, Settings(timeout)))) for vector in vectors]
+        failures = [(name, certain, message) for name, some in found for certain, message in some]
+        verdict = "refuted" if any(certain for _, certain, _ in failures) else "unknown" if failures else "proved"
+        passed = sum(not some for _, some in found)
+        if as_json:
+            listed = [{"id": name, "certain": certain, "message": message} for name, certain, message in failures]
+            print_json(
+                {
+                    "report": "prover-conform/1",
+                    "file": str(path),
+                    "vectors": len(vectors),
+                    "passed": passed,
+                    "failures": listed,
+                }
+            )
+        else:
+            for name, _, message in failures:
+                print_line(f"{name}: {message}")
+            print_line(f"{path}: {passed} of {counted(len(vectors), 'vector')} pass")
+        codes.append(EXIT_CODES[verdict])
+    return exit_code(codes)
+
+
+def check(
+    bundle: Path, model: Path | None, solver: str, timeout: float, as_json: bool, junit: Path | None, verbose: bool
+) -> int:
+    from prover.check import checker
+
+    report = checker.check(bundle, model, solver == "cvc5", timeout)
+    print_report(report, as_json, verbose)
+    if junit:
+        write_bytes(junit, junit_xml([report]))
+    return report.exit_code
+
+
+def profiles(as_json: bool) -> int:
+    import textwrap
+
+    for profile in map(built_in, built_in_names()):
+        unconfirmed = list(dict.fromkeys(rule.unconfirmed for rule in profile.rule if rule.unconfirmed))
+        if as_json:
+            print_json(
+                {key: getattr(profile, key) for key in ("name", "about", "source", "not_covered")}
+                | {"unconfirmed": unconfirmed}
+            )
+            continue
+        print_line(profile.name)
+        facts = {
+            "": profile.about,
+            "Source: ": profile.source,
+            "Not covered: ": "; ".join(profile.not_covered),
+            "Unconfirmed: ": "; ".join(unconfirmed),
+        }
+        for label, text in facts.items():
+            for line in textwrap.wrap(text and label + text, 80, initial_indent="  ", subsequent_indent="    "):
+                print_line(line)
+    return 0

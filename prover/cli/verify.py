@@ -1,0 +1,170 @@
+"""`prove`, `prove audit` and `prove widths`: many models in, a report for each out."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from prover.claims.profile import load_profile
+from prover.claims.request import Request
+from prover.cli.output import exit_code, print_json, print_line, print_report, progress_bar
+from prover.decide.decider import Settings
+from prover.errors import InputError
+from prover.formats.certificate import read_certificate
+from prover.formats.files import write_bytes
+from prover.formats.sources import Reading, open_model
+from prover.jobs import Job, Outcome, perform, with_certificate
+from prover.verdicts.results import REPORT, Report
+from prover.workers import Workers, open_workers
+
+
+def claims_request(profiles: Sequence[str], bits: int | None, kernels: Path | None) -> Request:
+    loaded = tuple(dict.fromkeys(map(load_profile, profiles)))
+    if len({profile.name for profile in loaded}) < len(loaded):
+        raise InputError("two of the profiles have the same name; give one another `name`")
+    return Request(loaded, bits)
+
+
+def _attempt(job: Job, workers: Workers | None = None, progress: Any = None) -> tuple[str, Outcome | str]:
+    """The outcome, or why there is none, so that one bad model does not lose the others' results."""
+    try:
+        return job.source.name, perform(job, workers, progress)
+    except InputError as error:
+        return job.source.name, str(error)
+    except MemoryError:
+        return job.source.name, f"{job.source.name}: there is not enough memory for this model"
+
+
+@dataclass
+class Verification:
+    models: tuple[Path, ...]
+    runtime: str | None
+    shapes: dict[str, tuple[int, ...]]
+    input_ranges: dict[str, tuple[int | float, int | float]]
+    timeout: float
+    seed: int
+    exhaustive: bool
+    jobs: int
+    scheduler: str | None
+    out: Path
+    proof: Path | None
+    as_json: bool
+    html: Path | None
+    junit: Path | None
+    verbose: bool
+    cert: Path | None = None
+    profiles: tuple[str, ...] = ()
+    bits: int | None = None
+    kernels: Path | None = None
+    widths: bool = False
+    output: Path | None = None
+    _reports: list[Report] = field(default_factory=list)
+    _unread: list[tuple[str, str]] = field(default_factory=list)
+    _folders: set[str] = field(default_factory=set)
+
+    def run(self) -> int:
+        request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
+        certificate = self.cert and read_certificate(self.cert)
+        if self.proof and len(self.models) == 1:
+            from prover.check.bundle import expect_replaceable
+
+            expect_replaceable(self.proof)
+        jobs: Iterator[Job] | list[Job] = self._jobs(request)
+        alone: Iterator[Report] = iter(())
+        if certificate:
+            jobs, alone = with_certificate(list(jobs), certificate)
+        with open_workers(self.jobs, self.scheduler) as workers:
+            for name, outcome in self._outcomes(jobs, workers):
+                if isinstance(outcome, str):
+                    self._refuse(name, outcome)
+                else:
+                    self._publish(outcome)
+        for report in () if self._unread else alone:
+            self._publish(Outcome(report))
+        self._write_files()
+        skipped = len(self._reports) + len(self._unread) < len(self.models)
+        return exit_code([*(report.exit_code for report in self._reports), *(2 for _ in self._unread), 3 * skipped])
+
+    def _jobs(self, request: Request) -> Iterator[Job]:
+        reading = Reading(self.runtime, self.shapes, self.input_ranges)
+        for path in self.models:
+            started = time.monotonic()
+            try:
+                source = open_model(path, reading, hashed=bool(self.cert or self.proof))
+            except InputError as error:
+                self._refuse(str(path), str(error))
+            except MemoryError:
+                self._refuse(str(path), f"{path}: there is not enough memory for this model")
+            else:
+                settings = Settings(self.timeout - (time.monotonic() - started), self.seed, self.exhaustive)
+                yield Job(source, request, settings, bundled=bool(self.proof))
+
+    def _outcomes(self, jobs: Iterator[Job] | list[Job], workers: Workers) -> Iterator[tuple[str, Outcome | str]]:
+        """Workers take whole models if there are several, and otherwise one model's queries and searches."""
+        try:
+            if len(self.models) > 1 and not workers.is_local:
+                yield from workers.map(_attempt, jobs)
+                return
+            for job in jobs:
+                with progress_bar() as progress:
+                    name, outcome = _attempt(job, workers, progress)
+                yield name, outcome
+                if isinstance(outcome, Outcome) and outcome.report.stopped == "interrupt":
+                    return
+        except KeyboardInterrupt:
+            print_line("prove: interrupted", error=True)
+
+    def _refuse(self, model: str, message: str) -> None:
+        self._unread.append((model, message))
+        print_line(f"prove: {message}", error=True)
+        if self.as_json and len(self.models) > 1:
+            print_json(
+                {
+                    "report": REPORT,
+                    "model": model,
+                    "verdict": "error",
+                    "reason": message,
+                    "not_modelled": [],
+                    "claims": [],
+                }
+            )
+
+    def _publish(self, outcome: Outcome) -> None:
+        report, folder = outcome.report, self._folder(outcome.report.model)
+        try:
+            report.save_inputs(self.out / folder)
+            if self.proof and outcome.bundle:
+                from prover.check.bundle import write_bundle
+
+                write_bundle(self.proof / folder, outcome.bundle)
+        except InputError as error:
+            self._unread.append((report.model, str(error)))
+            print_line(f"prove: {error}", error=True)
+        if self._reports and not self.as_json:
+            print_line("")
+        self._reports.append(report)
+        print_report(report, self.as_json, self.verbose)
+
+    def _folder(self, model: str) -> str:
+        """Each of several models gets a folder of its own."""
+        if len(self.models) <= 1:
+            return ""
+        stem = name = re.sub(r"[^\w-]+", "_", Path(model).stem)[:80] or "model"
+        numbers = itertools.count(2)
+        while name.lower() in self._folders:
+            name = f"{stem}-{next(numbers)}"
+        self._folders.add(name.lower())
+        return name
+
+    def _write_files(self) -> None:
+        if self.junit:
+            from prover.report.junit import junit
+
+            write_bytes(self.junit, junit(self._reports, self._unread))
+        if self.output and self._reports:
+            from prover.report.widths import widths_profile
+
+            write_bytes(self.output, widths_profile(self._reports[0]))

@@ -1,0 +1,1 @@
+"""Decides claims, cheapest step first: bounds, Z3, search, and then exact methods."""

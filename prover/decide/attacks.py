@@ -1,0 +1,194 @@
+"""Spends a round's search on the open goals."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from prover.claims.request import Request
+from prover.clock import Deadline
+from prover.decide.goals import Agenda, Goal
+from prover.decide.witnesses import Witnesses
+from prover.graph.model import Graph
+from prover.graph.program import Program, from_integers
+from prover.graph.run import Run
+from prover.proof.ledger import Ledger
+from prover.proof.ranges import Ranges
+from prover.proof.replay import SiteKey
+from prover.search.climb import Climb, Climber, Summit
+from prover.search.peaks import peaks
+from prover.search.space import Box, input_boxes
+from prover.verdicts.results import Sample, Witness
+from prover.workers import Workers
+from prover_encodings.primitives.base import Fidelity
+from prover_encodings.shapes import Shape, is_fixed
+
+_FIRST_SECONDS = 0.04
+_GROWTH = 2.5
+
+
+@dataclass(frozen=True)
+class _Errand:
+    """A climb with all that another process needs for it."""
+
+    token: str
+    graph: Graph
+    request: Request
+    shapes: dict[int, Shape]
+    climb: Climb
+    deadline: Deadline
+
+
+_climbers: dict[str, Climber] = {}
+
+
+def _climb_elsewhere(errand: _Errand) -> Summit:
+    climber = _climbers.get(errand.token)
+    if climber is None:
+        program = errand.request.lower(errand.graph)
+        sized, ranges = program.resized(errand.shapes), Ranges(program)
+        climber = Climber(sized, ranges, input_boxes(sized, ranges).values())
+        _climbers.clear()
+        _climbers[errand.token] = climber
+    return climber.climb(errand.climb, errand.deadline)
+
+
+@dataclass
+class _History:
+    """The elements of one side of a stage that are yet to be tried, and how high the others got."""
+
+    untried: list[int]
+    heights: dict[int, float] = field(default_factory=dict)
+    best: tuple[int, dict[int, np.ndarray]] | None = None  # type: ignore[type-arg]
+
+
+class Ground:
+    """One fixed size of the program, and what searches there have learnt."""
+
+    def __init__(self, program: Program, ranges: Ranges) -> None:
+        self.program, self.token = program, uuid.uuid4().hex
+        self.boxes = input_boxes(program, ranges)
+        self.climber = Climber(program, ranges, self.boxes.values())
+        self.histories: dict[tuple[int, int], _History] = {}
+
+
+class Attacks:
+    def __init__(
+        self, ledger: Ledger, agenda: Agenda, witnesses: Witnesses, request: Request, workers: Workers, seed: int
+    ) -> None:
+        self._ledger, self._agenda, self._witnesses = ledger, agenda, witnesses
+        self._request, self._workers, self._seed = request, workers, seed
+        self._first_ranges, self._deadline = ledger.ranges.copy(), ledger.context.deadline
+        self.local: dict[SiteKey, Witness] = {}
+        """Failing inputs of single nodes."""
+
+    @cached_property
+    def grounds(self) -> list[Ground]:
+        return [Ground(program, self._first_ranges) for program in self._ledger.context.sizes.samples]
+
+    def can_reach(self, goal: Goal) -> bool:
+        return any(ground.program.fidelity[goal.stage.index] >= Fidelity.ALLOWED for ground in self.grounds)
+
+    def guess(self) -> None:
+        """Extreme and random inputs, which settle the easy cases."""
+        for ground in reversed(self.grounds):
+            rng = np.random.default_rng(self._seed)
+            batch = {tensor: box.first_guesses(rng) for tensor, box in ground.boxes.items()}
+            for run in range(max(map(len, batch.values()), default=1)):
+                keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or run == 0]
+                self._witnesses.offer(
+                    ground.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
+                )
+
+    def attack(self, goals: Sequence[Goal], round_number: int, shares: dict[Goal, float] | None = None) -> None:
+        """`shares` scale the effort that each goal gets."""
+        for ground in self.grounds[: 1 + round_number % 2]:
+            for first in range(0, len(goals), 2):  # the same pairs, however many workers there are
+                planned = [(goal, (shares or {}).get(goal, 1.0)) for goal in goals[first : first + 2]]
+                still = [
+                    (now, share)
+                    for goal, share in planned
+                    if (now := self._agenda.current(goal)) and self.can_reach(now)
+                ]
+                tasks = [
+                    (goal, task) for goal, share in still if (task := self._task(ground, goal, round_number, share))
+                ]
+                for (goal, task), summit in zip(tasks, self._climbs(ground, [task for _, task in tasks]), strict=True):
+                    self._learn(ground, goal, task, summit)
+
+    def _task(self, ground: Ground, goal: Goal, round_number: int, share: float) -> Climb | None:
+        stage = ground.program.stages[goal.stage.index]
+        if (stage.index, goal.side) not in ground.histories:
+            untried = peaks(ground.program, self._ledger.ranges, stage, goal.site.axis, goal.side, goal.reach)
+            ground.histories[stage.index, goal.side] = _History(untried)
+        history = ground.histories[stage.index, goal.side]
+        runs, steps, moves = ground.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share, round_number)
+        # The best input so far goes on; half of the other runs try new elements, and the rest the best ones again.
+        elements = [history.best[0]] if history.best else []
+        fresh = runs // 2 if history.best else runs
+        elements += history.untried[:fresh]
+        del history.untried[:fresh]
+        leaders = (
+            sorted(history.heights, key=lambda element: -history.heights[element])[: max(runs // 4, 2)] or elements
+        )
+        elements += [leaders[run % len(leaders)] for run in range(runs - len(elements))] if leaders else []
+        seed = self._seed, stage.index, goal.side + 1, round_number
+        starts = (history.best[1],) if history.best else ()
+        return (
+            Climb(stage.index, goal.side, tuple(elements), steps, seed, starts, moves)
+            if elements and ground.boxes
+            else None
+        )
+
+    def _climbs(self, ground: Ground, tasks: list[Climb]) -> Iterator[Summit]:
+        if self._workers.is_local:
+            return (ground.climber.climb(task, self._deadline) for task in tasks)
+        program = ground.program
+        shapes = {tensor: stage.shape for tensor, stage in program.inputs.items()}
+        errands = [_Errand(ground.token, program.graph, self._request, shapes, task, self._deadline) for task in tasks]
+        return self._workers.map(_climb_elsewhere, errands, self._deadline)
+
+    def _learn(self, ground: Ground, goal: Goal, task: Climb, summit: Summit) -> None:
+        history, program = ground.histories[task.stage, task.side], ground.program
+        if max(summit.heights) >= max(history.heights.values(), default=-np.inf):
+            history.best = task.elements[int(np.argmax(summit.heights))], {i: v[0, ...] for i, v in summit.best.items()}
+        for element, height in zip(task.elements, summit.heights, strict=True):
+            history.heights[element] = max(height, history.heights.get(element, -np.inf))
+        # Other sites of the same node often peak on the same input.
+        keys = [
+            k
+            for k, site in self._agenda.watched().items()
+            if k[0] == goal.key[0] and (site.stage.primitive.stored or k == goal.key)
+        ]
+        self._witnesses.offer(
+            program, {tensor: summit.best[stage.index] for tensor, stage in program.inputs.items()}, keys
+        )
+
+    def attack_alone(self, goal: Goal) -> None:
+        """Looks for operands, each within its proved range, that break a claim in the node by itself."""
+        if goal.key in self.local or not self.grounds:
+            return
+        program, ranges, graph = self.grounds[0].program, self._ledger.ranges, self._ledger.program.graph
+        stage = program.stages[goal.stage.index]
+        operands = {t: program.tensors[t] for t in graph.nodes[goal.key[0]].inputs if program.tensors[t].data is None}
+        inside = program.ancestors([stage], lambda s: s in operands.values())
+        if not (operands and all(is_fixed(s.shape) for s in inside)):
+            return
+        if any(s.primitive.fidelity < Fidelity.ALLOWED for s in inside if s not in operands.values()):
+            return
+        elements = peaks(program, ranges, stage, goal.site.axis, goal.side, goal.reach)[:2]
+        climber = Climber(program, ranges, [Box.of(program, ranges, operand) for operand in operands.values()])
+        best = (
+            elements
+            and climber.climb(Climb(stage.index, goal.side, tuple(elements), 8, (self._seed,)), self._deadline).best
+        )
+        found = best and Run(program, {}).given({s: best[s.index][:1] for s in operands.values()}).extremes(stage)
+        if (
+            found
+            and best
+            and goal.side * (value := int((found.hi if goal.side > 0 else found.lo)[0])) > goal.side * goal.reach
+        ):
+            arrays = {graph.labels[t]: from_integers(graph.tensors[t], best[s.index][0]) for t, s in operands.items()}
+            self.local[goal.key] = Witness(value, Sample(arrays))

@@ -1,0 +1,114 @@
+"""Writes a certificate's figures, by the method of WAI's own: each node starts from one range a tensor."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from prover.claims.audit import NODE_PROFILES, fit_claims, output_sites, terms_in_int32
+from prover.clock import Deadline, OutOfTime
+from prover.decide.oracle import Oracle
+from prover.errors import InputError
+from prover.formats.certificate import (
+    KIND,
+    Certificate,
+    GraphEntry,
+    InputEntry,
+    NodeEntry,
+    Result,
+    SetVerdict,
+    Span,
+    Widths,
+)
+from prover.formats.documents import Decimal
+from prover.formats.sources import Source
+from prover.graph.model import Graph
+from prover.graph.program import Lowered, Program
+from prover.proof.ledger import Ledger
+from prover.proof.ranges import Ranges
+from prover.workers import Workers
+from prover_encodings.algebra import Limit, contains, signed_bits
+from prover_encodings.primitives.base import Grain
+from prover_encodings.sites import Role
+
+_LISTED = Role.TERM, Role.ACC, Role.PRODUCT, Role.VALUE, Role.CONDITION, Role.WRAP
+
+
+class NotCertified(RuntimeError):
+    """The figures could not be proved, so none is written."""
+
+
+def certify(sources: Sequence[Source], timeout: float) -> Certificate:
+    if not sources:
+        raise InputError("there is no model to certify")
+    entries, misfits = [], set()
+    for source in sources:
+        name, sha256, graph = Path(source.name).stem, source.sha256, source.graph
+        program = Program(graph)
+        ranges = _closed_ranges(name, program, Deadline.after(timeout))
+        unfit = {
+            (claim.node, profile)
+            for profile in (*NODE_PROFILES, "npu")
+            for claim in fit_claims(program, profile)
+            if claim.limit and not contains(claim.limit, ranges.ends(program.nodes[claim.node].site(claim.site).stage))
+        }
+        unfit |= {
+            (i, p) for i, node in enumerate(graph.nodes) if not node.operator.modelled for p in (*NODE_PROFILES, "npu")
+        }
+        nodes = [_node(ranges, program.nodes[index], unfit) for index in range(len(graph.nodes))]
+        misfits |= {profile for _, profile in unfit}
+        inputs = tuple(_input(graph, index) for index in program.inputs if graph.tensors[index].is_integer)
+        entries.append(GraphEntry(graph_sha256=sha256, inputs=inputs, name=name, nodes=tuple(nodes), scalars=()))
+    fits = {profile: profile not in misfits for profile in (*NODE_PROFILES, "npu")}
+    return Certificate(
+        capability="whg-prover.graph",
+        certificate=KIND,
+        graphs=tuple(entries),
+        lowering="whg-prover/1",
+        set_sha256=hashlib.sha256(b"".join(bytes.fromhex(entry.graph_sha256) for entry in entries)).hexdigest(),
+        verdict=SetVerdict(**fits, npu_flags=(), npu_reasons=()),
+    )
+
+
+def _closed_ranges(name: str, program: Program, deadline: Deadline) -> Ranges:
+    try:
+        ledger = Ledger(program, {}, Oracle(Workers(), deadline).prove_all, deadline, grain=Grain.TENSOR)
+        ledger.seal()
+    except OutOfTime:
+        raise NotCertified(f"{name}: the time ran out before Z3 had closed every node") from None
+    if ledger.sealed.doubts:
+        raise NotCertified(f"{name}: {next(iter(ledger.sealed.doubts.values()))}")
+    return ledger.sealed.ranges
+
+
+def _span(limit: Limit) -> Span:
+    return Span(bits=Decimal(signed_bits(*limit)), lo=Decimal(limit[0]), hi=Decimal(limit[1]))
+
+
+def _input(graph: Graph, index: int) -> InputEntry:
+    span, unlimited = _span(graph.tensors[index].input_range), Decimal(0)
+    return InputEntry(
+        lo=span.lo, hi=span.hi, kind="data", max_h=unlimited, max_w=unlimited, policy="check", tensor=Decimal(index)
+    )
+
+
+def _node(ranges: Ranges, node: Lowered, unfit: set[tuple[int, str]]) -> NodeEntry:
+    def span(site: str) -> Span:
+        return _span(ranges.ends(node.site(site).stage))
+
+    outputs = {tensor: span(site) for tensor, site in output_sites(ranges.program, node).items()}
+    mac = node.recorder.mac
+    return NodeEntry(
+        acc32_params=(),
+        fits=tuple(profile for profile in NODE_PROFILES if (node.index, profile) not in unfit),
+        index=Decimal(node.index),
+        intermediates={site.name: span(site.name) for site in node.sites if site.role in _LISTED},
+        npu_flags=(),
+        op=ranges.program.graph.nodes[node.index].operator.name,
+        out=tuple(
+            Result(bits=s.bits, lo=s.lo, hi=s.hi, policy="derived", result=s, tensor=Decimal(t))
+            for t, s in outputs.items()
+        ),
+        saturated=False,
+        k_c=mac and Decimal(terms_in_int32(span(f"{mac.prefix}.term").limit)),
+        mac=mac and Widths(a_bits=(span(f"{mac.prefix}.x").bits,), w_bits=span(f"{mac.prefix}.w").bits),
+    )

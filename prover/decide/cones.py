@@ -1,0 +1,168 @@
+"""Decides a goal from exact cones: by trying every input of a cone, or by giving the cone to Z3."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from prover.decide.goals import Goal
+from prover.decide.oracle import Oracle
+from prover.decide.witnesses import Witnesses
+from prover.formats.documents import Decimal
+from prover.proof.cone import Cone, TooLarge, count_combinations
+from prover.proof.elements import doubtful_elements
+from prover.proof.facts import ConeBound
+from prover.proof.ledger import Ledger
+from prover.search.space import input_boxes
+from prover_encodings.exact import integers, narrow
+
+Outcome = Literal["proved", "passed", "too hard"]
+""""passed": some values of the cone's leaves pass the bound, whether or not an input gives them."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Counts, not times, so that a run makes the same moves on any machine."""
+
+    operands: int  # of one cone
+    total: int  # operands of all the cones of one attempt
+    evaluations: int
+    solver: int
+
+    @staticmethod
+    def of_round(number: int) -> "Effort":
+        scale = 4 ** min(number, 8)
+        return Effort(min(1500 << number, 200_000), 6000 * scale, (1 << 24) * scale, 1_000_000 * scale)
+
+
+@dataclass
+class _Progress:
+    passed: set[int] = field(default_factory=set)
+    reason: str = ""
+
+
+class Cones:
+    def __init__(self, ledger: Ledger, witnesses: Witnesses, oracle: Oracle) -> None:
+        self._ledger, self._witnesses, self._oracle = ledger, witnesses, oracle
+        self._progress: dict[tuple[int, int, int], _Progress] = {}
+
+    def _of(self, goal: Goal) -> _Progress:
+        return self._progress.setdefault((goal.stage.index, goal.side, goal.keep), _Progress())
+
+    def reason(self, goal: Goal) -> str:
+        return self._of(goal).reason
+
+    def exhausted(self, goal: Goal) -> bool:
+        return 0 in self._of(goal).passed
+
+    def forget(self) -> None:
+        """After ranges have tightened, a cut that was too loose may do."""
+        for progress in self._progress.values():
+            progress.passed.clear()
+
+    def work_on(self, goal: Goal, effort: Effort, refute: bool) -> bool:
+        """Whether the goal's bound is now proved. Cones start ever further back."""
+        progress, context = self._of(goal), self._ledger.context
+        elements = doubtful_elements(context.ranges, context.sizes, goal.stage, goal.side, goal.keep, 0)
+        if elements is None:
+            progress.reason = "no list of sizes covers every height and width; --shape would fix them"
+            return False
+        program, top = next(elements, (None, None))
+        if program is None or top is None:
+            return self._attempt(goal, 0, False, effort, refute) == "proved"
+        cones = []
+        for start in self._starts(goal):
+            try:
+                cones.append((start, Cone(program, context.ranges, top, start, effort.operands)))
+            except TooLarge:
+                progress.reason = "its exact cone is too large"
+                break
+        cones = [(start, cone) for start, cone in cones if not any(start >= passed for passed in progress.passed)]
+        small = [
+            start for start, cone in cones if count_combinations(cone.domains) * (cone.size + 1) <= effort.evaluations
+        ]
+        deeper = [start for start, _ in cones if not small or start < small[-1]]
+        doubling = [start for depth, start in enumerate(deeper, 1) if depth.bit_count() == 1 or depth == len(deeper)]
+        for start, enumerated in [(start, True) for start in small[-1:]] + [(start, False) for start in doubling]:
+            outcome = self._attempt(goal, start, enumerated, effort, refute)
+            if outcome == "proved":
+                return True
+            if outcome == "passed":
+                progress.passed.add(start)
+            elif not enumerated:
+                progress.reason = "Z3 did not settle its exact cone"
+                break
+        if self.exhausted(goal):
+            progress.reason = "it depends on values that are known only by their range"
+        return False
+
+    def _starts(self, goal: Goal) -> list[int]:
+        """The first stage of each node before the goal, nearest first; 0 takes in all."""
+        program = self._ledger.program
+        owners = {program.owner[stage.index] for stage in program.ancestors([goal.stage])}
+        firsts = sorted((program.nodes[node].stages[0].index for node in owners if node is not None), reverse=True)
+        return [*firsts[:-1][:256], 0]
+
+    def _attempt(self, goal: Goal, start: int, enumerated: bool, effort: Effort, refute: bool) -> Outcome:
+        context, side, spent = self._ledger.context, goal.side, 0
+        for program, top in doubtful_elements(context.ranges, context.sizes, goal.stage, side, goal.keep, start) or ():
+            context.deadline.check()
+            try:
+                cone = Cone(program, context.ranges, top, start, effort.operands)
+            except TooLarge:
+                return "too hard"
+            if not cone.exists:
+                continue
+            known = len(context.extremes), self._oracle.asked
+            outcome = self._decide(cone, goal, enumerated, effort, refute)
+            if outcome == "passed" and refute and start == 0 and not cone.is_whole:
+                self._refute_with_wraps(cone, goal, effort)
+            if outcome != "proved":
+                return outcome
+            is_new = known != (len(context.extremes), self._oracle.asked)
+            spent += cone.size + 10 + (effort.total // 32 if is_new else 0)
+            if spent > effort.total * 2:
+                return "too hard"
+        self._ledger.admit(ConeBound(goal.stage.index, 1 if side > 0 else -1, Decimal(goal.keep), start, enumerated))
+        return "proved"
+
+    def _decide(self, cone: Cone, goal: Goal, enumerated: bool, effort: Effort, refute: bool) -> Outcome:
+        if enumerated:
+            if count_combinations(cone.domains) * (cone.size + 1) > effort.evaluations:
+                return "too hard"
+            value, leaves = self._ledger.context.extreme(cone, goal.side)
+            if goal.side * value <= goal.side * goal.keep:
+                return "proved"
+        else:
+            query, terms = cone.query(goal.side, goal.keep)
+            answer = self._oracle.attempt(
+                query, effort.solver, tuple(term.name for term in terms if not term.is_literal)
+            )
+            if answer.status != "violated":
+                return "proved" if answer.status == "holds" else "too hard"
+            leaves = [answer.values.get(term.name, term.known[0]) for term in terms]
+        if refute and cone.is_whole:
+            self._offer(cone, goal, leaves)
+        return "passed"
+
+    def _refute_with_wraps(self, cut: Cone, goal: Goal, effort: Effort) -> None:
+        """A proof cannot look behind a register that may overflow, but a counterexample can."""
+        try:
+            cone = Cone(cut.program, self._ledger.ranges, cut.top, 0, effort.operands, wrap=True)
+        except TooLarge:
+            return
+        if cone.is_whole:
+            self._decide(
+                cone, goal, count_combinations(cone.domains) * (cone.size + 1) <= effort.evaluations, effort, True
+            )
+
+    def _offer(self, cone: Cone, goal: Goal, leaves: list[int]) -> None:
+        """The rest of the input is neutral, or at either end, in case one of those fails sooner."""
+        batch = {}
+        for tensor, box in input_boxes(cone.program, self._ledger.ranges).items():
+            values = box.first_guesses(np.random.default_rng(0))[[2, 0, 1]].astype(object)
+            for (stage, element), value in zip(cone.leaves, leaves, strict=True):
+                if stage is box.stage:
+                    values.reshape(3, -1)[:, element] = value
+            batch[tensor] = box.admitted(integers(values)) if box.complete else narrow(values)
+        self._witnesses.offer(cone.program, batch, [goal.key])

@@ -1,0 +1,90 @@
+"""What is still open."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from prover.claims.claim import Claim
+from prover.decide.witnesses import Witnesses
+from prover.proof.ledger import Ledger
+from prover.proof.replay import SiteKey
+from prover_encodings.algebra import contains, signed, signed_bits
+from prover_encodings.sites import Role, Site
+from prover_encodings.stage import Stage
+
+
+@dataclass(frozen=True)
+class Goal:
+    """On one side of a site: find an input that passes `reach`, or prove that none passes `keep`.
+
+    For a claim the two are the same. For a width they are the next bit from below and from above.
+    """
+
+    key: SiteKey
+    site: Site
+    side: int
+    reach: int
+    keep: int
+
+    @property
+    def stage(self) -> Stage:
+        return self.site.stage
+
+
+class Agenda:
+    def __init__(self, claims: Sequence[Claim], ledger: Ledger, witnesses: Witnesses) -> None:
+        self._ledger, self._witnesses = ledger, witnesses
+        self._claims = [(claim, ledger.program.nodes[claim.node].site(claim.site)) for claim in claims]
+        self.roles: frozenset[Role] = frozenset([Role.ACC])
+        """The sites whose widths are worked on."""
+
+    def _undecided(self) -> Iterator[tuple[Claim, Site]]:
+        for claim, site in self._claims:
+            if claim.limit is None or not (
+                claim in self._witnesses.broken or contains(claim.limit, self._ledger.ranges.ends(site.stage))
+            ):
+                yield claim, site
+
+    def watched(self) -> dict[SiteKey, Site]:
+        return {claim.key: site for claim, site in self._undecided()}
+
+    def goals(self) -> list[Goal]:
+        """In running order."""
+        goals = {}
+        for claim, site in self._undecided():
+            for goal in self._of(claim, site):
+                goals.setdefault((goal.stage, goal.side, goal.reach, goal.keep), goal)
+        return sorted(goals.values(), key=lambda goal: goal.stage.index)
+
+    def _of(self, claim: Claim, site: Site) -> Iterator[Goal]:
+        proved = self._ledger.ranges.ends(site.stage)
+        reach = keep = claim.limit
+        if reach is None or keep is None:
+            seen = [value for side in (-1, 1) if (value := self._witnesses.value(claim.key, side)) is not None]
+            least, most = signed_bits(*seen or [0]), signed_bits(*proved)
+            if least >= most or site.role not in self.roles:
+                return
+            reach, keep = signed(least), signed(most - 1)
+        for side in -1, 1:
+            if side * proved[side > 0] > side * reach[side > 0]:
+                yield Goal(claim.key, site, side, reach[side > 0], keep[side > 0])
+
+    def current(self, goal: Goal) -> Goal | None:
+        """The goal as it now stands, if it is still open."""
+        now = [g for c, s in self._undecided() if c.key == goal.key for g in self._of(c, s) if g.side == goal.side]
+        return goal if goal in now else next(iter(now), None)
+
+    def unproved(self, goal: Goal) -> bool:
+        return goal.side * self._ledger.ranges.ends(goal.stage)[goal.side > 0] > goal.side * goal.keep
+
+    def supports(self, goals: Sequence[Goal]) -> list[Goal]:
+        """The format's own claims before some goals that nobody asked for, but that would help if proved."""
+        program, ranges = self._ledger.program, self._ledger.ranges
+        guards = {guard for stage in program.ancestors(g.stage for g in goals) for guard in stage.guards}
+        asked = {(site.stage, claim.limit) for claim, site in self._claims}
+        return [
+            Goal((node, site.name), site, side, site.limit[side > 0], site.limit[side > 0])
+            for node, site in program.sites()
+            if site.limit and (site.stage, site.limit) in guards and (site.stage, site.limit) not in asked
+            for side in (-1, 1)
+            if side * ranges.ends(site.stage)[side > 0] > side * site.limit[side > 0]
+        ]

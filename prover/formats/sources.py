@@ -1,0 +1,76 @@
+"""A model as the user gave it: a file or a graph, and the options that it is read with."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from prover.errors import InputError, within
+from prover.formats.files import read_bytes
+from prover.formats.models import RUNTIMES, ReadOptions, parse_model
+from prover.formats.overrides import with_ranges, with_shapes
+from prover.graph.model import Graph
+
+Model = Graph | str | Path
+
+
+class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Shapes and ranges are by input name; the name "" stands for every input."""
+
+    runtime: str | None = None
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    input_ranges: Mapping[str, tuple[int | float, int | float]] = {}
+
+
+@dataclass(frozen=True)
+class Source:
+    """`sha256` is of the file, or of a graph's WHG bytes, and only there if it was asked for."""
+
+    name: str
+    graph: Graph
+    reading: Reading
+    sha256: str = ""
+
+
+def open_model(model: Model, reading: Reading = Reading(), hashed: bool = False) -> Source:
+    if reading.runtime not in (None, *RUNTIMES):
+        raise InputError(f"there is no runtime {reading.runtime!r}; choose {' or '.join(RUNTIMES)}")
+    if isinstance(model, Graph):
+        from prover.formats import whg
+
+        return Source("graph", _narrowed(model, reading), reading, _sha256(whg.write(model)) if hashed else "")
+    with within(model):
+        data = read_bytes(Path(model))
+        graph = parse_model(data, ReadOptions(reading.runtime or RUNTIMES[0], reading.shapes, Path(model).parent))
+        return Source(str(model), _narrowed(graph, reading), reading, _sha256(data) if hashed else "")
+
+
+def _narrowed(graph: Graph, reading: Reading) -> Graph:
+    if graph.source == "tflite" and reading.runtime not in (None, graph.runtime):
+        raise InputError(f"it was converted with --runtime {graph.runtime}; convert it again for {reading.runtime}")
+    return with_ranges(with_shapes(graph, reading.shapes), reading.input_ranges)
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLike]) -> Source:
+    """Reads the model with its free dimensions, a default batch too, as long as the arrays' own."""
+    source = open_model(model, reading)
+    graph = source.graph
+    if graph.source != "onnx" or isinstance(model, Graph):
+        return source
+    names = [graph.labels[index] for index in graph.inputs]
+    given = dict(zip(names, arrays.values(), strict=True)) if len(names) == len(arrays) == 1 else arrays
+    shapes = {name: np.shape(given[name]) for name in names if name in given}
+    if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in graph.inputs):
+        return source
+    try:
+        return open_model(model, Reading(reading.runtime, shapes, reading.input_ranges))
+    except InputError:
+        return source  # binding the arrays to it names the one that does not fit

@@ -1,0 +1,243 @@
+"""The WHG1 graph file. `docs/formats.md` says which fields are seen, guessed and ours."""
+
+import math
+import struct
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from prover.errors import InputError, Refusal
+from prover.formats.models import ReadOptions
+from prover.graph.model import Graph, Node, Tensor, tensor_fault
+from prover.graph.program import checked
+from prover_encodings.algebra import signed
+from prover_encodings.errors import InvalidOperator
+from prover_encodings.operators import by_opcode
+from prover_encodings.operators.base import Operator
+from prover_encodings.operators.movement import SubposSplit
+
+MAGIC = b"WHG1"
+EXTENSION_MAGIC, EXTENSION_VERSION = b"WHGX", 1
+
+_HEADER = struct.Struct("<4sBBHIIHH4sI32s")
+_TENSOR = struct.Struct("<IBBHqq")
+_NODE = struct.Struct("<BBBB")
+_EXTENSION = struct.Struct("<4sIQ")
+_DERIVED, _CHECK = 0, 2
+
+# The fields whose meaning is not known: their place in the record, their offset, and the one value seen.
+_SEEN_IN_HEADER = {
+    "format version": (1, 4, 1),
+    "operator set": (2, 5, 1),
+    "flags": (3, 6, 0),
+    "reserved word": (8, 20, bytes(4)),
+    "element limit": (9, 24, 1 << 26),
+    "reserved block": (10, 28, bytes(32)),
+}
+_SEEN_IN_TENSOR = {"type byte": (1, 4, 0x80), "reserved field": (3, 6, 0)}
+_SEEN_IN_NODE = {"reserved byte": (3, 3, 0)}
+
+
+class _Extra(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class _TensorExtra(_Extra):
+    """No `shape` means channels x free x free. `limit` is given only where the record cannot hold it."""
+
+    name: str = ""
+    dtype: str = "int64"
+    shape: tuple[Annotated[int, msgspec.Meta(ge=0)] | None, ...] | None = None
+    data: bytes | None = None
+    zero_point: int = 0
+    limit: tuple[int, int] | None = None
+
+
+class _NodeExtra(_Extra):
+    name: str = ""
+    source_op: str = ""
+
+
+class _Extension(_Extra):
+    tensors: dict[int, _TensorExtra] = {}
+    nodes: dict[int, _NodeExtra] = {}
+    source: str = "whg"
+    runtime: str = ""
+    strict: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class _Cursor:
+    def __init__(self, data: bytes) -> None:
+        self._data, self.offset = memoryview(data), 0
+
+    @property
+    def left(self) -> int:
+        return len(self._data) - self.offset
+
+    def take(self, count: int, what: str) -> memoryview:
+        if count > self.left:
+            raise Refusal(
+                f"the file is cut: {what} at offset {self.offset} needs {count} bytes, and {self.left} are left"
+            )
+        self.offset += count
+        return self._data[self.offset - count : self.offset]
+
+    def record(self, layout: struct.Struct, what: str, seen: dict[str, tuple[int, int, Any]]) -> tuple[Any, ...]:
+        start, fields = self.offset, layout.unpack(self.take(layout.size, what))
+        for name, (place, offset, value) in seen.items():
+            if fields[place] != value:
+                found = fields[place].hex() if isinstance(value, bytes) else fields[place]
+                raise Refusal(f"{what} has {name} {found} at offset {start + offset}, whose meaning is not known")
+        return fields
+
+    def numbers(self, count: int, what: str) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}I", self.take(4 * count, what))
+
+
+def read(data: bytes, options: ReadOptions = ReadOptions()) -> Graph:
+    cursor = _Cursor(data)
+    if not data.startswith(MAGIC[: len(data)]):
+        raise Refusal(f"it starts with {data[:4]!r} at offset 0, not {MAGIC!r}")
+    tensor_count, node_count, input_count, output_count = cursor.record(_HEADER, "the header", _SEEN_IN_HEADER)[4:8]
+    for count, size, what, offset in (tensor_count, _TENSOR.size, "tensors", 8), (node_count, 8, "nodes", 12):
+        if count * size > cursor.left:
+            raise Refusal(
+                f"the file is cut, or its count of {count} {what} at offset {offset} is wrong: {cursor.left} bytes follow"
+            )
+    inputs, outputs = cursor.numbers(input_count, "the input list"), cursor.numbers(output_count, "the output list")
+    records = [(cursor.offset, cursor.record(_TENSOR, f"tensor {i}", _SEEN_IN_TENSOR)) for i in range(tensor_count)]
+    nodes = [_read_node(cursor, index) for index in range(node_count)]
+    extension = _read_extension(cursor)
+    if any(
+        not 0 <= i < count
+        for ids, count in ((extension.tensors, tensor_count), (extension.nodes, node_count))
+        for i in ids
+    ):
+        raise Refusal("the extension describes a tensor or node that the file does not have")
+    is_input, extras = set(inputs), extension.nodes
+    tensors = [
+        _tensor(i, *record, i in is_input, extension.tensors.get(i, _TensorExtra())) for i, record in enumerate(records)
+    ]
+    named = [Node(*node, *msgspec.structs.astuple(extras.get(i, _NodeExtra()))) for i, node in enumerate(nodes)]
+    facts = extension.source, extension.runtime, extension.strict, extension.warnings
+    return checked(Graph(tuple(tensors), tuple(named), inputs, outputs, *facts))
+
+
+def _read_node(cursor: _Cursor, index: int) -> tuple[Operator, tuple[int, ...], tuple[int, ...]]:
+    start, what = cursor.offset, f"node {index}"
+    opcode, input_count, output_count, _ = cursor.record(_NODE, what, _SEEN_IN_NODE)
+    kind = by_opcode().get(opcode)
+    if kind is None:
+        raise Refusal(f"{what} has the unknown opcode {opcode:#04x} at offset {start}")
+    inputs, outputs = cursor.numbers(input_count, f"{what}'s inputs"), cursor.numbers(output_count, f"{what}'s outputs")
+    (length,) = cursor.numbers(1, f"{what}'s parameter length")
+    start, parameters = cursor.offset, cursor.take(length, f"{what}'s parameters")
+    try:
+        operator = (
+            SubposSplit(tuple(parameters)) if kind is SubposSplit else msgspec.msgpack.decode(parameters, type=kind)
+        )
+    except (msgspec.DecodeError, InvalidOperator, UnicodeDecodeError, RecursionError) as error:
+        raise Refusal(f"{what} ({kind.name}) has bad parameters at offset {start}: {str(error)[:200]}") from None
+    return operator, inputs, outputs
+
+
+def _read_extension(cursor: _Cursor) -> _Extension:
+    start = cursor.offset
+    if not cursor.left:
+        return _Extension()
+    magic, version, length = _EXTENSION.unpack(cursor.take(_EXTENSION.size, "what follows the last node"))
+    if magic != EXTENSION_MAGIC:
+        raise Refusal(f"there are stray bytes after the last node, at offset {start}")
+    if version != EXTENSION_VERSION:
+        raise Refusal(
+            f"the extension at offset {start} has version {version}, and this release reads {EXTENSION_VERSION}"
+        )
+    try:
+        extension = msgspec.msgpack.decode(cursor.take(length, "the extension"), type=_Extension)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refusal(f"the extension at offset {start} is damaged: {error}") from None
+    if cursor.left:
+        raise Refusal(f"there are stray bytes after the extension, at offset {cursor.offset}")
+    return extension
+
+
+def _tensor(index: int, offset: int, record: tuple[Any, ...], is_input: bool, extra: _TensorExtra) -> Tensor:
+    channels, _, policy, _, lo, hi = record
+    place = f"tensor {index} at offset {offset}"
+    if policy != (_CHECK if is_input else _DERIVED):
+        raise Refusal(
+            f"{place} has policy {policy}, which is not known for {'an input' if is_input else 'an inner tensor'}"
+        )
+    if not is_input and (lo, hi) != (0, 0):
+        raise Refusal(f"{place} is derived but has the range {lo}..{hi}, whose meaning is not known")
+    shape = (channels, None, None) if extra.shape is None else extra.shape
+    tensor = Tensor(
+        extra.name, extra.dtype, shape, None, extra.limit or (lo, hi) if is_input else None, extra.zero_point
+    )
+    if complaint := tensor_fault(tensor):
+        raise Refusal(f"{place}: {complaint}")
+    if channels != _channels(tensor) or (extra.shape is None and not channels):
+        raise Refusal(f"{place} cannot have {channels} channels")
+    if extra.data is None:
+        return tensor
+    if None in shape or len(extra.data) != math.prod(n or 0 for n in shape) * tensor.numpy_type.itemsize:
+        raise Refusal(f"{place} has {len(extra.data)} bytes of data, which do not suit its shape")
+    data = np.frombuffer(extra.data, tensor.numpy_type.newbyteorder("<")).reshape([n or 0 for n in shape])
+    return Tensor(
+        tensor.name, tensor.dtype, shape, data.astype(tensor.numpy_type, copy=False), tensor.limit, tensor.zero_point
+    )
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return bool(tensor.shape and tensor.shape[0]) and tensor.shape[1:] == (None, None)
+
+
+def _channels(tensor: Tensor) -> int:
+    """0 tells a reader without the extension that it cannot use the tensor."""
+    return (tensor.shape[0] or 0) if _is_plain(tensor) else 0
+
+
+def write(graph: Graph) -> bytes:
+    counts = len(graph.tensors), len(graph.nodes), len(graph.inputs), len(graph.outputs)
+    if max(counts[2:]) > 0xFFFF or any(len(ids) > 0xFF for node in graph.nodes for ids in (node.inputs, node.outputs)):
+        raise InputError("WHG1 has room for 65535 graph inputs and outputs, and for 255 at a node")
+    seen = [value for _, _, value in _SEEN_IN_HEADER.values()]
+    parts = [_HEADER.pack(MAGIC, *seen[:3], *counts, *seen[3:]), _numbers(*graph.inputs, *graph.outputs)]
+    extension = _Extension({}, {}, graph.source, graph.runtime, graph.strict, graph.warnings)
+    inputs = set(graph.inputs)
+    for index, tensor in enumerate(graph.tensors):
+        limit = tensor.input_range if index in inputs else (0, 0)
+        held = min(limit[0], signed(64)[1]), min(limit[1], signed(64)[1])
+        parts.append(_TENSOR.pack(_channels(tensor), 0x80, _CHECK if index in inputs else _DERIVED, 0, *held))
+        data = (
+            None
+            if tensor.data is None
+            else tensor.data.astype(tensor.numpy_type.newbyteorder("<"), copy=False).tobytes()
+        )
+        shape = None if _is_plain(tensor) else tensor.shape
+        extra = _TensorExtra(
+            tensor.name, tensor.dtype, shape, data, tensor.zero_point, None if held == limit else limit
+        )
+        if extra != _TensorExtra():
+            extension.tensors[index] = extra
+    for index, node in enumerate(graph.nodes):
+        operator = node.operator
+        parameters = bytes(operator.order) if isinstance(operator, SubposSplit) else _packed(operator)
+        parts.append(_NODE.pack(operator.opcode, len(node.inputs), len(node.outputs), 0))
+        parts += [_numbers(*node.inputs, *node.outputs, len(parameters)), parameters]
+        if node.name or node.source_op:
+            extension.nodes[index] = _NodeExtra(node.name, node.source_op)
+    if extension != _Extension():
+        body = _packed(extension)
+        parts += [_EXTENSION.pack(EXTENSION_MAGIC, EXTENSION_VERSION, len(body)), body]
+    return b"".join(parts)
+
+
+def _packed(value: msgspec.Struct) -> bytes:
+    return msgspec.msgpack.encode(value, enc_hook=np.generic.item)
+
+
+def _numbers(*values: int) -> bytes:
+    return struct.pack(f"<{len(values)}I", *values)

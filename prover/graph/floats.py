@@ -1,0 +1,53 @@
+"""The float inputs that matter: one for each result that the quantisers can give."""
+
+import numpy as np
+
+from prover.graph.program import Program
+from prover_encodings.algebra import Ints, Limit
+from prover_encodings.exact import EXACT, integers, thresholds
+from prover_encodings.floats import from_ordinals, to_ordinals
+from prover_encodings.primitives.elementwise import Steps
+from prover_encodings.primitives.movement import Move
+from prover_encodings.stage import Stage
+
+_MOST_LEVELS = 1 << 16
+
+
+def float_levels(program: Program, source: Stage, limit: Limit) -> tuple[Ints, bool]:
+    """Ordinals, one from the middle of each step of the quantisers that a float tensor reaches;
+    and whether every value of it acts just like one of these."""
+    reached, complete = {source}, True
+    starts: list[int] = []
+    for stage in program.stages[source.index + 1 :]:
+        if reached.isdisjoint(stage.args):
+            continue
+        constants = [arg.data for arg in stage.args[1:] if arg.data is not None]
+        if stage.is_float:
+            reached.add(stage)
+            complete &= isinstance(stage.primitive, Move)
+        elif isinstance(stage.primitive, Steps) and len(constants) == len(stage.args) - 1:
+            complete &= all(c.size == 1 for c in constants)
+            found = _step_starts(stage.primitive, [c.reshape(-1)[:1] for c in constants], limit)
+            starts += found or []
+            complete &= found is not None
+        else:
+            complete = False
+    edges = from_ordinals(np.array(sorted(set(starts)), np.int64)).astype(float)
+    if len(edges) < 2:
+        edges, complete = np.array([-0.5, 0.5]), False
+    margin = min(edges[1] - edges[0], edges[-1] - edges[-2]) / 2
+    with np.errstate(over="ignore"):
+        middles = to_ordinals([edges[0] - margin, *(edges[:-1] + edges[1:]) / 2, edges[-1] + margin])
+    # A step too narrow to have a middle is stood for by its start.
+    firsts, lasts = (np.array(ends) for ends in ([limit[0], *to_ordinals(edges)], [*to_ordinals(edges) - 1, limit[1]]))
+    return np.unique(np.clip(np.clip(middles, firsts, lasts), *limit)), complete
+
+
+def _step_starts(steps: Steps, constants: list[Ints], limit: Limit) -> list[int] | None:
+    def quantised(x: Ints) -> Ints:
+        return steps.apply(EXACT, x, *constants)
+
+    least, most = quantised(integers(list(limit))).tolist()
+    if most - least > _MOST_LEVELS:
+        return None
+    return list(thresholds(quantised, limit, np.arange(least + 1, most + 1)).tolist())

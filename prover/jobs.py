@@ -1,0 +1,72 @@
+"""One model's whole job, as a value that can go to another process and back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from prover import solver
+from prover.claims.audit import audits
+from prover.claims.claim import Finding
+from prover.claims.request import Request
+from prover.decide.decider import Progress, Settings, decide
+from prover.errors import within
+from prover.formats.certificate import Certificate
+from prover.formats.sources import Source
+from prover.verdicts.results import Report
+from prover.workers import Workers
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    request: Request
+    settings: Settings
+    bundled: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`bundle` holds a proof bundle's files, if one was asked for."""
+
+    report: Report
+    bundle: dict[str, bytes] | None = None
+
+
+def perform(job: Job, workers: Workers | None = None, progress: Progress | None = None) -> Outcome:
+    source = job.source
+    with within(source.name):
+        decision = decide(source.name, source.graph, job.request, job.settings, workers, progress)
+    report, ledger = decision.report, decision.ledger
+    if not job.bundled:
+        return Outcome(report)
+    if ledger is None or not ledger.sealed.queries:
+        return Outcome(
+            replace(report, warnings=[*report.warnings, "no proof bundle is written: nothing was put to the solver"])
+        )
+    from prover.check import bundle
+
+    unclosed = tuple(sorted(ledger.sealed.doubts))
+    statement = bundle.Statement(source.sha256, source.reading, job.request, job.settings.exhaustive, unclosed)
+    return Outcome(
+        report, bundle.with_manifest(bundle.contents(statement, ledger, report), solver.version(), report.verdict)
+    )
+
+
+def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[list[Job], Iterator[Report]]:
+    """The jobs, each also auditing its entry; and reports on the entries that have no model."""
+    paired, alone = audits(certificate, [job.source.sha256 for job in jobs])
+
+    def reports() -> Iterator[Report]:
+        for audit in alone:
+            demands, name = audit.alone(), audit.entry.name
+            consistent = (
+                "" if any(f.verdict == "refuted" for f in demands.findings) else "the certificate is consistent, but "
+            )
+            missing = f"{consistent}its ranges cannot be decided without the graph {name!r} (sha256 {audit.entry.graph_sha256})"
+            yield Report(
+                name,
+                findings=[Finding("unknown", missing, source="certificate"), *demands.findings],
+                notes=demands.notes,
+            )
+
+    audited = [replace(job, request=job.request.auditing(audit)) for job, audit in zip(jobs, paired, strict=True)]
+    return audited, reports()

@@ -1,0 +1,1 @@
+"""Everything that a "proved" rests on. It checks evidence and never looks for any."""

@@ -1,0 +1,119 @@
+"""Poses a node's stages to Z3, as bit-vectors wide enough to be exact.
+
+Each stage is posed on operands that are free within their own proved ranges, so the node follows
+by induction. A long sum or a rearrangement is a variable that its lemma bounds. The channels posed
+are those that attain the extremes; `exhaustive`, or operands wider than the lemma's, pose all.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from prover.graph.program import Lowered
+from prover.proof.ranges import Ranges
+from prover_encodings.algebra import Ints, Limit, Range, contains, signed_bits
+from prover_encodings.bitvectors import Query, Script, Term
+from prover_encodings.exact import EXACT
+from prover_encodings.primitives.elementwise import Elementwise, Multiply
+from prover_encodings.primitives.subsums import Terms
+from prover_encodings.primitives.sums import per_channel
+from prover_encodings.stage import Stage
+
+_WIDEST_BLASTED_PRODUCT = 20
+_INSTANCES_IN_A_QUERY = {False: 32, True: 4}
+_STEPS_POSED = 2
+
+
+@dataclass(frozen=True)
+class _Instance:
+    """A primitive on operands in these ranges stays in `result`. With none, it is the one operand."""
+
+    primitive: Elementwise | None
+    operands: tuple[Limit, ...]
+    result: Limit
+
+    @property
+    def bits(self) -> int:
+        return sum(signed_bits(*operand) for operand in self.operands)
+
+    @property
+    def as_integers(self) -> bool:
+        by_shift = any(lo == hi and abs(lo).bit_count() <= 1 for lo, hi in self.operands)
+        return (
+            bool(self.primitive and self.primitive.nonlinear) and self.bits > _WIDEST_BLASTED_PRODUCT and not by_shift
+        )
+
+
+def node_queries(
+    ranges: Ranges, node: Lowered, claims: Iterable[tuple[Stage, Limit]], exhaustive: bool = False
+) -> list[Query]:
+    """Queries that all hold if the node keeps to its ranges, and those to the claims that they meet."""
+    instances = dict.fromkeys(i for stage in node.stages for i in _instances(ranges, stage, exhaustive))
+    tightest: dict[Limit, Limit] = {}
+    for stage, (lo, hi) in claims:
+        if contains((lo, hi), found := ranges.ends(stage)):
+            other = tightest.get(found, (lo, hi))
+            tightest[found] = max(lo, other[0]), min(hi, other[1])
+    instances |= dict.fromkeys(_Instance(None, (found,), limit) for found, limit in tightest.items())
+    queries = []
+    for as_integers, most in _INSTANCES_IN_A_QUERY.items():
+        chosen = [instance for instance in instances if instance.as_integers == as_integers]
+        queries += [_query(chosen[first : first + most], as_integers) for first in range(0, len(chosen), most)]
+    return queries
+
+
+def _query(instances: list[_Instance], as_integers: bool) -> Query:
+    by_constants = as_integers and all(any(lo == hi for lo, hi in i.operands) for i in instances)
+    script = Script(max(i.bits for i in instances) if by_constants else 1, _STEPS_POSED)
+
+    def operand(limit: Limit) -> Term:
+        return script.constant(limit[0]) if limit[0] == limit[1] else script.variable(limit)
+
+    violations = []
+    for instance in instances:
+        operands = list(map(operand, instance.operands))
+        value = instance.primitive.apply(script, *operands) if instance.primitive else operands[0]
+        violations.append(script.outside(value, *map(script.constant, instance.result)))
+    return script.query(violations, as_integers)
+
+
+def _instances(ranges: Ranges, stage: Stage, exhaustive: bool) -> Iterator[_Instance]:
+    primitive, operands, result = stage.primitive, [ranges[arg] for arg in stage.args], ranges.ruled(stage)
+    if isinstance(primitive, Terms):
+        x, factors = (
+            per_channel(primitive.taps, stage.args[0].shape, operands[0]),
+            primitive.factors(stage.shapes, operands[1]),
+        )
+        # Constant weights are posed by the least and the greatest, between which a product is monotone.
+        sides = [Range(end, end) for end in (factors.lo, factors.hi)] if stage.args[1].data is not None else [factors]
+        for side in sides:
+            yield from _posed(_PRODUCT, [x, side], _PRODUCT.rule(EXACT, x, side), exhaustive, ranges.ends(stage))
+    elif isinstance(primitive, Elementwise) and result is not operands[0]:
+        too_wide = any(signed_bits(*ranges.ends(arg)) > primitive.lemma_bits for arg in stage.args)
+        yield from _posed(primitive, operands, result, exhaustive or too_wide)
+
+
+_PRODUCT = Multiply()
+
+
+def _posed(
+    primitive: Elementwise, operands: list[Range[Ints]], result: Range[Ints], every: bool, claimed: Limit | None = None
+) -> Iterator[_Instance]:
+    arrays = [end for bounds in (*operands, result) for end in (bounds.lo, bounds.hi)]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    if every:
+        places = [np.unravel_index(flat, shape) for flat in range(math.prod(shape))]
+    else:
+        places = [
+            np.unravel_index(result.lo.argmin(), result.lo.shape),
+            np.unravel_index(result.hi.argmax(), result.hi.shape),
+        ]
+    for place in places:
+        values = [
+            int(a[tuple(i % n for i, n in zip(place[len(place) - a.ndim :], a.shape, strict=True))]) for a in arrays
+        ]
+        *limits, limit = zip(values[::2], values[1::2], strict=True)
+        # A range that a fact has narrowed no longer follows from the operands' alone.
+        yield _Instance(primitive, tuple(limits), claimed if claimed and contains(claimed, limit) else limit)

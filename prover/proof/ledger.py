@@ -1,0 +1,104 @@
+"""Keeps the facts that have been established, and the ranges that Z3 has closed."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from prover.clock import Deadline
+from prover.graph.program import Program
+from prover.graph.sizes import Sizes
+from prover.proof.closing import node_queries
+from prover.proof.facts import Context, Fact
+from prover.proof.ranges import Ranges
+from prover.solver import Answer
+from prover_encodings.algebra import Limit, contains
+from prover_encodings.bitvectors import Query
+from prover_encodings.primitives.base import Grain
+from prover_encodings.stage import Stage
+
+Solve = Callable[[Sequence[Query]], Iterable[Answer]]
+"""Answers queries in order, as each becomes known."""
+
+_UNFINISHED = "the time ran out before Z3 had closed this node"
+
+
+@dataclass
+class Sealed:
+    """Ranges, the facts behind them, and what the solver made of each node's queries."""
+
+    ranges: Ranges
+    facts: tuple[Fact, ...]
+    queries: list[Query]
+    doubts: dict[int, str] = field(default_factory=dict)
+    """For each node that is not closed, or that follows such a node, why."""
+
+
+class Ledger:
+    """`wanted` holds each node's claims, as stages and limits."""
+
+    def __init__(
+        self,
+        program: Program,
+        wanted: Mapping[int, Sequence[tuple[Stage, Limit]]],
+        solve: Solve,
+        deadline: Deadline,
+        exhaustive: bool = False,
+        grain: Grain = Grain.CHANNEL,
+    ) -> None:
+        self.program, self._wanted, self._solve, self._exhaustive = program, wanted, solve, exhaustive
+        self.context = Context(Ranges(program, grain, deadline), Sizes(program), deadline, self._holds)
+        self.facts: list[Fact] = []
+        self._fact_queries: list[Query] = []
+        self.methods: dict[tuple[Stage, Limit], str] = {}
+        """What first proved each claim that the rules alone did not."""
+        self.sealed = Sealed(self.ranges.copy(), (), [], dict.fromkeys(program.nodes, _UNFINISHED))
+
+    @property
+    def ranges(self) -> Ranges:
+        return self.context.ranges
+
+    def _holds(self, query: Query) -> bool:
+        self._fact_queries.append(query)
+        return all(answer.status == "holds" for answer in self._solve([query]))
+
+    def admit(self, fact: Fact) -> None:
+        """Checks a fact and takes it. If that is cut short, nothing changes."""
+        before, asked = self.ranges, len(self._fact_queries)
+        self.context.ranges = before.copy()
+        try:
+            fact.establish(self.context)
+        except BaseException:
+            self.context.ranges = before
+            del self._fact_queries[asked:]
+            raise
+        self.facts.append(fact)
+        for stage, limit in (claim for claims in self._wanted.values() for claim in claims):
+            if contains(limit, self.ranges.ends(stage)) and not contains(limit, before.ends(stage)):
+                self.methods[stage, limit] = fact.title
+
+    def seal(self, progress: Callable[[], None] = lambda: None) -> None:
+        """Has Z3 close every node under the present ranges. Only sealed ranges are ever reported."""
+        if len(self.facts) == len(self.sealed.facts) and not self.sealed.doubts:
+            return
+        ranges, nodes = self.ranges.copy(), self.program.nodes
+        queries = {
+            i: node_queries(ranges, node, self._wanted.get(i, ()), self._exhaustive) for i, node in nodes.items()
+        }
+        asked = [query for some in queries.values() for query in some]
+        sealed = Sealed(ranges, tuple(self.facts), [*self._fact_queries, *asked], dict.fromkeys(nodes, _UNFINISHED))
+        if not self.facts:
+            self.sealed = sealed  # so that it keeps the nodes that are closed before any interruption
+        answers, graph = iter(self._solve(asked)), self.program.graph
+        for index, some in queries.items():
+            failures = [answer for _, answer in zip(some, answers, strict=False) if answer.status != "holds"]
+            sources = (graph.producers[t] for t in graph.nodes[index].inputs if t in graph.producers)
+            inherited = [sealed.doubts[source] for source in sources if source in sealed.doubts]
+            if failures:
+                why = failures[0].reason or "it contradicts a range rule, which is a fault in this tool"
+                sealed.doubts[index] = f"the solver did not close node {index}: {why}"
+            elif inherited:
+                sealed.doubts[index] = inherited[0]
+            else:
+                del sealed.doubts[index]
+            progress()
+        if sealed.doubts.keys() <= self.sealed.doubts.keys():
+            self.sealed = sealed

@@ -1,0 +1,109 @@
+"""Replays inputs of the whole graph in the exact interpreter. Every "refuted" comes from here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.graph.program import Program
+from prover.graph.run import Inputs, Run, bind_inputs, named_inputs, sized_for
+from prover.proof.ranges import Ranges
+from prover_encodings.algebra import Limit, contains
+from prover_encodings.primitives.base import Extremes, Fidelity
+from prover_encodings.shapes import fixed
+from prover_encodings.sites import Role, Site
+
+SiteKey = tuple[int, str]
+"""A node and the name of one of its sites."""
+
+
+@dataclass(frozen=True)
+class Reached:
+    """A value that a site takes, and where."""
+
+    value: int
+    index: tuple[int, ...]
+    channel: int | None
+
+
+class Replay:
+    """A batch of runs, seen site by site. Nothing counts after a run's first fatal failure."""
+
+    def __init__(self, program: Program, ranges: Ranges, batch: Inputs, run: Run | None = None) -> None:
+        self.program, self.run, self._ranges = program, run or Run(program, batch), ranges
+        self.runs = max(map(len, batch.values()), default=1)
+
+    @staticmethod
+    def of(program: Program, ranges: Ranges, inputs: Inputs) -> "Replay":
+        """One run. The inputs go through the checks that a user's file goes through."""
+        checked = bind_inputs(program.graph, named_inputs(program.graph, inputs))
+        return Replay(sized_for(program, checked), ranges, {tensor: values[None] for tensor, values in checked.items()})
+
+    def site(self, key: SiteKey) -> Site:
+        return self.program.nodes[key[0]].site(key[1])
+
+    def extremes(self, site: Site) -> Extremes | None:
+        """None if the site has no element, or no value that a device is sure to give."""
+        return self.run.extremes(site.stage) if self.program.fidelity[site.stage.index] >= Fidelity.ALLOWED else None
+
+    @cached_property
+    def _places(self) -> dict[SiteKey, int]:
+        return {(node, site.name): place for place, (node, site) in enumerate(self.program.sites())}
+
+    @cached_property
+    def _doubtful(self) -> list[tuple[SiteKey, Site]]:
+        """The format's own claims that are not proved."""
+        return [
+            ((node, site.name), site)
+            for node, site in self.program.sites()
+            if site.limit and site.role is not Role.WRAP and not contains(site.limit, self._ranges.ends(site.stage))
+        ]
+
+    def breaks(self, site: Site, limit: Limit) -> NDArray[np.bool_]:
+        found = self.extremes(site)
+        broken = found is not None and (found.lo.astype(object) < limit[0]) | (found.hi.astype(object) > limit[1])
+        return np.broadcast_to(np.asarray(broken, bool), self.runs)
+
+    def meaningful(self, key: SiteKey) -> NDArray[np.bool_]:
+        """Which runs get as far as the site without a fatal failure."""
+        alive = np.ones(self.runs, bool)
+        for earlier, site in self._doubtful:
+            if site.fatal and site.limit and self._places[earlier] < self._places[key] and alive.any():
+                alive &= ~self.breaks(site, site.limit)
+        return alive
+
+    def furthest(self, key: SiteKey, side: int) -> tuple[int, Reached] | None:
+        """The run that takes a site furthest up (+1) or down (-1), and what it reaches."""
+        site = self.site(key)
+        found = self.extremes(site)
+        (runs,) = np.nonzero(self.meaningful(key)) if found else ([],)
+        if found is None or not len(runs):
+            return None
+        values, places = (
+            np.broadcast_to(a, self.runs) for a in ((found.hi, found.hi_at) if side > 0 else (found.lo, found.lo_at))
+        )
+        run = int(runs[values[runs].argmax() if side > 0 else values[runs].argmin()])
+        index = tuple(int(i) for i in np.unravel_index(places[run], fixed(site.stage.shape)))
+        has_channel = site.axis is not None and -len(index) <= site.axis
+        return run, Reached(int(values[run]), index, index[site.axis or 0] if has_channel else None)
+
+    def violation(self, key: SiteKey, limit: Limit) -> Reached | None:
+        """Where the first run leaves the limit by the most."""
+        found = [(side, self.furthest(key, side)) for side in (-1, 1)]
+        excess = [(side * (best[1].value - limit[side > 0]), best[1]) for side, best in found if best]
+        worst = max(excess, key=lambda pair: pair[0], default=None)
+        return worst[1] if worst and worst[0] > 0 else None
+
+    def failures(self) -> list[SiteKey]:
+        """The format's own claims that the first run breaks."""
+        return [key for key, site in self._doubtful if site.limit and self.breaks(site, site.limit)[0]]
+
+    def earlier_failures(self, key: SiteKey, claims: Iterable[tuple[SiteKey, Limit]]) -> list[SiteKey]:
+        """The claims, and the format's own, that the first run breaks before it gets to a site."""
+        candidates = {(k, site.limit) for k, site in self._doubtful if site.limit} | set(claims)
+        before = sorted(
+            (c for c in candidates if self._places[c[0]] < self._places[key]), key=lambda c: self._places[c[0]]
+        )
+        return list(dict.fromkeys(k for k, limit in before if self.breaks(self.site(k), limit)[0]))

@@ -1,0 +1,74 @@
+"""Runs a whole graph on every input, which gives each stage's exact range."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from prover.clock import Deadline
+from prover.graph.floats import float_levels
+from prover.graph.program import Program
+from prover.graph.run import Inputs, Run
+from prover.proof.cone import Domain, combinations, count_combinations
+from prover.proof.ranges import Ranges
+from prover_encodings.algebra import Ints, Range
+from prover_encodings.exact import uniform, union
+from prover_encodings.primitives.base import Fidelity
+from prover_encodings.shapes import fixed, size
+from prover_encodings.stage import Stage
+
+_ELEMENTS_AT_ONCE = 1 << 20
+
+
+def input_domains(program: Program, ranges: Ranges) -> list[Domain] | None:
+    """One for each element of each input; None if there are too many to try."""
+    if not program.is_fixed or sum(size(stage.shape) for stage in program.inputs.values()) > 64:
+        return None
+    domains = []
+    for stage in program.inputs.values():
+        levels, complete = float_levels(program, stage, ranges.ends(stage)) if stage.is_float else (None, False)
+        domains += [Domain(stage.primitive.limit, levels if complete else None)] * size(stage.shape)  # type: ignore[attr-defined]
+    return domains if count_combinations(domains) < math.inf else None
+
+
+def sweep(
+    ranges: Ranges, stages: Sequence[Stage], deadline: Deadline, watch: Callable[[Inputs, Run], None] | None = None
+) -> None:
+    """Tightens the stages to what they reach, unless something before them is inexact or may overflow."""
+    program = ranges.program
+    domains = input_domains(program, ranges)
+    stages = [
+        s
+        for s in sorted(stages, key=lambda s: s.index)
+        if program.fidelity[s.index] is Fidelity.EXACT and not s.is_float
+    ]
+    if domains is None or not stages:
+        return
+    widest = max(
+        size(s.shape) for s in program.ancestors(stages) if (s.primitive.stored and s.data is None) or not s.args
+    )
+    reached: dict[Stage, Range[Ints]] = {}
+    for count, columns in combinations(domains, max(_ELEMENTS_AT_ONCE // widest, 1)):
+        deadline.check()
+        rest, batch = iter(columns), {}
+        for tensor, source in program.inputs.items():
+            batch[tensor] = np.stack([next(rest) for _ in range(size(source.shape))], 1).reshape(
+                count, *fixed(source.shape)
+            )
+        run = Run(program, batch)
+        for stage in stages:
+            if found := _reach(run, stage):
+                reached[stage] = union(reached.get(stage, found), found)
+        if watch:
+            watch(batch, run)
+    for stage, bounds in reached.items():
+        if all(map(ranges.trusted, program.ancestors([stage]))):
+            ranges.tighten(stage, bounds)
+
+
+def _reach(run: Run, stage: Stage) -> Range[Ints] | None:
+    if stage.primitive.stored:
+        values = run.value(stage)
+        return Range(np.asarray(values.min(0), values.dtype), np.asarray(values.max(0), values.dtype))
+    extremes = run.extremes(stage)
+    return extremes and uniform((int(extremes.lo.min()), int(extremes.hi.max())), len(stage.shape))

@@ -1,0 +1,41 @@
+"""JUnit XML: a suite for each model, and a test for each claim. An open claim is an error, not a pass."""
+
+from collections.abc import Iterator, Sequence
+from xml.etree import ElementTree
+
+from prover.report.text import details, printable
+from prover.verdicts.results import Report
+
+_TAGS = {"refuted": "failure", "unknown": "error"}
+
+
+def _cases(report: Report) -> Iterator[tuple[str, str, str, str]]:
+    """Each test's name, verdict, message and text."""
+    for result in report.claims:
+        lines = [printable(f"{label}: {text}") for label, text in details(result)] if result.verdict != "proved" else []
+        name = f"node {result.node} {result.name} {result.site} [{result.claim.source}]"
+        yield name, result.verdict, "; ".join(lines[:2]), "\n".join(lines)
+    for finding in report.findings:
+        yield f"{finding.source or 'finding'}: {finding.message}", finding.verdict, finding.message, ""
+    for node in report.not_modelled:
+        yield f"node {node.node} {node.name}", "unknown", f"{node.op} is not modelled", ""
+    if not (report.claims or report.findings):
+        yield "claims", "unknown", report.reason, ""
+
+
+def junit(reports: Sequence[Report], unread: Sequence[tuple[str, str]] = ()) -> bytes:
+    """`unread` are the models that could not be opened, each with its message."""
+    suites = [(report.model, list(_cases(report))) for report in reports]
+    suites += [(model, [("open", "unknown", message, "")]) for model, message in unread]
+    root = ElementTree.Element("testsuites", name="prove")
+    for model, cases in suites:
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(model))
+        for name, verdict, message, text in cases:
+            case = ElementTree.SubElement(suite, "testcase", classname=printable(model), name=printable(name))
+            if verdict in _TAGS:
+                ElementTree.SubElement(case, _TAGS[verdict], type=verdict, message=printable(message)).text = text
+    for element in (root, *root):
+        for count, tag in ("tests", "testcase"), ("failures", "failure"), ("errors", "error"):
+            element.set(count, str(sum(1 for _ in element.iter(tag))))
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

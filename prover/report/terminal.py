@@ -1,0 +1,229 @@
+"""A report for a person, at 80 columns or in a pipe. Text from a file is never read as markup."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from rich.console import Console
+from rich.segment import Segments
+from rich.table import Table
+from rich.text import Text
+
+from prover.claims.claim import worst
+from prover.report.text import by_node, counted, details, place, printable, scope, shortened, span, tightest, urgency
+from prover.verdicts.results import Report, Result
+from prover_encodings.algebra import signed_bits
+from prover_encodings.sites import Role
+
+STYLES = {"proved": "green", "refuted": "bold red", "unknown": "yellow"}
+_ROWS, _DETAILS, _LINES = 16, 5, 8
+
+Column = tuple[str, Literal["left", "right"]]
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    """Lines are left to the terminal to wrap, so that a path or a message stays whole in a pipe."""
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def table(console: Console, columns: Sequence[Column], rows: Iterable[Sequence[str]], name: int | None = None) -> None:
+    """The `name` column is shortened to fit; no number ever is."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(len(title), *(len(row[i]) for row in cells), 0) for i, (title, _) in enumerate(columns)]
+    if name is not None:
+        widths[name] = min(widths[name], max(console.width - sum(widths) + widths[name] - 2 * (len(columns) - 1), 8))
+    grid = Table(box=None, pad_edge=False, header_style="bold", width=sum(widths) + 2 * (len(columns) - 1))
+    for (title, justify), width in zip(columns, widths, strict=True):
+        grid.add_column(Text(printable(title)), justify=justify, width=width, no_wrap=True)
+    for row in cells:
+        grid.add_row(
+            *(
+                Text(shortened(c, w), STYLES.get(c.split(" ")[0], "") * (i != name))
+                for i, (c, w) in enumerate(zip(row, widths, strict=True))
+            )
+        )
+    if cells:
+        lines = console.render(grid, console.options.update_width(grid.width or console.width))
+        console.print(Segments(lines), soft_wrap=True)
+
+
+def show(console: Console, report: Report, everything: bool = False) -> None:
+    say(console, report.model, "bold")
+    if report.inputs:
+        say(console, f"for {scope(report)}", "dim")
+    targets = list(dict.fromkeys(result.claim.source for result in report.claims))
+    if report.measures_widths:
+        _widths(console, report, everything)
+    elif len(targets) > 1:
+        _targets(console, report, targets, everything)
+    else:
+        _nodes(console, report, everything)
+    if not report.measures_widths:
+        _slack(console, report, everything)
+        _failures(console, report, everything)
+    kernels = {
+        r.node: f"kernel: node {r.node} ({r.op}) runs on {r.claim.option}"
+        for r in report.claims
+        if r.claim.option and r.verdict == "proved"
+    }
+    unconfirmed = (
+        f"unconfirmed ({r.claim.source}): {r.claim.unconfirmed}" for r in report.claims if r.claim.unconfirmed
+    )
+    findings = (
+        f"{f.verdict}{f' ({f.source})' if f.source else ''}: {'' if f.node is None else f'node {f.node}: '}{f.message}"
+        for f in report.findings
+        if f.verdict != "proved" and (len(report.findings) > 1 or f.node is not None)
+    )
+    for lines in (
+        list(findings),
+        [f"not modelled: node {node.node} ({node.op} {shortened(node.name, 40)!r})" for node in report.not_modelled],
+        list(kernels.values()),
+        list(dict.fromkeys(unconfirmed)),
+        [f"note: {note}" for note in report.notes],
+        [f"warning: {warning}" for warning in report.warnings],
+    ):
+        for line in lines if everything else lines[:_LINES]:
+            say(console, line)
+        _more(console, 0 if everything else len(lines) - _LINES, "such line")
+    stopped = {"timeout": " (stopped at the time limit)", "interrupt": " (interrupted)"}.get(report.stopped, "")
+    if report.measures_widths and report.verdict == "proved":
+        say(console, f"{counted(report.open_bits, 'open bit')} over the accumulators{stopped}", "bold")
+    else:
+        say(console, f"{report.verdict}: {report.reason}{stopped}", STYLES[report.verdict])
+
+
+def _more(console: Console, count: int, noun: str) -> None:
+    if count > 0:
+        say(console, f"… and {counted(count, f'more {noun}')}; --verbose shows all", "dim")
+
+
+def _most_urgent(rows: list[Result], everything: bool) -> list[Result]:
+    return rows if everything else sorted(sorted(rows, key=urgency)[:_ROWS], key=lambda result: result.node)
+
+
+def _bits(limit: tuple[int, int] | None) -> str:
+    return str(signed_bits(*limit)) if limit else "-"
+
+
+def _nodes(console: Console, report: Report, everything: bool) -> None:
+    rows = report.claims if everything else [tightest(results) for results in by_node(report.claims).values()]
+    shown = _most_urgent(rows, everything)
+    columns: list[Column] = [
+        ("node", "right"),
+        ("name", "left"),
+        ("stage", "left"),
+        ("range", "right"),
+        ("bits", "right"),
+        ("headroom", "right"),
+        ("verdict", "left"),
+    ]
+    cells = (
+        [
+            str(r.node),
+            r.name,
+            r.site,
+            span(r.proved),
+            _bits(r.proved),
+            "-" if r.headroom is None else str(r.headroom),
+            r.verdict,
+        ]
+        for r in shown
+    )
+    table(console, columns, cells, name=1)
+    _more(console, len(rows) - len(shown), "node")
+
+
+def _targets(console: Console, report: Report, targets: list[str], everything: bool) -> None:
+    nodes = by_node(report.claims)
+    shown = _most_urgent([tightest(results) for results in nodes.values()], everything)
+
+    def verdict(node: int, target: str) -> str:
+        verdicts = [result.verdict for result in nodes[node] if result.claim.source == target]
+        return worst(verdicts) if verdicts else "-"
+
+    rows = [[str(r.node), r.name, *(verdict(r.node, target) for target in targets)] for r in shown]
+    totals = ["", "all", *(worst(c.verdict for c in report.claims if c.claim.source == t) for t in targets)]
+    for finding in (f for f in report.findings if f.source in targets):
+        place = 2 + targets.index(finding.source)
+        totals[place] = worst([totals[place], finding.verdict])  # type: ignore[list-item]
+    table(
+        console,
+        [("node", "right"), ("name", "left"), *((target, "left") for target in targets)],
+        [*rows, totals],
+        name=1,
+    )
+    _more(console, len(nodes) - len(shown), "node")
+    for remedy in dict.fromkeys(
+        f"{r.claim.source}, {r.site}: {r.claim.remedy}"
+        for r in report.claims
+        if r.verdict == "refuted" and r.claim.remedy
+    ):
+        say(console, f"remedy for {remedy}")
+
+
+def _widths(console: Console, report: Report, everything: bool) -> None:
+    sums = [result for result in report.claims if result.role is Role.ACC]
+    outputs = [result for result in report.claims if result.role is Role.OUTPUT]
+    shown = report.claims if everything else sums or outputs
+    columns: list[Column] = [
+        ("node", "right"),
+        ("name", "left"),
+        ("stage", "left"),
+        ("reached", "right"),
+        ("proved", "right"),
+        ("bits", "right"),
+    ]
+
+    def bits(result: Result) -> str:
+        return _bits(result.proved) if result.open_bits == 0 else f"{_bits(result.reached)} to {_bits(result.proved)}"
+
+    table(
+        console,
+        columns,
+        ([str(r.node), r.name, r.site, span(r.reached), span(r.proved), bits(r)] for r in shown),
+        name=1,
+    )
+    _more(console, len(report.claims) - len(shown), "stage")
+
+
+def _slack(console: Console, report: Report, everything: bool) -> None:
+    """The ranges of a certificate that are true but wider than they need be."""
+    ranges = (r for r in report.claims if r.claim.source == "certificate" and r.claim.rule.startswith((r.site, "out[")))
+    loose = sorted(
+        (r for r in ranges if r.slack and any(r.slack)), key=lambda r: (-(r.headroom or 0), -sum(r.slack or ()))
+    )
+    shown = loose if everything else loose[:_LINES]
+    if loose:
+        console.print()
+        say(
+            console,
+            f"{counted(len(loose), 'range')} in the certificate {'is' if len(loose) == 1 else 'are'} true but loose:",
+        )
+    columns: list[Column] = [
+        ("node", "right"),
+        ("stage", "left"),
+        ("claimed", "right"),
+        ("slack below", "right"),
+        ("slack above", "right"),
+        ("bits", "right"),
+    ]
+    table(
+        console,
+        columns,
+        ([str(r.node), r.site, span(r.claim.limit), *map(str, r.slack or ()), str(r.headroom)] for r in shown),
+    )
+    _more(console, len(loose) - len(shown), "range")
+
+
+def _failures(console: Console, report: Report, everything: bool) -> None:
+    failed = [result for result in report.claims if result.verdict != "proved"]
+    if not everything:  # the first failure of a node is the cause of its others
+        firsts = {(r.node, r.claim.source, r.verdict): r for r in reversed(failed)}
+        failed = sorted(firsts.values(), key=lambda result: (result.verdict != "refuted", result.node))
+    for result in failed if everything else failed[:_DETAILS]:
+        console.print()
+        say(console, f"{result.verdict}: {place(result)}", STYLES[result.verdict])
+        for label, text in details(result):
+            say(console, f"  {label:<11} {text}")
+    if failed:
+        _more(console, 0 if everything else len(failed) - _DETAILS, "failure")
+        console.print()

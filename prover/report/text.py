@@ -1,0 +1,97 @@
+"""Words and numbers that every form of a report shares."""
+
+from collections.abc import Iterable, Sequence
+
+from prover.verdicts.results import Report, Result
+from prover_encodings.algebra import Limit
+from prover_encodings.sites import Role
+
+_PLAIN_ROLES = Role.INPUT, Role.OPERAND, Role.OUTPUT, Role.ACTIVATION, Role.WEIGHT, Role.BIAS, Role.CONDITION
+_SEVERITY = {"refuted": 0, "unknown": 1, "proved": 2}
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name from a file cannot steer a terminal or break XML."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def span(limit: Limit | None) -> str:
+    return f"{limit[0]}..{limit[1]}" if limit else "-"
+
+
+def shortened(name: str, width: int) -> str:
+    """Keeps the end, which is where exporters put what tells layers apart."""
+    return name if len(name) <= width else "…" + name[1 - width :]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def urgency(result: Result) -> tuple[int, bool, float, bool]:
+    """Failures first, then the least headroom. That an int8 tensor fills its type is no news."""
+    headroom = result.headroom
+    routine = result.verdict == "proved" and result.role in _PLAIN_ROLES
+    return (
+        _SEVERITY[result.verdict],
+        routine,
+        float("inf") if headroom is None else headroom,
+        result.role is not Role.ACC,
+    )
+
+
+def by_node(results: Iterable[Result]) -> dict[int, list[Result]]:
+    nodes: dict[int, list[Result]] = {}
+    for result in results:
+        nodes.setdefault(result.node, []).append(result)
+    return nodes
+
+
+def tightest(results: Sequence[Result]) -> Result:
+    return min(results, key=urgency)
+
+
+def scope(report: Report) -> str:
+    inputs = [f"{shortened(i.name, 24)}: {i.dtype} {i.shape} in {i.lo}..{i.hi}" for i in report.inputs[:4]]
+    more = [f"{len(report.inputs) - 4} more"] if len(report.inputs) > 4 else []
+    return "; ".join(inputs + more + ([f"runtime {report.runtime}"] if report.runtime else []))
+
+
+def place(result: Result) -> str:
+    return f"node {result.node} ({result.op} {shortened(result.name, 40)!r}), stage {result.site}"
+
+
+def details(result: Result) -> list[tuple[str, str]]:
+    """Labelled lines about a claim that is refuted or open."""
+    claim, failure, reached = result.claim, result.counterexample, result.reached
+    source = ", ".join(filter(None, [claim.source, claim.option, claim.rule]))
+    lines = [("allowed", f"{span(claim.limit)} ({source})")]
+    if failure:
+        channel = "" if failure.channel is None else f"channel {failure.channel}, "
+        lines.insert(0, ("value", f"{failure.value} at {channel}index {list(failure.index)}"))
+        lines.append(
+            ("clamps to" if claim.saturates else "wraps to", str(failure.held) if failure.held is not None else "")
+        )
+        sooner = ", ".join(f"{site} of node {node}" for node, site in failure.after[:3])
+        lines.append(
+            (
+                "after",
+                sooner
+                and f"{sooner}{' and others' * (len(failure.after) > 3)} fail first on this input, and a device may differ from there on",
+            )
+        )
+        lines += [("remedy", claim.remedy), ("input", failure.sample.path or "")]
+    else:
+        lines += [
+            ("proved", span(result.proved)),
+            ("reached", span(reached) if reached else ""),
+            ("why", result.reason),
+        ]
+        if local := result.local:
+            lines.append(
+                (
+                    "node alone",
+                    f"reaches {local.value}, possibly unreachable from the inputs: {local.sample.path or ''}",
+                )
+            )
+    return [(label, text) for label, text in [*lines, ("unconfirmed", claim.unconfirmed)] if text]

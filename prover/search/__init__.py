@@ -1,0 +1,1 @@
+"""Looks for inputs and for evidence. Nothing here is trusted: all that it finds is checked."""

@@ -1,0 +1,186 @@
+"""Pushes elements of a stage up or down: a batched gradient ascent, then exact local moves."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from prover.clock import Deadline
+from prover.graph.program import Program
+from prover.graph.run import Run
+from prover.proof.ranges import Ranges
+from prover.search.space import Box
+from prover.search.surrogate import Likeness, Surrogate, Values
+from prover_encodings.algebra import Ints
+from prover_encodings.exact import EXACT
+from prover_encodings.floats import Floats
+from prover_encodings.primitives.subsums import Subsums, Terms
+from prover_encodings.shapes import fixed, size
+from prover_encodings.stage import Stage
+
+Leaves = dict[int, Ints]
+"""Values of the stages that a search starts from, by their place in the program."""
+
+_EXACT_COST = 4  # an exact run, in steps of the surrogate
+_MOST_HELD = 1 << 25
+
+
+@dataclass(frozen=True)
+class Climb:
+    """One run for each of `elements`. The first runs begin at `starts`, and the rest at random."""
+
+    stage: int
+    side: int
+    elements: tuple[int, ...]
+    steps: int
+    seed: tuple[int, ...]
+    starts: tuple[Leaves, ...] = ()
+    moves: int = 0
+    """Rounds of exact local moves on the best result."""
+
+
+@dataclass(frozen=True)
+class Summit:
+    """How high each run got on the surrogate, and the best few inputs as a batch."""
+
+    heights: list[float]
+    best: Leaves
+
+
+class Climber:
+    def __init__(self, program: Program, ranges: Ranges, boxes: Iterable[Box]) -> None:
+        self.program, self._boxes = program, {box.stage: box for box in boxes}
+        self._likeness = Likeness(program, ranges, self._boxes)
+
+    def _surrogate(self, stage: Stage) -> Surrogate:
+        return Surrogate(self._likeness, [stage] if stage.primitive.stored else stage.args[:2])
+
+    def plan(self, stage: Stage, seconds: float, round_number: int) -> tuple[int, int, int]:
+        """The runs, steps and rounds of moves that take roughly so long on any ordinary machine."""
+        fixed_cost, run_cost = self._surrogate(stage).cost
+        steps = min(int(24 * 1.5**round_number), 600)
+        held = sum(
+            size(s.shape)
+            for s in self._likeness.steps([stage.args[0] if not stage.primitive.stored else stage])
+            if s.data is None
+        )
+        runs = int(min(max((seconds / steps - fixed_cost) / run_cost, 2), 256, max(_MOST_HELD // (held + 1), 1)))
+        moves = int(min(seconds / 3 / (_EXACT_COST * (4 * fixed_cost + 32 * run_cost)), 200))
+        return runs, steps, moves if stage.primitive.stored else 0
+
+    def climb(self, task: Climb, deadline: Deadline) -> Summit:
+        stage, rng, runs = self.program.stages[task.stage], np.random.default_rng(task.seed), len(task.elements)
+        surrogate = self._surrogate(stage)
+        points = {leaf: self._starts(box, task, rng) for leaf, box in self._boxes.items()}
+        best, heights = {leaf: p.copy() for leaf, p in points.items()}, np.full(runs, -np.inf)
+        drift = {leaf: np.zeros_like(p) for leaf, p in points.items()}
+        reads = [_reads(stage, element) for element in task.elements]
+        with np.errstate(all="ignore"):
+            for step in range(task.steps + 1):
+                deadline.check()
+                values = surrogate.forward({leaf: self._boxes[leaf].smooth(p) for leaf, p in points.items()})
+                height, pulls = _objective(stage, task, reads, values)
+                higher = height >= heights
+                heights[higher] = height[higher]
+                for leaf, p in points.items():
+                    best[leaf][higher] = p[higher]
+                if step == task.steps:
+                    break
+                late = step / task.steps
+                slopes = surrogate.backward(values, pulls, _SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** late)
+                for leaf in points.keys() & slopes.keys():
+                    slope = np.nan_to_num(slopes[leaf], posinf=0, neginf=0)
+                    drift[leaf] = _MOMENTUM * drift[leaf] + slope / (_per_run(np.abs(slope)) + 1e-30)
+                    stride = _stride(task.steps) * (0.5 + 0.5 * np.cos(np.pi * late)) + 0.002
+                    points[leaf] = np.clip(points[leaf] + np.float32(stride) * np.sign(drift[leaf]), 0, 1)
+        top = np.argsort(-heights, kind="stable")[:3]
+        found = {leaf.index: self._boxes[leaf].values(p[top]) for leaf, p in best.items()}
+        if task.moves:
+            moved = self._polish(task, task.elements[top[0]], {i: v[0, ...] for i, v in found.items()}, rng, deadline)
+            found = {i: np.concatenate([v, moved[i][None]]) for i, v in found.items()}
+        return Summit(heights.tolist(), found)
+
+    def _starts(self, box: Box, task: Climb, rng: np.random.Generator) -> Floats:
+        runs = len(task.elements)
+        scales = rng.choice([0.1, 0.5, 1.0], (runs, *(1,) * len(box.shape)))
+        points = (0.5 + (rng.random((runs, *box.shape)) - 0.5) * scales).astype(np.float32)
+        for run, start in enumerate(task.starts[:runs]):
+            points[run] = box.point(start[box.stage.index])
+        return points
+
+    def _polish(self, task: Climb, element: int, start: Leaves, rng: np.random.Generator, deadline: Deadline) -> Leaves:
+        """Tries small changes of a few inputs at a time in exact arithmetic, where rounding counts."""
+        stage, trials = self.program.stages[task.stage], 32
+        current = {self.program.stages[index]: values for index, values in start.items()}
+        for _ in range(task.moves):
+            deadline.check()
+            batch = {leaf: self._nudged(self._boxes[leaf], values, trials, rng) for leaf, values in current.items()}
+            reached = Run(self.program, {}).given(batch).value(stage)
+            reached = np.broadcast_to(reached.reshape(len(reached), -1)[:, element], trials)
+            winner = trials - 1 - int(reached[::-1].argmax() if task.side > 0 else reached[::-1].argmin())
+            current = {leaf: values[winner, ...] for leaf, values in batch.items()}
+        return {leaf.index: values for leaf, values in current.items()}
+
+    @staticmethod
+    def _nudged(box: Box, values: Ints, trials: int, rng: np.random.Generator) -> Ints:
+        """The first trial changes nothing."""
+        count = max(values.size, 1)
+        chance = rng.choice([1.5, 4, 16], (trials, *(1,) * values.ndim)) / count
+        steps = (rng.random((trials, *values.shape)) < chance) * rng.choice(
+            [-4, -1, -1, 1, 1, 4], (trials, *values.shape)
+        )
+        steps[0] = 0
+        if box.levels is None:
+            return box.admitted(EXACT.add(values, steps))
+        places = np.clip(np.searchsorted(box.levels, values) + steps, 0, len(box.levels) - 1)
+        return np.where(steps == 0, values, box.levels[places])
+
+
+_MOMENTUM = 0.7
+_SOFTNESS = 0.1, 0.005
+
+
+def _stride(steps: int) -> float:
+    return float(np.clip(4 / steps**0.75, 0.03, 0.4))
+
+
+def _per_run(values: Floats) -> Floats:
+    return values.reshape(len(values), -1).mean(1).reshape(-1, *(1,) * (values.ndim - 1))
+
+
+def _reads(stage: Stage, element: int) -> Sequence[Ints]:
+    if not isinstance(stage.primitive, Terms | Subsums):
+        return ()
+    return stage.primitive.reads(stage.shapes, element) or [np.zeros(0, np.intp)] * 2
+
+
+def _objective(
+    stage: Stage, task: Climb, reads: Sequence[Sequence[Ints]], values: Mapping[Stage, Floats]
+) -> tuple[Floats, Values]:
+    """Each run's height, and its gradient. Inside a sum, that is of the products that it holds."""
+    runs = len(task.elements)
+
+    def flat(source: Stage) -> Floats:
+        return np.broadcast_to(values[source].reshape(len(values[source]), -1), (runs, size(source.shape)))
+
+    if stage.primitive.stored:
+        pull = np.zeros((runs, size(stage.shape)), np.float32)
+        pull[np.arange(runs), task.elements] = task.side
+        height = task.side * flat(stage)[np.arange(runs), task.elements].astype(float)
+        return height, {stage: pull.reshape(runs, *fixed(stage.shape))}
+    x, weights = stage.args[:2]
+    height, pulls = (
+        np.zeros(runs),
+        {s: np.zeros((runs, size(s.shape)), np.float32) for s in (x, weights) if s.data is None},
+    )
+    for run, (taps, factors, *_) in enumerate(reads):
+        factors = factors[: len(taps)]
+        tap_values = flat(x)[run, taps].astype(float)
+        factor_values = (flat(weights)[run, factors] if weights.data is None else weights.data.flat[factors]).astype(
+            float
+        )
+        height[run] = task.side * tap_values @ factor_values
+        for source, places, slope in (x, taps, factor_values), (weights, factors, tap_values):
+            if source in pulls:
+                pulls[source][run, places] += task.side * slope
+    return height, {source: pull.reshape(runs, *fixed(source.shape)) for source, pull in pulls.items()}

@@ -1,0 +1,43 @@
+"""Picks the elements of a stage that are most worth pushing."""
+
+import numpy as np
+
+from prover.graph.program import Program
+from prover.proof.ranges import Ranges
+from prover_encodings.exact import intersection
+from prover_encodings.primitives.base import Grain
+from prover_encodings.primitives.subsums import Subsums, Terms
+from prover_encodings.shapes import fixed
+from prover_encodings.stage import Stage
+
+_MOST = 512
+
+
+def peaks(program: Program, ranges: Ranges, stage: Stage, axis: int | None, side: int, bound: int) -> list[int]:
+    """Elements whose own range passes the bound: the best of each channel, then second bests, and so on."""
+    if isinstance(stage.primitive, Terms | Subsums):
+        return stage.primitive.peaks(stage.shapes, side, _MOST // 8, *(ranges[arg] for arg in stage.args))
+    owner, shape = program.owner[stage.index], fixed(stage.shape)
+    local = {}
+    for step in program.ancestors([stage], lambda s: program.owner[s.index] != owner):
+        local[step] = ranges[step]
+        if step.args and program.owner[step.index] == owner and ranges.trusted(step):
+            local[step] = intersection(
+                local[step], step.primitive.bounds(step.shapes, Grain.ELEMENT, *(local[a] for a in step.args))
+            )
+    reach = np.broadcast_to(side * (local[stage].hi if side > 0 else local[stage].lo).astype(float), shape)
+    # Among equals, the middle of an image has the most freedom.
+    middle = sum(
+        (np.abs(place - (n - 1) / 2) for place, n in zip(np.indices(shape, sparse=True), shape, strict=True)),
+        np.zeros(shape),
+    )
+    flat = np.arange(reach.size).reshape(shape)
+    rows = [
+        np.moveaxis(a, axis, 0).reshape(shape[axis], -1) if axis and shape else a.reshape(1, -1)
+        for a in (reach, middle, flat)
+    ]
+    order = np.lexsort((rows[1], -rows[0]), axis=1)[:, : -(-_MOST // len(rows[0]))]
+    reach, flat = (np.take_along_axis(a, order, 1) for a in (rows[0], rows[2]))
+    channels = np.argsort(-reach[:, 0], kind="stable")
+    reach, flat = reach[channels].T.ravel(), flat[channels].T.ravel()
+    return list(flat[reach >= float(side * bound)][:_MOST].tolist())

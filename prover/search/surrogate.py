@@ -1,0 +1,172 @@
+"""A quick, smooth likeness of a program in float32, with gradients.
+
+A chain that is a straight line between two clamps, as nearly every requantisation is, becomes one
+step with no rounding. Any other stage is evaluated exactly and passes on its primitive's slope.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.graph.chains import Chain, Chains
+from prover.graph.program import Program
+from prover.proof.ranges import Ranges
+from prover_encodings.floats import Floats, round_to_integers
+from prover_encodings.primitives.base import aligned
+from prover_encodings.primitives.elementwise import Add, Subtract
+from prover_encodings.primitives.movement import Move
+from prover_encodings.primitives.sums import Dot
+from prover_encodings.shapes import size
+from prover_encodings.stage import Stage
+
+Values = dict[Stage, NDArray[Any]]
+
+_SAMPLES = 17
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """`clip(slope * x + offset, lo, hi)`. `spread` is the usual size of its outputs."""
+
+    slope: Floats
+    offset: Floats
+    lo: Floats
+    hi: Floats
+    spread: float
+
+    @staticmethod
+    def fit(chain: Chain, ranges: Ranges) -> "Line | None":
+        domain = chain.domain(ranges[chain.root])
+        knees = chain.knees(domain)
+        lo, first, last, hi = (chain(x).astype(float) for x in (domain.lo, knees.lo, knees.hi, domain.hi))
+        start, length = (
+            knees.lo.astype(float),
+            (knees.hi - knees.lo + np.zeros(1, int)).astype(float).reshape(first.shape),
+        )
+        slope = np.where(length > 0, (last - first) / np.maximum(length, 1), first - lo)
+        # A stair is best matched halfway up its first step.
+        offset = (lo + first) / 2 - slope * (start - 0.5)
+        fractions = np.linspace(0, 1, _SAMPLES).reshape(-1, *(1,) * first.ndim)
+        inner, whole = (
+            start + fractions * length,
+            domain.lo.astype(float) * (1 - fractions) + domain.hi.astype(float) * fractions,
+        )
+        points = np.rint(np.concatenate([inner, whole]))
+        error = np.abs(np.clip(slope * points + offset, lo, hi) - chain(_whole(points)).astype(float))
+        if np.any(hi < lo) or np.any(error > 1.5 * (first - lo) + 0.01 * (hi - lo)):
+            return None
+        return Line(*(np.asarray(a, np.float32) for a in (slope, offset, lo, hi)), float(np.max(hi - lo)) or 1.0)
+
+
+def _whole(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind != "f":
+        return values
+    return round_to_integers(np.nan_to_num(values), "even", (-(1 << 62), 1 << 62))
+
+
+def _single(values: NDArray[Any]) -> Floats:
+    return values.astype(np.float32, copy=False)
+
+
+class Likeness:
+    """What surrogates of one program share."""
+
+    def __init__(self, program: Program, ranges: Ranges, leaves: Collection[Stage]) -> None:
+        self.program, self.leaves, self._ranges = program, frozenset(leaves), ranges
+        self._chains = Chains(program, self.leaves)
+        self._lines: dict[Stage, tuple[Stage, Line] | None] = {}
+        self._weights: dict[Stage, Floats] = {}
+
+    def line(self, stage: Stage) -> tuple[Stage, Line] | None:
+        """The root and the line that stand for the chain ending at a stage, if one does."""
+        if stage not in self._lines:
+            chain = self._chains.ending_at(stage)
+            line = chain and Line.fit(chain, self._ranges)
+            self._lines[stage] = (chain.root, line) if chain and line else None
+        return self._lines[stage]
+
+    def weights(self, stage: Stage, values: Values) -> Floats:
+        if stage.data is None:
+            return _single(values[stage])
+        if stage not in self._weights:
+            self._weights[stage] = np.ascontiguousarray(stage.data[None], np.float32)
+        return self._weights[stage]
+
+    def steps(self, tops: Sequence[Stage]) -> list[Stage]:
+        found, pending = set(tops), list(tops)
+        while pending:
+            stage = pending.pop()
+            fitted = None if stage in self.leaves else self.line(stage)
+            sources = () if stage in self.leaves else fitted[:1] if fitted else stage.args
+            pending += set(sources) - found
+            found.update(sources)
+        return sorted(found - self.leaves, key=lambda stage: stage.index)
+
+
+class Surrogate:
+    def __init__(self, likeness: Likeness, tops: Sequence[Stage]) -> None:
+        self._likeness = likeness
+        self._steps = [(stage, likeness.line(stage)) for stage in likeness.steps(tops)]
+        self._unclamped: Values = {}
+
+    @property
+    def cost(self) -> tuple[float, float]:
+        """Rough seconds for a step there and back: for any batch, and for each run in it."""
+        stages = [stage for stage, _ in self._steps if stage.data is None]
+        sums = [(stage, stage.primitive.taps) for stage in stages if isinstance(stage.primitive, Dot)]
+        products = sum(size(stage.shape) * size(stage.args[1].shape[1:]) for stage, _ in sums)
+        copied = sum(size(stage.args[0].shape) * math.prod(taps.kernel) for stage, taps in sums)
+        calls = len(stages) + sum(math.prod(taps.kernel) for _, taps in sums) / 2
+        return 3e-5 * (calls + 2), 6e-11 * products + 1.5e-9 * copied + 3e-9 * sum(
+            size(stage.shape) for stage in stages
+        ) + 1e-7
+
+    def forward(self, leaves: Mapping[Stage, NDArray[Any]]) -> Values:
+        values: Values = dict(leaves)
+        for stage, fitted in self._steps:
+            primitive = stage.primitive
+            if fitted:
+                root, line = fitted
+                self._unclamped[stage] = unclamped = _single(values[root]) * line.slope + line.offset
+                values[stage] = np.minimum(np.maximum(unclamped, line.lo), line.hi)
+            elif isinstance(primitive, Dot):
+                weights = self._likeness.weights(stage.args[1], values)
+                values[stage] = primitive.convolve(stage.shapes, _single(values[stage.args[0]]), weights, np.matmul)
+            elif isinstance(primitive, Add | Subtract):
+                a, b = (_single(aligned(values[arg], len(stage.shape))) for arg in stage.args)
+                values[stage] = a + b if isinstance(primitive, Add) else a - b
+            else:
+                args = [values[arg] if isinstance(primitive, Move) else _whole(values[arg]) for arg in stage.args]
+                values[stage] = primitive.value(stage.shapes, *args)
+        return values
+
+    def backward(self, values: Values, pulls: Values, softness: float) -> Values:
+        """The gradient at the leaves. Past a clamp the slope fades over `softness` times the range."""
+        pulls, leak = dict(pulls), min(softness, 0.5)
+        for stage, fitted in reversed(self._steps):
+            pull = pulls.pop(stage, None)
+            if pull is None or stage.data is not None:
+                continue
+            primitive, slopes = stage.primitive, []
+            if fitted:
+                root, line = fitted
+                past = (self._unclamped[stage] - values[stage]) * np.float32(1 / (softness * line.spread))
+                slopes = [(root, pull * line.slope / (1 + np.abs(past)))]
+            elif isinstance(primitive, Dot) and stage.args[1].data is not None:
+                weights = self._likeness.weights(stage.args[1], values)
+                slopes = [(stage.args[0], primitive.transposed(stage.shapes, pull, weights, np.matmul))]
+            else:
+                unread = isinstance(primitive, Move | Add | Subtract)
+                args = [values[arg] if unread else _whole(values[arg]) for arg in stage.args]
+                slopes = [
+                    (a, s)
+                    for a, s in zip(stage.args, primitive.slopes(stage.shapes, pull, leak, *args), strict=True)
+                    if s is not None
+                ]
+            for source, slope in slopes:
+                pulls[source] = pulls[source] + slope if source in pulls else slope
+        return pulls

@@ -1,0 +1,129 @@
+"""Runs SMT queries in a child process, so that a deadline holds even when the solver ignores it."""
+
+import atexit
+import json
+import queue
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from prover.clock import Deadline, OutOfTime
+
+if TYPE_CHECKING:
+    from prover_encodings.bitvectors import Query
+
+Engine = Literal["bits", "integers", "sat", "cvc5", "cvc5-integers"]
+"""Z3 bit-blasting in its core, solving bit-vectors as integers, or preprocessing first; or cvc5."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`holds`: the assumptions can be met and no violation can. `violated` comes with `values`."""
+
+    status: Literal["holds", "violated", "vacuous", "unknown"]
+    reason: str = ""
+    values: dict[str, int] = field(default_factory=dict)
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,  # Ctrl-C is for the parent to handle
+        )
+        self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+        atexit.register(self.stop)
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in lines:
+                self._replies.put(line)
+        self._replies.put("")
+
+    def ask(self, request: dict[str, Any], seconds: float) -> Any:
+        """None if the child has died. Raises `queue.Empty` if it does not answer in time."""
+        assert self._process.stdin
+        try:
+            self._process.stdin.write(json.dumps(request) + "\n")
+            self._process.stdin.flush()
+        except OSError:
+            return None
+        reply = self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
+        return json.loads(reply) if reply else None
+
+    def stop(self) -> None:
+        atexit.unregister(self.stop)
+        self._process.kill()
+        self._process.wait()
+
+
+_idle: list[_Child] = []
+
+
+def warm_up(children: int = 1) -> None:
+    """Starts solvers now, so that they load while the caller does something else."""
+    _idle.extend(_Child() for _ in range(children - len(_idle)))
+
+
+def _ask(request: dict[str, Any], seconds: float) -> Any:
+    try:
+        child = _idle.pop()
+    except IndexError:
+        child = _Child()
+    reply = None
+    try:
+        reply = child.ask(request, seconds)
+    finally:
+        if reply is None:
+            child.stop()
+        else:
+            _idle.append(child)
+    return reply
+
+
+def solve(
+    query: "Query",
+    engine: Engine,
+    deadline: Deadline,
+    effort: int = 0,
+    seconds: float = float("inf"),
+    wanted: tuple[str, ...] = (),
+) -> Answer:
+    """`effort` is Z3's resource limit, which unlike time gives the same answer on every run.
+
+    Running out of `seconds` is an unknown answer; running past the deadline raises `OutOfTime`.
+    """
+    deadline.check()
+    request = {"assumptions": query.assumptions, "violation": query.violation}
+    try:
+        reply = _ask(request | {"engine": engine, "effort": effort, "wanted": wanted}, min(seconds, deadline.left))
+    except queue.Empty:
+        if deadline.left <= 0.01:
+            raise OutOfTime from None
+        return Answer("unknown", f"no answer in {seconds:g} s")
+    return Answer(**reply) if reply else Answer("unknown", "the solver's process died")
+
+
+def prove_valid(query: "Query", deadline: Deadline) -> Answer:
+    """For a query that should hold: takes turns with the engines, with ever more effort."""
+    engines: tuple[Engine, ...] = ("integers", "sat") if query.as_integers else ("bits", "sat", "integers")
+    answer = Answer("unknown")
+    for turn in range(5):
+        for engine in engines:
+            answer = solve(query, engine, deadline, 2_000_000 << 2 * turn, seconds=10 << 2 * turn)
+            if answer.status != "unknown":
+                return answer
+    return answer
+
+
+def version(engine: Engine = "bits") -> str:
+    return str(_ask({"engine": engine, "version": True}, 60))

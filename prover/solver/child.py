@@ -1,0 +1,97 @@
+"""The solver's process: a JSON request on each line of input, and a reply on each line of output."""
+
+import json
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import z3
+
+_MEMORY_MB = 3000
+_Z3_CHECKS = {
+    "bits": (0, "(check-sat-using smt)"),
+    "integers": (2, "(check-sat-using smt)"),
+    "sat": (0, "(check-sat-using qfbv)"),
+}
+_CONTEXT = z3.Context()
+
+Evaluate = Callable[[str], str]
+
+
+def _z3(request: dict[str, Any]) -> tuple[Evaluate, str]:
+    def evaluate(commands: str) -> str:
+        return str(z3.Z3_eval_smtlib2_string(_CONTEXT.ref(), commands)).strip()
+
+    mode, check = _Z3_CHECKS[request["engine"]]
+    evaluate(f"(reset)(set-option :smt.bv.solver {mode})(set-option :rlimit {min(request['effort'], 2**32 - 1)})")
+    return evaluate, check
+
+
+def _cvc5(request: dict[str, Any]) -> tuple[Evaluate, str]:
+    import cvc5
+
+    terms = cvc5.TermManager()
+    solver, symbols = cvc5.Solver(terms), cvc5.SymbolManager(terms)
+    solver.setOption("incremental", "true")
+    if request["engine"] == "cvc5-integers":
+        solver.setOption("solve-bv-as-int", "sum")
+
+    def evaluate(commands: str) -> str:
+        parser, output = cvc5.InputParser(solver, symbols), ""
+        parser.setStringInput(cvc5.InputLanguage.SMT_LIB_2_6, commands, "query")
+        while not (command := parser.nextCommand()).isNull():
+            output += command.invoke(solver, symbols)
+        return output.strip()
+
+    evaluate("(set-logic ALL)")
+    return evaluate, "(check-sat)"
+
+
+def _signed(digits: str) -> int:
+    bits = (len(digits) - 1) * (4 if digits[0] == "x" else 1)
+    value = int("0" + digits, 0)
+    return value - (value >> bits - 1 << bits)
+
+
+def answer(request: dict[str, Any]) -> Any:
+    if request.get("version"):
+        return (
+            f"cvc5 {__import__('cvc5').__version__}" if request["engine"] == "cvc5" else f"z3 {z3.get_version_string()}"
+        )
+    evaluate, check = (_z3 if request["engine"] in _Z3_CHECKS else _cvc5)(request)
+    result = evaluate(request["assumptions"] + check)
+    if result == "unsat":
+        return {"status": "vacuous", "reason": "the assumptions contradict each other"}
+    if result == "sat":
+        result = evaluate(f"(assert {request['violation']}){check}")
+        if result == "unsat":
+            return {"status": "holds"}
+        if result == "sat":
+            model = evaluate(f"(get-value ({' '.join(request['wanted'])}))") if request["wanted"] else ""
+            return {"status": "violated", "values": {n: _signed(v) for n, v in re.findall(r"\((\w+) #(\w+)\)", model)}}
+    return {"status": "unknown", "reason": "the solver gave up" if result == "unknown" else result[:200]}
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(0)
+
+
+def main() -> None:
+    threading.Thread(target=_die_with, args=[os.getppid()], daemon=True).start()
+    z3.set_param("memory_max_size", _MEMORY_MB)
+    for line in sys.stdin:
+        try:
+            reply = answer(json.loads(line))
+        except Exception as error:
+            reply = {"status": "unknown", "reason": f"the solver failed: {str(error)[:200]}"}
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    main()

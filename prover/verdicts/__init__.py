@@ -1,0 +1,1 @@
+"""From sealed ranges and replayed counterexamples to verdicts, and the report that holds them."""

@@ -1,0 +1,112 @@
+"""The one place where a claim gets its verdict, for the prover and the checker alike."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from prover.claims.claim import Claim, Demands, Verdict, worst
+from prover.graph.model import Graph
+from prover.graph.program import Program
+from prover.proof.ledger import Ledger
+from prover.proof.replay import Replay
+from prover.verdicts.results import Counterexample, InputScope, Report, Result, Sample, Unmodelled
+from prover_encodings.algebra import Limit, contains
+from prover_encodings.floats import from_ordinals
+from prover_encodings.shapes import describe
+from prover_encodings.sites import Role
+from prover_encodings.stage import Stage
+
+
+def wanted_limits(program: Program, claims: Iterable[Claim]) -> dict[int, list[tuple[Stage, Limit]]]:
+    wanted: dict[int, list[tuple[Stage, Limit]]] = {}
+    for claim in claims:
+        if claim.limit:
+            wanted.setdefault(claim.node, []).append((program.nodes[claim.node].site(claim.site).stage, claim.limit))
+    return wanted
+
+
+def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[Claim]) -> Counterexample | None:
+    """If the replayed input breaks the claim."""
+    reached = claim.limit and replay.violation(claim.key, claim.limit)
+    if not (reached and claim.limit):
+        return None
+    (lo, hi), value = claim.limit, reached.value
+    is_register = (hi - lo + 1).bit_count() == 1 and hi > lo
+    wrapped = (value - lo) % (hi - lo + 1) + lo if is_register else None
+    held = min(max(value, lo), hi) if claim.saturates else wrapped
+    after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in refuted if other.limit])
+    return Counterexample(sample, value, reached.index, reached.channel, held, tuple(after))
+
+
+def conclude(model: str, ledger: Ledger, demands: Demands, broken: Mapping[Claim, Counterexample]) -> Report:
+    program, sealed = ledger.program, ledger.sealed
+    graph, results = program.graph, []
+    for claim in demands.claims:
+        site, doubt = program.nodes[claim.node].site(claim.site), sealed.doubts.get(claim.node, "")
+        bounds, failure = sealed.ranges.ends(site.stage), broken.get(claim)
+        fits = contains(claim.limit or bounds, bounds)
+        assert not failure or contains(bounds, (failure.value,) * 2), f"a replay contradicts the range of {claim.key}"
+        verdict: Verdict = "refuted" if failure else "proved" if fits and not doubt else "unknown"
+        method = {"refuted": "replay", "proved": ledger.methods.get((site.stage, claim.limit or bounds), "bounds")}
+        name, op = graph.node_name(claim.node), graph.nodes[claim.node].operator.name
+        reason = doubt if verdict == "unknown" else ""
+        results.append(
+            Result(
+                claim,
+                name,
+                op,
+                site.role,
+                verdict,
+                None if doubt else bounds,
+                method.get(verdict, ""),
+                reason,
+                counterexample=failure,
+            )
+        )
+    report = outline(model, graph, demands)
+    report.claims, report.queries = list(_chosen(results)), len(set(sealed.queries))
+    for node, site in program.sites():
+        if site.role is Role.WRAP and site.limit and not contains(site.limit, sealed.ranges.ends(site.stage)):
+            report.notes.append(f"{graph.node_place(node)} may wrap at {site.name}, which is legal: {site.rule}")
+    return report
+
+
+def outline(model: str, graph: Graph, demands: Demands) -> Report:
+    """All of a report that needs no deciding."""
+    return Report(
+        model,
+        findings=list(demands.findings),
+        not_modelled=[
+            Unmodelled(index, graph.node_name(index), node.source_op or node.operator.name)
+            for index, node in enumerate(graph.nodes)
+            if not node.operator.modelled
+        ],
+        notes=list(demands.notes),
+        warnings=list(graph.warnings),
+        inputs=[_scope(graph, index) for index in graph.inputs if graph.tensors[index].data is None],
+        runtime=graph.runtime,
+    )
+
+
+def _scope(graph: Graph, index: int) -> InputScope:
+    tensor = graph.tensors[index]
+    lo, hi = tensor.input_range if tensor.is_integer else from_ordinals(np.array(tensor.input_range))
+    return InputScope(graph.labels[index], tensor.dtype, describe(tensor.shape), str(lo), str(hi))
+
+
+def _chosen(results: Sequence[Result]) -> Iterator[Result]:
+    """Of alternatives, the first that is proved; failing that, the last that is open, or the last."""
+    options: dict[tuple[int, str], dict[str, list[Result]]] = {}
+    for result in results:
+        if result.claim.option:
+            options.setdefault((result.node, result.claim.source), {}).setdefault(result.claim.option, []).append(
+                result
+            )
+    picked = {}
+    for group, alternatives in options.items():
+        verdicts = {option: worst(r.verdict for r in some) for option, some in alternatives.items()}
+        proved, undecided = (
+            [option for option, v in verdicts.items() if v == wanted] for wanted in ("proved", "unknown")
+        )
+        picked[group] = proved[0] if proved else (undecided or list(verdicts))[-1]
+    return (r for r in results if r.claim.option in ("", picked.get((r.node, r.claim.source))))

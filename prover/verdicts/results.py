@@ -1,0 +1,241 @@
+"""What a run found, as plain data. `to_dict` is the `prover/1` report."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from prover.claims.claim import Claim, Finding, Verdict, worst
+from prover.formats.files import write_bytes
+from prover.formats.npz import Arrays, pack_arrays
+from prover_encodings.algebra import Limit, signed_bits
+from prover_encodings.sites import Role
+
+REPORT = "prover/1"
+SIDES = {-1: "lo", 1: "hi"}
+EXIT_CODES = {"proved": 0, "refuted": 1, "unknown": 3}
+
+
+@dataclass(eq=False)
+class Sample:
+    """Arrays by tensor name, and the file that holds them once they are saved."""
+
+    arrays: Arrays
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A value that a site takes on an input."""
+
+    value: int
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """An input of the whole graph that breaks a claim. `held` is what a register would keep, and
+    `after` the nodes and sites whose claims the input breaks sooner."""
+
+    sample: Sample
+    value: int
+    index: tuple[int, ...]
+    channel: int | None
+    held: int | None
+    after: tuple[tuple[int, str], ...]
+
+    @property
+    def inputs(self) -> Arrays:
+        return self.sample.arrays
+
+
+@dataclass(frozen=True)
+class Result:
+    """One claim's verdict. `local` breaks the claim as an input of its node alone."""
+
+    claim: Claim
+    name: str
+    op: str
+    role: Role
+    verdict: Verdict
+    proved: Limit | None
+    method: str = ""
+    reason: str = ""
+    witnessed: dict[int, Witness] = field(default_factory=dict)
+    counterexample: Counterexample | None = None
+    local: Witness | None = None
+
+    @property
+    def node(self) -> int:
+        return self.claim.node
+
+    @property
+    def site(self) -> str:
+        return self.claim.site
+
+    @property
+    def reached(self) -> Limit | None:
+        values = [witness.value for witness in self.witnessed.values()]
+        return (min(values), max(values)) if values else None
+
+    @property
+    def open_bits(self) -> int | None:
+        return self.proved and signed_bits(*self.proved) - signed_bits(*self.reached or (0,))
+
+    @property
+    def headroom(self) -> int | None:
+        """The bits that the claim allows beyond those of the proved range."""
+        return self.proved and self.claim.limit and signed_bits(*self.claim.limit) - signed_bits(*self.proved)
+
+    @property
+    def slack(self) -> Limit | None:
+        if self.verdict != "proved" or not (self.proved and self.claim.limit):
+            return None
+        return self.proved[0] - self.claim.limit[0], self.claim.limit[1] - self.proved[1]
+
+    def to_dict(self) -> dict[str, Any]:
+        claim, failure, reached = self.claim, self.counterexample, self.reached
+        inputs = {f"{SIDES[side]}_input": witness.sample.path for side, witness in sorted(self.witnessed.items())}
+        entry = {
+            "node": claim.node,
+            "name": self.name,
+            "op": self.op,
+            "site": claim.site,
+            "verdict": self.verdict,
+            "source": claim.source,
+            "required": claim.limit and _span(claim.limit, bits=False),
+            "proved": self.proved and _span(self.proved),
+            "slack": self.slack and _span(self.slack, bits=False),
+            "witnessed": reached and _span(reached) | _present(inputs),
+            "counterexample": failure and failure.sample.path,
+            "failure": failure and _present({
+                "value": str(failure.value),
+                "held": None if failure.held is None else str(failure.held),
+                "index": list(failure.index),
+                "channel": failure.channel,
+                "after": [{"node": node, "site": site} for node, site in failure.after],
+            }),
+            "possibly_unreachable": self.local and _present({"value": str(self.local.value), "node_input": self.local.sample.path}),
+            "method": self.method,
+            "reason": self.reason,
+            "rule": claim.rule,
+            "kernel": claim.option,
+            "remedy": claim.remedy if self.verdict == "refuted" else "",
+            "unconfirmed": claim.unconfirmed,
+        }  # fmt: skip
+        return _present(entry)
+
+
+def _span(limit: Limit, bits: bool = True) -> dict[str, str]:
+    return {"lo": str(limit[0]), "hi": str(limit[1])} | ({"bits": str(signed_bits(*limit))} if bits else {})
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None and value != ""}
+
+
+@dataclass(frozen=True)
+class Unmodelled:
+    node: int
+    name: str
+    op: str
+
+
+@dataclass(frozen=True)
+class InputScope:
+    name: str
+    dtype: str
+    shape: str
+    lo: str
+    hi: str
+
+
+@dataclass
+class Report:
+    """`verdict` is "proved" only if there is a claim, all are proved, and no node was left out."""
+
+    model: str
+    claims: list[Result] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    not_modelled: list[Unmodelled] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    inputs: list[InputScope] = field(default_factory=list)
+    runtime: str = ""
+    stopped: str = ""
+    """"timeout" or "interrupt", if the work was cut short."""
+    queries: int = 0
+
+    @property
+    def verdict(self) -> Verdict:
+        left_out: list[Verdict] = ["unknown"] if self.not_modelled or not self.claims else []
+        return worst([*(c.verdict for c in self.claims), *(f.verdict for f in self.findings), *left_out])
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    @property
+    def measures_widths(self) -> bool:
+        return bool(self.claims) and self.claims[0].claim.limit is None
+
+    @property
+    def open_bits(self) -> int:
+        return sum(result.open_bits or 0 for result in self.claims if result.role is Role.ACC)
+
+    @property
+    def reason(self) -> str:
+        verdict, total = self.verdict, len(self.claims)
+        count = sum(result.verdict == verdict for result in self.claims)
+        if verdict == "proved":
+            return f"all {total} claims hold for every input" if total > 1 else "the claim holds for every input"
+        reasons = (
+            [f"{count} of {total} claims {'can be broken' if verdict == 'refuted' else 'are open'}"] if count else []
+        )
+        reasons += [finding.message for finding in self.findings if finding.verdict == verdict][:1]
+        if verdict == "unknown" and self.not_modelled:
+            reasons.append(f"not modelled: {', '.join(dict.fromkeys(node.op for node in self.not_modelled))}")
+        return "; ".join(reasons) or "the model has no integer arithmetic that these claims are about"
+
+    def samples(self) -> Iterator[tuple[str, Sample]]:
+        """Each input found, with a name for its file. One that serves several claims comes once."""
+        seen: set[Sample] = set()
+        taken: set[str] = set()
+        for result in sorted(self.claims, key=lambda r: (r.counterexample is None, r.role is not Role.ACC)):
+            found = [(SIDES[side], witness.sample) for side, witness in result.witnessed.items()]
+            if failure := result.counterexample:
+                found.insert(
+                    0, ("lo" if result.claim.limit and failure.value < result.claim.limit[0] else "hi", failure.sample)
+                )
+            for suffix, sample in found + ([("node", result.local.sample)] if result.local else []):
+                if sample not in seen:
+                    name = f"{result.node}-{re.sub(r'[^A-Za-z0-9_.]+', '_', result.site)}-{suffix}"
+                    while name in taken:
+                        name += "+"
+                    seen.add(sample)
+                    taken.add(name)
+                    yield f"{name}.npz", sample
+
+    def save_inputs(self, folder: str | Path) -> None:
+        for name, sample in self.samples():
+            write_bytes(Path(folder, name), pack_arrays(sample.arrays))
+            sample.path = str(Path(folder, name))
+
+    def to_dict(self) -> dict[str, Any]:
+        return _present({
+            "report": REPORT,
+            "model": self.model,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "runtime": self.runtime,
+            "inputs": [vars(scope) for scope in self.inputs],
+            "not_modelled": [vars(node) for node in self.not_modelled],
+            "open_bits": self.open_bits if self.measures_widths else None,
+            "claims": [result.to_dict() for result in self.claims],
+            "findings": [_present(vars(finding)) for finding in self.findings],
+            "notes": self.notes,
+            "warnings": self.warnings,
+            "stopped": self.stopped,
+            "queries": self.queries,
+        })  # fmt: skip
