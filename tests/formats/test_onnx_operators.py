@@ -140,6 +140,14 @@ def test_concat_rescales(dtype):
 
 
 @pytest.mark.parametrize("dtype", BYTES)
+def test_where_rescales(dtype):
+    net = Net()
+    y, (a, b) = net.scaling(dtype), (net.input(dtype, shape) for shape in ((4, 50), (50,)))
+    net("com.microsoft.QLinearWhere", net.input("bool", (4, 50)), a, *y, b, *net.scaling(dtype), *y)
+    assert_runs_alike(net.model())
+
+
+@pytest.mark.parametrize("dtype", BYTES)
 @pytest.mark.parametrize(("shape", "last"), [((2, 40, 7, 7), 0), ((2, 5, 6, 40), 1), ((1, 30, 9), 0)])
 def test_global_average_pool(dtype, shape, last):
     net = Net()
@@ -245,6 +253,8 @@ MOVES = [
     ("Gather", [i64(1)], {"axis": 1}),
     ("Expand", [i64([2, 3, 1, 1, 7])], {}),
     ("Tile", [i64([2, 1, 1, 3])], {}),
+    ("ArgMax", [], {"axis": -2, "keepdims": 0}),
+    ("ArgMin", [], {"axis": 1}),
     ("Clip", ["fill"], {}),
     ("Clip", [None, "fill"], {}),
     ("MaxPool", [], {"kernel_shape": [2, 3], "dilations": [2, 1], "pads": [1, 1, 1, 1]}),
@@ -311,36 +321,9 @@ def test_float_arithmetic_is_exact(op):
 
 
 FLOATS = [
-    *(
-        (op, [], {})
-        for op in [
-            "Abs",
-            "Ceil",
-            "Cos",
-            "Erf",
-            "Floor",
-            "Gelu",
-            "HardSigmoid",
-            "HardSwish",
-            "LeakyRelu",
-            "Neg",
-            "Reciprocal",
-        ]
-    ),
-    *(
-        (op, [], {})
-        for op in [
-            "Round",
-            "Sigmoid",
-            "Sin",
-            "Tanh",
-            "Exp",
-            "Softmax",
-            "GlobalAveragePool",
-            "GlobalMaxPool",
-            "ReduceMax",
-        ]
-    ),
+    *((op, [], {}) for op in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish")),
+    *((op, [], {}) for op in ("LeakyRelu", "Neg", "Reciprocal", "Round", "Sigmoid", "Sin", "Softmax", "Tanh")),
+    *((op, [], {}) for op in ("GlobalAveragePool", "GlobalMaxPool", "ReduceMax")),
     *((op, [(7,)], {}) for op in ("Max", "Min", "PRelu", "LayerNormalization")),
     *(("AveragePool", [], {**options, "count_include_pad": n}) for options in POOLS for n in (0, 1)),
     ("LogSoftmax", [], {"axis": 1}),

@@ -42,11 +42,11 @@ def input_shapes(graph):
 def test_a_batch_is_one_and_other_dimensions_stay_free():
     net = Net()
     x = conv(net, net.input("uint8", ("batch", 3, "height", None)), pads=[1] * 4, strides=[2, 2])
-    net("Flatten", net("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1))
-    graph = read(net.model(x, net.nodes[-2].output[0]))
+    model = net.model(x, net("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1))
+    graph = read(model)
     assert input_shapes(graph) == [(1, 3, None, None)]
     inputs = [{"x": net.values("uint8", (1, 3, height, width))} for height, width in ((4, 5), (9, 14))]
-    assert_runs_alike(net.model(x, net.nodes[-2].output[0]), inputs, graph=graph, inner=False)
+    assert_runs_alike(model, inputs, graph=graph)
 
 
 def test_a_given_length_holds_wherever_its_name_is_used():
@@ -78,6 +78,14 @@ def test_a_dimension_is_asked_for_when_a_sum_depends_on_it():
     with pytest.raises(InputError, match=r"'pool'.*--shape x=1x3x\?x\?"):
         read(net.model())
     assert_runs_alike(net.model(), graph=read(net.model(), {"": (2, 3, 6, 5)}))
+
+
+def test_a_fused_pool_asks_for_its_dimensions_too():
+    net = Net()
+    x = net("GlobalAveragePool", net.requantised(net.input("float32", (1, 3, "h", "w")), net.scaling("uint8")))
+    net.requantised(net("Reshape", x, i64([1, 3])), net.scaling("uint8"))
+    with pytest.raises(InputError, match="--shape"):
+        read(net.model())
 
 
 def reshaping_net():
@@ -191,10 +199,28 @@ def test_integer_arithmetic_that_is_not_modelled_is_named(op, make):
 
 def test_arithmetic_on_a_wide_input_is_claimed_unless_it_only_indexes():
     net = Net()
-    x = net("Mul", net.input("int64", (3,)), i64(5))
+    x = net("Mul", net.input("int32", (3,)), np.int32(5))
     assert claimed(read(net.model())) == {"Mul"}
     net("Gather", net.values("float32", (20, 2)), x)
     assert not claimed(read(net.model()))
+
+
+def test_int64_arithmetic_on_an_input_is_claimed_only_if_it_feeds_the_network():
+    net = Net()
+    x = net("Mul", net.input("int64", (1, 3)), i64(5))
+    assert not claimed(read(net.model()))
+    net("MatMul", x, np.ones((3, 2), i64))
+    assert claimed(read(net.model())) == {"Mul", "MatMul"}
+
+
+def test_two_computed_lengths_are_not_taken_for_the_inputs_own():
+    net = Net()
+    x = net.input("uint8", (1, 3, "h", "w"))
+    net("Reshape", x, net("Gather", net("Shape", x), i64([0, 1, 3, 2])))
+    arrays = {"x": net.values("uint8", (1, 3, 2, 5))}
+    with pytest.raises(InputError, match="Reshape"):
+        run_graph(read(net.model()), arrays)
+    assert_runs_alike(net.model(), [arrays], graph=read(net.model(), {"x": (1, 3, 2, 5)}))
 
 
 def test_names_types_and_zero_points_are_the_files():

@@ -8,6 +8,11 @@ def _names(own: str, microsoft: str = "") -> frozenset[str]:
 QUANTISE = _names("QuantizeLinear", "QuantizeLinear")
 DEQUANTISE = _names("DequantizeLinear", "DequantizeLinear")
 
+CROSSED = _names("Identity MaxPool Reshape Slice Squeeze Transpose Unsqueeze")
+"""The runtime carries a DequantizeLinear forward, and a QuantizeLinear back, across these."""
+
+ACTIVATIONS = _names("Clip Relu")
+
 MOVE = _names(
     """Cast CastLike Clip Compress Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND
     GlobalMaxPool Identity Max MaxPool Min Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Slice SpaceToDepth Split

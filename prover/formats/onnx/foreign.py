@@ -9,7 +9,7 @@ def may_be_fused(call: Call) -> bool:
     """Whether the runtime might give a float node an integer sum. With dequantised weights alone it
     may do so for a matrix product, by quantising the other operand as it runs."""
     if call.node.op in ("AveragePool", "GlobalAveragePool"):
-        return call[0].dequantised and call.scope.is_quantised(call.node)
+        return call[0].dequantised and call.scope.is_quantised(call.node, catalogue.CROSSED | catalogue.ACTIVATIONS)
     operands = call.given[:1] if "Conv" in call.node.op else call.given[:2]
     return call.node.op in catalogue.PRODUCTS and any(value.dequantised for value in operands)
 

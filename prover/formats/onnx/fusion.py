@@ -10,22 +10,18 @@ from dataclasses import replace
 import numpy as np
 
 from . import movement, sums
-from .catalogue import QUANTISE
+from .catalogue import ACTIVATIONS, CROSSED, QUANTISE
 from .kernels import KERNELS
 from .qoperators import is_widened, quantised_type, scaling
 from .scope import Call, Scope, Source
 from .sums import Sum
 from .values import BYTES, HidesIntegers, Quantised, Scaling, Unsupported, Value, need
 
-# The runtime carries a DequantizeLinear forward, and a QuantizeLinear back, across these.
-_CROSSED = ("Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-_ACTIVATIONS = ("Relu", "Clip")
-
 
 def fuse(call: Call) -> Value | Sequence[Value] | None:
     """None if the node is no part of a group."""
     op, stored = call.node.op, [value.stored for value in call.given]
-    if op in (*_ACTIVATIONS, "Add") and (early := [v for v in call.given if v.stored and v.stored.early]):
+    if op in (*ACTIVATIONS, "Add") and (early := [v for v in call.given if v.stored and v.stored.early]):
         return replace(early[0])
     if not (stored and stored[0] and call.operands[0]):
         return None
@@ -41,7 +37,7 @@ def fuse(call: Call) -> Value | Sequence[Value] | None:
 def _moved(call: Call, x: Quantised) -> list[Value]:
     """Moving the integers is moving the floats."""
     moved = movement.HANDLERS[call.node.op](call.on(x.value))
-    x = replace(x, fuses=x.fuses and call.node.op in _CROSSED)
+    x = replace(x, fuses=x.fuses and call.node.op in CROSSED)
     return [_dequantised(replace(x, value=value)) for value in ([moved] if isinstance(moved, Value) else moved)]
 
 
@@ -70,9 +66,9 @@ def _target(scope: Scope, node: Source) -> Scaling | None:
             if not (y.is_single and y.dtype in BYTES and all(_is_redundant(a, y) for a in activations)):
                 return None
             return replace(y, widened=y.dtype == "int8" and any(is_widened(scope, n) for n in node.outputs))
-        if len(readers) > 1 or node.op not in (*_CROSSED, *_ACTIVATIONS):
+        if len(readers) > 1 or node.op not in (*CROSSED, *ACTIVATIONS):
             return None
-        if node.op in _ACTIVATIONS:
+        if node.op in ACTIVATIONS:
             activations.append(_ahead(scope, node))
     return None
 
@@ -118,6 +114,7 @@ def _sum(call: Call, x: Quantised) -> Value:
         others = [call.scope.values.get(name) for name in last.inputs if name not in call.node.outputs]
         bias = others[0] if len(others) == 1 else None
         need(bias and len(x.value.dims) == 2 and bias.shape, "the runtime may take the Add after it into its sum")
+    need(op != "Gemm" or bias or [r.op for r in readers] != ["Sum"], "the runtime may take the Sum after it as a bias")
     y = _target(call.scope, last)
     floats_out = op != "Conv" and last is call.node and (not bias or bias.stored)
     need(y or (floats_out and not call.scope.is_quantised(last)), "no QuantizeLinear that can be fused follows it")

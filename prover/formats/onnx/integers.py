@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from prover.graph.draft import Output
 from prover_encodings.algebra import contains
 from prover_encodings.errors import expect
 from prover_encodings.operators.accumulation import Accumulator
@@ -10,14 +11,16 @@ from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.logic import Cast
 from prover_encodings.operators.pointwise import Add, Multiply, Subtract
+from prover_encodings.operators.ranking import PlaceOfExtreme
 from prover_encodings.sites import INTEGER_TYPES
 
-from .catalogue import POSITIONS, PREDICATES, PRODUCTS
+from .catalogue import DEQUANTISE, POSITIONS, PREDICATES, PRODUCTS
 from .protos import TYPE_NAMES
-from .scope import Call, Handler, Scope, Source
+from .scope import Call, Handler, Scope, Source, from_end
 from .values import BYTES, Origin, Value, need
 
 _ARITHMETIC: dict[str, Operator] = {"Add": Add(), "Sub": Subtract(), "Mul": Multiply()}
+_NARROW = (*BYTES, "int16", "uint16")
 _NUMPY_TYPES = {*INTEGER_TYPES, "float16", "float32", "float64"} - {"int4", "uint4", "int48"}
 
 _ALL_INDICES = {"ConstantOfShape", "OneHot", "Range", "Shape", "Size", "com.microsoft.EmbedLayerNormalization"}
@@ -30,34 +33,36 @@ _SCATTERS = {"Pad", "ScatterElements", "ScatterND"}
 
 
 def origin(call: Call, result: Value) -> Origin:
-    if result.dtype in (*BYTES, "int16", "uint16"):
+    if result.dtype in _NARROW:
         return Origin.NETWORK
-    if not result.is_integer or result.known is not None or call.node.op in POSITIONS:
+    if not result.is_integer or result.known is not None or (call.node.op in POSITIONS and result.dtype == "int64"):
         return Origin.POSITION
-    if result.dtype == "bool":
-        return Origin.EITHER
-    origins = [v.origin if v.is_integer else Origin.EITHER for v in call.given]
-    if "Quantize" in call.node.op or "Integer" in call.node.op or call.node.op in PRODUCTS:
+    return Origin.EITHER if result.dtype == "bool" else _of_operands(call)
+
+
+def _of_operands(call: Call) -> Origin:
+    if call.node.op in PRODUCTS or any(value.dtype in _NARROW for value in call.given):
         return Origin.NETWORK
-    return max(origins, default=Origin.POSITION)
+    return max((v.origin if v.is_integer else Origin.EITHER for v in call.given), default=Origin.POSITION)
 
 
 def is_index_arithmetic(call: Call) -> bool:
     """Whether an operator on integers computes only shapes, indices or masks."""
-    integers = [value for value in call.given if value.is_integer]
-    narrow = any(value.dtype in (*BYTES, "int16", "uint16") for value in integers)
-    found = max((value.origin for value in integers), default=Origin.POSITION)
-    if narrow or found is Origin.NETWORK or call.node.op in PRODUCTS:
-        return False
-    return found is Origin.POSITION or not _is_data(call.scope, call.node, integers[0].dtype == "int64")
+    found = _of_operands(call)
+    if found is Origin.EITHER:
+        return not _is_data(call.scope, call.node, call[0].dtype == "int64")
+    return found is Origin.POSITION
 
 
-def _is_data(scope: Scope, node: Source, may_be_mask: bool) -> bool:
-    """Whether a node's results, or integers made from them, are used as anything but an index."""
+def _is_data(scope: Scope, node: Source, is_int64: bool) -> bool:
+    """Whether a node's results, or integers made from them, are used as anything but an index.
+
+    An int64 is ONNX's type for masks and lengths too, so it may also become a float or an output.
+    """
     pending, seen = list(node.outputs), set(node.outputs)
     while pending:
         name = pending.pop()
-        if name in scope.outputs:
+        if name in scope.outputs and not is_int64:
             return True
         for reader in scope.readers[name]:
             places = {place for place, read in enumerate(reader.inputs) if read == name}
@@ -65,8 +70,10 @@ def _is_data(scope: Scope, node: Source, may_be_mask: bool) -> bool:
             if indexes or reader.op in PREDICATES or reader.op in _ALL_INDICES:
                 continue
             target = TYPE_NAMES.get(reader.get("to", 0), "") if reader.op == "Cast" else ""
-            if target == "bool" or (may_be_mask and target.startswith("float")):
+            if target == "bool" or (is_int64 and target.startswith("float")):
                 continue
+            if target in _NARROW or reader.op in PRODUCTS or reader.op in DEQUANTISE:
+                return True
             fresh = set(filter(None, reader.outputs)) - seen
             seen |= fresh
             pending += fresh
@@ -104,6 +111,18 @@ def cast(call: Call) -> Value:
     widens = dtype == "bool" or contains(INTEGER_TYPES[dtype], INTEGER_TYPES[x.dtype])
     need(widens or not is_index_arithmetic(call), "it is index arithmetic")
     return call.emit(Cast(), x, dtype=dtype)
+
+
+def place_of_extreme(call: Call) -> Value:
+    x, node = call[0], call.node
+    axis, keep = from_end(call.get("axis", 0), len(x.dims)), call.get("keepdims", 1)
+    need(
+        not call.get("select_last_index", 0) and (x.is_integer or x.dtype == "float32") and all(x.dims),
+        "of its options",
+    )
+    shape = tuple(1 if a == axis else n for a, n in enumerate(x.dims, -len(x.dims)) if keep or a != axis)
+    operator = PlaceOfExtreme(axis, least=node.op == "ArgMin")
+    return call.scope.node(operator, [x], [Output("int64", shape=shape)], node.name, node.op)[0]
 
 
 HANDLERS: dict[str, Handler] = {**dict.fromkeys(_ARITHMETIC, _arithmetic), "MatMul": _matmul}

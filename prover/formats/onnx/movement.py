@@ -15,7 +15,7 @@ from prover_encodings.shapes import MOST_ELEMENTS, Shape, describe, filled, fixe
 
 from .protos import Array
 from .scope import Call, Handler, from_end
-from .values import FREE, Unsupported, Value, need
+from .values import FREE, Origin, Unsupported, Value, need
 from .windows import layout, pool_window
 
 _MOST_PLACES = 1 << 16
@@ -43,13 +43,16 @@ def _identity(call: Call) -> Value:
 def _reshape(call: Call) -> Value:
     x, shape = call[0], list(lengths(call[1]) if call.optional(1) else call.get("shape", ()))
     expect(shape.count(-1) <= 1 and min(filled(tuple(shape), 0), default=0) >= -1, f"{shape} is not a shape")
+    computed = None in shape
     if 0 in shape and not call.get("allowzero", 0):
         expect(0 not in shape[len(x.dims) :], f"{shape} copies an axis that the input lacks")
         shape = [x.dims[axis] if n == 0 else n for axis, n in enumerate(shape)]
     if x.shape is not None and is_fixed(x.shape) and shape.count(None) + shape.count(-1) == 1:
         rest = math.prod(n for n in shape if n not in (None, -1)) or 1
         shape = [size(x.shape) // rest if n in (None, -1) else n for n in shape]
-    return call.reshaped(x, tuple(None if n == -1 else n for n in shape))
+    result = tuple(None if n == -1 else n for n in shape)
+    # Two free lengths that were computed need not be the input's own.
+    return call.anything(x.dtype, result) if computed and result.count(None) > 1 else call.reshaped(x, result)
 
 
 def _flatten(call: Call) -> Value:
@@ -82,7 +85,9 @@ def _concat(call: Call) -> list[Value]:
     need(len({value.dtype for value in parts}) == 1 and len(parts) <= Concat.arity[1], "its operands are not alike")
     axis = from_end(call.get("axis", 1), len(parts[0].dims))
     need(len({tuple(n is None for n in v.dims[:axis] + v.dims[axis:][1:]) for v in parts}) == 1, "a length is free")
-    if parts[0].dtype == "int64" and all(v.shape == (1,) for v in parts if v.known is None) and axis == -1:
+    if parts[0].dtype == "int64" and all(
+        v.shape == (1,) and v.origin < Origin.NETWORK for v in parts if v.known is None
+    ):
         # One unknown length should not hide the others of a shape.
         parts = [Value.of(np.array([FREE])) if v.known is None else v for v in parts]
     return call.move(Concat(axis), *parts)

@@ -9,8 +9,10 @@ import numpy as np
 from prover_encodings.errors import expect
 from prover_encodings.operators.conversion import Dequantise, Quantise
 from prover_encodings.operators.floating import FloatArithmetic
+from prover_encodings.operators.logic import Select
 from prover_encodings.operators.movement import Concat
 from prover_encodings.operators.onnxruntime import DynamicQuantise
+from prover_encodings.shapes import is_fixed
 
 from . import kernels, sums
 from .catalogue import DEQUANTISE, QUANTISE
@@ -153,13 +155,19 @@ def _concat(call: Call) -> Value:
     operands = [_operand(call, place) for place in range(2, max(len(call.operands), 3), 3)]
     y = scaling(call, 0, operands[0].value.dtype)
     axis = from_end(call.get("axis", 0), min(len(x.value.dims) for x in operands))
-    parts = [x.value if x.scaling.same(y) else kernels.table(call, y, x) for x in operands]
-    return call.emit(Concat(axis), *parts, zero=y.affine.zero_point)
+    return call.emit(Concat(axis), *_rescaled(call, y, operands), zero=y.affine.zero_point)
 
 
 def _where(call: Call) -> Value:
-    """It rescales by tables, and no condition is replayed."""
-    return call.anything(call[1].dtype, broadcast(call[place].dims for place in (0, 1, 4)))
+    operands = [_operand(call, place) for place in (1, 4)]
+    y, shapes = scaling(call, 7, call[1].dtype), [call[place].dims for place in (0, 1, 4)]
+    if not all(map(is_fixed, shapes)):
+        return call.anything(y.dtype, broadcast(shapes))
+    return call.emit(Select(), call[0], *_rescaled(call, y, operands), dtype=y.dtype, zero=y.affine.zero_point)
+
+
+def _rescaled(call: Call, y: Scaling, operands: Sequence[Quantised]) -> list[Value]:
+    return [x.value if x.scaling.same(y) else kernels.table(call, y, x) for x in operands]
 
 
 HANDLERS: dict[str, Handler] = {

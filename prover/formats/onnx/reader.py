@@ -24,8 +24,8 @@ _HANDLERS: dict[str, Handler] = {
     **constants.HANDLERS,
     **movement.HANDLERS,
     **qoperators.HANDLERS,
-    "Cast": integers.cast,
-    "CastLike": integers.cast,
+    **dict.fromkeys(("ArgMax", "ArgMin"), integers.place_of_extreme),
+    **dict.fromkeys(("Cast", "CastLike"), integers.cast),
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from prover_encodings.errors import NeedsShape, expect
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise, Foreign
 from prover_encodings.operators.movement import Reshape
-from prover_encodings.shapes import Shape, fixed, is_fixed
+from prover_encodings.shapes import Shape, filled, fixed, is_fixed, size
 from prover_encodings.sites import Declared, Recorder
 
 from .catalogue import QUANTISE
@@ -101,9 +101,16 @@ class Scope:
         """The nodes that read a tensor; none if it is an output of the graph as well."""
         return [] if name in self.outputs else self.readers[name]
 
-    def is_quantised(self, node: Source) -> bool:
-        """Whether a QuantizeLinear reads a node's result."""
-        return any(reader.op in QUANTISE for name in node.outputs for reader in self.readers[name])
+    def is_quantised(self, node: Source, across: Container[str] = ()) -> bool:
+        """Whether a QuantizeLinear reads a node's result, at once or across some operators."""
+        pending, seen = [node], {node}
+        while pending:
+            readers = {reader for name in pending.pop().outputs for reader in self.readers[name]} - seen
+            if any(reader.op in QUANTISE for reader in readers):
+                return True
+            seen |= readers
+            pending += [reader for reader in readers if reader.op in across]
+        return False
 
     @cached_property
     def declared(self) -> dict[str, onnx.TypeProto]:
@@ -116,7 +123,7 @@ class Scope:
                 scaling = stored.scaling
                 operator = Dequantise(tuple(scaling.scale.tolist()), tuple(scaling.zero.tolist()), scaling.axis)
                 (made,) = self.node(operator, [stored.value], [Output("float32")], stored.node, "DequantizeLinear")
-            elif value.data is not None:
+            elif value.data is not None and value.data.size:
                 made = replace(value, tensor=self.draft.constant(value.data, value.name, value.dtype))
             else:
                 (made,) = self.unknown([], [value], True, value.name, "")
@@ -242,14 +249,14 @@ class Call:
         if x.known is not None and is_fixed(shape):
             expect(x.known.size == np.prod(fixed(shape), dtype=object), "the shape has another number of elements")
             return Value.of(x.known.reshape(fixed(shape)))
-        free = [axis for axis, n in enumerate(shape) if n is None]
-        copied = x.shape is not None and all(x.dims[axis : axis + 1] == (None,) for axis in free)
-        if x.shape is not None and 0 not in shape and len(free) == x.dims.count(None) and (copied or len(free) == 1):
-            same = len(free) < 2 or shape[: free[-1]] == x.dims[: free[-1]]
-            operator = Reshape(tuple(n or (0 if len(free) > 1 else -1) for n in shape))
-            if same:
-                return self.emit(operator, x)
-        return self.anything(x.dtype, shape)
+        free = shape.count(None)
+        if x.shape is None or 0 in shape or free != x.shape.count(None):
+            return self.anything(x.dtype, shape)
+        if free < 2:
+            return self.emit(Reshape(filled(shape, -1)), x)
+        head = len(shape) - shape[::-1].index(None)
+        copies = shape[:head] == x.shape[:head] and size(shape[head:]) == size(x.shape[head:])
+        return self.emit(Reshape(filled(shape, 0)), x) if copies else self.anything(x.dtype, shape)
 
     def anything(self, dtype: str, shape: Shape | None) -> Value:
         """Any tensor of that type and shape."""

@@ -20,7 +20,7 @@ def window(call: Call, image: Shape, kernel: tuple[int, ...]) -> tuple[Slide, ..
     rank, padding = len(kernel), call.get("auto_pad", "NOTSET") or "NOTSET"
     strides, dilations = (call.get(name, ()) or (1,) * rank for name in ("strides", "dilations"))
     pads = (padding == "NOTSET" and call.get("pads", ())) or (0,) * 2 * rank
-    agree = len(image) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
+    agree = 0 < len(image) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
     expect(agree and call.get("kernel_shape", kernel) == kernel, "its kernel, strides, dilations and pads do not agree")
     expect(min(pads) >= 0, "a padding is negative")
     expect(padding in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"there is no auto_pad {padding!r}")
