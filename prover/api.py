@@ -7,10 +7,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from prover import limits
 from prover.claims.claim import Finding
-from prover.claims.profile import load_profile
-from prover.claims.request import Request
+from prover.claims.request import Request, claims_request
 from prover.decide import certify as certifier
 from prover.decide.decider import Settings
 from prover.errors import InputError
@@ -55,20 +53,18 @@ def prove(
     *,
     profiles: Iterable[str | Path] = (),
     bits: int | None = None,
+    kernels: str | Path | None = None,
     timeout: float = 60,
     seed: int = 0,
     exhaustive: bool = False,
     runtime: str | None = None,
     out: str | Path | None = None,
 ) -> Report:
-    """Decides the format's own claims, or those of the profiles and of `bits`.
+    """Decides the format's own claims, or those of the profiles, `bits` and `kernels`.
 
     Counterexamples are in the report, and are also saved if `out` names a folder.
     """
-    if bits is not None and not 1 <= bits <= limits.MOST_BITS:
-        raise InputError(f"bits must lie between 1 and {limits.MOST_BITS}")
-    names = [profiles] if isinstance(profiles, str | Path) else profiles
-    request = Request(tuple(map(load_profile, names)), bits)
+    request = claims_request([profiles] if isinstance(profiles, str | Path) else profiles, bits, kernels)
     return _saved(
         perform(Job(open_model(model, Reading(runtime)), request, Settings(timeout, seed, exhaustive))).report, out
     )

@@ -61,7 +61,7 @@ def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[lis
             consistent = (
                 "" if any(f.verdict == "refuted" for f in demands.findings) else "the certificate is consistent, but "
             )
-            missing = f"{consistent}its ranges cannot be decided without the graph {name!r} (sha256 {audit.entry.graph_sha256})"
+            missing = f"{consistent}its ranges cannot be decided without the graph {name!r}"
             yield Report(
                 name,
                 findings=[Finding("unknown", missing, source="certificate"), *demands.findings],

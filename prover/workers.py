@@ -12,7 +12,8 @@ from prover.errors import InputError
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 _TRIES = 4
 

@@ -57,7 +57,7 @@ def nearest_float(x: Ints, dtype: type[np.floating[Any]]) -> Floats:
 
 def round_to_integers(values: Floats, ties: Ties, limit: Limit) -> Ints:
     """Rounds, and saturates at a limit whose ends the floats hold exactly."""
-    clipped = np.clip(values, *map(float, limit))
+    clipped = np.clip(values, float(limit[0]), float(limit[1]))
     if ties == "even":
         whole = np.rint(clipped)
     else:

@@ -1,13 +1,16 @@
 """Everything that one run asks of one model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import msgspec
 
+from prover import limits
 from prover.claims.audit import Audit
 from prover.claims.claim import Claim, Demands
-from prover.claims.profile import Profile
+from prover.claims.profile import Profile, load_profile
 from prover.claims.targets import Targets, native_claims
+from prover.errors import InputError
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover_encodings.algebra import Ints, signed
@@ -56,3 +59,13 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     def allows(self, inputs: Mapping[int, Ints]) -> bool:
         """Whether the claims speak of one run's inputs."""
         return self.audit is None or all(self.audit.allows(tensor, values.shape) for tensor, values in inputs.items())
+
+
+def claims_request(profiles: Iterable[str | Path], bits: int | None, kernels: str | Path | None) -> Request:
+    """From the options that a user gives."""
+    if bits is not None and not 1 <= bits <= limits.MOST_BITS:
+        raise InputError(f"bits must lie between 1 and {limits.MOST_BITS}")
+    loaded = tuple(dict.fromkeys(map(load_profile, profiles)))
+    if len({profile.name for profile in loaded}) < len(loaded):
+        raise InputError("two of the profiles have the same name; give one another `name`")
+    return Request(loaded, bits)

@@ -58,7 +58,7 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
     _warn(graph)
     for node, site in Replay.of(program, Ranges(program), bound).failures()[:1]:
         print_line(
-            f"warning: {site} of {graph.node_place(node)} leaves its range on this input; a device may differ from there on",
+            f"warning: {site} of {graph.node_place(node)} overflows; a device may differ from there on",
             error=True,
         )
     print_line(f"wrote {output}: {counted(len(results), 'tensor')}")
@@ -75,9 +75,8 @@ def certify(models: tuple[Path, ...], output: Path, timeout: float, **reading: A
         return EXIT_CODES["unknown"]
     write_bytes(output, canonical_json(certificate))
     nodes = sum(len(entry.nodes) for entry in certificate.graphs)
-    print_line(
-        f"wrote {output}: {counted(nodes, 'node')}; fits {', '.join(sorted(certificate.verdict.claimed)) or 'no profile'}"
-    )
+    fits = ", ".join(sorted(certificate.verdict.claimed)) or "no profile"
+    print_line(f"wrote {output}: {counted(nodes, 'node')}; fits {fits}")
     left_out = [
         s.graph.node_place(i) for s in sources for i, node in enumerate(s.graph.nodes) if not node.operator.modelled
     ]

@@ -3,13 +3,12 @@
 import itertools
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from prover.claims.profile import load_profile
-from prover.claims.request import Request
+from prover.claims.request import Request, claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_report, progress_bar
 from prover.decide.decider import Settings
 from prover.errors import InputError
@@ -19,13 +18,6 @@ from prover.formats.sources import Reading, open_model
 from prover.jobs import Job, Outcome, perform, with_certificate
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Workers, open_workers
-
-
-def claims_request(profiles: Sequence[str], bits: int | None, kernels: Path | None) -> Request:
-    loaded = tuple(dict.fromkeys(map(load_profile, profiles)))
-    if len({profile.name for profile in loaded}) < len(loaded):
-        raise InputError("two of the profiles have the same name; give one another `name`")
-    return Request(loaded, bits)
 
 
 def _attempt(job: Job, workers: Workers | None = None, progress: Any = None) -> tuple[str, Outcome | str]:

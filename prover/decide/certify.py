@@ -109,6 +109,6 @@ def _node(ranges: Ranges, node: Lowered, unfit: set[tuple[int, str]]) -> NodeEnt
             for t, s in outputs.items()
         ),
         saturated=False,
-        k_c=mac and Decimal(terms_in_int32(span(f"{mac.prefix}.term").limit)),
-        mac=mac and Widths(a_bits=(span(f"{mac.prefix}.x").bits,), w_bits=span(f"{mac.prefix}.w").bits),
+        k_c=Decimal(terms_in_int32(span(f"{mac.prefix}.term").limit)) if mac else None,
+        mac=Widths(a_bits=(span(f"{mac.prefix}.x").bits,), w_bits=span(f"{mac.prefix}.w").bits) if mac else None,
     )

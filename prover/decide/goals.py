@@ -49,7 +49,7 @@ class Agenda:
 
     def goals(self) -> list[Goal]:
         """In running order."""
-        goals = {}
+        goals: dict[object, Goal] = {}
         for claim, site in self._undecided():
             for goal in self._of(claim, site):
                 goals.setdefault((goal.stage, goal.side, goal.reach, goal.keep), goal)

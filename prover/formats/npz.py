@@ -60,5 +60,5 @@ def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> bytes:
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy".replace("\0", "\ufffd"))
             with archive.open(member, "w", force_zip64=array.nbytes >= 1 << 30) as file:
-                np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
+                np.save(file, array, allow_pickle=False)
     return buffer.getvalue()

@@ -103,9 +103,7 @@ def read(data: bytes, options: ReadOptions = ReadOptions()) -> Graph:
     tensor_count, node_count, input_count, output_count = cursor.record(_HEADER, "the header", _SEEN_IN_HEADER)[4:8]
     for count, size, what, offset in (tensor_count, _TENSOR.size, "tensors", 8), (node_count, 8, "nodes", 12):
         if count * size > cursor.left:
-            raise Refusal(
-                f"the file is cut, or its count of {count} {what} at offset {offset} is wrong: {cursor.left} bytes follow"
-            )
+            raise Refusal(f"the file is cut, or its count of {count} {what} at offset {offset} is far too large")
     inputs, outputs = cursor.numbers(input_count, "the input list"), cursor.numbers(output_count, "the output list")
     records = [(cursor.offset, cursor.record(_TENSOR, f"tensor {i}", _SEEN_IN_TENSOR)) for i in range(tensor_count)]
     nodes = [_read_node(cursor, index) for index in range(node_count)]

@@ -19,7 +19,8 @@ from prover_encodings.operators.requantisers import Shift
 from prover_encodings.window import Slide
 
 Pair = int | Sequence[int]
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def _checking(method: Callable[P, R]) -> Callable[P, R]:

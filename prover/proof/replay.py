@@ -78,8 +78,7 @@ class Replay:
         """The run that takes a site furthest up (+1) or down (-1), and what it reaches."""
         site = self.site(key)
         found = self.extremes(site)
-        (runs,) = np.nonzero(self.meaningful(key)) if found else ([],)
-        if found is None or not len(runs):
+        if found is None or not len(runs := np.flatnonzero(self.meaningful(key))):
             return None
         values, places = (
             np.broadcast_to(a, self.runs) for a in ((found.hi, found.hi_at) if side > 0 else (found.lo, found.lo_at))

@@ -71,4 +71,4 @@ def _reach(run: Run, stage: Stage) -> Range[Ints] | None:
         values = run.value(stage)
         return Range(np.asarray(values.min(0), values.dtype), np.asarray(values.max(0), values.dtype))
     extremes = run.extremes(stage)
-    return extremes and uniform((int(extremes.lo.min()), int(extremes.hi.max())), len(stage.shape))
+    return uniform((int(extremes.lo.min()), int(extremes.hi.max())), len(stage.shape)) if extremes else None

@@ -73,13 +73,8 @@ def details(result: Result) -> list[tuple[str, str]]:
             ("clamps to" if claim.saturates else "wraps to", str(failure.held) if failure.held is not None else "")
         )
         sooner = ", ".join(f"{site} of node {node}" for node, site in failure.after[:3])
-        lines.append(
-            (
-                "after",
-                sooner
-                and f"{sooner}{' and others' * (len(failure.after) > 3)} fail first on this input, and a device may differ from there on",
-            )
-        )
+        others = " and others" * (len(failure.after) > 3)
+        lines.append(("after", sooner and f"a failure at {sooner}{others}; a device may differ from there on"))
         lines += [("remedy", claim.remedy), ("input", failure.sample.path or "")]
     else:
         lines += [

@@ -4,6 +4,7 @@ import numpy as np
 
 from prover.graph.program import Program
 from prover.proof.ranges import Ranges
+from prover_encodings.algebra import Ints
 from prover_encodings.exact import intersection
 from prover_encodings.primitives.base import Grain
 from prover_encodings.primitives.subsums import Subsums, Terms
@@ -31,7 +32,7 @@ def peaks(program: Program, ranges: Ranges, stage: Stage, axis: int | None, side
         (np.abs(place - (n - 1) / 2) for place, n in zip(np.indices(shape, sparse=True), shape, strict=True)),
         np.zeros(shape),
     )
-    flat = np.arange(reach.size).reshape(shape)
+    flat: Ints = np.arange(reach.size).reshape(shape)
     rows = [
         np.moveaxis(a, axis, 0).reshape(shape[axis], -1) if axis and shape else a.reshape(1, -1)
         for a in (reach, middle, flat)

@@ -59,7 +59,7 @@ class Line:
         error = np.abs(np.clip(slope * points + offset, lo, hi) - chain(_whole(points)).astype(float))
         if np.any(hi < lo) or np.any(error > 1.5 * (first - lo) + 0.01 * (hi - lo)):
             return None
-        return Line(*(np.asarray(a, np.float32) for a in (slope, offset, lo, hi)), float(np.max(hi - lo)) or 1.0)
+        return Line(_single(slope), _single(offset), _single(lo), _single(hi), float(np.max(hi - lo)) or 1.0)
 
 
 def _whole(values: NDArray[Any]) -> NDArray[Any]:
@@ -69,7 +69,7 @@ def _whole(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _single(values: NDArray[Any]) -> Floats:
-    return values.astype(np.float32, copy=False)
+    return np.asarray(values, np.float32)
 
 
 class Likeness:

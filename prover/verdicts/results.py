@@ -95,7 +95,7 @@ class Result:
         return self.proved[0] - self.claim.limit[0], self.claim.limit[1] - self.proved[1]
 
     def to_dict(self) -> dict[str, Any]:
-        claim, failure, reached = self.claim, self.counterexample, self.reached
+        claim, failure, reached, local = self.claim, self.counterexample, self.reached, self.local
         inputs = {f"{SIDES[side]}_input": witness.sample.path for side, witness in sorted(self.witnessed.items())}
         entry = {
             "node": claim.node,
@@ -116,7 +116,7 @@ class Result:
                 "channel": failure.channel,
                 "after": [{"node": node, "site": site} for node, site in failure.after],
             }),
-            "possibly_unreachable": self.local and _present({"value": str(self.local.value), "node_input": self.local.sample.path}),
+            "possibly_unreachable": local and _present({"value": str(local.value), "node_input": local.sample.path}),
             "method": self.method,
             "reason": self.reason,
             "rule": claim.rule,

@@ -132,7 +132,7 @@ class Dot(Primitive):
     taps: Taps
 
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
-        return self.convolve(shapes, *args, product=matmul)
+        return self.convolve(shapes, args[0], args[1], matmul)
 
     def convolve(self, shapes: Shapes, x: NDArray[Any], weights: NDArray[Any], product: Product) -> NDArray[Any]:
         """For integers with an exact product, or for floats with numpy's."""
@@ -148,7 +148,7 @@ class Dot(Primitive):
             rows = patches.reshape(len(x), -1, *patches.shape[-2:]).swapaxes(1, 2)
             columns = weights.reshape(len(weights), taps.groups, -1, patches.shape[-1]).swapaxes(2, 3)
             if len(weights) == taps.groups == 1:  # one large product is quicker than a stack of them
-                rows, columns = rows.reshape(1, 1, -1, rows.shape[-1]), columns
+                rows = rows.reshape(1, 1, -1, rows.shape[-1])
             sums = product(rows, columns).swapaxes(1, 2).reshape(-1, *result)
         return np.moveaxis(sums, -1, taps.axis)
 
