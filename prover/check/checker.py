@@ -24,7 +24,7 @@ from prover.proof.ledger import Ledger
 from prover.proof.ranges import NotProved
 from prover.proof.replay import Replay
 from prover.solver import Answer
-from prover.verdicts.conclude import conclude, counterexample, wanted_limits
+from prover.verdicts.conclude import conclude, counterexample, open_ledger
 from prover.verdicts.results import Counterexample, Report, Sample
 from prover_encodings.bitvectors import Query
 from prover_encodings.lemmas import lemmas
@@ -96,7 +96,7 @@ def _derive(name: str, statement: Statement, files: Files, deadline: Deadline) -
     request = statement.request
     program = request.lower(whg.read(files[bundle.GRAPH]))
     demands = request.demands(program)
-    ledger = Ledger(program, wanted_limits(program, demands.claims), solve, deadline, statement.exhaustive)
+    ledger = open_ledger(program, demands, solve, deadline, statement.exhaustive)
     for fact in parse_json(decode(files[bundle.FACTS]), list[AnyFact]):
         ledger.admit(fact)
     ledger.seal()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from prover_encodings.algebra import Limit
+from prover_encodings.bitvectors import Query
 
 Verdict = Literal["proved", "refuted", "unknown"]
 
@@ -49,6 +50,16 @@ class Finding:
     source: str = ""
 
 
+@dataclass(frozen=True)
+class Theorem:
+    """A query that must hold for its node to count as closed."""
+
+    node: int
+    source: str
+    statement: str
+    query: Query
+
+
 @dataclass
 class Demands:
     """`notes` are for the reader, and change no verdict."""
@@ -56,8 +67,10 @@ class Demands:
     claims: list[Claim] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    theorems: list[Theorem] = field(default_factory=list)
 
     def extend(self, other: "Demands") -> None:
         self.claims += other.claims
         self.findings += other.findings
         self.notes += other.notes
+        self.theorems += other.theorems

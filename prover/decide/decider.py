@@ -21,7 +21,7 @@ from prover.proof.cone import count_combinations
 from prover.proof.facts import EveryInput, Refinement
 from prover.proof.ledger import Ledger
 from prover.proof.sweep import input_domains
-from prover.verdicts.conclude import conclude, outline, wanted_limits
+from prover.verdicts.conclude import conclude, open_ledger, outline
 from prover.verdicts.results import Report, Result, Witness
 from prover.workers import Workers
 from prover_encodings.primitives.base import Fidelity
@@ -65,9 +65,7 @@ def decide(
     program = request.lower(graph)
     demands, oracle = request.demands(program), Oracle(workers, deadline)
     try:
-        ledger = Ledger(
-            program, wanted_limits(program, demands.claims), oracle.prove_all, deadline, settings.exhaustive
-        )
+        ledger = open_ledger(program, demands, oracle.prove_all, deadline, settings.exhaustive)
     except (OutOfTime, KeyboardInterrupt) as stop:
         report = outline(model, graph, demands)
         for claim in demands.claims:
@@ -149,13 +147,10 @@ class _Decider:
 
     def _prove(self, number: int) -> None:
         ledger, program = self.ledger, self.ledger.program
-        if program.is_fixed and self.agenda.goals() and Refinement() not in ledger.facts:
-            if (
-                sum(size(stage.shape) for stage in program.stages if stage.primitive.stored and stage.args)
-                <= _MOST_REFINED
-            ):
-                ledger.admit(Refinement())
-                ledger.seal()
+        held = (size(stage.shape) for stage in program.stages if stage.primitive.stored and stage.args)
+        if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
+            ledger.admit(Refinement())
+            ledger.seal()
         goals = self.agenda.goals()
         for goal in sorted(goals + self.agenda.supports(goals), key=lambda goal: goal.stage.index):
             now = self.agenda.current(goal) if goal in goals else goal

@@ -22,6 +22,14 @@ _UNFINISHED = "the time ran out before Z3 had closed this node"
 
 
 @dataclass
+class Wanted:
+    """What is asked of one node: that stages keep to limits, and that further queries hold."""
+
+    limits: list[tuple[Stage, Limit]] = field(default_factory=list)
+    theorems: list[Query] = field(default_factory=list)
+
+
+@dataclass
 class Sealed:
     """Ranges, the facts behind them, and what the solver made of each node's queries."""
 
@@ -33,12 +41,10 @@ class Sealed:
 
 
 class Ledger:
-    """`wanted` holds each node's claims, as stages and limits."""
-
     def __init__(
         self,
         program: Program,
-        wanted: Mapping[int, Sequence[tuple[Stage, Limit]]],
+        wanted: Mapping[int, Wanted],
         solve: Solve,
         deadline: Deadline,
         exhaustive: bool = False,
@@ -71,7 +77,7 @@ class Ledger:
             del self._fact_queries[asked:]
             raise
         self.facts.append(fact)
-        for stage, limit in (claim for claims in self._wanted.values() for claim in claims):
+        for stage, limit in (pair for wanted in self._wanted.values() for pair in wanted.limits):
             if contains(limit, self.ranges.ends(stage)) and not contains(limit, before.ends(stage)):
                 self.methods[stage, limit] = fact.title
 
@@ -80,8 +86,9 @@ class Ledger:
         if len(self.facts) == len(self.sealed.facts) and not self.sealed.doubts:
             return
         ranges, nodes = self.ranges.copy(), self.program.nodes
+        wanted = {index: self._wanted.get(index, Wanted()) for index in nodes}
         queries = {
-            i: node_queries(ranges, node, self._wanted.get(i, ()), self._exhaustive) for i, node in nodes.items()
+            i: node_queries(ranges, nodes[i], w.limits, self._exhaustive) + w.theorems for i, w in wanted.items()
         }
         asked = [query for some in queries.values() for query in some]
         sealed = Sealed(ranges, tuple(self.facts), [*self._fact_queries, *asked], dict.fromkeys(nodes, _UNFINISHED))

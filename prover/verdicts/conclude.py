@@ -5,24 +5,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from prover.claims.claim import Claim, Demands, Verdict, worst
+from prover.clock import Deadline
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover.proof.ledger import Ledger
+from prover.proof.ledger import Ledger, Solve, Wanted
 from prover.proof.replay import Replay
 from prover.verdicts.results import Counterexample, InputScope, Report, Result, Sample, Unmodelled
-from prover_encodings.algebra import Limit, contains
+from prover_encodings.algebra import contains
 from prover_encodings.floats import from_ordinals
 from prover_encodings.shapes import describe
 from prover_encodings.sites import Role
-from prover_encodings.stage import Stage
 
 
-def wanted_limits(program: Program, claims: Iterable[Claim]) -> dict[int, list[tuple[Stage, Limit]]]:
-    wanted: dict[int, list[tuple[Stage, Limit]]] = {}
-    for claim in claims:
+def open_ledger(program: Program, demands: Demands, solve: Solve, deadline: Deadline, exhaustive: bool) -> Ledger:
+    wanted = {index: Wanted() for index in program.nodes}
+    for claim in demands.claims:
         if claim.limit:
-            wanted.setdefault(claim.node, []).append((program.nodes[claim.node].site(claim.site).stage, claim.limit))
-    return wanted
+            wanted[claim.node].limits.append((program.nodes[claim.node].site(claim.site).stage, claim.limit))
+    for theorem in demands.theorems:
+        wanted[theorem.node].theorems.append(theorem.query)
+    return Ledger(program, wanted, solve, deadline, exhaustive)
 
 
 def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[Claim]) -> Counterexample | None:
@@ -65,6 +67,9 @@ def conclude(model: str, ledger: Ledger, demands: Demands, broken: Mapping[Claim
         )
     report = outline(model, graph, demands)
     report.claims, report.queries = list(_chosen(results)), len(set(sealed.queries))
+    report.notes += [
+        f"Z3 proves, for node {t.node}, that {t.statement}" for t in demands.theorems if t.node not in sealed.doubts
+    ]
     for node, site in program.sites():
         if site.role is Role.WRAP and site.limit and not contains(site.limit, sealed.ranges.ends(site.stage)):
             report.notes.append(f"{graph.node_place(node)} may wrap at {site.name}, which is legal: {site.rule}")
