@@ -54,7 +54,7 @@ def test_each_fault_gets_its_verdict(shared, tmp_path, name, as_whg):
 
 @pytest.mark.parametrize(("depth", "verdict"), [(33025, "proved"), (33026, "refuted")])
 def test_dynamic_quantisation_is_decided_for_every_zero_point(tmp_path, depth, verdict):
-    """With a zero point of 0 or 255, each product is 255 * 255; but then one element must differ from the rest."""
+    """Each product can be 255 * 255, and 33,026 of those pass int32."""
     net = Net()
     x, _, zero = net("DynamicQuantizeLinear", net.input("float32", (2, depth)), outputs=3)
     y = net("MatMulInteger", x, np.full((depth, 1), 255, np.uint8), zero, name="product")
