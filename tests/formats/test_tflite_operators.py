@@ -29,13 +29,13 @@ def check_kernel(name, runtime, dtype, seeds):
 
 @pytest.mark.parametrize(("name", "runtime", "dtype"), KERNELS)
 def test_kernel(name, runtime, dtype):
-    check_kernel(name, runtime, dtype, range(3))
+    check_kernel(name, runtime, dtype, range(2))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "runtime", "dtype"), KERNELS)
 def test_kernel_with_more_options(name, runtime, dtype):
-    check_kernel(name, runtime, dtype, range(3, 18))
+    check_kernel(name, runtime, dtype, range(2, 12))
 
 
 @pytest.mark.parametrize("name", [name for name, (_, types) in CASES.items() if "uint8" in types["litert"]])

@@ -2,6 +2,7 @@
 
 import math
 
+from ..algebra import signed
 from ..errors import expect
 from ..sites import Recorder
 from ..stage import Stage, lookup, minimum, select
@@ -33,7 +34,7 @@ class Sigmoid16(Operator, frozen=True):
         x = at.register("sigmoid.p", inputs[0] * self.multiplier + (1 << self.shift >> 1), 32) >> self.shift
         # tanh(x) is 2 * logistic(2 * x) - 1, so it walks the table twice as fast.
         bits, top = (8, 0xFFFF << 8) if self.tanh else (9, 0x7FFF << 10)
-        size = at.register("sigmoid.size", abs(x), 32)
+        size = at.mark("sigmoid.size", abs(x), limit=signed(32))  # then kept in a uint32, which holds 2^31 too
         index = size >> bits
         between = lookup(_TABLE, index) * (1 << bits) + (size & (1 << bits) - 1) * lookup(_RISES, index)
         # No line between two entries passes the last one, which the minimum tells the intervals.

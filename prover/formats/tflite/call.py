@@ -17,6 +17,9 @@ QUANTISED = ("int8", "uint8", "int16")
 INDICES = ("int32", "int64")
 MOVABLE = (*QUANTISED, *INDICES, "float32")
 
+LONGEST_LIST = 1 << 20
+"""For the axes of an operator that lists every place along them."""
+
 
 class Unmodelled(Exception):
     """The operator, with these types and options, has no exact model. The message says why."""

@@ -3,19 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.tflite.call import MOVABLE, Call, Translation, need, translates, valid
+from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, need, translates, valid
 from prover.formats.tflite.scaling import away
 from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick
-
-_LONGEST = 1 << 16
 
 
 def _axes(call: Call) -> list[tuple[int, int, int]]:
     """For height and width: the input's length, the output's, and 1 if their corners are aligned."""
     image, size = call[0].shape, call[1].integers()
     valid(len(image) == 4 and len(size) == 2, "it needs an image of four axes and a size of two")
-    valid(min(*size, *image) > 0 and max(size) <= _LONGEST, f"it cannot resize to {size}")
+    valid(min(*size, *image) > 0, f"it cannot resize to {size}")
+    need(max(*size, *image) <= LONGEST_LIST, "an axis is too long")
     return [(old, new, int(call.option("AlignCorners") and new > 1)) for old, new in zip(image[1:3], size, strict=True)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prover.formats.tflite.call import MOVABLE, Call, Translation, axis_of, need, translates, valid
+from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, axis_of, need, translates, valid
 from prover.formats.tflite.movement import moved, reshaped
 from prover_encodings.operators.movement import Pick, Slice, Split
 
@@ -98,6 +98,7 @@ def unpack(call: Call) -> list[Translation]:
 def gather(call: Call) -> Translation:
     x, places = moved(call), call[1].integers()
     axis = axis_of(call.option("Axis"), len(x.shape))
+    need(max(x.shape) <= LONGEST_LIST, "an axis of its input is too long")
     need(call.option("BatchDims") == 0, "it has batch axes")
     need(places and min(places) >= 0 and max(places) < x.shape[axis], "an index lies outside its input")
     picked = Translation(Pick(tuple(tuple(places) if a == axis else None for a in range(len(x.shape)))), [x])
