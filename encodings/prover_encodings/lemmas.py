@@ -15,6 +15,7 @@ from .algebra import Range, StepFunction, signed, total, unsigned
 from .bitvectors import Query, Script, Term
 from .primitives import elementwise as each
 from .primitives.sums import weighted_rule
+from .ramps import offset_after, offset_before
 
 TABLE_ENTRIES = 9
 THRESHOLDS = 4
@@ -137,6 +138,32 @@ def weighted_lemma(rule: Any = weighted_rule) -> Query:
     return script.within(script.multiply(x, weight), rule(script, script.multiply, weight, bounds), as_integers=True)
 
 
+def offset_after_lemma(rule: Any = offset_after) -> Query:
+    """With `offset_before_lemma`: a ramp stays under the line that linear bounds put in its place."""
+    script = _Abstract()
+    (x, bounds), (slope, zero) = script.bounded(WEIGHTED_BITS), _not_negative(script)
+    top = script.symbol(2 * WEIGHTED_BITS)
+    line = script.add(script.multiply(x, slope), rule(script, slope, top, bounds.lo))
+    script.multiply(x, zero)
+    return script.within(top, Range(top, line), as_integers=True)
+
+
+def offset_before_lemma(rule: Any = offset_before) -> Query:
+    script = _Abstract()
+    (x, bounds), (rest, zero) = script.bounded(WEIGHTED_BITS), _not_negative(script)
+    error = script.symbol(2 * WEIGHTED_BITS)
+    value, offset = script.add(script.multiply(x, rest), error), rule(script, rest, error, bounds.hi)
+    script.multiply(x, zero)
+    return script.within(value, Range(value, offset), as_integers=True)
+
+
+def _not_negative(script: Script) -> tuple[Term, Term]:
+    """A symbol, and the 0 that gives the laws a second factor to compare it with."""
+    symbol, zero = script.symbol(WEIGHTED_BITS), script.constant(0)
+    script.assume(f"(not {script.below(symbol, zero)})")
+    return symbol, zero
+
+
 RULES: dict[str, RuleLemma] = {
     "add": RuleLemma(each.Add, 2, as_integers=True),
     "subtract": RuleLemma(each.Subtract, 2, as_integers=True),
@@ -159,4 +186,5 @@ RULES: dict[str, RuleLemma] = {
 @cache
 def lemmas() -> dict[str, Query]:
     rules = {name: lemma.query() for name, lemma in RULES.items()}
-    return rules | {"weighted_sum": weighted_lemma()} | dict(_law_lemmas())
+    ramps = {"ramp_after_pivot": offset_after_lemma(), "ramp_before_pivot": offset_before_lemma()}
+    return rules | {"weighted_sum": weighted_lemma()} | ramps | dict(_law_lemmas())

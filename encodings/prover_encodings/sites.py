@@ -94,6 +94,7 @@ class Recorder:
     inputs: Sequence[Declared] = ()
     outputs: Sequence[Declared] = ()
     strict: bool = False
+    operands: Sequence[Stage] = ()
     axis: int | None = None
     sites: list[Site] = field(default_factory=list)
     sums: list[Mac] = field(default_factory=list)

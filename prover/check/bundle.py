@@ -18,6 +18,7 @@ from prover.formats.npz import pack_arrays
 from prover.formats.sources import Reading
 from prover.proof.facts import ConeBound, EveryInput, Refinement
 from prover.proof.ledger import Ledger
+from prover.proof.linear import LinearBound, SplitBound
 from prover.verdicts.results import Report, Sample
 from prover_encodings.algebra import Ints, Range
 from prover_encodings.bitvectors import Query
@@ -27,7 +28,7 @@ FORMAT = "prover-bundle/1"
 MANIFEST, GRAPH, STATEMENT, CLAIMS, FACTS = "manifest.json", "graph.whg", "statement.json", "claims.json", "facts.json"
 
 Files = dict[str, bytes]
-AnyFact = Refinement | EveryInput | ConeBound
+AnyFact = Refinement | EveryInput | ConeBound | LinearBound | SplitBound
 
 
 class Manifest(msgspec.Struct, forbid_unknown_fields=True):
@@ -47,6 +48,11 @@ class Statement(msgspec.Struct, forbid_unknown_fields=True):
     unclosed: tuple[int, ...]
 
 
+class Required(msgspec.Struct, frozen=True):
+    lo: str
+    hi: str
+
+
 class Evidence(msgspec.Struct):
     """All that a check takes from an entry of `claims.json`; the rest it works out and compares."""
 
@@ -54,7 +60,7 @@ class Evidence(msgspec.Struct):
     site: str
     source: str
     kernel: str = ""
-    required: dict[str, str] | None = None
+    required: Required | None = None
     counterexample: str | None = None
 
 
@@ -85,7 +91,7 @@ def contents(statement: Statement, ledger: Ledger, report: Report) -> Files:
     program, sealed = ledger.program, ledger.sealed
     names: dict[Sample, str] = {}
     claims = []
-    for result in report.claims:
+    for result in (*report.claims, *report.passed_over):
         entry = {
             k: v
             for k, v in result.to_dict().items()

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from prover import solver
 from prover.check import bundle
-from prover.check.bundle import AnyFact, Evidence, Files, Statement
+from prover.check.bundle import AnyFact, Evidence, Files, Required, Statement
 from prover.claims.claim import Claim, Finding
+from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
 from prover.errors import InputError, within
 from prover.formats import whg
@@ -101,31 +102,30 @@ def _derive(name: str, statement: Statement, files: Files, deadline: Deadline) -
         ledger.admit(fact)
     ledger.seal()
     ledger.sealed.doubts |= dict.fromkeys(statement.unclosed, "the run ended before this node was closed")
-    broken: dict[Claim, Counterexample] = {}
-    samples: dict[str, tuple[Sample, Replay]] = {}
-    listed = conclude(name, ledger, demands, {}).claims
+    return ledger, conclude(name, ledger, demands, _replayed(name, ledger, request, demands.claims, files))
+
+
+def _replayed(
+    name: str, ledger: Ledger, request: Request, claims: list[Claim], files: Files
+) -> dict[Claim, Counterexample]:
     evidence = parse_json(decode(files[bundle.CLAIMS]), list[Evidence])
-    if len(evidence) != len(listed) and not any(claim.option for claim in demands.claims):
-        raise NotProved(f"it lists {len(evidence)} claims, but the graph and the question give {len(listed)}")
-    by_entry = {(e.node, e.site, e.source, e.kernel, tuple(sorted((e.required or {}).items()))): e for e in evidence}
-    for claim in demands.claims:
-        required = (("hi", str(claim.limit[1])), ("lo", str(claim.limit[0]))) if claim.limit else ()
-        entry = by_entry.get((claim.node, claim.site, claim.source, claim.option, required))
-        if entry and (file := entry.counterexample):
-            if file not in samples:
-                arrays = parse_arrays(files.get(file, b""))
-                inputs = bind_inputs(program.graph, arrays)
-                if not request.allows(inputs):
-                    raise NotProved(f"{file} is of a size that the claims are not about")
-                samples = {file: (Sample(arrays, str(Path(name, file))), Replay.of(program, ledger.ranges, inputs))}
-            sample = next(
-                (f.sample for f in broken.values() if f.sample.path == samples[file][0].path), samples[file][0]
-            )
-            failure = counterexample(samples[file][1], claim, sample, broken)
-            if failure is None:
+    offered = {(e.node, e.site, e.source, e.kernel, e.required): e.counterexample for e in evidence}
+    by_file: dict[str, list[Claim]] = {}
+    for claim in claims:
+        required = claim.limit and Required(*map(str, claim.limit))
+        if file := offered.get((claim.node, claim.site, claim.source, claim.option, required)):
+            by_file.setdefault(file, []).append(claim)
+    broken: dict[Claim, Counterexample] = {}
+    for file, some in by_file.items():
+        sample = Sample(parse_arrays(files.get(file, b"")), str(Path(name, file)))
+        inputs = bind_inputs(ledger.program.graph, sample.arrays)
+        replay = Replay.of(ledger.program, ledger.ranges, inputs)
+        for claim in some:
+            failure = counterexample(replay, claim, sample, broken)
+            if failure is None or not request.allows(inputs):
                 raise NotProved(f"{file} does not break {claim.site} of node {claim.node}")
             broken[claim] = failure
-    return ledger, conclude(name, ledger, demands, broken)
+    return broken
 
 
 def _tie_to_source(report: Report, statement: Statement, graph: bytes, model: Path | None) -> None:

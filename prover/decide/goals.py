@@ -11,6 +11,9 @@ from prover_encodings.algebra import contains, signed, signed_bits
 from prover_encodings.sites import Role, Site
 from prover_encodings.stage import Stage
 
+Option = tuple[int, str, str]
+"""A node, a source and one of its alternatives."""
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -37,12 +40,37 @@ class Agenda:
         self.roles: frozenset[Role] = frozenset([Role.ACC])
         """The sites whose widths are worked on."""
 
-    def _undecided(self) -> Iterator[tuple[Claim, Site]]:
+    def _holds(self, claim: Claim, site: Site) -> bool:
+        return claim.limit is not None and contains(claim.limit, self._ledger.ranges.ends(site.stage))
+
+    def _options(self) -> tuple[set[Option], set[tuple[int, str]]]:
+        """The alternatives that no longer matter, and the groups in which one is proved."""
+        members: dict[Option, list[tuple[Claim, Site]]] = {}
         for claim, site in self._claims:
-            if claim.limit is None or not (
-                claim in self._witnesses.broken or contains(claim.limit, self._ledger.ranges.ends(site.stage))
-            ):
+            if claim.option:
+                members.setdefault((claim.node, claim.source, claim.option), []).append((claim, site))
+        moot: set[Option] = set()
+        met: set[tuple[int, str]] = set()
+        for option, some in members.items():
+            if option[:2] in met or any(claim in self._witnesses.broken for claim, _ in some):
+                moot.add(option)
+            elif all(self._holds(*pair) for pair in some):
+                met.add(option[:2])
+        return moot, met
+
+    def _undecided(self) -> Iterator[tuple[Claim, Site]]:
+        moot, _ = self._options()
+        for claim, site in self._claims:
+            settled = claim in self._witnesses.broken or self._holds(claim, site)
+            if not settled and (claim.node, claim.source, claim.option) not in moot:
                 yield claim, site
+
+    @property
+    def verdict_is_known(self) -> bool:
+        """Whether what is open can add detail, but no longer change the run's verdict."""
+        _, met = self._options()
+        refuted = any(not claim.option for claim in self._witnesses.broken)
+        return refuted or all(claim.option and (claim.node, claim.source) in met for claim, _ in self._undecided())
 
     def watched(self) -> dict[SiteKey, Site]:
         return {claim.key: site for claim, site in self._undecided()}

@@ -39,15 +39,21 @@ class Chain:
             values[stage] = stage.primitive.apply(EXACT, *(values[a] if a.data is None else a.data for a in stage.args))
         return values[self.stages[-1]]
 
-    def knees(self, domain: Range[Ints]) -> Range[Ints]:
-        """Where a rising function first leaves its least value, and first reaches its greatest."""
-        levels = np.stack([EXACT.add(self(domain.lo), EXACT.constant(1)), self(domain.hi)])
-        below, above = np.stack([domain.lo] * 2), np.stack([domain.hi] * 2)
+    def first_reaching(self, domain: Range[Ints], levels: Ints) -> Ints:
+        """For each level along the first axis, the least point past the domain's start at which a
+        rising function reaches it; the domain's end if there is none."""
+        below, above = (np.stack([end] * len(levels)) for end in (domain.lo, domain.hi))
         for _ in range(magnitude(np.asarray(domain.hi - domain.lo)).bit_length()):
             middle = (below + above + 1) >> 1
             reached = self(middle) >= levels
             below, above = np.where(reached, below, middle), np.where(reached, middle, above)
-        return Range(above[0, ...], np.maximum(above[:1], above[1:])[0, ...])
+        return above
+
+    def knees(self, domain: Range[Ints]) -> Range[Ints]:
+        """Where a rising function first leaves its least value, and first reaches its greatest."""
+        found = self.first_reaching(domain, np.stack([EXACT.add(self(domain.lo), EXACT.constant(1)), self(domain.hi)]))
+        # A flat function has both at the end.
+        return Range(found[0, ...], np.maximum(found[:1], found[1:])[0, ...])
 
 
 class Chains:

@@ -15,7 +15,7 @@ from prover_encodings.floats import from_ordinals, to_ordinals
 from prover_encodings.operators.base import Operator
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.primitives.sources import Input
-from prover_encodings.shapes import Shape, describe, is_fixed
+from prover_encodings.shapes import Shape, describe, free_axes, is_fixed
 from prover_encodings.sites import Declared, Recorder, Role, Site, hold, type_limit
 from prover_encodings.stage import Stage, constant
 
@@ -54,6 +54,7 @@ def apply_operator(operator: Operator, at: Recorder, operands: Sequence[Stage]) 
     expect(operator.takes_floats or not any(x.is_float for x in operands), "it takes no float operand")
     expect(at.outputs or not operator.computes, "it has no output")
     expect(not operator.computes or all(0 not in x.shape for x in operands), "an operand is empty")
+    at.operands = operands
     result = operator.lower(at, *operands)
     results = [result] if isinstance(result, Stage) else list(result)
     expect(len(results) == len(at.outputs), f"it has {len(results)} outputs, not {len(at.outputs)}")
@@ -139,6 +140,7 @@ class Program:
         fatal = [site for site in at.sites if site.fatal]
         for place, (tensor, result) in enumerate(zip(node.outputs, results, strict=True)):
             self._check(tensor, result)
+            _expect_no_stretching(at, result)
             if node.operator.computes and not result.is_float:
                 limit = type_limit(graph.tensors[tensor].dtype)
                 at.axis = at.axis if at.axis and -len(result.shape) <= at.axis else None
@@ -177,6 +179,15 @@ class Program:
                 self.stages.append(stage)
                 self.owner.append(owner)
                 self.fidelity.append(min([stage.primitive.fidelity, *(self.fidelity[a.index] for a in stage.args)]))
+
+
+def _expect_no_stretching(at: Recorder, result: Stage) -> None:
+    """Free lengths that meet must be equal: only a length that is 1 at every size broadcasts."""
+    for axis in range(-len(result.shape), 0):
+        pairs = zip(at.inputs, at.operands, strict=True)
+        lengths = {x.shape[axis] for declared, x in pairs if axis in free_axes(declared.shape)}
+        if result.shape[axis] != 1 and {1, result.shape[axis]} <= lengths:
+            raise GeometryMismatch(f"shapes {' and '.join(describe(x.shape) for x in at.operands)} differ")
 
 
 def _numbered(name: str, place: int) -> str:

@@ -16,13 +16,13 @@ from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Ints, Limit, Range, contains, signed_bits
 from prover_encodings.bitvectors import Query, Script, Term
 from prover_encodings.exact import EXACT
-from prover_encodings.primitives.elementwise import Elementwise, Multiply
+from prover_encodings.primitives.elementwise import Elementwise, Lookup, Multiply
 from prover_encodings.primitives.subsums import Terms
 from prover_encodings.primitives.sums import per_channel
 from prover_encodings.stage import Stage
 
 _WIDEST_BLASTED_PRODUCT = 20
-_INSTANCES_IN_A_QUERY = {False: 32, True: 4}
+_INSTANCES_IN_A_QUERY = {"plain": 32, "product": 4, "table": 1}  # Z3 is slow on long disjunctions of hard cases
 _STEPS_POSED = 2
 
 
@@ -39,11 +39,11 @@ class _Instance:
         return sum(signed_bits(*operand) for operand in self.operands)
 
     @property
-    def as_integers(self) -> bool:
+    def kind(self) -> str:
         by_shift = any(lo == hi and abs(lo).bit_count() <= 1 for lo, hi in self.operands)
-        return (
-            bool(self.primitive and self.primitive.nonlinear) and self.bits > _WIDEST_BLASTED_PRODUCT and not by_shift
-        )
+        if self.primitive and self.primitive.nonlinear and self.bits > _WIDEST_BLASTED_PRODUCT and not by_shift:
+            return "product"
+        return "table" if isinstance(self.primitive, Lookup) else "plain"
 
 
 def node_queries(
@@ -58,9 +58,9 @@ def node_queries(
             tightest[found] = max(lo, other[0]), min(hi, other[1])
     instances |= dict.fromkeys(_Instance(None, (found,), limit) for found, limit in tightest.items())
     queries = []
-    for as_integers, most in _INSTANCES_IN_A_QUERY.items():
-        chosen = [instance for instance in instances if instance.as_integers == as_integers]
-        queries += [_query(chosen[first : first + most], as_integers) for first in range(0, len(chosen), most)]
+    for kind, most in _INSTANCES_IN_A_QUERY.items():
+        chosen = [instance for instance in instances if instance.kind == kind]
+        queries += [_query(chosen[first : first + most], kind == "product") for first in range(0, len(chosen), most)]
     return queries
 
 

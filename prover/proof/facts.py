@@ -8,11 +8,14 @@ import msgspec
 
 from prover.clock import Deadline
 from prover.formats.documents import Decimal
+from prover.graph.program import Program
 from prover.graph.run import Inputs, Run
 from prover.graph.sizes import Sizes
 from prover.proof.cone import Cone, count_combinations
 from prover.proof.elements import doubtful_elements
 from prover.proof.ranges import NotProved, Ranges
+from prover.proof.relaxation import Relaxer
+from prover.proof.splitting import Splitter
 from prover.proof.sweep import sweep
 from prover_encodings.bitvectors import Query
 from prover_encodings.exact import uniform
@@ -38,6 +41,12 @@ class Context:
     """What enumerating has found, by a cone's text and side."""
     watch: Callable[[Inputs, Run], None] | None = None
     """Sees each batch when every input is run."""
+
+    splitters: dict[object, Splitter] = field(default_factory=dict)
+    _relaxers: dict[Program, Relaxer] = field(default_factory=dict)
+
+    def relaxer(self, program: Program) -> Relaxer:
+        return self._relaxers.setdefault(program, Relaxer(program))
 
     def stage(self, index: int) -> Stage:
         if not 0 <= index < len(self.ranges.program.stages):

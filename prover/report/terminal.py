@@ -15,7 +15,7 @@ from prover_encodings.algebra import signed_bits
 from prover_encodings.sites import Role
 
 STYLES = {"proved": "green", "refuted": "bold red", "unknown": "yellow"}
-_ROWS, _DETAILS, _LINES = 16, 5, 8
+_ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
 
 Column = tuple[str, Literal["left", "right"]]
 
@@ -61,7 +61,7 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
         _slack(console, report, everything)
         _failures(console, report, everything)
     kernels = {
-        r.node: f"kernel: node {r.node} ({r.op}) runs on {r.claim.option}"
+        (r.node, r.claim.source): f"node {r.node} ({r.op}), {r.claim.source}: {r.claim.option}"
         for r in report.claims
         if r.claim.option and r.verdict == "proved"
     }
@@ -189,9 +189,10 @@ def _slack(console: Console, report: Report, everything: bool) -> None:
     """The ranges of a certificate that are true but wider than they need be."""
     ranges = (r for r in report.claims if r.claim.source == "certificate" and r.claim.rule.startswith((r.site, "out[")))
     loose = sorted(
-        (r for r in ranges if r.slack and any(r.slack)), key=lambda r: (-(r.headroom or 0), -sum(r.slack or ()))
+        (r for r in ranges if r.slack and any(r.slack) and (everything or report.verdict == "proved")),
+        key=lambda r: (-(r.headroom or 0), -sum(r.slack or ())),
     )
-    shown = loose if everything else loose[:_LINES]
+    shown = loose if everything else loose[:_LOOSE]
     if loose:
         console.print()
         say(

@@ -58,7 +58,7 @@ def scope(report: Report) -> str:
 
 
 def place(result: Result) -> str:
-    return f"node {result.node} ({result.op} {shortened(result.name, 40)!r}), stage {result.site}"
+    return f"node {result.node} ({result.source_op or result.op} {shortened(result.name, 40)!r}), stage {result.site}"
 
 
 def details(result: Result) -> list[tuple[str, str]]:

@@ -33,10 +33,11 @@ def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterab
     if not (reached and claim.limit):
         return None
     (lo, hi), value = claim.limit, reached.value
-    is_register = (hi - lo + 1).bit_count() == 1 and hi > lo
+    is_register = (hi - lo + 1).bit_count() == 1 and replay.site(claim.key).role is not Role.CONDITION
     wrapped = (value - lo) % (hi - lo + 1) + lo if is_register else None
     held = min(max(value, lo), hi) if claim.saturates else wrapped
-    after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in refuted if other.limit])
+    alongside = (c for c in refuted if not c.option or (c.source, c.option) == (claim.source, claim.option))
+    after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in alongside if other.limit])
     return Counterexample(sample, value, reached.index, reached.channel, held, tuple(after))
 
 
@@ -63,10 +64,13 @@ def conclude(model: str, ledger: Ledger, demands: Demands, broken: Mapping[Claim
                 method.get(verdict, ""),
                 reason,
                 counterexample=failure,
+                source_op=graph.nodes[claim.node].source_op,
             )
         )
     report = outline(model, graph, demands)
     report.claims, report.queries = list(_chosen(results)), len(set(sealed.queries))
+    chosen = {result.claim for result in report.claims}
+    report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
     report.notes += [
         f"Z3 proves, for node {t.node}, that {t.statement}" for t in demands.theorems if t.node not in sealed.doubts
     ]

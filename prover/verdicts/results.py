@@ -65,6 +65,7 @@ class Result:
     witnessed: dict[int, Witness] = field(default_factory=dict)
     counterexample: Counterexample | None = None
     local: Witness | None = None
+    source_op: str = ""
 
     @property
     def node(self) -> int:
@@ -101,6 +102,7 @@ class Result:
             "node": claim.node,
             "name": self.name,
             "op": self.op,
+            "source_op": self.source_op,
             "site": claim.site,
             "verdict": self.verdict,
             "source": claim.source,
@@ -166,6 +168,8 @@ class Report:
     stopped: str = ""
     """"timeout" or "interrupt", if the work was cut short."""
     queries: int = 0
+    passed_over: list[Result] = field(default_factory=list)
+    """The refuted claims of alternatives that are not in `claims`."""
 
     @property
     def verdict(self) -> Verdict:

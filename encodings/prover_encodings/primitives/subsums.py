@@ -181,10 +181,12 @@ class Terms(_Inside):
         if not inside.any():
             return None
 
+        beyond = [EXACT.constant(side * _beyond(x, weights)) for side in (1, -1)]
+
         def pieces() -> Iterator[tuple[slice, int, Ints, Ints]]:
             for some, positions, products in self._pieces(shapes, x, weights, 0):
-                real, beyond = inside[positions], EXACT.constant(_beyond(x, weights))
-                lows, highs = EXACT.select(real, products, beyond), EXACT.select(real, products, -beyond)
+                real = inside[positions]
+                lows, highs = (products if real.all() else EXACT.select(real, products, b) for b in beyond)
                 yield some, positions.start, lows, highs
 
         return self._extremes(shapes, max(len(x), len(weights)), pieces())

@@ -1,0 +1,58 @@
+"""Encloses a chain of elementwise stages in a ramp, by the range rules on many short segments."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from prover.graph.chains import Chain
+from prover.proof.ranges import Ranges
+from prover_encodings.algebra import Ints, Range
+from prover_encodings.exact import EXACT, magnitude, narrow
+from prover_encodings.ramps import Ramp
+
+_SEGMENTS = 1024
+_MOST_POINTS = 1 << 19
+_SLOPE_BITS = 18
+FRACTION_BITS = 4
+"""The fewest that a ramp's scale has."""
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosure:
+    """The ramp gives the chain's value times `2^scale`."""
+
+    ramp: Ramp[Ints]
+    scale: int
+
+
+def enclose(chain: Chain, ranges: Ranges) -> Enclosure:
+    """Sound for any chain; tight for one that rises evenly between two clamps."""
+    domain = chain.domain(ranges[chain.root])
+    knees = chain.knees(domain)
+    rise = EXACT.maximum(EXACT.subtract(chain(knees.hi), chain(knees.lo)), EXACT.constant(1))
+    run = EXACT.maximum(EXACT.subtract(knees.hi, knees.lo), EXACT.constant(1))
+    scale = max(_SLOPE_BITS + magnitude(run).bit_length() - magnitude(rise).bit_length(), FRACTION_BITS)
+    unit = EXACT.constant(1 << scale)
+    slope = narrow(EXACT.divide(EXACT.multiply(rise, unit), run))
+
+    x = _segments(domain, knees, min(_SEGMENTS, magnitude(run), max(_MOST_POINTS // slope.size, 4)))
+    values = {chain.root: x}
+    for stage in chain.stages:
+        values[stage] = ranges.rule(stage, [values[arg] if arg.data is None else ranges[arg] for arg in stage.args])
+    y = values[chain.stages[-1]]
+    lows, highs = (np.broadcast_to(EXACT.multiply(end, unit), x.lo.shape) for end in (y.lo, y.hi))
+    least, most = lows.min(0, keepdims=True), highs.max(0, keepdims=True)
+    # Where a segment lies wholly on a clamp, the clamp bounds it and the line need not.
+    above, below = EXACT.subtract(highs, EXACT.multiply(slope, x.lo)), EXACT.subtract(lows, EXACT.multiply(slope, x.hi))
+    error_hi = EXACT.select(highs > least, above, above.min(0, keepdims=True)).max(0, keepdims=True)
+    error_lo = EXACT.select(lows < most, below, below.max(0, keepdims=True)).min(0, keepdims=True)
+    return Enclosure(Ramp(slope, Range(error_lo[0, ...], error_hi[0, ...]), Range(least[0, ...], most[0, ...])), scale)
+
+
+def _segments(domain: Range[Ints], knees: Range[Ints], count: int) -> Range[Ints]:
+    """Along a new first axis; together they cover the domain. All but two lie between the knees."""
+    shares = np.arange(count + 1).reshape(-1, *(1,) * domain.lo.ndim)
+    inner = EXACT.divide(EXACT.multiply(EXACT.subtract(knees.hi, knees.lo), shares), EXACT.constant(count))
+    starts = np.concatenate([domain.lo[None], np.clip(EXACT.add(knees.lo, inner), domain.lo, domain.hi)])
+    ends = np.concatenate([EXACT.subtract(starts[1:], EXACT.constant(1)), domain.hi[None]])
+    return Range(starts, EXACT.maximum(starts, ends))

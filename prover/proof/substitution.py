@@ -1,0 +1,114 @@
+"""Bounds a relaxation by substituting lines for its ramps, from the last to the first, in exact integers.
+
+Arrays have a first axis for the boxes that the leaves are split into. The lines' slopes may come from
+anywhere: whatever they are, their offsets are worked out here so that the lines hold.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from prover.proof.ramps import FRACTION_BITS
+from prover.proof.relaxation import Block, Form
+from prover_encodings.algebra import Ints, Range
+from prover_encodings.exact import EXACT, matmul, narrow, summed
+from prover_encodings.ramps import Ramp, ceiling, height, mirrored, negated
+
+FULL_TILT = 255
+_WEIGHT_BITS = 22
+_ZERO, _ONE = EXACT.constant(0), EXACT.constant(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """What decides a ramp's upper lines on a range: all good ones pass through `(knee, top)`, with
+    a slope from 0 up to `chord`."""
+
+    ramp: Ramp[Ints]
+    x: Range[Ints]
+    knee: Ints
+    top: Ints
+    chord: Ints
+
+    @staticmethod
+    def of(ramp: Ramp[Ints], x: Range[Ints]) -> "Envelope":
+        def upper(at: Ints) -> Ints:
+            line = EXACT.add(EXACT.multiply(ramp.slope, at), ramp.error.hi)
+            return height(EXACT, line, ramp.limit)
+
+        knee = EXACT.divide(EXACT.subtract(ramp.limit.hi, ramp.error.hi), EXACT.maximum(ramp.slope, _ONE))
+        knee, top = narrow(EXACT.minimum(EXACT.maximum(knee, x.lo), x.hi)), upper(x.hi)
+        chord = EXACT.divide(EXACT.subtract(top, upper(x.lo)), EXACT.maximum(EXACT.subtract(knee, x.lo), _ONE))
+        return Envelope(ramp, x, knee, top, narrow(EXACT.minimum(chord, ramp.slope)))
+
+    @property
+    def usual_tilt(self) -> Ints:
+        """The line that leaves the smaller area."""
+        return FULL_TILT * (EXACT.subtract(self.knee, self.x.lo) > EXACT.subtract(self.x.hi, self.knee))
+
+    def line(self, tilt: Ints | None, scale: int) -> tuple[Ints, Ints]:
+        """Its slope, and its offset rounded up to `FRACTION_BITS`."""
+        slope = EXACT.divide(
+            EXACT.multiply(self.chord, self.usual_tilt if tilt is None else tilt), EXACT.constant(FULL_TILT)
+        )
+        offset = ceiling(EXACT, self.ramp, self.x, slope, self.knee)
+        return slope, _shifted_up(offset, scale - FRACTION_BITS)
+
+
+def envelopes(ramp: Ramp[Ints], x: Range[Ints]) -> tuple[Envelope, Envelope]:
+    """From above; and from below, as the mirrored ramp's from above."""
+    return Envelope.of(ramp, x), Envelope.of(mirrored(EXACT, ramp), negated(EXACT, x))
+
+
+def _shifted_up(a: Ints, bits: int) -> Ints:
+    return narrow(EXACT.shift_right(EXACT.add(a, EXACT.constant((1 << bits) - 1)), EXACT.constant(bits)))
+
+
+def _weighed(weights: Ints, values: Ints) -> Ints:
+    """Sums products along the last axis; `values` may be the same for all rows."""
+    if values.shape[-2] == 1:
+        return matmul(weights, values.swapaxes(-1, -2))[..., 0]
+    return summed(EXACT.multiply(weights, values), -1)
+
+
+def upper_bounds(
+    blocks: Sequence[Block], bounds: Sequence[Range[Ints]], form: Form, tilts: Mapping[int, Ints] | None = None
+) -> Ints:
+    """For each box and each row of the form. `bounds` are the blocks', as (box, 1, value), and
+    `tilts` a block's slopes, as (above or below, row, value), in 255ths of the steepest."""
+    unit = EXACT.constant(1 << _WEIGHT_BITS)
+    weights = {block: EXACT.multiply(matrix[None], unit) for block, matrix in form.matrices.items()}
+    whole, fractions = EXACT.multiply(form.offset[None], unit), _ZERO
+    for index in range(max(weights, default=-1), -1, -1):
+        if index not in weights:
+            continue
+        block, x, weight = blocks[index], bounds[index], weights.pop(index)
+        positive, negative = EXACT.maximum(weight, _ZERO), EXACT.minimum(weight, _ZERO)
+        if block.ramp is None or block.source is None:
+            whole = EXACT.add(whole, EXACT.add(_weighed(positive, x.hi), _weighed(negative, x.lo)))
+            continue
+        (up_slope, up_offset), (down_slope, down_offset) = (
+            envelope.line(tilts[index][side] if tilts else None, block.scale)
+            for side, envelope in enumerate(envelopes(block.ramp, x))
+        )
+        fractions = EXACT.add(fractions, EXACT.subtract(_weighed(positive, up_offset), _weighed(negative, down_offset)))
+        scaled = EXACT.multiply(weight, EXACT.select(weight > 0, up_slope, down_slope))
+        # Rounding a weight down drops less than 1 times its value.
+        weight = EXACT.shift_right(scaled, EXACT.constant(block.scale))
+        whole = EXACT.add(whole, summed(EXACT.maximum(x.hi, _ZERO), -1))
+        whole = EXACT.add(whole, _weighed(weight, block.source.offset[None, None]))
+        for earlier, matrix in block.source.matrices.items():
+            product = matmul(weight.reshape(-1, len(matrix)), matrix).reshape(*weight.shape[:2], -1)
+            weights[earlier] = EXACT.add(weights[earlier], product) if earlier in weights else product
+    return narrow(
+        EXACT.shift_right(EXACT.add(whole, _shifted_up(fractions, FRACTION_BITS)), EXACT.constant(_WEIGHT_BITS))
+    )
+
+
+def signed_rows(form: Form, rows: Ints, sides: Ints) -> Form:
+    """Some rows of a form, each negated if its side is -1."""
+    matrices = {block: EXACT.multiply(matrix[rows], sides[:, None]) for block, matrix in form.matrices.items()}
+    return Form(matrices, EXACT.multiply(form.offset[rows], sides))
+
+
+def whole_box(blocks: Sequence[Block]) -> list[Range[Ints]]:
+    return [Range(block.bounds.lo[None, None], block.bounds.hi[None, None]) for block in blocks]
