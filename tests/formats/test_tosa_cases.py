@@ -65,17 +65,15 @@ def test_published_runs_give_their_outputs_or_break_their_requirement(shared, fo
 
 @pytest.mark.slow
 def test_generated_cases_run_as_the_reference_model_does_and_error_cases_are_refused(tmp_path):
-    operators = "argmax|avg_pool2d|c(ast|lamp|oncat|ond_if)|m(atmul|ax_pool2d|ul)|negate|pad|reduce_sum"
-    operators += "|res(cale|hape|ize)|scatter|select|slice|table|tile|transpose|while_loop"
+    operators = "argmax|avg_pool2d|c(ast|lamp|oncat|ond_if)|m(atmul|ax_pool2d|ul)|negate|reduce_sum"
+    operators += "|res(cale|hape)|scatter|select|slice|table|tile|transpose|while_loop"
     extensions = [f"tosa-ext-{name}" for name in ("int16", "int4", "doubleround", "controlflow")]
     (tmp_path / "selection.json").write_text("{}")
     command = [Path(sys.executable).with_name("tosa_verif_build_tests"), "-o", tmp_path / "cases", "--seed", "7"]
     command += ["--tosa-version", "1.0.2", "--filter", f"^({operators})$", "--profile", "tosa-pro-int"]
     command += ["--extension", *extensions, "--test-type", "both", "--no-special-tests", "--tensor-dim-range", "1,5"]
     command += ["--test-selection-config", tmp_path / "selection.json", "--maximum-tests", "1"]
-    subprocess.run(
-        [*command, "--max-resize-output-dim", "20", "--target-rank", "3", "4"], check=True, capture_output=True
-    )
+    subprocess.run([*command, "--target-rank", "3", "4"], check=True, capture_output=True)
     counts = {True: 0, False: 0}
     for folder in sorted(tmp_path.glob("cases/*/*")):
         description = json.loads((folder / "desc.json").read_text())

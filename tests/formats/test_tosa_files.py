@@ -37,6 +37,7 @@ SPELLINGS = {
     "quoted numbers": lambda text: text.replace("251", '"251"'),
     "nulls": lambda text: text.replace('"shapes": []', '"shapes": null'),
     "a title": lambda text: "operators/clamp {draft}/test.json\n\n" + text,
+    "old line ends": lambda text: "a title\r" + text.replace("\n", "\r"),
     "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
 }
 
@@ -156,7 +157,7 @@ def test_a_variable_is_not_its_initial_value():
 def test_what_a_later_version_adds_is_not_modelled():
     g = Tosa((1, 1))
     g.op("ABS", [g.input("INT64")], "INT64", ())
-    g.op("CAST", [g.input("INT8")], "INT32", (), input_unsigned=True)
+    g.op("ARGMIN", [g.input("INT8", 2)], "INT32", (), axis=0)
     assert [node.operator.modelled for node in g.graph().nodes] == [False, False]
 
 
@@ -166,7 +167,19 @@ def _conv(g, x="INT8", zero=0, bias=2, shape=(1, 2, 2, 2), **changes):
     g.op("CONV2D", [*operands, g.const(x, [0]), g.const("INT4", [zero])], "INT32", shape, **attributes)
 
 
+def _resize(g, scale=(2, 1, 2, 1), offset=(0, 0), border=(0, 0), mode="BILINEAR"):
+    shapes = [g.shape(*values) for values in (scale, offset, border)]
+    g.op("RESIZE", [g.input("INT8", 1, 2, 2, 1), *shapes], "INT32", (1, 3, 3, 1), mode=mode)
+
+
 ERRORS = {
+    "RESIZE.*scale_n 2049": lambda g: _resize(g, scale=(2049, 1024, 2, 1)),
+    "RESIZE.*scale_d 32 must be below": lambda g: _resize(g, scale=(2, 32, 2, 1)),
+    "RESIZE.*scale_d 3 must divide": lambda g: _resize(g, scale=(2, 3, 2, 1)),
+    "RESIZE.*offset -3": lambda g: _resize(g, offset=(0, -3)),
+    "RESIZE.*border 2": lambda g: _resize(g, border=(2, 0)),
+    "RESIZE.*NEAREST cannot turn INT8 into INT32": lambda g: _resize(g, mode="NEAREST"),
+    "PAD.*must not be negative": lambda g: g.op("PAD", [g.input("INT8", 2), g.shape(-1, 1), "t0"], "INT8", (2,)),
     "CONV2D.*cannot turn INT16, INT4, INT32 into INT32": lambda g: _conv(g, x="INT16"),
     "CONV2D.*weight_zp must be 0 for INT4": lambda g: _conv(g, zero=1),
     "CONV2D.*bias must have 1 or 2 values": lambda g: _conv(g, bias=3),

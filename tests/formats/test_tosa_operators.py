@@ -297,6 +297,12 @@ def test_inexact_rounding_allows_exactly_the_results_that_the_specification_does
         np.testing.assert_array_equal(run.value(program.tensors[1])[0], np.clip(allowed, *ends(target)))
 
 
+def test_a_cast_of_1_1_may_read_its_input_as_unsigned():
+    g = Tosa((1, 1))
+    g.op("CAST", [g.input("INT8", 3)], "INT32", (3,), input_unsigned=True)
+    assert run_graph(g.graph(), {"t0": [-128, -1, 127]})["t1"].tolist() == [128, 255, 127]
+
+
 def test_more_tensors_can_be_joined_than_one_node_takes():
     g = Tosa()
     x = g.input("INT8", 2)

@@ -58,7 +58,8 @@ class Tosa:
         """A new input that is cut to a range, as INT32."""
         x = self.input("INT32", *shape)
         for op, end in (("MAXIMUM", lo), ("MINIMUM", hi)):
-            x = self.op(op, [x, self.const("INT32", np.full([1] * len(shape), end))], "INT32", shape)
+            bound = self.const("INT32", np.full([1] * len(shape), end))
+            x = self.op(op, [x, bound], "INT32", shape, nan_mode="PROPAGATE")
         return x
 
     def rescale(self, x, type, multiplier, shift, zeros=(0, 0), **attributes):

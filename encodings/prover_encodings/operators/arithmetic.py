@@ -63,7 +63,7 @@ class Divide(Operator, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         a, b = inputs
-        allowed = 1, 1 << width(at.inputs[1].dtype)
+        allowed = 1, max(map(abs, type_limit(at.inputs[1].dtype)))
         size = at.require("divide.abs_divisor", abs(b), allowed, "the divisor must not be zero")
         return (maximum(a, 0) // size - maximum(-a, 0) // size) * clamp(b, -1, 1)
 

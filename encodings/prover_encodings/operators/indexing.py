@@ -120,12 +120,12 @@ class InterpolatedTable(Operator, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         x, table = inputs
         expect(table.shape == (513,), f"the table has shape {describe(table.shape)}, not 513")
-        left, right, index = move(lambda a: a[:-1], table), move(lambda a: a[1:], table), (x >> 7) + 256
+        index, slopes = (x >> 7) + 256, move(lambda a: a[1:], table) - move(lambda a: a[:-1], table)
         rule = "the slope between two neighbouring entries must fit int16"
-        slope = at.require("table.slope", _entry(right - left, index), signed(16), rule)
-        y = _entry(left * 128, index) + slope * (x & 127)
+        slope = at.require("table.slope", _entry(slopes, index), signed(16), rule)
+        left, right = _entry(table, index) * 128, _entry(table, index + 1) * 128
         # It always lies between the neighbours; saying so keeps intervals within the table's values.
-        return clamp(y, _entry(minimum(left, right) * 128, index), _entry(maximum(left, right) * 128, index))
+        return clamp(left + slope * (x & 127), minimum(left, right), maximum(left, right))
 
 
 class Sampling(Parameters, frozen=True):

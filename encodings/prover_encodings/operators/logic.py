@@ -73,14 +73,21 @@ class LeadingZeros(Operator, frozen=True):
 
 
 class Cast(Operator, frozen=True):
-    """To the output's type: a narrower one keeps the low bits, and bool says whether any is set."""
+    """To the output's type: a narrower one keeps the low bits, and bool says whether any is set.
+    With `input_unsigned`, the input's bits are read as unsigned."""
 
     name = "cast"
     opcode = 0xC7
 
+    input_unsigned: bool = False
+
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), register = inputs, type_limit(at.outputs[0].dtype)
-        if contains(register, type_limit(at.inputs[0].dtype)):
+        source = type_limit(at.inputs[0].dtype)
+        if self.input_unsigned:
+            source = unsigned(width(at.inputs[0].dtype))
+            x = wrap(x, source)
+        if contains(register, source):
             return x
         if at.outputs[0].dtype == "bool":
             return minimum(abs(x), 1)

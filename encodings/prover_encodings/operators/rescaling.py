@@ -1,6 +1,5 @@
 """TOSA's fixed-point scaling: RESCALE, and the average pool that is built on it."""
 
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -15,7 +14,6 @@ from ..stage import (
     bit_length,
     clamp,
     less,
-    move,
     power_of_two,
     reshape,
     wrap,
@@ -27,7 +25,6 @@ from .base import Operator
 from .logic import width
 
 _SHIFTS = (2, 62)
-_MOST_CHANNELS_NAMED = 8
 
 
 class Rescale(Operator, frozen=True):
@@ -63,9 +60,9 @@ class Rescale(Operator, frozen=True):
         return y if limit == stored else wrap(y, stored)
 
     def _scaled(self, at: Recorder, value: Stage, multiplier: Stage, shift: Stage, zero: Stage) -> Stage:
+        at.axis = -1 if value.shape else None
         if self.scale32:
             _require_fit(at, value, shift)
-        at.axis = -1 if value.shape else None
         product, half = at.mark("rq.p", value * multiplier, Role.PRODUCT), power_of_two(shift - 1)
         total = product + half
         if self.rounding == "double":
@@ -92,7 +89,7 @@ def _per_channel(parameter: Stage, x: Stage) -> Stage:
 
 
 def _require_fit(at: Recorder, value: Stage, shift: Stage) -> None:
-    """A site has one limit, so each constant shift gets a site for the channels that have it."""
+    """A site has one limit, so each constant shift gets a site, in which the other channels are 0."""
     rule = "apply_scale_32 needs -2^(shift-1) <= input - input_zp < 2^(shift-1)"
     if shift.data is None:
         at.require("rq.x", value >> (shift - 1), (-1, 0), f"{rule}; this is that value >> (shift-1)")
@@ -100,15 +97,8 @@ def _require_fit(at: Recorder, value: Stage, shift: Stage) -> None:
     shifts = np.clip(shift.data, *_SHIFTS)
     distinct: list[int] = np.unique(shifts).tolist()
     for bits in distinct:
-        if len(distinct) == 1:
-            at.require("rq.x", value, signed(bits), f"{rule}, with shift {bits}", Role.VALUE)
-        else:
-            (channels,) = np.nonzero(shifts == bits)
-            named = ", ".join(map(str, channels[:_MOST_CHANNELS_NAMED])) + ", ..." * (
-                len(channels) > _MOST_CHANNELS_NAMED
-            )
-            part = move(partial(np.take, indices=channels, axis=-1), value)
-            at.require(f"rq.x{bits}", part, signed(bits), f"{rule}, with shift {bits} in channel {named}", Role.VALUE)
+        name, chosen = f"rq.x{bits}" if len(distinct) > 1 else "rq.x", np.asarray(shifts == bits, np.int8)
+        at.require(name, value * chosen, signed(bits), f"{rule}, with shift {bits}")
 
 
 class ScaledAveragePool(Operator, frozen=True):

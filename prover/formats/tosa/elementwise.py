@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from prover.formats.tosa.document import enum_name
-from prover.formats.tosa.operation import NotModelled, Operation, error_if
+from prover.formats.tosa.operation import Operation, error_if
 from prover.formats.tosa.schema import ROUNDING_MODES
 from prover.formats.tosa.values import BITS
 from prover_encodings.algebra import Ints
@@ -58,9 +58,7 @@ def plain(op: Operation) -> None:
 
 
 def cast(op: Operation) -> None:
-    if op.attributes.input_unsigned:
-        raise NotModelled
-    op.emit(logic.Cast(), op.inputs, op.inputs[0].dims)
+    op.emit(logic.Cast(op.attributes.input_unsigned), op.inputs, op.inputs[0].dims)
 
 
 def shift(op: Operation) -> None:

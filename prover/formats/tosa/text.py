@@ -23,7 +23,7 @@ def parse_text(data: bytes) -> Any:
         raise InputError(
             f"the text is larger than the limit of {limits.MOST_TEXT_BYTES >> 20} MiB; use the binary form"
         )
-    text = _without_title(decode(data))
+    text = _without_title(re.sub("\r\n?", "\n", decode(data)))
     text = _BARE_VALUE.sub(lambda found: f'{found[1]}"{found[2]}"' if found[2] else found[0], text)
     try:
         return _without_nulls(pyjson5.decode(text, limits.MOST_NESTING))
