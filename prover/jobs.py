@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from prover import solver
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
 from prover.claims.request import Request
-from prover.decide.decider import Progress, Settings, decide
+from prover.decide.decider import Decision, Progress, Settings, decide
 from prover.errors import within
 from prover.formats.certificate import Certificate
 from prover.formats.sources import Source
 from prover.verdicts.results import Report
 from prover.workers import Workers
+
+if TYPE_CHECKING:
+    from prover.report.sketch import Sketch
 
 
 @dataclass(frozen=True)
@@ -21,23 +25,32 @@ class Job:
     request: Request
     settings: Settings
     bundled: bool = False
+    sketched: bool = False
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`bundle` holds a proof bundle's files, if one was asked for."""
+    """`bundle` holds a proof bundle's files and `sketch` what a page draws, if they were asked for."""
 
     report: Report
     bundle: dict[str, bytes] | None = None
+    sketch: "Sketch | None" = None
 
 
 def perform(job: Job, workers: Workers | None = None, progress: Progress | None = None) -> Outcome:
     source = job.source
     with within(source.name):
         decision = decide(source.name, source.graph, job.request, job.settings, workers, progress)
-    report, ledger = decision.report, decision.ledger
-    if not job.bundled:
-        return Outcome(report)
+    outcome = _bundled(job, decision) if job.bundled else Outcome(decision.report)
+    if not job.sketched:
+        return outcome
+    from prover.report.sketch import sketch_of_proof
+
+    return replace(outcome, sketch=sketch_of_proof(decision.report, source.graph, decision.ledger))
+
+
+def _bundled(job: Job, decision: Decision) -> Outcome:
+    source, report, ledger = job.source, decision.report, decision.ledger
     if ledger is None or not ledger.sealed.queries:
         return Outcome(
             replace(report, warnings=[*report.warnings, "no proof bundle is written: nothing was put to the solver"])

@@ -75,6 +75,28 @@ def widths(models: Path, **arguments: Any) -> int:
 
 
 @commands.command()
+@click.argument("model", type=PATH)
+@click.argument("inputs", type=PATH, metavar="IN.npz")
+@options.claims
+@options.reading
+@options.timeout()
+@options.seed
+@options.out
+@options.as_json
+@options.html
+@options.verbose
+def explain(**arguments: Any) -> int:
+    """Say why a claim fails on an input, and what to change.
+
+    It exits 1 if a claim fails, and 3 if none does: one input is no proof.
+    """
+    warm_up()
+    from prover.cli.explain import explain_input
+
+    return explain_input(**arguments)
+
+
+@commands.command()
 @click.argument("models", type=PATH, nargs=-1, required=True)
 @options.output("the certificate")
 @options.reading

@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,21 @@ from prover.claims.request import Request, claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_report, progress_bar
 from prover.decide.decider import Settings
 from prover.errors import InputError
-from prover.formats.certificate import read_certificate
+from prover.formats.certificate import Certificate, read_certificate
 from prover.formats.files import write_bytes
 from prover.formats.sources import Reading, open_model
 from prover.jobs import Job, Outcome, perform, with_certificate
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Workers, open_workers
+
+
+def is_among(path: Path, others: Iterable[Path | None]) -> bool:
+    return path.exists() and any(other and other.exists() and path.samefile(other) for other in others)
+
+
+def expect_apart(option: str, output: Path, inputs: Iterable[Path | None]) -> None:
+    if is_among(output, inputs):
+        raise InputError(f"{option} {output} would overwrite an input")
 
 
 def _attempt(job: Job, workers: Workers | None = None, progress: Any = None) -> tuple[str, Outcome | str]:
@@ -53,13 +62,19 @@ class Verification:
     kernels: Path | None = None
     widths: bool = False
     output: Path | None = None
-    _reports: list[Report] = field(default_factory=list)
+    _published: list[Outcome] = field(default_factory=list)
     _unread: list[tuple[str, str]] = field(default_factory=list)
     _folders: set[str] = field(default_factory=set)
 
+    @property
+    def _reports(self) -> list[Report]:
+        return [outcome.report for outcome in self._published]
+
     def run(self) -> int:
+        if self.html:
+            expect_apart("--html", self.html, [*self.models, self.cert])
         request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
-        certificate = self.cert and read_certificate(self.cert)
+        certificate = read_certificate(self.cert) if self.cert else None
         if self.proof and len(self.models) == 1:
             from prover.check.bundle import expect_replaceable
 
@@ -76,7 +91,7 @@ class Verification:
                     self._publish(outcome)
         for report in () if self._unread else alone:
             self._publish(Outcome(report))
-        self._write_files()
+        self._write_files(certificate)
         skipped = len(self._reports) + len(self._unread) < len(self.models)
         return exit_code([*(report.exit_code for report in self._reports), *(2 for _ in self._unread), 3 * skipped])
 
@@ -92,7 +107,7 @@ class Verification:
                 self._refuse(str(path), f"{path}: there is not enough memory for this model")
             else:
                 settings = Settings(self.timeout - (time.monotonic() - started), self.seed, self.exhaustive)
-                yield Job(source, request, settings, bundled=bool(self.proof))
+                yield Job(source, request, settings, bundled=bool(self.proof), sketched=bool(self.html))
 
     def _outcomes(self, jobs: Iterator[Job] | list[Job], workers: Workers) -> Iterator[tuple[str, Outcome | str]]:
         """Workers take whole models if there are several, and otherwise one model's queries and searches."""
@@ -137,7 +152,7 @@ class Verification:
             print_line(f"prove: {error}", error=True)
         if self._reports and not self.as_json:
             print_line("")
-        self._reports.append(report)
+        self._published.append(Outcome(report, sketch=outcome.sketch))
         print_report(report, self.as_json, self.verbose)
 
     def _folder(self, model: str) -> str:
@@ -151,7 +166,17 @@ class Verification:
         self._folders.add(name.lower())
         return name
 
-    def _write_files(self) -> None:
+    def _write_files(self, certificate: Certificate | None) -> None:
+        if self.html:
+            from prover.report.page import Section, page
+            from prover.report.sketch import sketch_of_entry
+
+            # A report has no sketch only if it is on a certificate's entry with no model.
+            entries = {entry.name: entry for entry in certificate.graphs} if certificate else {}
+            sections = [
+                Section(o.report, o.sketch or sketch_of_entry(entries[o.report.model])) for o in self._published
+            ]
+            write_bytes(self.html, page(sections, self._unread))
         if self.junit:
             from prover.report.junit import junit
 

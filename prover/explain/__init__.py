@@ -1,0 +1,1 @@
+"""Why a claim fails on one input, whether that matters, and what to change. Nothing here is trusted."""

@@ -1,0 +1,225 @@
+"""A report as one HTML file, with no script and nothing to fetch. The template escapes all text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from prover.claims.claim import worst
+from prover.explain.story import Explanation
+from prover.formats.npz import Arrays
+from prover.report import explanation as words
+from prover.report import text
+from prover.report.charts import Chart, Column, bits
+from prover.report.diagram import Diagram
+from prover.report.pictures import Picture, picture
+from prover.report.sketch import Sketch, layers
+from prover.report.text import counted, shortened, span
+from prover.verdicts.results import Report, Result
+from prover_encodings.algebra import Limit, contains, signed_bits
+from prover_encodings.shapes import describe
+
+_WIDTH, _PANEL = 1040, 500
+_MOST_NODES, _MOST_ROWS, _MOST_FAILURES = 5000, 2000, 12
+_MOST_BARS, _MOST_INPUTS, _MOST_LISTED = 128, 4, 24
+
+
+@dataclass(frozen=True)
+class Shown:
+    """An input tensor: a picture if it is one, and its values if they are few."""
+
+    caption: str
+    picture: Picture | None
+    values: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    result: Result
+    chart: Chart
+    caption: str
+
+
+def _shown(arrays: Arrays, what: str = "", kept: Arrays | None = None) -> Iterator[Shown]:
+    for name, array in islice(arrays.items(), _MOST_INPUTS):
+        drawn = picture(array, (kept or {}).get(name))
+        values = ", ".join(map(str, array.flat)) if array.size <= _MOST_LISTED else ""
+        if drawn or values:
+            yield Shown(f"{what}{shortened(name, 24)}, {describe(array.shape)}", drawn, values)
+
+
+@dataclass(frozen=True)
+class Section:
+    """One model's part of the page."""
+
+    report: Report
+    sketch: Sketch
+    explanation: Explanation | None = None
+
+    @property
+    def badge(self) -> str:
+        report = self.report
+        return counted(report.open_bits, "open bit") if self._measured else report.verdict
+
+    @property
+    def _measured(self) -> bool:
+        return self.report.measures_widths and self.report.verdict == "proved"
+
+    @property
+    def headline(self) -> str:
+        if not self._measured:
+            return self.explanation.summary if self.explanation else self.report.reason
+        exact = sum(result.open_bits == 0 for result in self.layers)
+        return f"in {exact} of {counted(len(self.layers), 'layer')}, an input is known to need every proved bit"
+
+    @cached_property
+    def layers(self) -> list[Result]:
+        return _most_urgent(layers(self.report), _MOST_NODES)
+
+    @cached_property
+    def rows(self) -> list[Result]:
+        return _most_urgent(self.report.claims, _MOST_ROWS)
+
+    def mood(self, result: Result) -> str:
+        """A verdict; or "open" for widths with a gap, and "holds" for what one input does not break."""
+        if self.explanation and result.verdict == "unknown":
+            return "holds" if result.witnessed else "unknown"
+        return "open" if result.claim.limit is None and result.open_bits else result.verdict
+
+    def describe(self, result: Result) -> str:
+        figures = {"reached": result.reached, "proved": result.proved, "claimed": result.claim.limit}
+        ranges = (f"{name} {span(limit)} ({bits(limit)} bits)" for name, limit in figures.items() if limit)
+        return f"{text.place(result)}: {'; '.join(ranges)}"
+
+    @cached_property
+    def chart(self) -> Chart | None:
+        columns = [
+            Column(str(r.node), self.describe(r), self.mood(r), bits(r.reached), bits(r.proved), bits(r.claim.limit))
+            for r in self.layers
+        ]
+        for node, (site, limit) in islice(self.sketch.stated.items(), _MOST_NODES):
+            title = f"node {node} ({self.sketch.nodes[node][0]}), stage {site}: claimed {span(limit)}"
+            columns.append(Column(str(node), title, "unknown", claimed=bits(limit)))
+        return Chart(columns, _WIDTH, 250) if any(column.height for column in columns) else None
+
+    @cached_property
+    def diagram(self) -> Diagram | None:
+        if self.sketch.stated or not self.sketch.nodes:
+            return None
+        return Diagram(islice(self.sketch.nodes, _MOST_NODES), self.sketch.edges, _WIDTH)
+
+    @cached_property
+    def moods(self) -> dict[int, str]:
+        """Of each node that has a claim or a finding, or is not modelled."""
+        moods: dict[int, str] = {
+            node: worst(r.verdict for r in some) for node, some in text.by_node(self.report.claims).items()
+        }
+        if self.explanation:
+            checked = {result.node for result in self.report.claims if result.witnessed}
+            moods |= {node: "holds" for node in checked if moods[node] == "unknown"}
+        moods |= {result.node: "open" for result in self.layers if self.mood(result) == "open"}
+        moods |= {node.node: "unmodelled" for node in self.report.not_modelled}
+        for finding in self.report.findings:
+            if finding.node is not None and finding.verdict != "proved" and moods.get(finding.node) != "refuted":
+                moods[finding.node] = finding.verdict
+        return moods
+
+    @property
+    def tally(self) -> Counter[str]:
+        return Counter(self.moods.get(node, "unclaimed") for node in self.sketch.nodes)
+
+    @property
+    def trail(self) -> set[int | None]:
+        failure = self.explanation and self.explanation.failure
+        return {failure.result.node, *(link.node for link in failure.path)} if failure else set()
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        results = {(result.node, result.site): result for result in layers(self.report)}
+        return [
+            self._panel(results[channels.node, channels.site], channels.ranges) for channels in self.sketch.channels
+        ]
+
+    def _panel(self, result: Result, ranges: list[Limit]) -> Panel:
+        """Where there are too many channels, a bar stands for several."""
+        limit, each, columns = result.claim.limit, -(-len(ranges) // _MOST_BARS), []
+        widths = [signed_bits(*one) for one in ranges]
+        for first in range(0, len(ranges), each):
+            some = ranges[first : first + each]
+            both = min(lo for lo, _ in some), max(hi for _, hi in some)
+            which = f"channel {first}" if len(some) == 1 else f"channels {first} to {first + len(some) - 1}"
+            fits = "holds" if self.explanation else "proved"
+            mood = fits if contains(limit or both, both) else self.mood(result)
+            columns.append(Column(str(first), f"{which}: {span(both)}", mood, bits(both), claimed=bits(limit)))
+        widest = [channel for channel, width in enumerate(widths) if width == max(widths)]
+        named = ", ".join(map(str, widest[:6])) + ", …" * (len(widest) > 6)
+        caption = f"{len(widest)} of {len(ranges)} channels take{'s' * (len(widest) == 1)} {max(widths)} bits ({named})"
+        return Panel(
+            result, Chart(columns, _PANEL, 130), f"{caption}; the median is {sorted(widths)[len(widths) // 2]}"
+        )
+
+    @cached_property
+    def failures(self) -> list[Result]:
+        """The first of each node, which is the cause of its others."""
+        failed = (r for r in reversed(self.report.claims) if r.verdict != "proved" and r.claim.limit)
+        firsts = {(r.node, r.claim.source, r.verdict): r for r in failed if not self.explanation}
+        return sorted(firsts.values(), key=lambda result: (result.verdict != "refuted", result.node))
+
+    def cards(self) -> Iterator[tuple[Result, list[tuple[str, str]], list[Shown]]]:
+        """An input that breaks several claims is drawn once."""
+        if self.explanation and (failure := self.explanation.failure) and failure.result.counterexample:
+            given = _shown(failure.result.counterexample.inputs, "given: ")
+            shrunk = _shown(failure.shrunk.input.arrays, "shrunk: ", failure.shrunk.kept)
+            yield failure.result, words.lines(failure, everything=True), [*given, *shrunk]
+        drawn = set()
+        for result in self.failures[:_MOST_FAILURES]:
+            sample = result.counterexample.sample if result.counterexample else None
+            yield result, text.details(result), list(_shown(sample.arrays)) if sample and sample not in drawn else []
+            drawn.add(sample)
+
+    @cached_property
+    def remarks(self) -> list[tuple[str, str]]:
+        report = self.report
+        findings = (
+            (f.verdict, f"{'' if f.node is None else f'node {f.node}: '}{f.message}{f.source and f' ({f.source})'}")
+            for f in report.findings
+        )
+        unconfirmed = dict.fromkeys(
+            f"{r.claim.source}: {r.claim.unconfirmed}" for r in report.claims if r.claim.unconfirmed
+        )
+        return [
+            *findings,
+            *(("not modelled", f"node {n.node} ({n.op} {shortened(n.name, 60)!r})") for n in report.not_modelled),
+            *(("unconfirmed", remark) for remark in unconfirmed),
+            *(("warning", warning) for warning in report.warnings),
+            *(("note", note) for note in report.notes),
+        ]
+
+
+def _most_urgent(results: list[Result], most: int) -> list[Result]:
+    return results if len(results) <= most else sorted(sorted(results, key=text.urgency)[:most], key=lambda r: r.node)
+
+
+def _printable(value: Any) -> Any:
+    """Control characters, lone surrogates and marks that turn text around are spelt out."""
+    return text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def page(sections: Sequence[Section], unread: Sequence[tuple[str, str]] = ()) -> bytes:
+    """`unread` are the models that could not be opened, each with its message."""
+    environment = Environment(
+        loader=PackageLoader("prover.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"span": span, "bits": lambda limit: bits(limit) or "-", "shortened": shortened}
+    environment.globals |= {"text": text, "most_failures": _MOST_FAILURES, "most_rows": _MOST_ROWS}
+    return environment.get_template("page.html").render(sections=sections, unread=unread).encode()
