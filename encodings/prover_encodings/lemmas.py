@@ -143,9 +143,9 @@ def offset_after_lemma(rule: Any = offset_after) -> Query:
     script = _Abstract()
     (x, bounds), (slope, zero) = script.bounded(WEIGHTED_BITS), _not_negative(script)
     top = script.symbol(2 * WEIGHTED_BITS)
-    line = script.add(script.multiply(x, slope), rule(script, slope, top, bounds.lo))
+    value, offset = script.subtract(top, script.multiply(x, slope)), rule(script, slope, top, bounds.lo)
     script.multiply(x, zero)
-    return script.within(top, Range(top, line), as_integers=True)
+    return script.within(value, Range(value, offset), as_integers=True)
 
 
 def offset_before_lemma(rule: Any = offset_before) -> Query:

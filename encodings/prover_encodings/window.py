@@ -141,6 +141,12 @@ class Taps:
         for tap, pairs in enumerate(itertools.product(*per_axis)):
             yield tap, (..., *(p[0] for p in pairs), slice(None)), (..., *(p[1] for p in pairs), slice(None))
 
+    def spans(self, lengths: Shape) -> bool:
+        """Whether the window is just the whole input, so that no loop over its taps is needed."""
+        return self.kernel == lengths and not any(
+            s.transposed or s.before or s.after or s.span > s.kernel for s in self.window
+        )
+
     def patches(self, x: NDArray[Any], fill: Any = 0) -> NDArray[Any]:
         """What each output position reads: (..., *positions, group, taps of that group)."""
         x = np.moveaxis(x, self.axis, -1)
@@ -149,6 +155,8 @@ class Taps:
         if all(slide == Slide(1) for slide in self.window):
             return x.reshape(*x.shape[:-1], self.groups, -1)
         grouped = (self.groups, x.shape[-1] // self.groups)
+        if self.spans(lengths):
+            return x.reshape(*lead, *outputs, -1, *grouped).swapaxes(-3, -2).reshape(*lead, *outputs, self.groups, -1)
         patches = np.full((*lead, *outputs, self.groups, math.prod(self.kernel), grouped[1]), fill, x.dtype)
         for tap, writes, reads in self.slices(lengths):
             part = x[reads]
@@ -159,6 +167,8 @@ class Taps:
         """The transpose of `patches`: adds each entry to the element of `shape` that it came from."""
         result = np.zeros(fixed(self.channels_last(shape)), patches.dtype)
         patches = patches.reshape(*patches.shape[:-1], math.prod(self.kernel), -1)
+        if self.spans(self.spatial(shape)):
+            return np.moveaxis(patches.swapaxes(-3, -2).reshape(result.shape), -1, self.axis)
         for tap, writes, reads in self.slices(fixed(self.spatial(shape))):
             target = result[reads]
             target += patches[(*writes, tap, slice(None))].reshape(target.shape)

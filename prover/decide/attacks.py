@@ -27,6 +27,7 @@ from prover_encodings.shapes import Shape, is_fixed
 
 _FIRST_SECONDS = 0.04
 _GROWTH = 2.5
+_AT_ONCE = 4  # not the number of workers, so that the moves do not depend on it
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,9 @@ class Attacks:
     def grounds(self) -> list[Ground]:
         return [Ground(program, self._first_ranges) for program in self._ledger.context.sizes.samples]
 
+    def _axis(self, goal: Goal) -> int | None:
+        return self._ledger.program.nodes[goal.key[0]].site(goal.key[1]).axis
+
     def can_reach(self, goal: Goal) -> bool:
         return any(ground.program.fidelity[goal.stage.index] >= Fidelity.ALLOWED for ground in self.grounds)
 
@@ -102,16 +106,13 @@ class Attacks:
                     ground.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
                 )
 
-    def attack(self, goals: Sequence[Goal], round_number: int, shares: dict[Goal, float] | None = None) -> None:
-        """`shares` scale the effort that each goal gets."""
+    def attack(self, goals: Sequence[Goal], round_number: int) -> None:
+        """From the third round on, the effort goes to the goals that are nearest."""
+        shares = {goal: self._agenda.promise(goal) if round_number > 1 else 1 for goal in goals}
+        goals = sorted(goals, key=lambda goal: -shares[goal])
         for ground in self.grounds[: 1 + round_number % 2]:
-            for first in range(0, len(goals), 2):  # the same pairs, however many workers there are
-                planned = [(goal, (shares or {}).get(goal, 1.0)) for goal in goals[first : first + 2]]
-                still = [
-                    (now, share)
-                    for goal, share in planned
-                    if (now := self._agenda.current(goal)) and self.can_reach(now)
-                ]
+            for first in range(0, len(goals), _AT_ONCE):
+                still = [(now, shares[g]) for g in goals[first : first + _AT_ONCE] if (now := self._agenda.current(g))]
                 tasks = [
                     (goal, task) for goal, share in still if (task := self._task(ground, goal, round_number, share))
                 ]
@@ -120,11 +121,13 @@ class Attacks:
 
     def _task(self, ground: Ground, goal: Goal, round_number: int, share: float) -> Climb | None:
         stage = ground.program.stages[goal.stage.index]
+        if not self.can_reach(goal):
+            return None
         if (stage.index, goal.side) not in ground.histories:
-            untried = peaks(ground.program, self._ledger.ranges, stage, goal.site.axis, goal.side, goal.reach)
+            untried = peaks(ground.program, self._ledger.ranges, stage, self._axis(goal), goal.side, goal.reach)
             ground.histories[stage.index, goal.side] = _History(untried)
         history = ground.histories[stage.index, goal.side]
-        runs, steps, moves = ground.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share, round_number)
+        runs, steps, moves = ground.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share)
         # The best input so far goes on; half of the other runs try new elements, and the rest the best ones again.
         elements = [history.best[0]] if history.best else []
         fresh = runs // 2 if history.best else runs
@@ -178,7 +181,7 @@ class Attacks:
             return
         if any(s.primitive.fidelity < Fidelity.ALLOWED for s in inside if s not in operands.values()):
             return
-        elements = peaks(program, ranges, stage, goal.site.axis, goal.side, goal.reach)[:2]
+        elements = peaks(program, ranges, stage, self._axis(goal), goal.side, goal.reach)[:2]
         climber = Climber(program, ranges, [Box.of(program, ranges, operand) for operand in operands.values()])
         best = (
             elements

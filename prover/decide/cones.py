@@ -1,6 +1,6 @@
 """Decides a goal from exact cones: by trying every input of a cone, or by giving the cone to Z3."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -10,11 +10,13 @@ from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
 from prover.formats.documents import Decimal
 from prover.proof.cone import Cone, TooLarge, count_combinations
-from prover.proof.elements import doubtful_elements
+from prover.proof.elements import beyond, doubtful_elements, end
 from prover.proof.facts import ConeBound
 from prover.proof.ledger import Ledger
 from prover.search.space import input_boxes
 from prover_encodings.exact import integers, narrow
+
+_FEW_OPERANDS = 64
 
 Outcome = Literal["proved", "passed", "too hard"]
 """"passed": some values of the cone's leaves pass the bound, whether or not an input gives them."""
@@ -25,14 +27,22 @@ class Effort:
     """Counts, not times, so that a run makes the same moves on any machine."""
 
     operands: int  # of one cone
+    posed: int  # of one cone that goes to Z3
     total: int  # operands of all the cones of one attempt
     evaluations: int
     solver: int
+    detours: int = 2
 
     @staticmethod
-    def of_round(number: int) -> "Effort":
+    def of_round(number: int, goals: int) -> "Effort":
         scale = 4 ** min(number, 8)
-        return Effort(min(1500 << number, 200_000), 6000 * scale, (1 << 24) * scale, 1_000_000 * scale)
+        return Effort(
+            min(1500 << number, 200_000),
+            min(500 + 100 * 2**number, 200_000),
+            6000 * scale,
+            (1 << 24) * scale,
+            500_000 * 3 ** min(number, 8) // max(goals // 2, 1),
+        )
 
 
 @dataclass
@@ -81,7 +91,9 @@ class Cones:
         small = [
             start for start, cone in cones if count_combinations(cone.domains) * (cone.size + 1) <= effort.evaluations
         ]
-        deeper = [start for start, _ in cones if not small or start < small[-1]]
+        deeper = [
+            s for s, cone in cones if (not small or s < small[-1]) and cone.size <= effort.posed and _may_gain(cone, s)
+        ]
         doubling = [start for depth, start in enumerate(deeper, 1) if depth.bit_count() == 1 or depth == len(deeper)]
         for start, enumerated in [(start, True) for start in small[-1:]] + [(start, False) for start in doubling]:
             outcome = self._attempt(goal, start, enumerated, effort, refute)
@@ -105,6 +117,8 @@ class Cones:
 
     def _attempt(self, goal: Goal, start: int, enumerated: bool, effort: Effort, refute: bool) -> Outcome:
         context, side, spent = self._ledger.context, goal.side, 0
+        ends = end(context.ranges, goal.stage, side)
+        furthest = [side * int(value) for value in np.unique(ends[~beyond(ends, side, goal.keep)])[::-side][:1]]
         for program, top in doubtful_elements(context.ranges, context.sizes, goal.stage, side, goal.keep, start) or ():
             context.deadline.check()
             try:
@@ -114,36 +128,59 @@ class Cones:
             if not cone.exists:
                 continue
             known = len(context.extremes), self._oracle.asked
-            outcome = self._decide(cone, goal, enumerated, effort, refute)
+            outcome, value, leaves = self._decide(cone, goal, enumerated, effort, refute)
             if outcome == "passed" and refute and start == 0 and not cone.is_whole:
                 self._refute_with_wraps(cone, goal, effort)
+            if outcome == "passed" and enumerated and not cone.is_whole and self._rule_out(cone, leaves, goal, effort):
+                return self._attempt(goal, start, enumerated, replace(effort, detours=effort.detours - 1), refute)
             if outcome != "proved":
                 return outcome
+            furthest.append(side * value)
             is_new = known != (len(context.extremes), self._oracle.asked)
             spent += cone.size + 10 + (effort.total // 32 if is_new else 0)
             if spent > effort.total * 2:
                 return "too hard"
-        self._ledger.admit(ConeBound(goal.stage.index, 1 if side > 0 else -1, Decimal(goal.keep), start, enumerated))
+        # Enumerating finds the very extreme, which may be what a later claim needs.
+        bound = side * max(furthest, default=side * goal.keep)
+        self._ledger.admit(ConeBound(goal.stage.index, 1 if side > 0 else -1, Decimal(bound), start, enumerated))
         return "proved"
 
-    def _decide(self, cone: Cone, goal: Goal, enumerated: bool, effort: Effort, refute: bool) -> Outcome:
+    def _rule_out(self, cone: Cone, leaves: list[int], goal: Goal, effort: Effort) -> bool:
+        """Where a cone's one leaf fails at the very end of its range, as a divisor of 0 does, tries to
+        prove that the leaf never gets there."""
+        varying = [
+            (place, value) for place, value in zip(cone.leaves, leaves, strict=True) if len(set(cone.limit(place))) > 1
+        ]
+        if len(varying) != 1 or not effort.detours:
+            return False
+        (((leaf, _), value),) = varying
+        stage = self._ledger.program.stages[leaf.index]
+        while stage.guards and self._ledger.ranges.trusted(stage):
+            stage = stage.args[0]
+        side = {end: side for side, end in zip((-1, 1), self._ledger.ranges.ends(stage), strict=True)}.get(value)
+        detour = side and Goal(goal.key, stage, side, value - side, value - side)
+        return bool(detour and self.work_on(detour, replace(effort, detours=0), refute=False))
+
+    def _decide(
+        self, cone: Cone, goal: Goal, enumerated: bool, effort: Effort, refute: bool
+    ) -> tuple[Outcome, int, list[int]]:
+        """With the outcome come a bound that is proved, or the leaves that pass the goal's."""
         if enumerated:
             if count_combinations(cone.domains) * (cone.size + 1) > effort.evaluations:
-                return "too hard"
+                return "too hard", 0, []
             value, leaves = self._ledger.context.extreme(cone, goal.side)
             if goal.side * value <= goal.side * goal.keep:
-                return "proved"
+                return "proved", value, []
         else:
             query, terms = cone.query(goal.side, goal.keep)
-            answer = self._oracle.attempt(
-                query, effort.solver, tuple(term.name for term in terms if not term.is_literal)
-            )
+            wanted = tuple(term.name for term in terms if not term.is_literal)
+            answer = self._oracle.attempt(query, effort.solver, wanted)
             if answer.status != "violated":
-                return "proved" if answer.status == "holds" else "too hard"
+                return "proved" if answer.status == "holds" else "too hard", goal.keep, []
             leaves = [answer.values.get(term.name, term.known[0]) for term in terms]
         if refute and cone.is_whole:
             self._offer(cone, goal, leaves)
-        return "passed"
+        return "passed", 0, leaves
 
     def _refute_with_wraps(self, cut: Cone, goal: Goal, effort: Effort) -> None:
         """A proof cannot look behind a register that may overflow, but a counterexample can."""
@@ -166,3 +203,9 @@ class Cones:
                     values.reshape(3, -1)[:, element] = value
             batch[tensor] = box.admitted(integers(values)) if box.complete else narrow(values)
         self._witnesses.offer(cone.program, batch, [goal.key])
+
+
+def _may_gain(cone: Cone, start: int) -> bool:
+    """The bounds of a weighted sum of free values are exact already, and Z3 is slow to find that out."""
+    owners = {cone.program.owner[start], cone.program.owner[cone.top[0].index]}
+    return start == 0 or len(owners) > 1 or cone.size < _FEW_OPERANDS

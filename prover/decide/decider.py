@@ -5,6 +5,7 @@ steps and not in time, and the deadline only cuts the sequence short. So one see
 moves, and more time never gives a worse answer.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from prover.clock import Deadline, OutOfTime
 from prover.decide.attacks import Attacks
 from prover.decide.cones import Cones, Effort
 from prover.decide.goals import Agenda, Goal
+from prover.decide.lines import Lines
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
 from prover.graph.model import Graph
@@ -32,6 +34,7 @@ Progress = Callable[[str, int, int], None]
 """Is told what is being done, how much of it is done, and how much there is."""
 
 _LAST_ROUND = 14
+_BARREN_ROUNDS = 3
 _ROUNDS_WITHOUT_SEARCH = 5
 _ROUNDS_FOR_OTHER_WIDTHS = 2
 _MOST_REFINED = 1 << 24
@@ -82,7 +85,14 @@ def decide(
     agenda = Agenda(demands.claims, ledger, witnesses)
     attacks = Attacks(ledger, agenda, witnesses, request, workers, settings.seed)
     decider = _Decider(
-        ledger, agenda, witnesses, attacks, Cones(ledger, witnesses, oracle), request, progress or (lambda *_: None)
+        ledger,
+        agenda,
+        witnesses,
+        attacks,
+        Lines(ledger),
+        Cones(ledger, witnesses, oracle),
+        request,
+        progress or (lambda *_: None),
     )
     stopped = ""
     try:
@@ -107,6 +117,7 @@ class _Decider:
     agenda: Agenda
     witnesses: Witnesses
     attacks: Attacks
+    lines: Lines
     cones: Cones
     request: Request
     progress: Progress
@@ -126,9 +137,9 @@ class _Decider:
             self._rounds(_ROUNDS_FOR_OTHER_WIDTHS)
 
     def _rounds(self, count: int) -> None:
-        total = len(self.agenda.goals())
+        total, barren = len(self.agenda.goals()), 0
         for number in range(count):
-            if not (goals := self.agenda.goals()) or self._hopeless(goals, number):
+            if not (goals := self.agenda.goals()) or self._hopeless(goals, number, barren):
                 return
             self.progress(f"searching, round {number + 1}", max(total - len(goals), 0), total)
             self._sweep(_FIRST_SWEEP << 2 * number)
@@ -137,10 +148,12 @@ class _Decider:
                 self.attacks.attack_alone(goal)
             self.progress(f"proving, round {number + 1}", max(total - len(self.agenda.goals()), 0), total)
             self._prove(number)
+            barren = barren + 1 if self.agenda.goals() == goals else 0
 
-    def _hopeless(self, goals: list[Goal], number: int) -> bool:
-        """A strict graph that is refuted is void from its first failure on, so little else matters."""
-        if self.ledger.program.graph.strict and self.witnesses.broken and number > 1:
+    def _hopeless(self, goals: list[Goal], number: int, barren: int) -> bool:
+        """`barren` rounds in a row have settled nothing."""
+        # A strict graph is void from its first failure on, so the rest of it matters little.
+        if self.agenda.verdict_is_known and number and (self.ledger.program.graph.strict or barren >= _BARREN_ROUNDS):
             return True
         patience = 1 if all(map(self.cones.exhausted, goals)) else _ROUNDS_WITHOUT_SEARCH
         return number >= patience and not any(map(self.attacks.can_reach, goals))
@@ -150,17 +163,28 @@ class _Decider:
         held = (size(stage.shape) for stage in program.stages if stage.primitive.stored and stage.args)
         if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
             ledger.admit(Refinement())
-            ledger.seal()
-        goals = self.agenda.goals()
-        for goal in sorted(goals + self.agenda.supports(goals), key=lambda goal: goal.stage.index):
-            now = self.agenda.current(goal) if goal in goals else goal
+        self.lines.tighten(self._unproved(), number)
+        for _, same in itertools.groupby(self._unproved(), lambda goal: goal.stage):
+            self.lines.split(list(same), number)
+        self._seal_progress()
+        own = self.agenda.goals()
+        for goal in self._unproved():
+            now = self.agenda.current(goal) if goal in own else goal
             if (
                 now
                 and self.agenda.unproved(now)
-                and self.cones.work_on(now, Effort.of_round(number), refute=goal in goals)
+                and self.cones.work_on(now, Effort.of_round(number, len(own)), goal in own)
             ):
-                ledger.seal()
-                self.cones.forget()
+                self._seal_progress()
+
+    def _unproved(self) -> list[Goal]:
+        goals = self.agenda.goals()
+        return sorted(filter(self.agenda.unproved, goals + self.agenda.supports(goals)), key=lambda g: g.stage.index)
+
+    def _seal_progress(self) -> None:
+        if len(self.ledger.facts) > len(self.ledger.sealed.facts):
+            self.ledger.seal()
+            self.cones.forget()
 
     def _sweep(self, budget: int) -> None:
         """Runs every input, if that takes no more than so many operations."""

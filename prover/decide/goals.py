@@ -23,14 +23,10 @@ class Goal:
     """
 
     key: SiteKey
-    site: Site
+    stage: Stage
     side: int
     reach: int
     keep: int
-
-    @property
-    def stage(self) -> Stage:
-        return self.site.stage
 
 
 class Agenda:
@@ -94,12 +90,20 @@ class Agenda:
             reach, keep = signed(least), signed(most - 1)
         for side in -1, 1:
             if side * proved[side > 0] > side * reach[side > 0]:
-                yield Goal(claim.key, site, side, reach[side > 0], keep[side > 0])
+                yield Goal(claim.key, site.stage, side, reach[side > 0], keep[side > 0])
 
     def current(self, goal: Goal) -> Goal | None:
         """The goal as it now stands, if it is still open."""
         now = [g for c, s in self._undecided() if c.key == goal.key for g in self._of(c, s) if g.side == goal.side]
         return goal if goal in now else next(iter(now), None)
+
+    def promise(self, goal: Goal) -> float:
+        """How much of a round's usual search a goal deserves, by how near the search has come."""
+        reached = self._witnesses.value(goal.key, goal.side)
+        if reached is None or goal.side * goal.reach <= 0:
+            return 1
+        nearness = min(max(reached / goal.reach, 0), 1)
+        return 0.05 + 2 * nearness**6
 
     def unproved(self, goal: Goal) -> bool:
         return goal.side * self._ledger.ranges.ends(goal.stage)[goal.side > 0] > goal.side * goal.keep
@@ -110,7 +114,7 @@ class Agenda:
         guards = {guard for stage in program.ancestors(g.stage for g in goals) for guard in stage.guards}
         asked = {(site.stage, claim.limit) for claim, site in self._claims}
         return [
-            Goal((node, site.name), site, side, site.limit[side > 0], site.limit[side > 0])
+            Goal((node, site.name), site.stage, side, site.limit[side > 0], site.limit[side > 0])
             for node, site in program.sites()
             if site.limit and (site.stage, site.limit) in guards and (site.stage, site.limit) not in asked
             for side in (-1, 1)

@@ -9,7 +9,7 @@ from prover.formats.documents import Decimal
 from prover.proof.cone import TooLarge
 from prover.proof.facts import Side
 from prover.proof.ledger import Ledger
-from prover.proof.linear import LinearBound, SplitBound, outlines
+from prover.proof.linear import LinearBound, SplitBound, outlines, tilted_bounds
 from prover.proof.ranges import NotProved
 from prover.proof.relaxation import Outline, is_weighted_sum
 from prover.proof.substitution import signed_rows
@@ -22,15 +22,20 @@ from prover_encodings.stage import Stage
 
 _MOST_SPLIT_LEAVES = 16
 _MOST_POSITIONS = 1 << 10
-_MOST_RAMPS = 1200
+_MOST_ELEMENTS = 1024  # of one stage in one cone
+_MOST_RAMPS = 1500
+_FIRST_SPLITS = 1e5
+_WORTHWHILE = 0.3
+_PATIENCE = 4
+
+Rows = tuple[tuple[int, Side], ...]
 
 
 class Lines:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._fruitless: dict[Stage, float] = {}
-        """For a sum, the share of a gap that linear bounds closed when they fell short."""
-        self._done: set[Stage] = set()
+        self._hopeless: set[Stage] = set()
+        self._excess: dict[object, list[int]] = {}
 
     def _sum_of(self, goal: Goal) -> Stage | None:
         """The sum that the goal's stage is a function of."""
@@ -66,8 +71,8 @@ class Lines:
             aims = intersection(aims, Range(*ends))
         return aims
 
-    def _cuts(self, stage: Stage, most: int) -> list[tuple[int, Outline]]:
-        """Ever earlier starts, each with a typical cone that has at most so many elements a stage."""
+    def _cuts(self, stage: Stage) -> list[tuple[int, Outline]]:
+        """Ever earlier starts, each with the cone of all channels at the middle position."""
         program, context = self._ledger.context.sizes.samples[0], self._ledger.context
         sized, sums = (
             program.stages[stage.index],
@@ -80,7 +85,7 @@ class Lines:
             start = program.nodes[program.owner[first.index] or 0].stages[0].index
             try:
                 outline = Outline(
-                    context.relaxer(program), context.ranges, sized, middle, start, max(most, len(middle))
+                    context.relaxer(program), context.ranges, sized, middle, start, max(_MOST_ELEMENTS, len(middle))
                 )
             except TooLarge:
                 break
@@ -109,33 +114,61 @@ class Lines:
             if is_weighted_sum(s) and s not in sums and self._positions(s) == 1
         ]
         for stage in sorted([*sums, *dense], key=lambda s: s.index):
-            if self._positions(stage) <= _MOST_POSITIONS << 2 * number:
-                self._bound(stage, sums.get(stage, []), number)
+            if self._positions(stage) == 1:
+                self._bound_dense(stage, sums.get(stage, []), number)
+            elif self._positions(stage) <= _MOST_POSITIONS << 2 * number:
+                self._bound_image(stage, sums[stage], number)
 
-    def _bound(self, stage: Stage, goals: Sequence[Goal], number: int) -> None:
-        context, single = self._ledger.context, self._positions(stage) == 1
-        before, aims = self._channel_bounds(stage, context.ranges[stage]), self._aims(stage, goals)
-        gap = _gap(before, aims)
-        whole = single and stage not in self._done
-        sides: tuple[tuple[Side, Ints], ...] = (-1, before.lo < aims.lo), (1, before.hi > aims.hi)
-        rows = tuple((int(channel), side) for side, doubtful in sides for channel in np.flatnonzero(doubtful | whole))
-        if not rows or (not whole and self._fruitless.get(stage, 1) < 0.5):
+    def _doubtful(self, stage: Stage, aims: Range[Ints], every: bool = False) -> Rows:
+        known = self._channel_bounds(stage, self._ledger.ranges[stage])
+        sides: tuple[tuple[Side, Ints], ...] = (-1, known.lo < aims.lo), (1, known.hi > aims.hi)
+        return tuple((int(channel), side) for side, beyond in sides for channel in np.flatnonzero(beyond | every))
+
+    def _bound_dense(self, stage: Stage, goals: Sequence[Goal], number: int) -> None:
+        """Every channel in the first two rounds, and after that those that might still get there."""
+        aims = self._aims(stage, goals)
+        before, rows = self._gap(stage, aims), self._doubtful(stage, aims, every=number < 2)
+        if not rows or (number >= 2 and stage in self._hopeless) or not (cuts := self._cuts(stage)):
             return
-        self._done.add(stage)
-        cuts = self._cuts(stage, 1024 if single else 160 << number)
-        if not cuts:
-            return
-        channels, start = sorted({channel for channel, _ in rows}), cuts[-1][0]
-        picked, signs = (
-            np.searchsorted(channels, [channel for channel, _ in rows]),
-            np.array([side for _, side in rows]),
-        )
-        steps = int(np.clip((3e5 * 4**number) // (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, 3)))
+        steps = int(np.clip(3e5 * 6**number / (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, 4)))
+        self._admit(stage, cuts[-1][0], rows, steps)
+        if number >= 2 and self._gap(stage, aims) > before * (1 - _WORTHWHILE):
+            self._hopeless.add(stage)
+
+    def _bound_image(self, stage: Stage, goals: Sequence[Goal], number: int) -> None:
+        """All positions are dear, so they are bounded only once one in the middle meets the aims."""
+        aims, steps = self._aims(stage, goals), 25 << min(number, 4)
+        rows, before = self._doubtful(stage, aims), self._gap(stage, aims)
+        worst = sorted(rows, key=lambda row: -self._gap(stage, aims, row))[:4]
+        gaps = []
+        for start, outline in self._cuts(stage)[: 2 + number] if rows and stage not in self._hopeless else ():
+            relaxation = outline.relaxation()
+            form = signed_rows(relaxation.top, *map(np.array, zip(*worst, strict=True)))
+            found = tilted_bounds(relaxation, form, find_tilts(relaxation, form, steps, self._ledger.context.deadline))
+            gaps.append(
+                max(
+                    int(top) - side * int((aims.lo, aims.hi)[side > 0][c])
+                    for top, (c, side) in zip(found, worst, strict=True)
+                )
+            )
+            if gaps[-1] <= 0:
+                self._admit(stage, start, rows, steps)
+                return
+        if number and min(gaps, default=before) > before * _WORTHWHILE:
+            self._hopeless.add(stage)
+
+    def _gap(self, stage: Stage, aims: Range[Ints], row: tuple[int, Side] | None = None) -> int:
+        """How far the bounds are from the aims, for one side of a channel or at the worst."""
+        known = self._channel_bounds(stage, self._ledger.ranges[stage])
+        gaps = EXACT.subtract(aims.lo, known.lo), EXACT.subtract(known.hi, aims.hi)
+        return int(gaps[row[1] > 0][row[0]]) if row else max(int(gap.max()) for gap in gaps)
+
+    def _admit(self, stage: Stage, start: int, rows: Rows, steps: int) -> None:
+        context, channels = self._ledger.context, sorted({channel for channel, _ in rows})
+        picked, sides = np.searchsorted(channels, [c for c, _ in rows]), np.array([side for _, side in rows])
         relaxations = (cone.relaxation() for cone in outlines(context, stage, channels, start))
-        tilts = tuple(find_tilts(r, signed_rows(r.top, picked, signs), steps, context.deadline) for r in relaxations)
+        tilts = tuple(find_tilts(r, signed_rows(r.top, picked, sides), steps, context.deadline) for r in relaxations)
         self._ledger.admit(LinearBound(stage.index, start, rows, tilts))
-        if gap and not whole:
-            self._fruitless[stage] = 1 - _gap(self._channel_bounds(stage, context.ranges[stage]), aims) / gap
 
     def split(self, goals: Sequence[Goal], number: int) -> bool:
         """Splits where the goals' sum has a cut with few leaves. True if that proves the goals."""
@@ -145,27 +178,23 @@ class Lines:
         known, aims = self._channel_bounds(stage, context.ranges[stage]), self._aims(stage, goals)
         channels = np.flatnonzero((known.lo < aims.lo) | (known.hi > aims.hi))
         narrow = [
-            (outline.leaves, start, outline)
-            for start, outline in self._cuts(stage, 1024)
-            if 0 < outline.leaves <= _MOST_SPLIT_LEAVES
+            (cone.leaves, start, cone) for start, cone in self._cuts(stage) if 0 < cone.leaves <= _MOST_SPLIT_LEAVES
         ]
         if not (narrow and len(channels)):
             return False
         _, start, outline = min(narrow, key=lambda cut: cut[:2])
         lo, hi = (tuple(Decimal(end) for end in ends[channels].tolist()) for ends in (aims.lo, aims.hi))
-        splits = int(_FIRST_SPLITS * 2.5**number / (outline.ramps + 30) ** 1.5) + 1
+        splits = int(_FIRST_SPLITS * 3**number / (outline.ramps + 30) ** 1.5) + 1
         fact = SplitBound(stage.index, start, tuple(channels.tolist()), lo, hi, splits)
+        earlier = self._excess.get((stage, lo, hi), [])
+        # Splitting gains about as much each round, so the last gain tells whether it will ever do.
+        if len(earlier) > 2 and earlier[-1] > _PATIENCE * (earlier[-2] - earlier[-1]):
+            return False
         try:
-            if any(splitter.excess > 0 for splitter in fact.splitters(context)):
-                return False
+            excess = max(splitter.excess for splitter in fact.splitters(context))
         except NotProved:
             return False
-        self._ledger.admit(fact)
-        return True
-
-
-_FIRST_SPLITS = 1e5
-
-
-def _gap(known: Range[Ints], aims: Range[Ints]) -> int:
-    return max(int(EXACT.subtract(known.hi, aims.hi).max()), int(EXACT.subtract(aims.lo, known.lo).max()), 0)
+        self._excess[stage, lo, hi] = [*earlier, excess]
+        if excess <= 0:
+            self._ledger.admit(fact)
+        return excess <= 0

@@ -9,7 +9,7 @@ import numpy as np
 from prover.formats.documents import Decimal
 from prover.proof.facts import Context, Fact, Side
 from prover.proof.ranges import NotProved
-from prover.proof.relaxation import Outline, Relaxation, is_weighted_sum
+from prover.proof.relaxation import Form, Outline, Relaxation, is_weighted_sum
 from prover.proof.splitting import Splitter
 from prover.proof.substitution import signed_rows, upper_bounds, whole_box
 from prover_encodings.algebra import Ints, Range
@@ -55,8 +55,16 @@ def _tighten(context: Context, stage: Stage, channels: Sequence[int], found: Seq
     context.ranges.tighten(stage, to_channel_axis(taps, Range(*map(integers, ends)), len(stage.shape)))
 
 
-def tilt_shapes(relaxation: Relaxation, rows: int) -> dict[int, tuple[int, int, int]]:
-    return {index: (2, rows, block.bounds.lo.size) for index, block in enumerate(relaxation.blocks) if block.ramp}
+def tilted_bounds(relaxation: Relaxation, form: Form, data: bytes) -> Ints:
+    """Upper bounds on a form's rows. `data` has, ramp by ramp, the tilts of each row's lines."""
+    blocks = relaxation.blocks
+    shapes = {index: (2, len(form.offset), block.bounds.lo.size) for index, block in enumerate(blocks) if block.ramp}
+    counts = [math.prod(shape) for shape in shapes.values()]
+    if sum(counts) != len(data):
+        raise NotProved("the slopes of a linear bound do not suit its cone")
+    parts = np.split(np.frombuffer(data, np.uint8), np.cumsum(counts, dtype=int))
+    tilts = {index: part.reshape(shape) for (index, shape), part in zip(shapes.items(), parts, strict=False)}
+    return upper_bounds(blocks, whole_box(blocks), form, tilts)[0]
 
 
 class LinearBound(Fact, frozen=True, tag="linear"):
@@ -86,15 +94,7 @@ class LinearBound(Fact, frozen=True, tag="linear"):
             np.searchsorted(channels, [channel for channel, _ in self.rows]),
             np.array([side for _, side in self.rows]),
         )
-        shapes = tilt_shapes(relaxation, len(rows))
-        counts = [math.prod(shape) for shape in shapes.values()]
-        if sum(counts) != len(data):
-            raise NotProved(f"the slopes for stage {self.stage} do not suit its cone")
-        parts = np.split(np.frombuffer(data, np.uint8), np.cumsum(counts, dtype=int))
-        tilts = {index: part.reshape(shape) for (index, shape), part in zip(shapes.items(), parts, strict=False)}
-        (found,) = upper_bounds(
-            relaxation.blocks, whole_box(relaxation.blocks), signed_rows(relaxation.top, rows, sides), tilts
-        )
+        found = tilted_bounds(relaxation, signed_rows(relaxation.top, rows, sides), data)
         lo, hi = relaxation.bounds.lo.astype(object), relaxation.bounds.hi.astype(object)
         hi[rows[sides > 0]] = np.minimum(hi[rows[sides > 0]], found[sides > 0].astype(object))
         lo[rows[sides < 0]] = np.maximum(lo[rows[sides < 0]], -found[sides < 0].astype(object))

@@ -23,6 +23,7 @@ Leaves = dict[int, Ints]
 
 _EXACT_COST = 4  # an exact run, in steps of the surrogate
 _MOST_HELD = 1 << 25
+_HARDENING = 0.04  # the share of its softness that a clamp has left at the end
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,17 @@ class Climber:
     def _surrogate(self, stage: Stage) -> Surrogate:
         return Surrogate(self._likeness, [stage] if stage.primitive.stored else stage.args[:2])
 
-    def plan(self, stage: Stage, seconds: float, round_number: int) -> tuple[int, int, int]:
-        """The runs, steps and rounds of moves that take roughly so long on any ordinary machine."""
+    def plan(self, stage: Stage, seconds: float) -> tuple[int, int, int]:
+        """The runs, steps and rounds of moves that take roughly so long on an ordinary machine."""
         fixed_cost, run_cost = self._surrogate(stage).cost
-        steps = min(int(24 * 1.5**round_number), 600)
+        steps = int(np.clip(12 * (seconds / (fixed_cost + run_cost)) ** 0.3, 16, 600))
         held = sum(
             size(s.shape)
             for s in self._likeness.steps([stage.args[0] if not stage.primitive.stored else stage])
             if s.data is None
         )
         runs = int(min(max((seconds / steps - fixed_cost) / run_cost, 2), 256, max(_MOST_HELD // (held + 1), 1)))
-        moves = int(min(seconds / 3 / (_EXACT_COST * (4 * fixed_cost + 32 * run_cost)), 200))
+        moves = int(min(seconds / 6 / (_EXACT_COST * (4 * fixed_cost + 32 * run_cost)), 200))
         return runs, steps, moves if stage.primitive.stored else 0
 
     def climb(self, task: Climb, deadline: Deadline) -> Summit:
@@ -74,6 +75,9 @@ class Climber:
         points = {leaf: self._starts(box, task, rng) for leaf, box in self._boxes.items()}
         best, heights = {leaf: p.copy() for leaf, p in points.items()}, np.full(runs, -np.inf)
         drift = {leaf: np.zeros_like(p) for leaf, p in points.items()}
+        # No one setting suits every layer, so each climb draws its own.
+        softness, momentum, inwards_only = 0.05 * 4 ** rng.random(), rng.uniform(0.6, 0.85), bool(rng.integers(2))
+        first_stride = min(rng.uniform(2, 5) / task.steps**0.75, 0.5)
         reads = [_reads(stage, element) for element in task.elements]
         with np.errstate(all="ignore"):
             for step in range(task.steps + 1):
@@ -87,11 +91,11 @@ class Climber:
                 if step == task.steps:
                     break
                 late = step / task.steps
-                slopes = surrogate.backward(values, pulls, _SOFTNESS[0] * (_SOFTNESS[1] / _SOFTNESS[0]) ** late)
+                slopes = surrogate.backward(values, pulls, softness * _HARDENING**late, inwards_only)
                 for leaf in points.keys() & slopes.keys():
                     slope = np.nan_to_num(slopes[leaf], posinf=0, neginf=0)
-                    drift[leaf] = _MOMENTUM * drift[leaf] + slope / (_per_run(np.abs(slope)) + 1e-30)
-                    stride = _stride(task.steps) * (0.5 + 0.5 * np.cos(np.pi * late)) + 0.002
+                    drift[leaf] = momentum * drift[leaf] + slope / (_per_run(np.abs(slope)) + 1e-30)
+                    stride = first_stride * (0.5 + 0.5 * np.cos(np.pi * late)) + 0.002
                     points[leaf] = np.clip(points[leaf] + np.float32(stride) * np.sign(drift[leaf]), 0, 1)
         top = np.argsort(-heights, kind="stable")[:3]
         found = {leaf.index: self._boxes[leaf].values(p[top]) for leaf, p in best.items()}
@@ -134,14 +138,6 @@ class Climber:
             return box.admitted(EXACT.add(values, steps))
         places = np.clip(np.searchsorted(box.levels, values) + steps, 0, len(box.levels) - 1)
         return np.where(steps == 0, values, box.levels[places])
-
-
-_MOMENTUM = 0.7
-_SOFTNESS = 0.1, 0.005
-
-
-def _stride(steps: int) -> float:
-    return float(np.clip(4 / steps**0.75, 0.03, 0.4))
 
 
 def _per_run(values: Floats) -> Floats:

@@ -144,8 +144,9 @@ class Surrogate:
                 values[stage] = primitive.value(stage.shapes, *args)
         return values
 
-    def backward(self, values: Values, pulls: Values, softness: float) -> Values:
-        """The gradient at the leaves. Past a clamp the slope fades over `softness` times the range."""
+    def backward(self, values: Values, pulls: Values, softness: float, inwards_only: bool) -> Values:
+        """The gradient at the leaves. Past a clamp the slope fades over `softness` times the range;
+        with `inwards_only`, it pushes nothing further out."""
         pulls, leak = dict(pulls), min(softness, 0.5)
         for stage, fitted in reversed(self._steps):
             pull = pulls.pop(stage, None)
@@ -155,6 +156,8 @@ class Surrogate:
             if fitted:
                 root, line = fitted
                 past = (self._unclamped[stage] - values[stage]) * np.float32(1 / (softness * line.spread))
+                if inwards_only:
+                    pull = pull * (past * pull <= 0)
                 slopes = [(root, pull * line.slope / (1 + np.abs(past)))]
             elif isinstance(primitive, Dot) and stage.args[1].data is not None:
                 weights = self._likeness.weights(stage.args[1], values)

@@ -275,7 +275,8 @@ class Lookup(Elementwise):
         return (self.table[right].astype(float) - self.table[left].astype(float)) / np.maximum(right - left, 1)
 
     def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
-        return (self._smoothed_slopes[np.clip(args[0], 0, len(self.table) - 1).astype(np.intp)],)
+        overall = (float(self.table[-1]) - float(self.table[0])) / len(self.table)
+        return (self._smoothed_slopes[np.clip(args[0], 0, len(self.table) - 1).astype(np.intp)] + leak * overall,)
 
 
 def _pairwise(pick: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

@@ -171,7 +171,8 @@ class Dot(Primitive):
         return taps.scatter(patches, shape)
 
     def _is_depthwise(self, shapes: Shapes) -> bool:
-        return bool(self.taps.window) and shapes.args[1][0] == self.taps.groups and shapes.args[1][-1] == 1
+        one_each = (shapes.args[1][0], shapes.args[1][-1]) == (self.taps.groups, 1)
+        return one_each and not self.taps.spans(self.taps.spatial(shapes.args[0]))
 
     def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
         x, weights = args
