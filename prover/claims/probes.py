@@ -24,16 +24,15 @@ def probe_site(probe: Probe, name: str, node: Node, at: Recorder, mac: Mac) -> S
         if not isinstance(requantiser, Reduced):
             return None
         return Site(name, Role.PROBE, requantiser.before_last_halving(acc.stage, mac.taps.axis), axis=mac.taps.axis)
-    x_offset, w_offset = (
-        _offset(form, operand.dtype)
-        for form, operand in zip((probe.input, probe.weights), [*at.inputs] * 2, strict=False)
-    )
-    weights = mac.weights if probe.weights == "centred" else mac.stored_weights + w_offset
-    x, fill = mac.x, 0
+    x, weights, fill = mac.x, mac.weights, 0
+    if probe.weights != "centred" and mac.weighted:
+        weights = mac.stored_weights + _offset(probe.weights, at.inputs[1].dtype)
     if probe.input != "centred":
+        # Padding holds the zero point, which a sum's stages can state only if it is a constant.
         if mac.x_zero.data is None and mac.taps.pads():
             return None
-        x, fill = mac.stored_x + x_offset, 0 if mac.x_zero.data is None else int(mac.x_zero.data) + x_offset
+        offset = _offset(probe.input, at.inputs[0].dtype)
+        x, fill = mac.stored_x + offset, 0 if mac.x_zero.data is None else int(mac.x_zero.data) + offset
     sums = subsums(x, weights, mac.taps, _family(probe, weights), mac.bias if probe.bias else None, fill)
     return Site(name, Role.PROBE, sums, axis=mac.taps.axis - 1)
 

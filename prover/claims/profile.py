@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args, get_type_hints
 
 import msgspec
 
@@ -13,10 +13,12 @@ from prover import limits
 from prover.errors import InputError, within
 from prover.formats.files import read_text
 from prover_encodings.algebra import Limit, signed, unsigned
+from prover_encodings.operators import by_opcode
 from prover_encodings.sites import INTEGER_TYPES, Role
 
 BUILT_IN = Path(__file__).with_name("profiles")
 VERSION = 1
+STAGE_KINDS = tuple(role.value for role in Role if role is not Role.PROBE)
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Operands = Literal["centred", "stored", "signed", "unsigned"]
@@ -34,15 +36,27 @@ class Condition(_Table, frozen=True):
     source_ops: tuple[str, ...] | None = None
     input: tuple[str, ...] | None = None
     weights: tuple[str, ...] | None = None
-    bias: tuple[str, ...] | None = None
+    sum_bits: tuple[int, ...] | None = None
     depthwise: bool | None = None
     dilated: bool | None = None
+    shared: bool | None = None
     kernel: tuple[int, ...] | None = None
     most_taps: int | None = None
 
     def __post_init__(self) -> None:
-        for dtype in (*(self.input or ()), *(self.weights or ()), *(self.bias or ())):
-            _expect_among(dtype, [*INTEGER_TYPES, "none"], "type")
+        for dtype in (*(self.input or ()), *(self.weights or ())):
+            _expect_among(dtype, list(INTEGER_TYPES), "type")
+        for op in self.ops or ():
+            _expect_among(op, [operator.name for operator in by_opcode().values()], "operator")
+
+
+_PROBE_KEYS = {
+    "pairs": ("input", "weights", "bias", "distance", "taps", "channel_first"),
+    "running": ("input", "weights", "bias", "first"),
+    "any-order": ("input", "weights", "bias"),
+    "weight-total": (),
+    "reduced-product": (),
+}
 
 
 class Probe(_Table, frozen=True):
@@ -54,9 +68,14 @@ class Probe(_Table, frozen=True):
     weights: Operands = "centred"
     bias: bool = False
     distance: Count = 1
-    taps: tuple[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], ...] = ()
+    taps: tuple[Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(min_length=1)], ...] = ()
     channel_first: bool = False
     first: Count | None = None
+
+    def __post_init__(self) -> None:
+        for field in msgspec.structs.fields(self)[2:]:
+            if getattr(self, field.name) != field.default and field.name not in _PROBE_KEYS[self.kind]:
+                raise ValueError(f"a probe of kind `{self.kind}` has no `{field.name}`")
 
 
 class Rule(_Table, frozen=True):
@@ -87,7 +106,7 @@ class Rule(_Table, frozen=True):
             raise ValueError(f"lo {self.lo} is above hi {self.hi}")
         for stage in self.stages:
             if not re.search(r"[.*]", stage):
-                _expect_among(stage, [*Role, "in", "out"], "kind of stage")
+                _expect_among(stage, [*STAGE_KINDS, "in", "out"], "kind of stage")
 
     @property
     def limit(self) -> Limit:
@@ -111,13 +130,14 @@ class Profile(_Table, frozen=True):
     rule: tuple[Rule, ...] = ()
 
 
-def _nearest(word: str, choices: Iterable[str]) -> str:
-    return difflib.get_close_matches(word.lower(), [str(choice) for choice in choices], 1, 0)[0]
+def nearest(word: str, choices: Iterable[str]) -> str:
+    by_lower = {choice.lower(): choice for choice in choices}
+    return by_lower[difflib.get_close_matches(word.lower(), by_lower, 1, 0)[0]]
 
 
 def _expect_among(word: str, choices: list[str], what: str) -> None:
     if word not in choices:
-        raise ValueError(f"there is no {what} `{word}`; did you mean `{_nearest(word, choices)}`?")
+        raise ValueError(f"there is no {what} `{word}`; did you mean `{nearest(word, choices)}`?")
 
 
 _TABLES: dict[str, type[_Table]] = {
@@ -125,19 +145,34 @@ _TABLES: dict[str, type[_Table]] = {
 }  # fmt: skip
 
 
+def _words(annotation: object) -> list[str]:
+    """The strings that a `Literal` allows, wherever it lies in a type."""
+    return [annotation] if isinstance(annotation, str) else [w for arg in get_args(annotation) for w in _words(arg)]
+
+
 def _explained(error: msgspec.ValidationError) -> str:
+    """msgspec's message, with tables counted from 1 and with the nearest right word."""
     message, _, path = str(error).partition(" - at `$.")
     path = re.sub(r"\[(\d+)\]", lambda m: f" {int(m[1]) + 1}", path.rstrip("`"))
+    *_, parent, key = ["", *re.sub(r" \d+", "", path).split(".")]
     if unknown := re.match(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        table = _TABLES[re.sub(r" \d+", "", path).rpartition(".")[2]]
-        message = f"there is no key {unknown[1]!r}; did you mean {_nearest(unknown[1], table.__struct_fields__)!r}?"
+        word, keys = unknown[1], _TABLES[key].__struct_fields__
+        # TOML puts every key after a [[rule]] into that rule.
+        misplaced = key == "rule" and word in Profile.__struct_fields__
+        advice = "put it before the first [[rule]]" if misplaced else f"did you mean {nearest(word, keys)!r}?"
+        message = f"there is no key {word!r}{' in a rule' * misplaced}; {advice}"
+    elif invalid := re.match(r"Invalid enum value (.*)", message, re.DOTALL):
+        words = _words(get_type_hints(_TABLES[parent])[key])
+        message = f"it cannot be {invalid[1]}; did you mean {nearest(invalid[1], words)!r}?"
+    elif re.match(r"Expected `array[ |a-z]*`, got", message):
+        message = "write [[rule]], with two brackets" if path == "rule" else "it must be a list, in square brackets"
     return f"{path}: {message}" if path else message
 
 
 def parse_profile(text: str, name: str) -> Profile:
     try:
         table = tomllib.loads(text)
-        if table.get("version", VERSION) != VERSION:
+        if isinstance(table.get("version"), int) and table["version"] != VERSION:
             raise InputError(f"it has version {table['version']!r}, and this release reads version {VERSION}")
         profile = msgspec.convert(table, Profile)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -148,9 +183,9 @@ def parse_profile(text: str, name: str) -> Profile:
         raise InputError(str(error)) from None
     if not (profile.rule or profile.include or profile.native):
         raise InputError("it has no [[rule]]")
-    rules = [rule for other in profile.include for rule in built_in(other).rule]
-    rules += [msgspec.structs.replace(rule, sums=rule.sums or profile.sums) for rule in profile.rule]
     included = [built_in(other) for other in profile.include]
+    rules = [rule for other in included for rule in other.rule]
+    rules += [msgspec.structs.replace(rule, sums=rule.sums or profile.sums) for rule in profile.rule]
     return msgspec.structs.replace(
         profile,
         name=profile.name or name,
@@ -168,7 +203,7 @@ def built_in_names() -> list[str]:
 
 def built_in(name: str) -> Profile:
     if name not in built_in_names():
-        raise InputError(f"there is no profile {name!r}; did you mean {_nearest(name, built_in_names())!r}?")
+        raise InputError(f"there is no profile {name!r}; did you mean {nearest(name, built_in_names())!r}?")
     return parse_profile(read_text(BUILT_IN / f"{name}.toml"), name)
 
 

@@ -7,10 +7,12 @@ import msgspec
 
 from prover import limits
 from prover.claims.audit import Audit
-from prover.claims.claim import Claim, Demands
+from prover.claims.claim import Claim, Demands, Finding
+from prover.claims.kernels import OP_TYPES, Kernels
 from prover.claims.profile import Profile, load_profile
 from prover.claims.targets import Targets, native_claims
 from prover.errors import InputError
+from prover.formats.ascend import Table, read_tables
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover_encodings.algebra import Ints, signed
@@ -24,6 +26,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     bits: int | None = None
     audit: Audit | None = None
     widths: bool = False
+    kernels: tuple[Table, ...] | None = None
 
     def auditing(self, audit: Audit) -> "Request":
         return msgspec.structs.replace(self, audit=audit)
@@ -33,6 +36,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
     def _add_probes(self, graph: Graph, index: int, at: Recorder) -> None:
         Targets(self.profiles).add_probes(graph, index, at)
+        Kernels(self.kernels or ()).add_probes(graph, index, at)
 
     def demands(self, program: Program) -> Demands:
         if self.widths:
@@ -48,6 +52,12 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             demands.claims += [Claim(node, site.name, signed(self.bits), f"--bits {self.bits}") for node, site in sums]
         if self.audit:
             demands.extend(self.audit.against(program))
+        if self.kernels is not None:
+            demands.extend(Kernels(self.kernels).demands(program))
+        # Others' claims must not make a proof for a profile that has none.
+        sources = {claim.source for claim in demands.claims}
+        silent = [profile.name for profile in self.profiles if sources and profile.name not in sources]
+        demands.findings += [Finding("unknown", f"{name} claims nothing of this model", source=name) for name in silent]
         distinct: dict[object, Claim] = {}
         for claim in demands.claims:
             distinct.setdefault((claim.key, claim.limit, claim.source, claim.option), claim)
@@ -68,4 +78,4 @@ def claims_request(profiles: Iterable[str | Path], bits: int | None, kernels: st
     loaded = tuple(dict.fromkeys(map(load_profile, profiles)))
     if len({profile.name for profile in loaded}) < len(loaded):
         raise InputError("two of the profiles have the same name; give one another `name`")
-    return Request(loaded, bits)
+    return Request(loaded, bits, kernels=None if kernels is None else read_tables(Path(kernels), OP_TYPES))

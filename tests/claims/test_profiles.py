@@ -1,0 +1,154 @@
+"""Profile files, as users write them."""
+
+import numpy as np
+import pytest
+
+import prover
+from prover.claims.profile import built_in, built_in_names, load_profile, parse_profile
+from prover.errors import InputError
+
+ACC = '[[rule]]\nstages = ["acc"]\n'
+PROBE = '[[rule]]\nbits = 16\nprobe = { name = "p", %s }'
+
+
+@pytest.fixture
+def judge(tmp_path):
+    """Layer `wide[0]` sums to 0..300. Layer `narrow` sums to -100..100, through -200 or 200 in some order."""
+    net = prover.Builder()
+    x = net.input([3], 0, 100)
+    wide, narrow = net.dense(x, [[1, 1, 1]], name="wide[0]"), net.dense(x, [[1, 1, 0]], -100, name="narrow")
+    graph = net.build(wide, net.relu(narrow, name="relu"))
+
+    def judged(text, **options):
+        (tmp_path / "mine.toml").write_text(text)
+        return prover.prove(graph, profiles=[tmp_path / "mine.toml"], **options)
+
+    return judged
+
+
+def broken(report):
+    return [(result.name, result.site) for result in report.claims if result.verdict != "proved"]
+
+
+def test_the_built_in_profiles_say_what_they_are():
+    wanted = "acc32 acc64 arm-neon cmsis-nn dsp48 ethos-u55 ethos-u85 fp32 int32-strict native npu x86-avx2"
+    assert built_in_names() == wanted.split()
+    assert all(p.about and p.source and p.not_covered for p in map(built_in, built_in_names()))
+
+
+def test_the_last_rule_for_a_layer_counts(judge):
+    assert broken(judge(ACC + "bits = 8")) == [("wide[0]", "dense.acc")]
+    for name in "wide[0]", "w*[*", "*0]":
+        assert judge(f'{ACC}bits = 8\n{ACC}layers = ["{name}"]\nbits = 10').verdict == "proved"
+    assert judge(f"{ACC}nodes = [0]\nbits = 10\n{ACC}bits = 8").verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("limit", "verdict"),
+    [
+        ("bits = 9", "refuted"),
+        ("bits = 9\nsigned = false", "proved"),
+        ("lo = 0\nhi = 300", "proved"),
+        ("lo = 0\nhi = 299", "refuted"),
+        ("lo = 1\nhi = 300", "refuted"),
+    ],
+)
+def test_limits(judge, limit, verdict):
+    assert judge(f"{ACC}nodes = [0]\n{limit}").verdict == verdict
+
+
+def test_a_saturating_sum_must_fit_on_the_way_too(judge):
+    rule = f'{ACC}layers = ["narrow"]\nbits = 8\n'
+    assert judge(rule).verdict == "proved"
+    assert judge(f'{rule}sums = "saturating"\norder = "taps"').verdict == "proved"
+    assert judge(f'sums = "saturating"\n{rule}sums = "wrapping"').verdict == "proved"
+    for text in f'{rule}sums = "saturating"', f'sums = "saturating"\n{rule}':
+        (result,) = (result for result in judge(text).claims if result.counterexample)
+        (x,) = result.counterexample.inputs.values()
+        assert (result.site, result.counterexample.held) == ("dense.any.partial", 127)
+        assert result.counterexample.value == x[:2].sum() > 127
+
+
+def test_a_profile_can_build_on_another(judge):
+    assert broken(judge(f'include = ["npu"]\n{ACC}bits = 9')) == [("wide[0]", "dense.acc")]
+    assert parse_profile('include = ["cmsis-nn"]', "mine").runtime == "micro"
+
+
+@pytest.mark.parametrize(
+    ("rule", "complaint"),
+    [
+        (ACC + 'layers = ["Narow"]', "no layer is called 'Narow'; did you mean 'narrow'?"),
+        (ACC + 'layers = ["narrow", "relu"]', "layer 'relu' has no stage 'acc'"),
+        (ACC + "nodes = [7]", "there is no node 7"),
+        (ACC + "nodes = [2]", "node 2 has no stage 'acc'"),
+        ('[[rule]]\nstages = ["dense.ac"]', "no stage is called 'dense.ac'"),
+    ],
+)
+def test_a_rule_that_picks_out_nothing_is_no_proof(judge, rule, complaint):
+    report = judge(f"{ACC}bits = 32\n{rule}\nbits = 32")
+    assert (report.verdict, report.reason) == ("unknown", complaint)
+
+
+def test_other_claims_do_not_prove_a_profile_that_has_none(judge):
+    report = judge(ACC + 'bits = 4\nwhen = { ops = ["conv"] }', bits=32)
+    assert (report.verdict, report.reason) == ("unknown", "mine claims nothing of this model")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (ACC + "bitz = 8", "rule 1: there is no key 'bitz'; did you mean 'bits'?"),
+        (ACC + "Bits = 8", "did you mean 'bits'?"),
+        ("[[rules]]", "did you mean 'rule'?"),
+        ("[rule]", "two brackets"),
+        (ACC + 'bits = 8\ninclude = ["npu"]', "put it before the first [[rule]]"),
+        (
+            ACC + "bits = 8\nwhen = { depthwize = true }",
+            "rule 1.when: there is no key 'depthwize'; did you mean 'depthwise'?",
+        ),
+        (ACC + "bits = 8\nunless = [{ op = [] }]", "did you mean 'ops'?"),
+        (ACC + 'bits = 8\nwhen = { ops = ["Conv2D"] }', "did you mean `conv`?"),
+        (ACC + 'bits = 8\nwhen = { input = ["unit8"] }', "did you mean `uint8`?"),
+        (ACC + 'bits = 8\nsums = "saturate"', "did you mean 'saturating'?"),
+        ('sums = "wrap"', "did you mean 'wrapping'?"),
+        ('[[rule]]\nstages = ["weights"]\nbits = 8', "did you mean `weight`?"),
+        ('[[rule]]\nstages = "acc"\nbits = 8', "rule 1.stages: it must be a list"),
+        (PROBE % 'kind = "pair"', "did you mean 'pairs'?"),
+        (PROBE % 'kind = "running", distance = 2', "a probe of kind `running` has no `distance`"),
+        (PROBE % 'kind = "pairs", taps = [[]]', "length >= 1"),
+        (ACC, "either `bits`, or `lo` and `hi`"),
+        (ACC + "bits = 8\nlo = 0", "either `bits`, or `lo` and `hi`"),
+        (ACC + "lo = 1\nhi = 0", "lo 1 is above hi 0"),
+        (ACC + "bits = 0", "rule 1.bits"),
+        (ACC + 'bits = "8"', "rule 1.bits: Expected `int"),
+        ("[[rule]]\nbits = 8", "either `stages` or `probe`"),
+        ('include = ["acc-32"]', "did you mean 'acc32'?"),
+        ("version = 2", "this release reads version 1"),
+        ('about = "nothing"', "no [[rule]]"),
+        ("bits: 8", "line 1"),
+    ],
+)
+def test_a_mistake_is_explained(judge, text, complaint):
+    with pytest.raises(InputError, match=r"mine\.toml: ") as raised:
+        judge(text)
+    assert complaint in str(raised.value)
+
+
+def test_a_mistyped_name_gets_the_nearest():
+    with pytest.raises(InputError, match="did you mean 'x86-avx2'"):
+        load_profile("AVX2")
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    text = f'about = "café"\n{ACC}bits = 8\n'
+    (tmp_path / "mine.toml").write_text(text, "utf-8-sig", newline="\r\n")
+    assert load_profile(str(tmp_path / "mine.toml")) == parse_profile(text, "mine")
+
+
+def test_two_probes_of_one_name_stay_apart(tmp_path):
+    net = prover.Builder()
+    graph = net.build(net.dense(net.input([4], 0, 255), np.array([[127, 127, -127, 0]])))
+    for distance in 1, 2:
+        (tmp_path / f"d{distance}.toml").write_text(PROBE % f'kind = "pairs", distance = {distance}')
+    report = prover.prove(graph, profiles=sorted(tmp_path.iterdir()))
+    assert {r.claim.source: r.verdict for r in report.claims} == {"d1": "refuted", "d2": "proved"}
