@@ -1,7 +1,9 @@
 """Tightens the sums before a goal with linear bounds, and then by splitting."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from prover.decide.goals import Goal
@@ -10,9 +12,8 @@ from prover.proof.cone import TooLarge
 from prover.proof.facts import Side
 from prover.proof.ledger import Ledger
 from prover.proof.linear import LinearBound, SplitBound, outlines, tilted_bounds
-from prover.proof.ranges import NotProved
 from prover.proof.relaxation import Outline, is_weighted_sum
-from prover.proof.substitution import signed_rows
+from prover.proof.substitution import both_ways, signed_rows
 from prover.search.tilts import find_tilts
 from prover_encodings.algebra import Ints, Range
 from prover_encodings.exact import EXACT, hull, intersection
@@ -20,22 +21,31 @@ from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import fixed, size
 from prover_encodings.stage import Stage
 
-_MOST_SPLIT_LEAVES = 16
+_FEW_LEAVES, _MOST_SPLIT_LEAVES = 16, 256
 _MOST_POSITIONS = 1 << 10
 _MOST_ELEMENTS = 1024  # of one stage in one cone
 _MOST_RAMPS = 1500
 _FIRST_SPLITS = 1e5
-_WORTHWHILE = 0.3
+_WORTHWHILE, _NEAR = 0.3, 0.1
 _PATIENCE = 4
 
 Rows = tuple[tuple[int, Side], ...]
+
+
+@dataclass
+class _Splitting:
+    fact: SplitBound
+    first_splits: float
+    excess: list[int] = field(default_factory=list)
+    """How far from the aims each round left it."""
 
 
 class Lines:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._hopeless: set[Stage] = set()
-        self._excess: dict[object, list[int]] = {}
+        self._near: set[Stage] = set()
+        self._splitting: dict[object, _Splitting] = {}
 
     def _sum_of(self, goal: Goal) -> Stage | None:
         """The sum that the goal's stage is a function of."""
@@ -136,7 +146,7 @@ class Lines:
             self._hopeless.add(stage)
 
     def _bound_image(self, stage: Stage, goals: Sequence[Goal], number: int) -> None:
-        """All positions are dear, so they are bounded only once one in the middle meets the aims."""
+        """All positions are dear, so they are bounded only once one in the middle nearly meets the aims."""
         aims, steps = self._aims(stage, goals), 25 << min(number, 4)
         rows, before = self._doubtful(stage, aims), self._gap(stage, aims)
         worst = sorted(rows, key=lambda row: -self._gap(stage, aims, row))[:4]
@@ -151,8 +161,10 @@ class Lines:
                     for top, (c, side) in zip(found, worst, strict=True)
                 )
             )
-            if gaps[-1] <= 0:
-                self._admit(stage, start, rows, steps)
+            if gaps[-1] <= before * _NEAR:
+                if stage not in self._near or gaps[-1] <= 0:
+                    self._admit(stage, start, rows, steps)
+                self._near.add(stage)
                 return
         if number and min(gaps, default=before) > before * _WORTHWHILE:
             self._hopeless.add(stage)
@@ -171,30 +183,37 @@ class Lines:
         self._ledger.admit(LinearBound(stage.index, start, rows, tilts))
 
     def split(self, goals: Sequence[Goal], number: int) -> bool:
-        """Splits where the goals' sum has a cut with few leaves. True if that proves the goals."""
+        """Splits at the cut before the goals' sum that has the fewest leaves. True if that proves them."""
         context, stage = self._ledger.context, self._sum_of(goals[0])
         if stage is None or self._positions(stage) > _MOST_POSITIONS:
             return False
-        known, aims = self._channel_bounds(stage, context.ranges[stage]), self._aims(stage, goals)
-        channels = np.flatnonzero((known.lo < aims.lo) | (known.hi > aims.hi))
-        narrow = [
-            (cone.leaves, start, cone) for start, cone in self._cuts(stage) if 0 < cone.leaves <= _MOST_SPLIT_LEAVES
-        ]
-        if not (narrow and len(channels)):
-            return False
-        _, start, outline = min(narrow, key=lambda cut: cut[:2])
-        lo, hi = (tuple(Decimal(end) for end in ends[channels].tolist()) for ends in (aims.lo, aims.hi))
-        splits = int(_FIRST_SPLITS * 3**number / (outline.ramps + 30) ** 1.5) + 1
-        fact = SplitBound(stage.index, start, tuple(channels.tolist()), lo, hi, splits)
-        earlier = self._excess.get((stage, lo, hi), [])
+        key = tuple((goal.stage, goal.side, goal.keep) for goal in goals)
+        if key not in self._splitting and (begun := self._begin_splitting(stage, self._aims(stage, goals))):
+            self._splitting[key] = begun
+        work = self._splitting.get(key)
         # Splitting gains about as much each round, so the last gain tells whether it will ever do.
-        if len(earlier) > 2 and earlier[-1] > _PATIENCE * (earlier[-2] - earlier[-1]):
+        if work is None or (len(work.excess) > 1 and work.excess[-1] > _PATIENCE * (work.excess[-2] - work.excess[-1])):
             return False
-        try:
-            excess = max(splitter.excess for splitter in fact.splitters(context))
-        except NotProved:
-            return False
-        self._excess[stage, lo, hi] = [*earlier, excess]
-        if excess <= 0:
+        fact = msgspec.structs.replace(work.fact, splits=int(work.first_splits * 3**number) + 1)
+        work.excess.append(max(splitter.excess for splitter in fact.splitters(context)))
+        if work.excess[-1] <= 0:
             self._ledger.admit(fact)
-        return excess <= 0
+        return work.excess[-1] <= 0
+
+    def _begin_splitting(self, stage: Stage, aims: Range[Ints]) -> _Splitting | None:
+        context, channels = self._ledger.context, sorted({channel for channel, _ in self._doubtful(stage, aims)})
+        # With many leaves, splitting can close only what little the linear bounds leave.
+        most = _MOST_SPLIT_LEAVES if stage in self._near else _FEW_LEAVES
+        cuts = [(cone.leaves, start, cone.ramps) for start, cone in self._cuts(stage) if 0 < cone.leaves <= most]
+        if not (cuts and channels):
+            return None
+        _, start, ramps = min(cuts)
+        cones = list(outlines(context, stage, channels, start))
+        if not all(cone.leaves for cone in cones):
+            return None
+        steps = int(np.clip(1e6 / (len(channels) * (ramps + 1)), 1, 40))
+        tilts = tuple(find_tilts(r, both_ways(r.top), steps, context.deadline) for r in map(Outline.relaxation, cones))
+        lo, hi = (tuple(Decimal(end) for end in ends[channels].tolist()) for ends in (aims.lo, aims.hi))
+        return _Splitting(
+            SplitBound(stage.index, start, tuple(channels), lo, hi, 0, tilts), _FIRST_SPLITS / (ramps + 30) ** 1.5
+        )

@@ -55,16 +55,20 @@ def _tighten(context: Context, stage: Stage, channels: Sequence[int], found: Seq
     context.ranges.tighten(stage, to_channel_axis(taps, Range(*map(integers, ends)), len(stage.shape)))
 
 
-def tilted_bounds(relaxation: Relaxation, form: Form, data: bytes) -> Ints:
-    """Upper bounds on a form's rows. `data` has, ramp by ramp, the tilts of each row's lines."""
-    blocks = relaxation.blocks
-    shapes = {index: (2, len(form.offset), block.bounds.lo.size) for index, block in enumerate(blocks) if block.ramp}
+def _unpacked(relaxation: Relaxation, rows: int, data: bytes) -> dict[int, Ints]:
+    """`data` has, ramp by ramp, the tilts of each row's lines."""
+    shapes = {index: (2, rows, block.bounds.lo.size) for index, block in enumerate(relaxation.blocks) if block.ramp}
     counts = [math.prod(shape) for shape in shapes.values()]
     if sum(counts) != len(data):
         raise NotProved("the slopes of a linear bound do not suit its cone")
     parts = np.split(np.frombuffer(data, np.uint8), np.cumsum(counts, dtype=int))
-    tilts = {index: part.reshape(shape) for (index, shape), part in zip(shapes.items(), parts, strict=False)}
-    return upper_bounds(blocks, whole_box(blocks), form, tilts)[0]
+    return {index: part.reshape(shape) for (index, shape), part in zip(shapes.items(), parts, strict=False)}
+
+
+def tilted_bounds(relaxation: Relaxation, form: Form, data: bytes) -> Ints:
+    """Upper bounds on a form's rows."""
+    blocks = relaxation.blocks
+    return upper_bounds(blocks, whole_box(blocks), form, _unpacked(relaxation, len(form.offset), data))[0]
 
 
 class LinearBound(Fact, frozen=True, tag="linear"):
@@ -113,18 +117,24 @@ class SplitBound(Fact, frozen=True, tag="split"):
     lo: tuple[Decimal, ...]
     hi: tuple[Decimal, ...]
     splits: int
+    tilts: tuple[bytes, ...] = ()
+    """For each distinct cone that has them: of every channel upwards, then downwards."""
 
     def splitters(self, context: Context) -> list[Splitter]:
         """They are kept, so that a later fact with more splits carries on from here."""
         if not len(self.channels) == len(self.lo) == len(self.hi):
             raise NotProved(f"the aims for stage {self.stage} do not suit its channels")
         goals, splitters = integers([*map(int, self.hi), *(-end for end in self.lo)]), []
-        for cone in outlines(context, context.stage(self.stage), self.channels, self.start):
-            key = cone.key, self.lo, self.hi
+        for number, cone in enumerate(outlines(context, context.stage(self.stage), self.channels, self.start)):
+            data = self.tilts[number] if number < len(self.tilts) else b""
+            key = cone.key, self.lo, self.hi, data
             if not cone.leaves:
                 raise NotProved(f"stage {self.stage} has a cone with nothing to split")
             if key not in context.splitters or context.splitters[key].splits > self.splits:
-                context.splitters[key] = Splitter(cone.relaxation(), goals)
+                relaxation = cone.relaxation()
+                context.splitters[key] = Splitter(
+                    relaxation, goals, _unpacked(relaxation, len(goals), data) if data else {}
+                )
             splitters.append(context.splitters[key])
             splitters[-1].split_until(self.splits, context.deadline)
         return splitters

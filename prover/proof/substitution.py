@@ -7,6 +7,8 @@ anywhere: whatever they are, their offsets are worked out here so that the lines
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from prover.proof.ramps import FRACTION_BITS
 from prover.proof.relaxation import Block, Form
 from prover_encodings.algebra import Ints, Range
@@ -108,6 +110,12 @@ def signed_rows(form: Form, rows: Ints, sides: Ints) -> Form:
     """Some rows of a form, each negated if its side is -1."""
     matrices = {block: EXACT.multiply(matrix[rows], sides[:, None]) for block, matrix in form.matrices.items()}
     return Form(matrices, EXACT.multiply(form.offset[rows], sides))
+
+
+def both_ways(form: Form) -> Form:
+    """The form's rows, then the same negated."""
+    rows = np.arange(len(form.offset))
+    return signed_rows(form, np.tile(rows, 2), np.repeat([1, -1], len(rows)))
 
 
 def whole_box(blocks: Sequence[Block]) -> list[Range[Ints]]:

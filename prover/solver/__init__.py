@@ -6,6 +6,7 @@ import queue
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -38,31 +39,31 @@ class _Child:
             text=True,
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
+        self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
-        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._converse, daemon=True).start()
         atexit.register(self.stop)
 
-    def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as lines:
-            for line in lines:
-                self._replies.put(line)
+    def _converse(self) -> None:
+        """Pipes can block either way, so only this thread touches them."""
+        assert self._process.stdin and self._process.stdout
+        with suppress(OSError), self._process.stdin as requests, self._process.stdout as replies:
+            while request := self._requests.get():
+                requests.write(request)
+                requests.flush()
+                self._replies.put(replies.readline())
         self._replies.put("")
 
     def ask(self, request: dict[str, Any], seconds: float) -> Any:
         """None if the child has died. Raises `queue.Empty` if it does not answer in time."""
-        assert self._process.stdin
-        try:
-            self._process.stdin.write(json.dumps(request) + "\n")
-            self._process.stdin.flush()
-        except OSError:
-            return None
+        self._requests.put(json.dumps(request) + "\n")
         reply = self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
-        return json.loads(reply) if reply else None
+        return json.loads(reply) if reply.endswith("\n") else None
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
         self._process.kill()
+        self._requests.put("")
         self._process.wait()
 
 

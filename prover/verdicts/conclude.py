@@ -33,7 +33,7 @@ def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterab
     if not (reached and claim.limit):
         return None
     (lo, hi), value = claim.limit, reached.value
-    is_register = (hi - lo + 1).bit_count() == 1 and replay.site(claim.key).role is not Role.CONDITION
+    is_register = hi > lo and (hi - lo + 1).bit_count() == 1 and replay.site(claim.key).role is not Role.CONDITION
     wrapped = (value - lo) % (hi - lo + 1) + lo if is_register else None
     held = min(max(value, lo), hi) if claim.saturates else wrapped
     alongside = (c for c in refuted if not c.option or (c.source, c.option) == (claim.source, claim.option))

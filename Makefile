@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXAMPLES := proofs/examples
+
+.PHONY: demo test test-slow test-all lint
+
+demo: $(VENV)/installed
+	$(BIN)/prove audit $(EXAMPLES)/synth.cert.json $(EXAMPLES)/synth.whg
+	@echo
+	$(BIN)/prove audit $(EXAMPLES)/synth.wrong.cert.json $(EXAMPLES)/synth.whg; test $$? -eq 1
+
+test: $(VENV)/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m "not slow"
+
+test-slow: $(VENV)/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m slow
+
+test-all: test test-slow
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/installed
