@@ -44,16 +44,20 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         tensors = [i.tensor for i in self.entry.inputs] + [out.tensor for node in self.entry.nodes for out in node.out]
         if len(set(tensors)) < len(tensors):
             findings.append(_refuted("it gives one tensor number to two tensors"))
-        first = self.entry.nodes[0].mac if self.entry.nodes and len(self.entry.inputs) == 1 else None
-        for bits in first.a_bits[:1] if first else ():
-            if (self.entry.inputs[0].hi - self.entry.inputs[0].lo).bit_length() > bits:
-                findings.append(_refuted(f"mac.a_bits is {bits}, too few for the graph's input", 0))
+        if self.sha256 is None:  # with the graph, `a_bits` is a claim on whatever the node really reads
+            findings += self._first_operand()
         if self.entry.scalars:
             findings.append(_unknown("it lists scalars, whose meaning is not known"))
         notes = ["set_sha256 is not checked: its construction is not known"]
         if self.verdict.npu_flags or self.verdict.npu_reasons or any(node.npu_flags for node in self.entry.nodes):
             notes.append("npu_flags and npu_reasons are not checked: their meaning is not known")
         return Demands([], findings, notes)
+
+    def _first_operand(self) -> Iterator[Finding]:
+        """A certificate has no edges, but a first node can only read the input."""
+        inputs, mac = self.entry.inputs, self.entry.nodes[0].mac if self.entry.nodes else None
+        if len(inputs) == 1 and mac and mac.a_bits and (inputs[0].hi - inputs[0].lo).bit_length() > mac.a_bits[0]:
+            yield _refuted(f"mac.a_bits is {mac.a_bits[0]}, too few for the graph's input", 0)
 
     def _contradictions(self, place: int, node: NodeEntry) -> Iterator[Finding]:
         if node.index != place:
@@ -136,16 +140,10 @@ def audits(certificate: Certificate, hashes: list[str]) -> tuple[list[Audit], li
     paired = []
     for sha256 in hashes:
         same = by_hash.get(sha256, [])
-        entry = (
-            same.pop(0)
-            if len(same) > 1
-            else same[0]
-            if same
-            else unmatched.pop(0)
-            if unmatched
-            else certificate.graphs[0]
-        )
-        paired.append(entry)
+        if same:
+            paired.append(same.pop(0) if len(same) > 1 else same[0])
+        else:
+            paired.append(unmatched.pop(0) if unmatched else certificate.graphs[0])
     used = set(map(id, paired))
     return (
         [Audit(entry, certificate.verdict, sha256) for entry, sha256 in zip(paired, hashes, strict=True)],

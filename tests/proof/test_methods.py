@@ -1,0 +1,242 @@
+"""Each way to prove a range, by itself, against the values that the naive reference reaches.
+
+A whole run settles so small a network by trying every input, which would hide a fault in the others.
+"""
+
+import contextlib
+import itertools
+
+import numpy as np
+import pytest
+
+from prover import solver
+from prover.clock import Deadline
+from prover.formats.documents import Decimal
+from prover.graph.program import Program
+from prover.proof.cone import Cone, count_combinations
+from prover.proof.elements import doubtful_elements
+from prover.proof.facts import ConeBound, EveryInput, Refinement
+from prover.proof.ledger import Ledger
+from prover.proof.linear import LinearBound, SplitBound, outlines
+from prover.proof.ranges import NotProved, Ranges
+from prover.proof.relaxation import is_weighted_sum
+from prover_encodings.algebra import signed
+from prover_encodings.primitives.base import Grain
+from tests.support.networks import Network, layered_network, random_network, seeded
+
+huge_or_not = pytest.mark.parametrize("huge", [False, True], ids=["small values", "past 64 bits"])
+free_or_not = pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
+by_z3_or_enumerated = pytest.mark.parametrize("enumerated", [False, True], ids=["z3", "enumerated"])
+
+
+def open_ledger(network):
+    def solve(queries):
+        return (solver.solve(query, "sat", Deadline(), effort=3_000_000) for query in queries)
+
+    return Ledger(Program(network.graph), {}, solve, Deadline())
+
+
+def stage_of(program, key):
+    return program.nodes[key[0]].site(key[1]).stage
+
+
+def assert_sound(network, ranges):
+    """No element ever leaves its own range."""
+    for key, spans in network.reached.items():
+        bounds = ranges[stage_of(ranges.program, key)]
+        for at, (least, most) in spans.items():
+            lo, hi = (
+                int(end[tuple(i % n for i, n in zip(at, end.shape, strict=True))]) for end in (bounds.lo, bounds.hi)
+            )
+            assert lo <= least <= most <= hi, (network, key, at)
+
+
+def admits(ledger, stage, side, bound, start=0, enumerated=False):
+    try:
+        ledger.admit(ConeBound(stage.index, side, Decimal(bound), start, enumerated))
+    except NotProved:
+        return False
+    return True
+
+
+def affordable(ledger, stage, side, bound, start):
+    elements = doubtful_elements(ledger.ranges, ledger.context.sizes, stage, side, bound, start) or ()
+    cones = [Cone(program, ledger.ranges, top, start) for program, top in itertools.islice(elements, 61)]
+    return len(cones) <= 60 and all(cone.size < 300 and count_combinations(cone.domains) < 1 << 16 for cone in cones)
+
+
+def loose_ends(network, ledger):
+    """Each (stage, side, value reached) that the rules overshoot."""
+    stages = {stage_of(ledger.program, key): ends for key, ends in network.ends.items()}
+    return [
+        (stage, side, ends[side > 0])
+        for stage, ends in stages.items()
+        for side in (-1, 1)
+        if ledger.ranges.ends(stage)[side > 0] != ends[side > 0]
+    ]
+
+
+def loose_network(rng, free, huge):
+    while True:
+        network = random_network(rng, free, huge)
+        ledger = open_ledger(network)
+        if loose := loose_ends(network, ledger):
+            return network, ledger, loose
+
+
+@huge_or_not
+@free_or_not
+@seeded(25)
+def test_the_rules_hold_in_every_grain(free, huge, rng):
+    network = random_network(rng, free, huge)
+    for grain in set(Grain) - ({Grain.ELEMENT} if free else set()):
+        assert_sound(network, Ranges(Program(network.graph), grain))
+
+
+@huge_or_not
+@seeded(15)
+def test_refining_and_then_running_every_input(huge, rng):
+    network = random_network(rng, huge=huge)
+    ledger = open_ledger(network)
+    ledger.admit(Refinement())
+    assert_sound(network, ledger.ranges)
+    ledger.admit(EveryInput(tuple(stage_of(ledger.program, key).index for key in network.ends)))
+    assert_sound(network, ledger.ranges)
+    if all(signed(64)[0] <= lo and hi <= signed(64)[1] for lo, hi in network.ends.values()):
+        assert not loose_ends(network, ledger), network
+
+
+@by_z3_or_enumerated
+@huge_or_not
+@free_or_not
+@seeded(8)
+def test_no_cone_proves_a_bound_that_an_input_passes(free, huge, enumerated, rng):
+    network, ledger, loose = loose_network(rng, free, huge)
+    starts = [0, *(node.stages[0].index for node in ledger.program.nodes.values() if node.stages)]
+    for stage, side, reached in rng.sample(loose, min(len(loose), 3)):
+        start = rng.choice([0, rng.choice(starts)])
+        if affordable(ledger, stage, side, reached - side, start):
+            assert not admits(ledger, stage, side, reached - side, start, enumerated), (network, stage.index, start)
+            admits(ledger, stage, side, reached, start, enumerated)  # the later ones then build on it
+    assert_sound(network, ledger.ranges)
+
+
+@by_z3_or_enumerated
+@seeded(12)
+def test_a_whole_cone_proves_the_exact_bound(enumerated, rng):
+    network, ledger, loose = loose_network(rng, free=False, huge=False)
+    stage, side, reached = rng.choice(loose)
+    assert admits(ledger, stage, side, reached, 0, enumerated), (network, stage.index, side)
+    assert ledger.ranges.ends(stage)[side > 0] == reached
+
+
+def linear_bound(ledger, stage, start, tilts):
+    """On both sides of every channel. `tilts` makes so many bytes; the bound must hold whatever they are."""
+    channels = range(stage.shape[0])
+    rows = tuple(itertools.product(channels, (-1, 1)))
+    relaxations = (cone.relaxation() for cone in outlines(ledger.context, stage, channels, start))
+    counts = [sum(2 * len(rows) * block.bounds.lo.size for block in r.blocks if block.ramp) for r in relaxations]
+    return LinearBound(stage.index, start, rows, tuple(map(tilts, counts)))
+
+
+def split_bound(stage, start, splits):
+    """With aims that cannot be met, so that it uses all its splits."""
+    channels = tuple(range(stage.shape[0]))
+    lo, hi = ((Decimal(aim),) * len(channels) for aim in (1, -1))
+    return SplitBound(stage.index, start, channels, lo, hi, splits)
+
+
+@pytest.mark.parametrize("make", [layered_network, random_network], ids=["layers", "any operators"])
+@huge_or_not
+@free_or_not
+@seeded(6)
+def test_linear_bounds_hold_for_any_slopes_and_splits(make, free, huge, rng):
+    network = make(rng, free, huge)
+    ledger = open_ledger(network)
+    for stage in filter(is_weighted_sum, ledger.program.stages):
+        start = rng.choice([0, 0, rng.randint(0, stage.index)])
+        tilts = rng.choice([rng.randbytes, bytes, lambda count: b"\xff" * count])
+        with contextlib.suppress(NotProved):  # no list of sizes may cover it
+            ledger.admit(linear_bound(ledger, stage, start, tilts))
+            if len(list(outlines(ledger.context, stage, range(stage.shape[0]), start))) <= 4:
+                ledger.admit(split_bound(stage, start, rng.choice([1, 6, 30])))
+    assert_sound(network, ledger.ranges)
+
+
+def test_linear_bounds_and_then_splitting_see_what_intervals_cannot():
+    twins = [("dense", [0], {"weights": [[3], [3]]}), ("relu", [1], {}), ("dense", [2], {"weights": [[1, -1]]})]
+    ledger = open_ledger(Network([((1,), -100, 100)], twins))
+    stage = list(filter(is_weighted_sum, ledger.program.stages))[-1]
+    assert ledger.ranges.ends(stage) == (-300, 300)
+    ledger.admit(linear_bound(ledger, stage, 0, lambda count: b"\xff" * count))
+    assert 0 < ledger.ranges.ends(stage)[1] < 300
+    ledger.admit(split_bound(stage, 0, 100))
+    assert max(map(abs, ledger.ranges.ends(stage))) <= 3
+
+
+def test_after_a_register_that_may_break_proofs_start_from_its_whole_range():
+    network = Network([((1,), 2, 3)], [("dense", [0], {"weights": [[2**62]], "shift": 60}), ("relu", [1], {})])
+    ledger = open_ledger(network)
+    result = stage_of(ledger.program, (1, "out"))
+    assert network.ends[1, "out"] == (0, 0)
+    ledger.admit(EveryInput((result.index,)))
+    assert not admits(ledger, result, 1, 6) and not admits(ledger, result, 1, 6, enumerated=True)
+    assert ledger.ranges.ends(result) == (0, 7)
+
+
+def convolution(source, weights, operator="conv", **arguments):
+    return operator, [source], {"weights": [[weights]], **arguments}
+
+
+def copy_from(source, row, column):
+    """Each pixel takes the value of a neighbour, or 0 at the border."""
+    weights = np.zeros((3, 3), int)
+    weights[1 + row, 1 + column] = 1
+    return convolution(source, weights.tolist(), padding=1)
+
+
+# Differences that are 0 nearly everywhere, for inputs from 1 to 2.
+RARELY_APART = {
+    **{
+        f"the border towards {row},{column}": [
+            copy_from(0, row, column), copy_from(1, -row, -column), ("subtract", [0, 2], {})
+        ]
+        for row, column in [(0, 1), (0, -1), (1, 0), (-1, 0)]
+    },
+    "the smallest image": [
+        convolution(0, [[1, 0, 1]], padding=(0, 1)), ("clamp", [1], {"lo": 0, "hi": 1}),
+        ("clamp", [0], {"lo": 0, "hi": 1}), ("subtract", [3, 2], {}),
+    ],
+    "an odd width": [
+        convolution(0, [[1, 0]], stride=(1, 2), padding=(0, 0, 0, 1)), ("clamp", [1], {"lo": 0, "hi": 1}),
+        convolution(0, [[0, 1]], stride=(1, 2), padding=(0, 0, 0, 1)), ("clamp", [3], {"lo": 0, "hi": 1}),
+        ("subtract", [2, 4], {}),
+    ],
+    **{
+        f"phase {phase} of a transposed convolution": [
+            convolution(0, (1 + np.eye(1, 6, phase, int).reshape(2, 3)).tolist(), "conv_transpose", stride=(2, 3)),
+            convolution(0, [[1] * 3] * 2, "conv_transpose", stride=(2, 3)), ("subtract", [1, 2], {}),
+        ]
+        for phase in range(6)
+    },
+}  # fmt: skip
+
+
+@by_z3_or_enumerated
+@pytest.mark.parametrize("case", RARELY_APART)
+def test_a_cone_covers_every_height_and_width(case, enumerated):
+    network = Network([((1, None, None), 1, 2)], RARELY_APART[case])
+    key, ledger = (len(network.steps) - 1, "out"), open_ledger(network)
+    stage, most = stage_of(ledger.program, key), network.ends[key][1]
+    assert most > 0
+    assert not admits(ledger, stage, 1, most - 1, 0, enumerated)
+    assert admits(ledger, stage, 1, most, 0, enumerated)
+
+
+@by_z3_or_enumerated
+def test_a_free_length_of_one_does_not_hide_other_positions(enumerated):
+    steps = [convolution(0, [[1]], stride=2), convolution(0, [[1, 0], [0, 0]], stride=2), ("subtract", [1, 2], {})]
+    network = Network([((1, None, None), 0, 1)], steps)
+    ledger = open_ledger(network)
+    stage, most = stage_of(ledger.program, (2, "out")), network.ends[2, "out"][1]
+    assert not admits(ledger, stage, 1, most - 1, 0, enumerated)
