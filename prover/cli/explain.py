@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prover.claims.request import claims_request
-from prover.cli.output import print_json, print_rich
+from prover.cli.output import print_json, print_rich, progress_bar
 from prover.cli.verify import expect_apart, is_among
 from prover.decide.decider import Settings
 from prover.explain.explainer import explain
@@ -32,7 +32,8 @@ def explain_input(
         hashed = Job(open_model(model, reading, hashed=True), request, Settings())
         request = with_certificate([hashed], read_certificate(cert))[0][0].request
     settings = Settings(timeout - (time.monotonic() - started), seed)
-    explained = explain(source.name, source.graph, request, arrays, str(inputs), settings)
+    with progress_bar() as progress:
+        explained = explain(source.name, source.graph, request, arrays, str(inputs), settings, progress)
     report, explanation = explained.report, explained.explanation
     if explanation.failure:
         _save(explanation.failure, out, inputs)

@@ -113,7 +113,7 @@ def cause(working: Working, site: Site, limit: Limit) -> Cause:
         if isinstance(site.stage.primitive, Terms):
             return Cause("products", f"one product: it lies {abs(value - end)} past the limit")
         share = f", and the bias {total.bias}" if total.bias else ""
-        return Cause("products", f"the products: {total.count} of them add {total.products}{share}")
+        return Cause("products", f"the products: they add {total.products}{share}")
     if total.site != site.name:
         return Cause("bias", f"the bias: it gives {total.bias} of {total.site}'s {finished}")
     if not contains(limit, (total.bias, total.bias)):

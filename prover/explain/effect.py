@@ -7,7 +7,7 @@ import numpy as np
 from prover.claims.claim import Claim
 from prover.explain.elements import flat, index_of, number
 from prover.explain.story import Difference, Effect, Index
-from prover.explain.target import Register, exact_run, finished_sum, is_register, target_run
+from prover.explain.target import Register, exact_run, finished_sum, is_register, own_stage, target_run
 from prover.graph.program import Program
 from prover.graph.run import Inputs, Run
 from prover_encodings.exact import EXACT
@@ -24,7 +24,7 @@ def effect_of(program: Program, inputs: Inputs, failed: Claim, index: Index, dou
     site, register, results = node.site(failed.site), Register.of(failed), graph.nodes[failed.node].outputs
     if site.role is Role.CONDITION:
         return Effect(None, "", caveat="nothing is defined after this failure, and a runtime may abort")
-    if not finished_sum(program, failed) and site.stage not in program.ancestors(program.tensors[t] for t in results):
+    if not (finished_sum(program, failed) or own_stage(program, failed)):
         return Effect(None, "", caveat="the model does not say what the target makes of this value")
     peers = [
         claim

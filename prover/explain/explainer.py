@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
-from prover.decide.decider import Settings
+from prover.decide.decider import Progress, Settings
 from prover.errors import InputError, within
 from prover.explain.arithmetic import Working, cause
 from prover.explain.effect import effect_of
@@ -31,6 +31,7 @@ from prover.verdicts.results import Counterexample, Report, Result, Sample, Witn
 from prover_encodings.algebra import signed_bits
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import size
+from prover_encodings.sites import Role
 
 _HOLDS = "it holds on this input, which proves nothing of others"
 _SHRINKING_SHARE = 1 / 4
@@ -49,7 +50,13 @@ class Explained:
 
 
 def explain(
-    model: str, graph: Graph, request: Request, arrays: Mapping[str, ArrayLike], file: str, settings: Settings
+    model: str,
+    graph: Graph,
+    request: Request,
+    arrays: Mapping[str, ArrayLike],
+    file: str,
+    settings: Settings,
+    progress: Progress | None = None,
 ) -> Explained:
     """The time limit is for shrinking and for remedies. The replay itself always runs to its end."""
     deadline = Deadline.after(settings.timeout)
@@ -72,7 +79,7 @@ def explain(
     failure = None
     if failed:
         trial = Trial(graph, request, failed.claim, [r.claim for r in report.claims], settings.seed, deadline)
-        failure, report.stopped = _failure(failed, replay, ledger.ranges, inputs, trial)
+        failure, report.stopped = _failure(failed, replay, ledger.ranges, inputs, trial, progress or (lambda *_: None))
     elif own := replay.failures():
         note = f"the format's own claim on {own[0][1]} of node {own[0][0]} fails on this input, but was not asked for"
         report.notes.append(note)
@@ -104,7 +111,9 @@ def _summary(report: Report) -> str:
     return f"no claim fails on this input{but}; that is no proof for any other"
 
 
-def _failure(result: Result, replay: Replay, ranges: Ranges, inputs: Inputs, trial: Trial) -> tuple[Failure, str]:
+def _failure(
+    result: Result, replay: Replay, ranges: Ranges, inputs: Inputs, trial: Trial, progress: Progress
+) -> tuple[Failure, str]:
     """And why the work was cut short, if it was."""
     claim, found, program, run = result.claim, result.counterexample, replay.program, replay.run
     assert found and claim.limit
@@ -115,16 +124,22 @@ def _failure(result: Result, replay: Replay, ranges: Ranges, inputs: Inputs, tri
         values = run.value(site.stage).astype(object)
         count = int(np.sum((values < claim.limit[0]) | (values > claim.limit[1])))
     why, effect = cause(working, site, claim.limit), effect_of(program, inputs, claim, found.index, doubtful)
+    progress("shrinking", 0, 1)
     shrunk, interrupted = shrink(
         ranges, inputs, claim, doubtful, Deadline.after(trial.deadline.left * _SHRINKING_SHARE)
     )
+    needed = signed_bits(*result.reached or (found.value,))
     finders: dict[str, Callable[[Trial], Remedy | None]] = {
         **({"bias": smaller_bias} if why.kind == "bias" else {}),
         "rescale": larger_scale,
-        "bits": partial(more_bits, needed=signed_bits(*result.reached or (found.value,))),
+        **(
+            {}
+            if site.role is Role.CONDITION or claim.limit[0] == claim.limit[1] == 0
+            else {"bits": partial(more_bits, needed=needed)}
+        ),
         "input_range": narrower_inputs,
     }
-    remedies, unproved, stopped = _remedies(trial, finders, "interrupt" * interrupted)
+    remedies, unproved, stopped = _remedies(trial, finders, "interrupt" * interrupted, progress)
     path = path_to(run, claim.node, site.stage, element)
     elements = size(site.stage.shape)
     return Failure(
@@ -133,11 +148,12 @@ def _failure(result: Result, replay: Replay, ranges: Ranges, inputs: Inputs, tri
 
 
 def _remedies(
-    trial: Trial, finders: Mapping[str, Callable[[Trial], Remedy | None]], stopped: str
+    trial: Trial, finders: Mapping[str, Callable[[Trial], Remedy | None]], stopped: str, progress: Progress
 ) -> tuple[tuple[Remedy, ...], tuple[str, ...], str]:
     """Each but the last may take half of the time left."""
     remedies, unproved = [], []
     for place, (kind, find) in enumerate(finders.items(), 1):
+        progress("proving remedies", place - 1, len(finders))
         seconds = 0 if stopped == "interrupt" else trial.deadline.left / (1 if place == len(finders) else 2)
         try:
             remedies.append(find(replace(trial, deadline=Deadline.after(seconds))))

@@ -13,6 +13,7 @@ from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Ints, Range, contains
 from prover_encodings.exact import hull
 from prover_encodings.operators.linear import Linear, MatMul
+from prover_encodings.operators.scattering import ScatteredConvTranspose
 from prover_encodings.sites import Role, Site, type_limit
 
 _WEIGHTS, _BIAS = 1, 2
@@ -64,6 +65,8 @@ class _Layer:
         change = weights - self.weights
         if isinstance(operator, MatMul) and not operator.swap_weights:
             change = change.T
+        elif isinstance(operator, ScatteredConvTranspose):
+            change = change[:, ::-1, ::-1]
         elif operator.weight_axes:
             change = change.transpose(np.argsort(operator.weight_axes))
         tensors, inputs = list(graph.tensors), list(node.inputs)

@@ -96,6 +96,11 @@ class _Shrinker:
         """Whether it gets to an input of which no single element can go."""
         if not self.kept.any() or self._drop(np.flatnonzero(self.kept)):
             return True
+        if self._spent:
+            return False
+        order, unread = self._least_needed_first()
+        if unread:
+            self._drop(order[:unread])
         patience = _PATIENCE
         while not self._spent:
             before = group = int(self.kept.sum())
@@ -111,14 +116,14 @@ class _Shrinker:
         return not self.kept.any()
 
     def _sweep(self, group: int, patience: int) -> None:
-        order, refused = self._least_needed_first(), 0
+        order, refused = self._least_needed_first()[0], 0
         for first in range(0, len(order), group):
             if self._spent or refused >= patience:
                 return
             refused = 0 if self._drop(order[first : first + group]) else refused + 1
 
-    def _least_needed_first(self) -> NDArray[np.intp]:
-        """What the failing element does not read, and then the rest by how far each pushes it."""
+    def _least_needed_first(self) -> tuple[NDArray[np.intp], int]:
+        """What the failing element does not read, then the rest by how far each pushes it; and how many are unread."""
         replay = self._replay
         reached, stage = replay.violation(self._key, self._limit), replay.site(self._key).stage
         assert reached
@@ -131,7 +136,7 @@ class _Shrinker:
                 pushes.append(np.ravel(side * slopes.get(source, 0.0) * (given.astype(float) - float(neutral))))
         (kept,) = np.nonzero(self.kept)
         push = np.nan_to_num(np.concatenate(pushes))[kept]
-        return kept[np.lexsort((np.abs(push), push > 0, push != 0))]
+        return kept[np.lexsort((np.abs(push), push > 0, push != 0))], int(np.sum(push == 0))
 
 
 def _slopes(run: Run, stage: Stage, element: int) -> dict[Stage, Floats]:

@@ -11,6 +11,7 @@ from prover.graph.program import Program
 from prover.graph.run import Inputs, Run
 from prover_encodings.algebra import Ints, Limit, clamp, signed, signed_bits
 from prover_encodings.exact import EXACT, summed
+from prover_encodings.primitives.elementwise import Add, Multiply, Subtract
 from prover_encodings.primitives.subsums import AnyOrder, Groups, Prefixes, Subsums, Terms
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import Mac, Role
@@ -76,12 +77,27 @@ def finished_sum(program: Program, claim: Claim) -> tuple[Mac, Stage] | None:
     return next(((mac, node.site(f"{mac.prefix}.acc").stage) for mac in macs), None)
 
 
+def own_stage(program: Program, claim: Claim) -> Stage | None:
+    """The stage on the way to the node's results that a claim is about. A probe may be a copy of it."""
+    claimed = program.nodes[claim.node].site(claim.site).stage
+    results = [program.tensors[tensor] for tensor in program.graph.nodes[claim.node].outputs]
+    stages = program.ancestors(results, lambda stage: program.owner[stage.index] != claim.node)
+    return claimed if claimed in stages else next((s for s in stages if s.args and _alike(s, claimed)), None)
+
+
+def _alike(a: Stage, b: Stage) -> bool:
+    if a.data is not None and b.data is not None:
+        return np.array_equal(a.data, b.data)
+    same_rule = type(a.primitive) is type(b.primitive) and isinstance(a.primitive, Add | Subtract | Multiply)
+    return a is b or (same_rule and all(map(_alike, a.args, b.args)))
+
+
 def target_run(program: Program, inputs: Inputs, claims: Iterable[Claim]) -> Run:
     """Each claimed stage is held in its claim's register, and the others in the format's."""
     registers: dict[Stage, Register] = {}
     sums: dict[Stage, tuple[Mac, list[Stage]]] = {}
     for claim in sorted(claims, key=lambda c: (c.limit[0] - c.limit[1] if c.limit else 0, c.saturates)):
-        stage = program.nodes[claim.node].site(claim.site).stage
+        stage = own_stage(program, claim) or program.nodes[claim.node].site(claim.site).stage
         registers[stage] = Register.of(claim)  # the narrowest comes last
         if found := finished_sum(program, claim):
             sums.setdefault(found[1], (found[0], []))[1].append(stage)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from msgspec.structs import asdict
+
 from prover.claims.claim import Claim, Demands, Verdict, worst
 from prover.claims.request import Request
 from prover.clock import Deadline
@@ -50,7 +52,7 @@ class Trial:
         """Spends at most that share of the time left."""
         self.deadline.check()
         plain = {replace(claim, option=""): claim for claim in claims}
-        request = _Listed(self.request.profiles, audit=self.request.audit, claims=tuple(plain))
+        request = _Listed(**asdict(self.request), claims=tuple(plain))
         report = decide("", _up_to(graph, claims), request, Settings(self.deadline.left * share, self.seed)).report
         if report.stopped == "interrupt":
             raise KeyboardInterrupt

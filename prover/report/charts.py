@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from prover_encodings.algebra import Limit, signed_bits
 
 _LEFT, _TOP, _FOOT, _RIGHT = 30, 16, 22, 10
-_WIDEST, _NARROWEST = 56, 3
+_WIDEST, _NARROWEST = 100, 1
 _DIGIT = 8
 
 
@@ -39,15 +39,16 @@ class Chart:
         self.pitch = round(min(max((width - _LEFT - _RIGHT) / len(columns), _NARROWEST), _WIDEST), 3)
         self.width = max(width, math.ceil(_LEFT + _RIGHT + self.pitch * len(columns)))
         self.scrolls = self.width > width + 1
-        self.bar = round(self.pitch * (0.76 if self.pitch > 6 else 0.85), 2)
+        self.bar = round(min(self.pitch * 0.8, _WIDEST / 2), 2)
         most = max(max(column.height, column.claimed or 0, 1) for column in columns)
         step = 1 << max((most * 40 // height).bit_length(), 1)
-        self.ticks = range(0, most + step, step)
-        self.numbered = self.pitch >= 2 * _DIGIT - 2
-        self.label_every = math.ceil((max(len(column.label) for column in columns) + 0.6) * _DIGIT / self.pitch)
+        self.ticks, self._most = range(0, most + 1, step), most
+        self.numbered = self.pitch >= 2 * _DIGIT
+        room = (max(len(column.label) for column in columns) + 0.6) * _DIGIT
+        self.label_every = 1 << (math.ceil(room / self.pitch) - 1).bit_length()
 
     def x(self, place: float) -> float:
         return round(_LEFT + place * self.pitch, 2)
 
     def y(self, count: int) -> float:
-        return round(self.base - count / self.ticks[-1] * (self.base - _TOP), 1)
+        return round(self.base - count / self._most * (self.base - _TOP), 1)

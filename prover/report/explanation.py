@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from prover.explain.story import Difference, Effect, Explanation, Failure, Index, Link, Number, Shrunk, Step, Sum
@@ -120,7 +121,10 @@ def show(console: "Console", report: Report, explanation: Explanation, everythin
 
     say(console, report.model, "bold")
     if failure := explanation.failure:
-        say(console, f"first failure: {place(failure.result)}", STYLES["refuted"])
+        result = failure.result
+        room = console.width - len(f"first failure: {place(replace(result, name=''))}")
+        named = replace(result, name=shortened(result.name, max(room, 12)))
+        say(console, f"first failure: {place(named)}", STYLES["refuted"])
         for label, text in lines(failure, everything):
             width = max(console.width - _LABEL, 20)
             parts = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)

@@ -153,15 +153,24 @@ class Section:
             some = ranges[first : first + each]
             both = min(lo for lo, _ in some), max(hi for _, hi in some)
             which = f"channel {first}" if len(some) == 1 else f"channels {first} to {first + len(some) - 1}"
-            fits = "holds" if self.explanation else "proved"
-            mood = fits if contains(limit or both, both) else self.mood(result)
-            columns.append(Column(str(first), f"{which}: {span(both)}", mood, bits(both), claimed=bits(limit)))
+            reached, proved = (bits(both), None) if self.explanation else (None, bits(both))
+            mood = self._channel_mood(result, both, range(first, first + each))
+            columns.append(Column(str(first), f"{which}: {span(both)}", mood, reached, proved, bits(limit)))
         widest = [channel for channel, width in enumerate(widths) if width == max(widths)]
         named = ", ".join(map(str, widest[:6])) + ", …" * (len(widest) > 6)
         caption = f"{len(widest)} of {len(ranges)} channels take{'s' * (len(widest) == 1)} {max(widths)} bits ({named})"
         return Panel(
             result, Chart(columns, _PANEL, 130), f"{caption}; the median is {sorted(widths)[len(widths) // 2]}"
         )
+
+    def _channel_mood(self, result: Result, found: Limit, channels: range) -> str:
+        """A bound that passes a claim refutes nothing: only a channel that an input breaks is shown as refuted."""
+        limit, failure = result.claim.limit, result.counterexample
+        if limit is None:
+            return "open" if signed_bits(*found) > signed_bits(*result.reached or (0,)) else "proved"
+        if contains(limit, found):
+            return "holds" if self.explanation else "proved"
+        return "refuted" if self.explanation or (failure and failure.channel in channels) else "unknown"
 
     @cached_property
     def failures(self) -> list[Result]:
