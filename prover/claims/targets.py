@@ -88,10 +88,13 @@ class _Layer:
             for t in (*node.inputs[:1], *node.outputs)
         )
 
+    def is_known_to(self, profile: Profile) -> bool:
+        return not (self.at.mac and profile.requires) or any(map(self.meets, profile.requires))
+
     def rules(self, profile: Profile) -> list[Rule]:
         return [
             rule
-            for rule in profile.rule
+            for rule in (profile.rule if self.is_known_to(profile) else ())
             if (rule.nodes is None or self.index in rule.nodes)
             and (rule.layers is None or _named(self.graph.node_name(self.index), *rule.layers))
             and (rule.when == _ALWAYS or self.meets(rule.when))
@@ -159,8 +162,8 @@ def _misfits(profile: Profile, program: Program) -> Iterator[Finding]:
     graph = program.graph
     if profile.runtime and graph.source == "tflite" and graph.runtime != profile.runtime:
         yield Finding("unknown", f"it needs --runtime {profile.runtime}", source=profile.name)
-    for index, node in program.nodes.items() if profile.requires else ():
-        if node.recorder.mac and not any(map(_Layer(graph, index, node.recorder).meets, profile.requires)):
+    for index, node in program.nodes.items():
+        if not _Layer(graph, index, node.recorder).is_known_to(profile):
             types = " by ".join(operand.dtype for operand in node.recorder.inputs[:2])
             yield Finding("unknown", f"it does not know how this target multiplies {types}", index, profile.name)
     for rule in profile.rule:

@@ -6,6 +6,7 @@ import pytest
 import prover
 from prover.claims.profile import built_in, built_in_names, load_profile, parse_profile
 from prover.errors import InputError
+from tests.conftest import ROOT
 
 ACC = '[[rule]]\nstages = ["acc"]\n'
 PROBE = '[[rule]]\nbits = 16\nprobe = { name = "p", %s }'
@@ -152,3 +153,11 @@ def test_two_probes_of_one_name_stay_apart(tmp_path):
         (tmp_path / f"d{distance}.toml").write_text(PROBE % f'kind = "pairs", distance = {distance}')
     report = prover.prove(graph, profiles=sorted(tmp_path.iterdir()))
     assert {r.claim.source: r.verdict for r in report.claims} == {"d1": "refuted", "d2": "proved"}
+
+
+def test_the_manuals_example(shared, tmp_path):
+    model, text = shared / "data/models/arm_kws_dnn_s.tflite", (ROOT / "proofs/examples/my-fpga.toml").read_text()
+    assert text in (ROOT / "docs/profiles.md").read_text()
+    for rules, failures in (text, set()), (text.partition("#")[0], {"Identity_int8"}):
+        (tmp_path / "my-fpga.toml").write_text(rules)
+        assert {name for name, _ in broken(prover.prove(model, profiles=tmp_path / "my-fpga.toml"))} == failures

@@ -188,6 +188,12 @@ def test_cmsis_int16_layers(tmp_path, weights, bias, scale, failures):
     assert broken(prover.prove(model, profiles="cmsis-nn")) == failures
 
 
+@pytest.mark.parametrize("profile", ["arm-neon", "x86-avx2"])
+def test_a_target_for_bytes_says_nothing_of_int16_layers(tmp_path, profile):
+    report = prover.prove(tflite(tmp_path, "dense", "int16", [[127] * 600]), profiles=profile)
+    assert (report.verdict, report.reason) == ("unknown", "it does not know how this target multiplies int16 by int8")
+
+
 def test_cmsis_does_not_speak_for_another_runtime(tmp_path):
     report = prover.prove(tflite(tmp_path, "dense", "int8", [[1]]), profiles="cmsis-nn", runtime="litert")
     assert (report.verdict, report.reason) == ("unknown", "it needs --runtime micro")
