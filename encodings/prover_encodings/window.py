@@ -11,10 +11,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import GeometryMismatch, expect
+from .errors import GeometryMismatch, NeedsShape, expect
 from .shapes import Shape, describe, fixed
 
 _LONGEST = 1 << 20
+_LONGEST_FREE = 256
+_MOST_BORDER_TAPS = 1 << 22
 
 
 class Slide(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -55,8 +57,8 @@ class Slide(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         pair = slice(first, first + count), slice(start, start + count * self.stride, self.stride)
         return (pair[1], pair[0]) if self.transposed else pair
 
-    def sources(self, length: int, output: int) -> NDArray[np.intp]:
-        """The input that each tap reads for one output, or -1."""
+    def sources(self, length: int, output: int | NDArray[np.intp]) -> NDArray[np.intp]:
+        """The input that each tap reads for one output, or for a column of outputs; or -1."""
         offsets = np.arange(self.kernel) * self.dilation - self.before
         if self.transposed:
             source, remainder = np.divmod(output - offsets, self.stride)
@@ -64,6 +66,16 @@ class Slide(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         else:
             source = output * self.stride + offsets
         return np.where((source >= 0) & (source < length), source, -1)
+
+    @property
+    def settled(self) -> int:
+        """Past this length, a longer input only repeats its interior."""
+        return self.span + 2 * self.stride + abs(self.before) + abs(self.after)
+
+    @property
+    def pads(self) -> bool:
+        """Whether some tap may lie outside the input."""
+        return self.transposed or self.before > 0 or self.after > 0
 
 
 @dataclass(frozen=True)
@@ -76,18 +88,19 @@ class Pattern:
 
 @lru_cache(maxsize=256)
 def _patterns(slide: Slide, length: int | None, maximal: bool) -> list[Pattern]:
-    # Past this length, a longer input only repeats its interior.
-    settled = slide.span + 2 * slide.stride + abs(slide.before) + abs(slide.after)
+    if not slide.pads:
+        return [Pattern(np.ones(slide.kernel, bool), (slide.outputs(length) // 2 if length else 0,))]
     found: dict[bytes, Pattern] = {}
-    for n in range(2 * settled, 0, -1) if length is None else [length]:
+    edge = slide.settled if slide.transposed else -(-slide.settled // slide.stride)
+    for n in range(2 * slide.settled, 0, -1) if length is None else [length]:
         count = slide.outputs(n)
-        edge = settled if slide.transposed else -(-settled // slide.stride)
         middle = range(count // 2, min(count // 2 + (slide.stride if slide.transposed else 1), count))
-        for output in (*middle, *range(min(edge, count)), *range(max(count - edge, edge), count)):
-            inside = slide.sources(n, output) >= 0
-            if maximal and inside.all():
-                return [Pattern(inside, (output,))]
-            found.setdefault(inside.tobytes(), Pattern(inside, (output,)))
+        outputs = np.array([*middle, *range(min(edge, count)), *range(max(count - edge, edge), count)], np.intp)
+        for output, inside in zip(outputs.tolist(), slide.sources(n, outputs[:, None]) >= 0, strict=True):
+            if (key := inside.tobytes()) not in found:
+                found[key] = Pattern(inside.copy(), (output,))
+                if maximal and inside.all():
+                    return [found[key]]
     patterns = list(found.values())
     if not maximal:
         return patterns
@@ -128,6 +141,11 @@ class Taps:
 
     def result(self, shape: Shape, channels: int) -> Shape:
         self.channels(shape)
+        for slide, n in zip(self.window, self.spatial(shape), strict=True):
+            if slide.pads and n is None and slide.settled > _LONGEST_FREE:
+                raise NeedsShape
+            borders = min(slide.outputs(n or 1), 2 * slide.settled) * slide.kernel
+            expect(not slide.pads or borders <= _MOST_BORDER_TAPS, "the padded window is too large")
         lengths = [n and slide.outputs(n) for slide, n in zip(self.window, self.spatial(shape), strict=True)]
         if any(n is not None and n < 1 for n in lengths):
             raise GeometryMismatch(f"shape {describe(shape)} is too small for the window")
@@ -206,4 +224,4 @@ class Taps:
 
     def pads(self) -> bool:
         """Whether some tap may lie outside the input."""
-        return any(s.transposed or s.before > 0 or s.after > 0 for s in self.window)
+        return any(slide.pads for slide in self.window)

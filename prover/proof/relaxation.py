@@ -74,10 +74,10 @@ def is_weighted_sum(stage: Stage) -> bool:
 
 @dataclass
 class Relaxer:
-    """Keeps what the cones of one program share. A ramp stays true when ranges tighten."""
+    """Keeps what the cones of one program share."""
 
     program: Program
-    _enclosures: dict[int, Enclosure] = field(default_factory=dict)
+    _enclosures: dict[int, tuple[Range[Ints], Enclosure]] = field(default_factory=dict)
     _patches: dict[Stage, Elements] = field(default_factory=dict)
 
     @cached_property
@@ -86,9 +86,10 @@ class Relaxer:
 
     def enclosure(self, chain: Chain, ranges: Ranges) -> Enclosure:
         index = chain.stages[-1].index
-        if index not in self._enclosures:
-            self._enclosures[index] = enclose(chain, ranges)
-        return self._enclosures[index]
+        # A check must arrive at the same ramp, so it may depend on nothing but the present ranges.
+        if index not in self._enclosures or self._enclosures[index][0] is not ranges[chain.root]:
+            self._enclosures[index] = ranges[chain.root], enclose(chain, ranges)
+        return self._enclosures[index][1]
 
     def links(self, stage: Stage, elements: Elements) -> list[_Link]:
         """For a linear stage."""

@@ -1,5 +1,6 @@
 """A report for a person, at 80 columns or in a pipe. Text from a file is never read as markup."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -9,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from prover.claims.claim import worst
-from prover.report.text import by_node, counted, details, place, printable, scope, shortened, span, tightest, urgency
+from prover.report.text import by_node, counted, details, place, printable, scope, shortened, tightest, urgency
 from prover.verdicts.results import Report, Result
-from prover_encodings.algebra import signed_bits
+from prover_encodings.algebra import Limit, signed_bits
 from prover_encodings.sites import Role
 
 STYLES = {"proved": "green", "refuted": "bold red", "unknown": "yellow"}
@@ -20,13 +21,20 @@ _ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
 Column = tuple[str, Literal["left", "right"]]
 
 
-def say(console: Console, text: str, style: str = "") -> None:
-    """Lines are left to the terminal to wrap, so that a path or a message stays whole in a pipe."""
-    console.print(Text(printable(text), style), soft_wrap=True)
+def say(console: Console, text: str, style: str = "", indent: int = 2) -> None:
+    """Wraps between words only, so that a path or a number stays whole."""
+    options = {"subsequent_indent": " " * indent, "break_long_words": False, "break_on_hyphens": False}
+    for line in textwrap.wrap(printable(text), console.width, **options) or [""]:  # type: ignore[arg-type]
+        console.print(Text(line, style), soft_wrap=True)
+
+
+def _brief(limit: Limit | None) -> str:
+    """For a table; the lines about a failure, and the JSON, have every digit."""
+    return "..".join(str(n) if abs(n) < 10**12 else f"{n:.2e}".replace("+", "") for n in limit) if limit else "-"
 
 
 def table(console: Console, columns: Sequence[Column], rows: Iterable[Sequence[str]], name: int | None = None) -> None:
-    """The `name` column is shortened to fit; no number ever is."""
+    """The `name` column is shortened to fit."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(len(title), *(len(row[i]) for row in cells), 0) for i, (title, _) in enumerate(columns)]
     if name is not None:
@@ -47,7 +55,7 @@ def table(console: Console, columns: Sequence[Column], rows: Iterable[Sequence[s
 
 
 def show(console: Console, report: Report, everything: bool = False) -> None:
-    say(console, report.model, "bold")
+    console.print(Text(printable(report.model), "bold"), soft_wrap=True)
     if report.inputs:
         say(console, f"for {scope(report)}", "dim")
     targets = list(dict.fromkeys(result.claim.source for result in report.claims))
@@ -100,7 +108,7 @@ def _most_urgent(rows: list[Result], everything: bool) -> list[Result]:
     return rows if everything else sorted(sorted(rows, key=urgency)[:_ROWS], key=lambda result: result.node)
 
 
-def _bits(limit: tuple[int, int] | None) -> str:
+def _bits(limit: Limit | None) -> str:
     return str(signed_bits(*limit)) if limit else "-"
 
 
@@ -121,7 +129,7 @@ def _nodes(console: Console, report: Report, everything: bool) -> None:
             str(r.node),
             r.name,
             r.site,
-            span(r.proved),
+            _brief(r.proved),
             _bits(r.proved),
             "-" if r.headroom is None else str(r.headroom),
             r.verdict,
@@ -179,7 +187,7 @@ def _widths(console: Console, report: Report, everything: bool) -> None:
     table(
         console,
         columns,
-        ([str(r.node), r.name, r.site, span(r.reached), span(r.proved), bits(r)] for r in shown),
+        ([str(r.node), r.name, r.site, _brief(r.reached), _brief(r.proved), bits(r)] for r in shown),
         name=1,
     )
     _more(console, len(report.claims) - len(shown), "stage")
@@ -210,7 +218,7 @@ def _slack(console: Console, report: Report, everything: bool) -> None:
     table(
         console,
         columns,
-        ([str(r.node), r.site, span(r.claim.limit), *map(str, r.slack or ()), str(r.headroom)] for r in shown),
+        ([str(r.node), r.site, _brief(r.claim.limit), *map(str, r.slack or ()), str(r.headroom)] for r in shown),
     )
     _more(console, len(loose) - len(shown), "range")
 
@@ -224,7 +232,7 @@ def _failures(console: Console, report: Report, everything: bool) -> None:
         console.print()
         say(console, f"{result.verdict}: {place(result)}", STYLES[result.verdict])
         for label, text in details(result):
-            say(console, f"  {label:<11} {text}")
+            say(console, f"  {label:<11} {text}", indent=14)
     if failed:
         _more(console, 0 if everything else len(failed) - _DETAILS, "failure")
         console.print()

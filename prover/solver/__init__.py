@@ -20,6 +20,9 @@ Engine = Literal["bits", "integers", "sat", "cvc5", "cvc5-integers"]
 """Z3 bit-blasting in its core, solving bit-vectors as integers, or preprocessing first; or cvc5."""
 
 
+_TURNS: dict[bool, dict[Engine, int]] = {False: {"bits": 1, "sat": 16, "integers": 2}, True: {"integers": 8, "sat": 4}}
+
+
 @dataclass(frozen=True)
 class Answer:
     """`holds`: the assumptions can be met and no violation can. `violated` comes with `values`."""
@@ -116,11 +119,10 @@ def solve(
 
 def prove_valid(query: "Query", deadline: Deadline) -> Answer:
     """For a query that should hold: takes turns with the engines, with ever more effort."""
-    engines: tuple[Engine, ...] = ("integers", "sat") if query.as_integers else ("bits", "sat", "integers")
     answer = Answer("unknown")
-    for turn in range(5):
-        for engine in engines:
-            answer = solve(query, engine, deadline, 2_000_000 << 2 * turn, seconds=10 << 2 * turn)
+    for turn in range(4):
+        for engine, millions in _TURNS[query.as_integers].items():
+            answer = solve(query, engine, deadline, millions * 10**6 << 2 * turn, seconds=60 << turn)
             if answer.status != "unknown":
                 return answer
     return answer
