@@ -1,11 +1,13 @@
 """Whole runs on random networks, against trying every input in the naive reference."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 
 import prover
-from tests.support.networks import Network, random_network, seeded
+from prover.graph.model import Tensor
+from tests.support.networks import Network, layered_network, random_network, seeded
 
 huge_or_not = pytest.mark.parametrize("huge", [False, True], ids=["small values", "past 64 bits"])
 
@@ -152,6 +154,24 @@ def test_exact_ranges_are_proved_and_one_step_tighter_is_refuted(rng):
     assert_true(network, report)
     assert {result.claim.key for result in report.claims if result.verdict != "proved"} == {key}
     assert report.verdict == "refuted"
+
+
+def with_idle_input(graph):
+    """Nothing reads it, but it leaves too many inputs to try them all."""
+    idle = Tensor("idle", "int64", (2,))
+    return replace(graph, tensors=(*graph.tensors, idle), inputs=(*graph.inputs, len(graph.tensors)))
+
+
+@pytest.mark.parametrize("make", [layered_network, random_network], ids=["layers", "any operators"])
+@seeded(5)
+def test_ranges_near_the_exact_ones_when_not_every_input_can_be_tried(make, rng):
+    network = make(rng)
+    graph, keys = with_idle_input(network.graph), [key for key in network.ends if key[1].endswith((".acc", "out"))]
+    near = {}
+    for key in rng.sample(keys, min(len(keys), 2)):
+        (lo, hi), (below, above) = network.ends[key], rng.choices([-1, 0, 0, 3], k=2)
+        near[key] = lo - below, max(hi + above, lo - below)
+    assert_true(network, prover.audit(restated(prover.certify(graph), near), graph))
 
 
 @seeded(6)

@@ -62,7 +62,7 @@ def replaced(document, path, value):
     """A copy of nested lists and dicts. A function for `value` is applied to what was there."""
     if not path:
         return value(document) if callable(value) else value
-    copy = type(document)(document)
+    copy = dict(document) if isinstance(document, dict) else list(document)
     copy[path[0]] = replaced(document.get(path[0]) if isinstance(copy, dict) else document[path[0]], path[1:], value)
     return copy
 
