@@ -2,7 +2,11 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+
+Progress = Callable[[str, int, int], None]
+"""Is told what is being done, how much of it is done, and how much there is."""
 
 
 class OutOfTime(Exception):

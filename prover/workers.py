@@ -79,6 +79,15 @@ class Workers:
                 process.terminate()
 
 
+def threads(count: int) -> Workers:
+    def start() -> "Executor":
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(count)
+
+    return Workers(start, count)
+
+
 def _ignore_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 

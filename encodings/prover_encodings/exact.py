@@ -48,6 +48,11 @@ def _no_wider(function: Callable[..., Any], *operands: Ints) -> Ints:
     return np.asarray(function(*(a.astype(dtype, copy=False) for a in operands)), dtype)
 
 
+def _cuts_bytes_at_zero(a: Ints, b: Ints) -> bool:
+    """Splitting weights by sign is most of the work on a large model; so they stay bytes, and it is quick."""
+    return a.itemsize == 1 and a.ndim > 0 and b.ndim == 0 and b == 0
+
+
 class Exact:
     """The `Algebra` of arrays."""
 
@@ -64,10 +69,10 @@ class Exact:
         return _apply(np.multiply, (magnitude(a) or 1) * (magnitude(b) or 1), a, b)
 
     def minimum(self, a: Ints, b: Ints) -> Ints:
-        return _no_wider(np.minimum, a, b)
+        return a * (a < 0) if _cuts_bytes_at_zero(a, b) else _no_wider(np.minimum, a, b)
 
     def maximum(self, a: Ints, b: Ints) -> Ints:
-        return _no_wider(np.maximum, a, b)
+        return a * (a > 0) if _cuts_bytes_at_zero(a, b) else _no_wider(np.maximum, a, b)
 
     def bit_and(self, a: Ints, b: Ints) -> Ints:
         return _no_wider(np.bitwise_and, a, b)

@@ -4,7 +4,7 @@ From the graph, the question, the facts and the counterexamples it derives every
 its own solver calls and replays. The result must be the bundle, byte for byte.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -88,7 +88,7 @@ def _compare(expected: Mapping[str, object], found: Mapping[str, object], standa
 def _derive(name: str, statement: Statement, files: Files, deadline: Deadline) -> tuple[Ledger, Report]:
     answers: dict[Query, Answer] = {}
 
-    def solve(queries: Sequence[Query]) -> Iterator[Answer]:
+    def solve(queries: Iterable[Query]) -> Iterator[Answer]:
         for query in queries:
             if query not in answers:
                 answers[query] = solver.prove_valid(query, deadline)

@@ -1,5 +1,6 @@
 """The command line. Only click is imported until a command runs, so that `--help` is instant."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import click
 
 from prover.cli.commands import commands
 from prover.errors import InputError
+from prover.solver import stop_all
 
 BAD_INPUT, INTERNAL_ERROR, UNKNOWN = 2, 4, 3
 
@@ -47,4 +49,9 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(execute(sys.argv[1:]))
+    # Importing and lowering make many objects and next to no garbage.
+    gc.set_threshold(200_000)
+    code = execute(sys.argv[1:])
+    stop_all()
+    gc.freeze()
+    sys.exit(code)

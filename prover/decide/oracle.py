@@ -1,32 +1,50 @@
 """Asks the solver each query once."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from prover import solver
 from prover.clock import Deadline
 from prover.solver import Answer
-from prover.workers import Workers
+from prover.workers import Workers, threads
 from prover_encodings.bitvectors import Query
+
+_FEW_NODES = 24
+_SOLVER_THREADS = threads(2)
+"""The solver is a process of its own already, so a thread that waits for a second one costs nothing."""
 
 
 class Oracle:
-    def __init__(self, workers: Workers, deadline: Deadline) -> None:
-        self._workers, self._deadline = workers, deadline
+    def __init__(self, workers: Workers, deadline: Deadline, nodes: int = 0) -> None:
+        self.workers = self._solvers = workers
+        self._deadline = deadline
         self._answers: dict[Query, Answer] = {}
+        if workers.is_local and nodes > _FEW_NODES:
+            self._solvers = _SOLVER_THREADS
+            solver.warm_up(_SOLVER_THREADS.count)
 
     @property
     def asked(self) -> int:
         return len(self._answers)
 
-    def prove_all(self, queries: Sequence[Query]) -> Iterator[Answer]:
+    def prove_all(self, queries: Iterable[Query]) -> Iterator[Answer]:
         """For queries that should hold."""
-        fresh = [query for query in dict.fromkeys(queries) if query not in self._answers]
-        answers = self._workers.map(partial(solver.prove_valid, deadline=self._deadline), fresh, self._deadline)
-        for query in queries:
+        ahead, behind = itertools.tee(queries)
+        answers = self._solvers.map(
+            partial(solver.prove_valid, deadline=self._deadline), self._fresh(ahead), self._deadline
+        )
+        for query in behind:
             if query not in self._answers:
                 self._answers[query] = next(answers)
             yield self._answers[query]
+
+    def _fresh(self, queries: Iterable[Query]) -> Iterator[Query]:
+        seen = set()
+        for query in queries:
+            if query not in self._answers and query not in seen:
+                seen.add(query)
+                yield query
 
     def attempt(self, query: Query, effort: int, wanted: tuple[str, ...]) -> Answer:
         """For a query that may go either way, or be too hard."""

@@ -51,12 +51,12 @@ def node_queries(
 ) -> list[Query]:
     """Queries that all hold if the node keeps to its ranges, and those to the claims that they meet."""
     instances = dict.fromkeys(i for stage in node.stages for i in _instances(ranges, stage, exhaustive))
-    tightest: dict[Limit, Limit] = {}
-    for stage, (lo, hi) in claims:
-        if contains((lo, hi), found := ranges.ends(stage)):
-            other = tightest.get(found, (lo, hi))
-            tightest[found] = max(lo, other[0]), min(hi, other[1])
-    instances |= dict.fromkeys(_Instance(None, (found,), limit) for found, limit in tightest.items())
+    met: dict[Limit, Limit] = {}
+    for stage, limit in claims:
+        if contains(limit, found := ranges.ends(stage)):
+            other = met.get(limit, found)
+            met[limit] = min(found[0], other[0]), max(found[1], other[1])
+    instances |= dict.fromkeys(_Instance(None, (found,), limit) for limit, found in met.items())
     queries = []
     for kind, most in _INSTANCES_IN_A_QUERY.items():
         chosen = [instance for instance in instances if instance.kind == kind]

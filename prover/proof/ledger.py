@@ -1,9 +1,10 @@
 """Keeps the facts that have been established, and the ranges that Z3 has closed."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from prover.clock import Deadline
+from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
 from prover.proof.closing import node_queries
@@ -15,7 +16,7 @@ from prover_encodings.bitvectors import Query
 from prover_encodings.primitives.base import Grain
 from prover_encodings.stage import Stage
 
-Solve = Callable[[Sequence[Query]], Iterable[Answer]]
+Solve = Callable[[Iterable[Query]], Iterable[Answer]]
 """Answers queries in order, as each becomes known."""
 
 _UNFINISHED = "the time ran out before Z3 had closed this node"
@@ -35,9 +36,17 @@ class Sealed:
 
     ranges: Ranges
     facts: tuple[Fact, ...]
-    queries: list[Query]
+    fact_queries: list[Query]
     doubts: dict[int, str] = field(default_factory=dict)
     """For each node that is not closed, or that follows such a node, why."""
+    node_queries: dict[int, list[Query]] = field(default_factory=dict)
+
+    @property
+    def queries(self) -> list[Query]:
+        """Those that hold, and that the verdicts rest on."""
+        return self.fact_queries + [
+            q for node, some in self.node_queries.items() if node not in self.doubts for q in some
+        ]
 
 
 class Ledger:
@@ -81,24 +90,28 @@ class Ledger:
             if contains(limit, self.ranges.ends(stage)) and not contains(limit, before.ends(stage)):
                 self.methods[stage, limit] = fact.title
 
-    def seal(self, progress: Callable[[], None] = lambda: None) -> None:
+    @property
+    def meets_every_limit(self) -> bool:
+        return all(contains(limit, self.ranges.ends(stage)) for w in self._wanted.values() for stage, limit in w.limits)
+
+    def seal(self, progress: Progress = lambda *_: None) -> None:
         """Has Z3 close every node under the present ranges. Only sealed ranges are ever reported."""
         if len(self.facts) == len(self.sealed.facts) and not self.sealed.doubts:
             return
-        ranges, nodes = self.ranges.copy(), self.program.nodes
-        wanted = {index: self._wanted.get(index, Wanted()) for index in nodes}
-        queries = {
-            i: node_queries(ranges, nodes[i], w.limits, self._exhaustive) + w.theorems for i, w in wanted.items()
-        }
-        asked = [query for some in queries.values() for query in some]
-        sealed = Sealed(ranges, tuple(self.facts), [*self._fact_queries, *asked], dict.fromkeys(nodes, _UNFINISHED))
+        nodes, graph = self.program.nodes, self.program.graph
+        sealed = Sealed(
+            self.ranges.copy(), tuple(self.facts), list(self._fact_queries), dict.fromkeys(nodes, _UNFINISHED)
+        )
         if not self.facts:
             self.sealed = sealed  # so that it keeps the nodes that are closed before any interruption
-        answers, graph = iter(self._solve(asked)), self.program.graph
-        for index, some in queries.items():
-            failures = [answer for _, answer in zip(some, answers, strict=False) if answer.status != "holds"]
+        # The solver works on one node while the next is written.
+        ahead, behind = itertools.tee(self._queries(sealed.ranges, index) for index in nodes)
+        answers = iter(self._solve(itertools.chain.from_iterable(ahead)))
+        for index, queries in zip(nodes, behind, strict=True):
+            failures = [answer for answer in [next(answers) for _ in queries] if answer.status != "holds"]
             sources = (graph.producers[t] for t in graph.nodes[index].inputs if t in graph.producers)
             inherited = [sealed.doubts[source] for source in sources if source in sealed.doubts]
+            sealed.node_queries[index] = queries
             if failures:
                 why = failures[0].reason or "it contradicts a range rule, which is a fault in this tool"
                 sealed.doubts[index] = f"the solver did not close node {index}: {why}"
@@ -106,6 +119,11 @@ class Ledger:
                 sealed.doubts[index] = inherited[0]
             else:
                 del sealed.doubts[index]
-            progress()
+            progress("closing nodes", len(sealed.node_queries), len(nodes))
         if sealed.doubts.keys() <= self.sealed.doubts.keys():
             self.sealed = sealed
+
+    def _queries(self, ranges: Ranges, node: int) -> list[Query]:
+        self.context.deadline.check()
+        wanted = self._wanted.get(node, Wanted())
+        return node_queries(ranges, self.program.nodes[node], wanted.limits, self._exhaustive) + wanted.theorems

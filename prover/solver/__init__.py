@@ -32,6 +32,9 @@ class Answer:
     values: dict[str, int] = field(default_factory=dict)
 
 
+_DIED = Answer("unknown", "the solver's process died")
+
+
 class _Child:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
@@ -45,7 +48,7 @@ class _Child:
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
         threading.Thread(target=self._converse, daemon=True).start()
-        atexit.register(self.stop)
+        _alive.add(self)
 
     def _converse(self) -> None:
         """Pipes can block either way, so only this thread touches them."""
@@ -64,13 +67,24 @@ class _Child:
         return json.loads(reply) if reply.endswith("\n") else None
 
     def stop(self) -> None:
-        atexit.unregister(self.stop)
+        _alive.discard(self)
         self._process.kill()
         self._requests.put("")
         self._process.wait()
 
 
+_alive: set[_Child] = set()
 _idle: list[_Child] = []
+
+
+def stop_all() -> None:
+    """Ends every solver, busy or not. Whoever waits for one gets an unknown answer."""
+    _idle.clear()
+    for child in list(_alive):
+        child.stop()
+
+
+atexit.register(stop_all)
 
 
 def warm_up(children: int = 1) -> None:
@@ -114,7 +128,7 @@ def solve(
         if deadline.left <= 0.01:
             raise OutOfTime from None
         return Answer("unknown", f"no answer in {seconds:g} s")
-    return Answer(**reply) if reply else Answer("unknown", "the solver's process died")
+    return Answer(**reply) if reply else _DIED
 
 
 def prove_valid(query: "Query", deadline: Deadline) -> Answer:
@@ -123,7 +137,7 @@ def prove_valid(query: "Query", deadline: Deadline) -> Answer:
     for turn in range(4):
         for engine, millions in _TURNS[query.as_integers].items():
             answer = solve(query, engine, deadline, millions * 10**6 << 2 * turn, seconds=60 << turn)
-            if answer.status != "unknown":
+            if answer.status != "unknown" or answer == _DIED:
                 return answer
     return answer
 

@@ -86,27 +86,14 @@ def sum_bounds(
         x, patterns = deciding_patterns(taps, shapes[0], per_channel(taps, shapes[0], x))
         masks = np.array([pattern.inside for pattern in patterns], np.int8).T
     if weights.lo is weights.hi and weights.lo.shape == shapes[1]:
-        per_tap = weighted_rule(_OWN_TYPE, _weigh_channels, grouped(taps, weights.lo), x)
+        per_tap = weighted_rule(EXACT, _weigh_channels, grouped(taps, weights.lo), x)
     else:
         terms = term_bounds(taps, shapes[1], x, weights)
         per_tap = Range(summed(terms.lo, -1), summed(terms.hi, -1))
     return Range(matmul(per_tap.lo, masks).min(-1).ravel(), matmul(per_tap.hi, masks).max(-1).ravel())
 
 
-class _OwnType(type(EXACT)):  # type: ignore[misc]
-    """Exact arithmetic whose zero does not widen int8 weights."""
-
-    def constant(self, value: int) -> Ints:
-        return np.array(value, np.int8)
-
-
-_OWN_TYPE = _OwnType()
-
-
 def _weigh_channels(x: Ints, weights: Ints) -> Ints:
-    if (x == x[:, :1]).all():
-        dtype = dtype_for(magnitude(weights) * weights.shape[-1])
-        return EXACT.multiply(weights.sum(-1, dtype=dtype), x[:, :1, None])
     return matmul(weights, x[:, None, :, None])[..., 0]
 
 
@@ -179,7 +166,7 @@ class Dot(Primitive):
         if grain is Grain.ELEMENT and weights.lo is weights.hi and is_fixed(shapes.result):
             full = np.broadcast_to(weights.lo, fixed(shapes.args[1]))
             return weighted_rule(
-                _OWN_TYPE, lambda a, w: self.value(shapes, a[None], w[None])[0], full, stretched(x, shapes.args[0])
+                EXACT, lambda a, w: self.value(shapes, a[None], w[None])[0], full, stretched(x, shapes.args[0])
             )
         return to_channel_axis(self.taps, sum_bounds(self.taps, shapes.args, grain, x, weights), len(shapes.result))
 

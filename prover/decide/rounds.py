@@ -1,0 +1,159 @@
+"""The work on what the bounds leave open.
+
+Rounds of search and of proof alternate, each with more effort than the last. Effort is counted in
+steps and not in time, and the deadline only cuts the sequence short. So one seed makes the same
+moves, and more time never gives a worse answer.
+"""
+
+import itertools
+from dataclasses import replace
+
+from prover.claims.claim import Claim
+from prover.claims.request import Request
+from prover.clock import Progress
+from prover.decide.attacks import Attacks
+from prover.decide.cones import Cones, Effort
+from prover.decide.goals import Agenda, Goal
+from prover.decide.lines import Lines
+from prover.decide.oracle import Oracle
+from prover.decide.witnesses import Witnesses
+from prover.graph.run import Inputs, Run
+from prover.proof.cone import count_combinations
+from prover.proof.facts import EveryInput, Refinement
+from prover.proof.ledger import Ledger
+from prover.proof.sweep import input_domains
+from prover.verdicts.results import Report, Result, Witness
+from prover_encodings.primitives.base import Fidelity
+from prover_encodings.shapes import size
+from prover_encodings.sites import Role
+
+_LAST_ROUND = 14
+_BARREN_ROUNDS = 3
+_ROUNDS_WITHOUT_SEARCH = 5
+_ROUNDS_FOR_OTHER_WIDTHS = 2
+_MOST_REFINED = 1 << 24
+_FIRST_SWEEP = 1 << 29
+
+
+class Rounds:
+    def __init__(
+        self, ledger: Ledger, request: Request, claims: list[Claim], oracle: Oracle, seed: int, progress: Progress
+    ) -> None:
+        self.ledger, self.request, self.progress, self.swept = ledger, request, progress, False
+        self.witnesses = Witnesses(ledger, request, claims)
+        self.agenda = Agenda(claims, ledger, self.witnesses)
+        self.attacks = Attacks(ledger, self.agenda, self.witnesses, request, oracle.workers, seed)
+        self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses, oracle)
+
+    def work(self) -> None:
+        self.attacks.guess()
+        self._rounds(_LAST_ROUND)
+        if self.request.widths:
+            self._sweep(_FIRST_SWEEP << 6)
+            self.agenda.roles = frozenset(Role)
+            self._rounds(_ROUNDS_FOR_OTHER_WIDTHS)
+
+    def _rounds(self, count: int) -> None:
+        total, barren = len(self.agenda.goals()), 0
+        for number in range(count):
+            if not (goals := self.agenda.goals()) or self._hopeless(goals, number, barren):
+                return
+            self.progress(f"searching, round {number + 1}", max(total - len(goals), 0), total)
+            self._sweep(_FIRST_SWEEP << 2 * number)
+            self.attacks.attack(self.agenda.goals(), number)
+            for goal in self.agenda.goals() if number == 0 and not self.request.widths else ():
+                self.attacks.attack_alone(goal)
+            self.progress(f"proving, round {number + 1}", max(total - len(self.agenda.goals()), 0), total)
+            self._prove(number)
+            barren = barren + 1 if self.agenda.goals() == goals else 0
+
+    def _hopeless(self, goals: list[Goal], number: int, barren: int) -> bool:
+        """`barren` rounds in a row have settled nothing."""
+        # A strict graph is void from its first failure on, so the rest of it matters little.
+        if self.agenda.verdict_is_known and number and (self.ledger.program.graph.strict or barren >= _BARREN_ROUNDS):
+            return True
+        patience = 1 if all(map(self.cones.exhausted, goals)) else _ROUNDS_WITHOUT_SEARCH
+        return number >= patience and not any(map(self.attacks.can_reach, goals))
+
+    def _prove(self, number: int) -> None:
+        ledger, program = self.ledger, self.ledger.program
+        held = (size(stage.shape) for stage in program.stages if stage.primitive.stored and stage.args)
+        if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
+            ledger.admit(Refinement())
+        self.lines.tighten(self._unproved(), number)
+        for _, same in itertools.groupby(self._unproved(), lambda goal: goal.stage):
+            self.lines.split(list(same), number)
+        self._seal_progress()
+        own = self.agenda.goals()
+        for goal in self._unproved():
+            now = self.agenda.current(goal) if goal in own else goal
+            if (
+                now
+                and self.agenda.unproved(now)
+                and self.cones.work_on(now, Effort.of_round(number, len(own)), goal in own)
+            ):
+                self._seal_progress()
+
+    def _unproved(self) -> list[Goal]:
+        goals = self.agenda.goals()
+        return sorted(filter(self.agenda.unproved, goals + self.agenda.supports(goals)), key=lambda g: g.stage.index)
+
+    def _seal_progress(self) -> None:
+        if len(self.ledger.facts) > len(self.ledger.sealed.facts):
+            self.ledger.seal()
+            self.cones.forget()
+
+    def _sweep(self, budget: int) -> None:
+        """Runs every input, if that takes no more than so many operations."""
+        ledger, program = self.ledger, self.ledger.program
+        domains = None if self.swept else input_domains(program, ledger.ranges)
+        if domains is None:
+            return
+        watched = {k: s for k, s in self.agenda.watched().items() if program.fidelity[s.stage.index] is Fidelity.EXACT}
+        before = program.ancestors(site.stage for site in watched.values())
+        guards = [guard for stage in before if not ledger.ranges.trusted(stage) for guard, _ in stage.guards]
+        stages = sorted({*(site.stage for site in watched.values()), *guards}, key=lambda stage: stage.index)
+        if (
+            not stages
+            or count_combinations(domains) * sum(size(s.shape) for s in program.ancestors(stages) if s.args) > budget
+        ):
+            return
+
+        def watch(batch: Inputs, run: Run) -> None:
+            self.witnesses.offer(program, batch, watched, run)
+
+        self.swept = True
+        ledger.context.watch = watch
+        try:
+            ledger.admit(EveryInput(tuple(stage.index for stage in stages)))
+        finally:
+            ledger.context.watch = None
+        ledger.seal()
+
+    def annotate(self, report: Report) -> Report:
+        goals = [] if self.request.widths else self.agenda.goals()
+        return replace(report, claims=[self._annotated(result, goals, report.stopped) for result in report.claims])
+
+    def _annotated(self, result: Result, goals: list[Goal], stopped: str) -> Result:
+        """Adds what the search knows: the furthest values, and why a claim is still open."""
+        key, records = result.claim.key, self.witnesses.records
+        shown = result.verdict != "proved" or result.claim.limit is None
+        witnessed = {side: Witness(r.value, r.sample) for side in (-1, 1) if shown and (r := records.get((key, side)))}
+        if result.verdict != "unknown" or result.reason:
+            return replace(result, witnessed=witnessed)
+        stage = self.ledger.program.nodes[result.node].site(result.site).stage
+        own = [goal for goal in goals if goal.stage is stage]
+        reasons = ["the bounds do not settle it"]
+        if key in self.witnesses.masked:
+            reasons.append("the inputs found to break it fail an earlier requirement first")
+        elif self.ledger.program.fidelity[stage.index] < Fidelity.ALLOWED:
+            reasons.append("it lies behind an operator that cannot be replayed")
+        else:
+            reasons.append("no input was found that breaks it")
+        reasons += dict.fromkeys(filter(None, map(self.cones.reason, own)))
+        reasons += {"timeout": ["the time ran out"], "interrupt": ["the run was interrupted"]}.get(stopped, [])
+        local = next(
+            filter(None, (self.attacks.local.get(goal.key) for goal in own if goal.key[0] == result.node)), None
+        )
+        breaks = local and result.claim.limit and not result.claim.limit[0] <= local.value <= result.claim.limit[1]
+        return replace(result, witnessed=witnessed, reason="; ".join(reasons), local=local if breaks else None)
