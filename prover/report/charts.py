@@ -21,6 +21,8 @@ class Column:
     reached: int | None = None
     proved: int | None = None
     claimed: int | None = None
+    open_bits: int = 0
+    """How many of the proved bits no input is known to need."""
 
     @property
     def height(self) -> int:

@@ -99,7 +99,15 @@ class Section:
     @cached_property
     def chart(self) -> Chart | None:
         columns = [
-            Column(str(r.node), self.describe(r), self.mood(r), bits(r.reached), bits(r.proved), bits(r.claim.limit))
+            Column(
+                str(r.node),
+                self.describe(r),
+                self.mood(r),
+                bits(r.reached),
+                bits(r.proved),
+                bits(r.claim.limit),
+                _open_bits(r, r.proved),
+            )
             for r in self.layers
         ]
         for node, (site, limit) in islice(self.sketch.stated.items(), _MOST_NODES):
@@ -155,7 +163,11 @@ class Section:
             which = f"channel {first}" if len(some) == 1 else f"channels {first} to {first + len(some) - 1}"
             reached, proved = (bits(both), None) if self.explanation else (None, bits(both))
             mood = self._channel_mood(result, both, range(first, first + each))
-            columns.append(Column(str(first), f"{which}: {span(both)}", mood, reached, proved, bits(limit)))
+            columns.append(
+                Column(
+                    str(first), f"{which}: {span(both)}", mood, reached, proved, bits(limit), _open_bits(result, both)
+                )
+            )
         widest = [channel for channel, width in enumerate(widths) if width == max(widths)]
         named = ", ".join(map(str, widest[:6])) + ", …" * (len(widest) > 6)
         caption = f"{len(widest)} of {len(ranges)} channels take{'s' * (len(widest) == 1)} {max(widths)} bits ({named})"
@@ -167,7 +179,7 @@ class Section:
         """A bound that passes a claim refutes nothing: only a channel that an input breaks is shown as refuted."""
         limit, failure = result.claim.limit, result.counterexample
         if limit is None:
-            return "open" if signed_bits(*found) > signed_bits(*result.reached or (0,)) else "proved"
+            return "open" if _open_bits(result, found) else "proved"
         if contains(limit, found):
             return "holds" if self.explanation else "proved"
         return "refuted" if self.explanation or (failure and failure.channel in channels) else "unknown"
@@ -208,6 +220,13 @@ class Section:
             *(("warning", warning) for warning in report.warnings),
             *(("note", note) for note in report.notes),
         ]
+
+
+def _open_bits(result: Result, proved: Limit | None) -> int:
+    """Only widths have any."""
+    if result.claim.limit or not proved:
+        return 0
+    return max(signed_bits(*proved) - signed_bits(*result.reached or (0,)), 0)
 
 
 def _most_urgent(results: list[Result], most: int) -> list[Result]:

@@ -7,8 +7,12 @@ import onnx
 import pytest
 
 import prover
+from prover.claims.request import claims_request
 from prover.cli import execute
+from prover.explain.target import exact_run, target_run
+from prover.graph.run import bind_inputs
 from tests.support import onnx_models
+from tests.support.kernels_x86 import run_without_vnni
 from tests.support.tflite_runtimes import run_micro
 
 CAUSES = {
@@ -117,3 +121,20 @@ def test_shufflenet_fits_one_screen(shared, explain, monkeypatch):
     assert len(screen) < 23 and max(map(len, screen)) <= 80
     assert "cause    the bias" in said and "does NOT move" in said
     assert "proved: move the bias of channels 88, 115" in said
+
+
+@pytest.mark.slow
+def test_the_clamped_pairs_give_what_onnxruntime_gives_without_vnni():
+    net, one = onnx_models.Net(), np.float32(1)
+    x, weights = net.input("uint8", [1, 6, 7, 7]), net.values("int8", (8, 6, 3, 3))
+    scalings = (one, np.uint8(200)), (one, np.int8(0)), (np.float32(1000), np.uint8(128))
+    net("QLinearConv", x, *scalings[0], weights, *scalings[1], *scalings[2], pads=[1] * 4)
+    model, arrays = net.model(), {"x": net.values("uint8", (1, 6, 7, 7))}
+    graph, request = onnx_models.read(model), claims_request(["x86-avx2"], None, None)
+    program, inputs = request.lower(graph), bind_inputs(graph, arrays)
+    output = program.tensors[graph.outputs[0]]
+    ((real,),) = run_without_vnni([(model, arrays)])
+    (exact,) = onnx_models.runtime(model)(arrays).values()
+    assert not np.array_equal(real, exact)
+    assert np.array_equal(target_run(program, inputs, request.demands(program).claims).value(output)[0], real)
+    assert np.array_equal(exact_run(program, inputs).value(output)[0], exact)
