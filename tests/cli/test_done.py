@@ -29,11 +29,11 @@ def test_all_the_vectors_pass_until_one_value_is_changed(prove, shared, tmp_path
 def test_the_sample_certificate_is_consistent_until_a_k_c_is_changed(prove, shared, tmp_path):
     path = shared / "data/wai/int_synth.cert.json"
     ran = prove("audit", path)
-    assert ran.code == 3 and "consistent" in ran.out and "set_sha256 is not checked" in ran.out
+    assert ran.code == 3 and ran.says("consistent", "set_sha256 is not checked")
     changed = replaced(json.loads(path.read_text()), ["graphs", 0, "nodes", 2, "k_c"], "20555")
     (tmp_path / "changed").write_text(json.dumps(changed))
     ran = prove("audit", "changed")
-    assert ran.code == 1 and "k_c is 20555" in ran.out
+    assert ran.code == 1 and ran.says("k_c is 20555")
 
 
 def test_a_graph_with_the_samples_figures_but_another_hash_is_not_proved(prove, shared):

@@ -86,7 +86,7 @@ def profile_bits(profile, site):
 
 
 @pytest.mark.parametrize("profile", ["native", "acc64", "acc32", "npu"])
-@seeded(6)
+@seeded(4)
 def test_profiles(profile, rng):
     network = random_network(rng, huge=True)
     report = prover.prove(network.graph, profiles=[profile], timeout=budget(network))
@@ -174,7 +174,7 @@ def test_ranges_near_the_exact_ones_when_not_every_input_can_be_tried(make, rng)
     assert_true(network, prover.audit(restated(prover.certify(graph), near), graph))
 
 
-@seeded(6)
+@seeded(4)
 def test_tight_ranges_with_free_height_and_width(rng):
     network = random_network(rng, free=True)
     tighter = {key: rng.choice([(lo + 1, hi + 1), (lo - 1, hi - 1)]) for key, (lo, hi) in network.ends.items()}

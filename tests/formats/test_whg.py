@@ -132,6 +132,12 @@ def test_a_bad_file_gets_one_line_with_the_cause_and_the_place(case, tmp_path, c
     assert not ran.out
 
 
+def test_a_window_whose_borders_would_take_for_ever_to_list_is_refused():
+    net = prover.Builder()
+    with pytest.raises(prover.InputError, match="node 0"):
+        net.conv(net.input(1, 1, 7), [[[[1, 1]]]], padding=2000)
+
+
 def test_a_file_cut_anywhere_is_refused():
     data = whg.write(every_operator((2, None, None)).graph)
     for length in range(len(data)):

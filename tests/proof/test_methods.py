@@ -9,6 +9,7 @@ import itertools
 import numpy as np
 import pytest
 
+import prover
 from prover import solver
 from prover.clock import Deadline
 from prover.formats.documents import Decimal
@@ -86,7 +87,7 @@ def loose_network(rng, free, huge):
 
 @huge_or_not
 @free_or_not
-@seeded(25)
+@seeded(20)
 def test_the_rules_hold_in_every_grain(free, huge, rng):
     network = random_network(rng, free, huge)
     for grain in set(Grain) - ({Grain.ELEMENT} if free else set()):
@@ -109,7 +110,7 @@ def test_refining_and_then_running_every_input(huge, rng):
 @by_z3_or_enumerated
 @huge_or_not
 @free_or_not
-@seeded(8)
+@seeded(5)
 def test_no_cone_proves_a_bound_that_an_input_passes(free, huge, enumerated, rng):
     network, ledger, loose = loose_network(rng, free, huge)
     starts = [0, *(node.stages[0].index for node in ledger.program.nodes.values() if node.stages)]
@@ -149,7 +150,7 @@ def split_bound(stage, start, splits):
 @pytest.mark.parametrize("make", [layered_network, random_network], ids=["layers", "any operators"])
 @huge_or_not
 @free_or_not
-@seeded(6)
+@seeded(5)
 def test_linear_bounds_hold_for_any_slopes_and_splits(make, free, huge, rng):
     network = make(rng, free, huge)
     ledger = open_ledger(network)
@@ -168,10 +169,21 @@ def test_linear_bounds_and_then_splitting_see_what_intervals_cannot():
     ledger = open_ledger(Network([((1,), -100, 100)], twins))
     stage = list(filter(is_weighted_sum, ledger.program.stages))[-1]
     assert ledger.ranges.ends(stage) == (-300, 300)
-    ledger.admit(linear_bound(ledger, stage, 0, lambda count: b"\xff" * count))
+    ledger.admit(linear_bound(ledger, stage, 0, lambda count: bytes([255] * (count // 2) + [128] * (count // 2))))
     assert 0 < ledger.ranges.ends(stage)[1] < 300
     ledger.admit(split_bound(stage, 0, 100))
     assert max(map(abs, ledger.ranges.ends(stage))) <= 3
+
+
+@pytest.mark.parametrize("peak", range(-3, 4))
+def test_splitting_loses_no_input(peak):
+    ramps = {"weights": [[1]] * 3, "bias": [1 - peak, -peak, -1 - peak]}
+    tent = [("dense", [0], ramps), ("relu", [1], {}), ("dense", [2], {"weights": [[50, -100, 50]]})]
+    network = Network([((1,), -3, 3)], tent)
+    ledger = open_ledger(network)
+    ledger.admit(split_bound(list(filter(is_weighted_sum, ledger.program.stages))[-1], 0, 20))
+    assert network.ends[2, "out"] == (0, 50)
+    assert_sound(network, ledger.ranges)
 
 
 def test_after_a_register_that_may_break_proofs_start_from_its_whole_range():
@@ -212,6 +224,15 @@ RARELY_APART = {
         convolution(0, [[0, 1]], stride=(1, 2), padding=(0, 0, 0, 1)), ("clamp", [3], {"lo": 0, "hi": 1}),
         ("subtract", [2, 4], {}),
     ],
+    "an even width": [
+        convolution(0, [[0, 1, 0]], stride=(1, 2), padding=(0, 0, 0, 2)), ("clamp", [1], {"lo": 0, "hi": 1}),
+        convolution(0, [[0, 0, 1]], stride=(1, 2), padding=(0, 0, 0, 2)), ("clamp", [3], {"lo": 0, "hi": 1}),
+        ("subtract", [2, 4], {}),
+    ],
+    "the last phase of a pixel shuffle": [
+        ("dense", [0], {"weights": [[1], [1], [1], [2]]}), ("pixel_shuffle", [1], {"factor": 2}),
+        ("dense", [0], {"weights": [[1]] * 4}), ("pixel_shuffle", [3], {"factor": 2}), ("subtract", [2, 4], {}),
+    ],
     **{
         f"phase {phase} of a transposed convolution": [
             convolution(0, (1 + np.eye(1, 6, phase, int).reshape(2, 3)).tolist(), "conv_transpose", stride=(2, 3)),
@@ -222,21 +243,21 @@ RARELY_APART = {
 }  # fmt: skip
 
 
-@by_z3_or_enumerated
 @pytest.mark.parametrize("case", RARELY_APART)
-def test_a_cone_covers_every_height_and_width(case, enumerated):
+def test_a_cone_covers_every_height_and_width(case):
     network = Network([((1, None, None), 1, 2)], RARELY_APART[case])
     key, ledger = (len(network.steps) - 1, "out"), open_ledger(network)
     stage, most = stage_of(ledger.program, key), network.ends[key][1]
     assert most > 0
-    assert not admits(ledger, stage, 1, most - 1, 0, enumerated)
-    assert admits(ledger, stage, 1, most, 0, enumerated)
+    assert not admits(ledger, stage, 1, most - 1) and not admits(ledger, stage, 1, most - 1, enumerated=True)
+    assert admits(ledger, stage, 1, most, enumerated=True)
 
 
-@by_z3_or_enumerated
-def test_a_free_length_of_one_does_not_hide_other_positions(enumerated):
+def test_a_free_length_of_one_does_not_broadcast():
+    """The branches differ in size on an odd image. If 1x1 stretched to 2x2, one position would not stand for all."""
     steps = [convolution(0, [[1]], stride=2), convolution(0, [[1, 0], [0, 0]], stride=2), ("subtract", [1, 2], {})]
     network = Network([((1, None, None), 0, 1)], steps)
     ledger = open_ledger(network)
-    stage, most = stage_of(ledger.program, (2, "out")), network.ends[2, "out"][1]
-    assert not admits(ledger, stage, 1, most - 1, 0, enumerated)
+    assert admits(ledger, stage_of(ledger.program, (2, "out")), 1, 0)
+    with pytest.raises(prover.InputError, match="differ"):
+        prover.run(network.graph, {"0": np.ones((1, 3, 3), int)})

@@ -86,6 +86,10 @@ class Ran:
     def report(self):
         return json.loads(self.out)
 
+    def says(self, *phrases):
+        """Wherever the lines were wrapped."""
+        return all(phrase in " ".join(self.out.split()) for phrase in phrases)
+
     def refuses(self, *words):
         """Exit 2, with one line that holds the words."""
         return self.code == 2 and len(self.err.splitlines()) == 1 and all(word in self.err for word in words)
