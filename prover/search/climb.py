@@ -59,13 +59,21 @@ class Climber:
     def plan(self, stage: Stage, seconds: float) -> tuple[int, int, int]:
         """The runs, steps and rounds of moves that take roughly so long on an ordinary machine."""
         fixed_cost, run_cost = self._surrogate(stage).cost
+        run_cost += 0 if stage.primitive.stored else 3e-5  # each run has its own products
         steps = int(np.clip(12 * (seconds / (fixed_cost + run_cost)) ** 0.3, 16, 600))
         held = sum(
             size(s.shape)
             for s in self._likeness.steps([stage.args[0] if not stage.primitive.stored else stage])
             if s.data is None
         )
-        runs = int(min(max((seconds / steps - fixed_cost) / run_cost, 2), 256, max(_MOST_HELD // (held + 1), 1)))
+        runs = int(
+            min(
+                max((seconds / steps - fixed_cost) / run_cost, 2),
+                256,
+                8 * size(stage.shape),
+                max(_MOST_HELD // (held + 1), 1),
+            )
+        )
         moves = int(min(seconds / 6 / (_EXACT_COST * (4 * fixed_cost + 32 * run_cost)), 200))
         return runs, steps, moves if stage.primitive.stored else 0
 

@@ -1,0 +1,99 @@
+"""Processes and clusters give the verdicts of a single process, and a lost worker loses no claim."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from prover import solver
+from prover.clock import Deadline, OutOfTime
+from prover.workers import open_workers
+from prover_encodings.bitvectors import Script
+from tests.support.documents import command
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "proofs" / "examples"
+MODELS = [EXAMPLES / "synth.whg", EXAMPLES / "twins.whg"]
+
+
+def reports(capsys, tmp_path, *arguments):
+    ran = command(capsys, *arguments, "--json", "--out", tmp_path)
+    return ran.code, [json.loads(line) for line in ran.out.splitlines()]
+
+
+def dies_once(marker):
+    if not marker.exists():
+        marker.touch()
+        os._exit(9)
+    return marker.name
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as started:
+        yield started
+
+
+@pytest.mark.parametrize("models", [MODELS[:1], MODELS])
+def test_jobs_give_the_same_reports(capsys, tmp_path, models):
+    alone = reports(capsys, tmp_path, *models, "--bits", 15)
+    assert alone[0] == 1
+    assert reports(capsys, tmp_path, *models, "--bits", 15, "--jobs", 2) == alone
+
+
+def test_a_killed_process_costs_no_task(tmp_path):
+    with open_workers(jobs=2) as workers:
+        assert list(workers.map(dies_once, [tmp_path / "a", tmp_path / "b"])) == ["a", "b"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("models", [MODELS[:1], MODELS])
+def test_a_cluster_gives_the_same_reports(capsys, tmp_path, cluster, models):
+    arguments = *models, "--bits", 15
+    assert reports(capsys, tmp_path, *arguments, "--scheduler", cluster.scheduler_address) == reports(
+        capsys, tmp_path, *arguments
+    )
+
+
+@pytest.mark.slow
+def test_a_worker_killed_on_the_way_costs_no_claim(capsys, tmp_path, cluster):
+    from distributed import Client, WorkerPlugin
+
+    marker = tmp_path / "killed"
+
+    class Killer(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and not marker.exists():
+                marker.touch()
+                os._exit(9)
+
+    arguments = MODELS[0], "--bits", 15
+    with Client(cluster) as client:
+        client.register_plugin(Killer())
+        spread = reports(capsys, tmp_path, *arguments, "--scheduler", cluster.scheduler_address)
+    assert marker.exists()
+    assert spread == reports(capsys, tmp_path, *arguments)
+
+
+def test_one_bad_model_does_not_lose_the_others(capsys, tmp_path):
+    (tmp_path / "bad.whg").write_bytes(b"WHG1")
+    code, lines = reports(capsys, tmp_path, MODELS[0], tmp_path / "bad.whg", MODELS[1])
+    assert code == 2
+    assert [line["verdict"] for line in lines] == ["proved", "error", "proved"]
+
+
+def test_the_deadline_holds_when_the_solver_never_answers(tmp_path, monkeypatch):
+    deaf = tmp_path / "python"
+    deaf.write_text(f"#!{sys.executable}\nimport time\ntime.sleep(1000)\n")
+    deaf.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(deaf))
+    monkeypatch.setattr(solver, "_idle", [])
+    script = Script()
+    # More than a pipe holds, so that even sending it would block.
+    violations = [script.below(script.symbol(8), script.constant(0)) for _ in range(5000)]
+    with pytest.raises(OutOfTime):
+        solver.solve(script.query(violations), "bits", Deadline(time.monotonic() + 0.3))
