@@ -10,12 +10,13 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from prover import limits
 from prover.errors import InputError, within
 from prover.formats.files import read_bytes
+
+npy: Any = np.lib.format  # its functions have no types
 
 Arrays = dict[str, NDArray[Any]]
 
