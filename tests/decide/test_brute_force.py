@@ -81,7 +81,7 @@ def profile_bits(profile, site):
     stage = site.rpartition(".")[2]
     if profile == "npu" and stage in ("x", "w"):
         return 16 if stage == "x" else 8
-    is_narrow = site.startswith(("in", "out")) or stage in ("bias", "term", "partial", "acc")
+    is_narrow = site.startswith(("in", "out")) or stage in ("w", "bias", "term", "partial", "acc")
     return 32 if is_narrow and profile != "acc64" else 64
 
 
