@@ -40,7 +40,7 @@ class Effort:
             min(1500 << number, 200_000),
             min(500 + 100 * 2**number, 200_000),
             6000 * scale,
-            (1 << 24) * scale,
+            (1 << 26) * scale,
             500_000 * 3 ** min(number, 8) // max(goals // 2, 1),
         )
 
@@ -98,6 +98,15 @@ class Cones:
         for start, enumerated in [(start, True) for start in small[-1:]] + [(start, False) for start in doubling]:
             outcome = self._attempt(goal, start, enumerated, effort, refute)
             if outcome == "proved":
+                if enumerated:  # which found the other extreme too
+                    inside = context.ranges.ends(goal.stage)[goal.side < 0] + goal.side
+                    self._attempt(
+                        Goal(goal.key, goal.stage, -goal.side, inside, inside),
+                        start,
+                        True,
+                        replace(effort, detours=0),
+                        False,
+                    )
                 return True
             if outcome == "passed":
                 progress.passed.add(start)
@@ -159,7 +168,9 @@ class Cones:
             stage = stage.args[0]
         side = {end: side for side, end in zip((-1, 1), self._ledger.ranges.ends(stage), strict=True)}.get(value)
         detour = side and Goal(goal.key, stage, side, value - side, value - side)
-        return bool(detour and self.work_on(detour, replace(effort, detours=0), refute=False))
+        return bool(
+            detour and self.work_on(detour, replace(effort, solver=16 * effort.solver, detours=0), refute=False)
+        )
 
     def _decide(
         self, cone: Cone, goal: Goal, enumerated: bool, effort: Effort, refute: bool

@@ -29,6 +29,7 @@ from prover_encodings.sites import Role
 
 _LAST_ROUND = 14
 _BARREN_ROUNDS = 3
+_ROUNDS_OF_WAITING = 3
 _ROUNDS_WITHOUT_SEARCH = 5
 _ROUNDS_FOR_OTHER_WIDTHS = 2
 _MOST_REFINED = 1 << 24
@@ -84,15 +85,23 @@ class Rounds:
         for _, same in itertools.groupby(self._unproved(), lambda goal: goal.stage):
             self.lines.split(list(same), number)
         self._seal_progress()
-        own = self.agenda.goals()
-        for goal in self._unproved():
+        own, goals = self.agenda.goals(), self._unproved()
+        effort = Effort.of_round(number, sum(not self._waits(goal, goals) for goal in goals))
+        for goal in goals:
             now = self.agenda.current(goal) if goal in own else goal
             if (
                 now
                 and self.agenda.unproved(now)
-                and self.cones.work_on(now, Effort.of_round(number, len(own)), goal in own)
+                and ((number + 1) % _ROUNDS_OF_WAITING == 0 or not self._waits(now, self._unproved()))
             ):
+                self.cones.work_on(now, effort, goal in own)
                 self._seal_progress()
+
+    def _waits(self, goal: Goal, others: list[Goal]) -> bool:
+        """Whether it lies behind a register that may yet be proved, and so may then come for free."""
+        ranges, pending = self.ledger.ranges, {other.stage for other in others if not self.cones.exhausted(other)}
+        before = self.ledger.program.ancestors([goal.stage])
+        return any(guard in pending for stage in before if not ranges.trusted(stage) for guard, _ in stage.guards)
 
     def _unproved(self) -> list[Goal]:
         goals = self.agenda.goals()

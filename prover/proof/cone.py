@@ -110,16 +110,15 @@ class Cone:
     def domains(self) -> list["Domain"]:
         return [Domain(self.limit(place), self._levels.get(place[0])) for place in self.leaves]
 
-    def extreme(self, side: int, deadline: Deadline) -> tuple[int, list[int]]:
-        """The furthest value to one side over all values of the leaves, and values that give it."""
-        best: tuple[int, list[int]] | None = None
+    def extremes(self, deadline: Deadline) -> dict[int, tuple[int, list[int]]]:
+        """For each side, the furthest value over all values of the leaves, and values that give it."""
+        best: dict[int, tuple[int, list[int]]] = {}
         for count, leaves in combinations(self.domains, _BATCH):
             deadline.check()
             values = np.broadcast_to(self._evaluate(EXACT, leaves, lambda _, value: value), count)
-            at = values.argmax() if side > 0 else values.argmin()
-            if best is None or side * int(values[at]) > side * best[0]:
-                best = int(values[at]), [int(leaf[at]) for leaf in leaves]
-        assert best is not None
+            for side, at in (-1, values.argmin()), (1, values.argmax()):
+                if side not in best or side * int(values[at]) > side * best[side][0]:
+                    best[side] = int(values[at]), [int(leaf[at]) for leaf in leaves]
         return best
 
 

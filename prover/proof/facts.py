@@ -37,8 +37,8 @@ class Context:
     sizes: Sizes
     deadline: Deadline
     holds: Judge
-    extremes: dict[tuple[str, int], tuple[int, list[int]]] = field(default_factory=dict)
-    """What enumerating has found, by a cone's text and side."""
+    extremes: dict[str, dict[int, tuple[int, list[int]]]] = field(default_factory=dict)
+    """What enumerating has found, by a cone's text."""
     watch: Callable[[Inputs, Run], None] | None = None
     """Sees each batch when every input is run."""
 
@@ -55,12 +55,12 @@ class Context:
 
     def extreme(self, cone: Cone, side: int) -> tuple[int, list[int]]:
         # A float step function may be posed loosely, so such a cone's text does not identify it.
-        query, leaves = cone.query(side, 0)
+        query, leaves = cone.query(1, 0)
         exact = query.assumptions.count("declare-const") == sum(not leaf.is_literal for leaf in leaves)
-        key = query.text + str([leaf.known for leaf in leaves]), side
+        key = query.text + str([leaf.known for leaf in leaves])
         if not exact or key not in self.extremes:
-            self.extremes[key] = cone.extreme(side, self.deadline)
-        return self.extremes[key]
+            self.extremes[key] = cone.extremes(self.deadline)
+        return self.extremes[key][side]
 
     def bound(self, stage: Stage, side: int, bound: int) -> None:
         lo, hi = self.ranges.ends(stage)

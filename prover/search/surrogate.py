@@ -120,7 +120,12 @@ class Surrogate:
         sums = [(stage, stage.primitive.taps) for stage in stages if isinstance(stage.primitive, Dot)]
         products = sum(size(stage.shape) * size(stage.args[1].shape[1:]) for stage, _ in sums)
         copied = sum(size(stage.args[0].shape) * math.prod(taps.kernel) for stage, taps in sums)
-        calls = len(stages) + sum(math.prod(taps.kernel) for _, taps in sums) / 2
+        exact = sum(
+            fitted is None and not isinstance(stage.primitive, Dot)
+            for stage, fitted in self._steps
+            if stage.data is None
+        )
+        calls = len(stages) + 3 * exact + sum(math.prod(taps.kernel) for _, taps in sums) / 2
         return 3e-5 * (calls + 2), 6e-11 * products + 1.5e-9 * copied + 3e-9 * sum(
             size(stage.shape) for stage in stages
         ) + 1e-7
