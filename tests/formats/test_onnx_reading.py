@@ -11,6 +11,7 @@ from prover.errors import InputError
 from prover.formats.models import ReadOptions, parse_model, read_model
 from prover.graph.program import Program
 from prover.graph.run import run_graph
+from prover.proof.ranges import Ranges
 from tests.support.onnx_models import Net, assert_runs_alike, read, runtime
 
 f32, i64 = np.float32, np.int64
@@ -75,8 +76,9 @@ def test_a_dimension_is_asked_for_when_a_sum_depends_on_it():
     net = Net()
     x = conv(net, net.input("uint8", ("n", 3, "h", "w")))
     net("com.microsoft.QLinearGlobalAveragePool", x, *net.scaling("uint8"), *net.scaling("uint8"), name="pool")
-    with pytest.raises(InputError, match=r"'pool'.*--shape x=1x3x\?x\?"):
-        read(net.model())
+    graph = read(net.model())
+    assert claimed(graph) == {"QLinearConv"} and not_modelled(graph) == ["QLinearGlobalAveragePool"]
+    assert "'pool'" in graph.warnings[0] and "--shape x=1x3x?x?" in graph.warnings[0]
     assert_runs_alike(net.model(), graph=read(net.model(), {"": (2, 3, 6, 5)}))
 
 
@@ -84,8 +86,25 @@ def test_a_fused_pool_asks_for_its_dimensions_too():
     net = Net()
     x = net("GlobalAveragePool", net.requantised(net.input("float32", (1, 3, "h", "w")), net.scaling("uint8")))
     net.requantised(net("Reshape", x, i64([1, 3])), net.scaling("uint8"))
-    with pytest.raises(InputError, match="--shape"):
-        read(net.model())
+    graph = read(net.model())
+    assert not_modelled(graph) == ["GlobalAveragePool"] and "--shape" in graph.warnings[0]
+
+
+@pytest.mark.parametrize("first", ["k", None])
+def test_the_depth_of_a_sum_is_not_taken_for_a_batch(first):
+    net = Net()
+    a, b = net.input("uint8", (2, "k"), "a"), net.input("uint8", (first, 2), "b")
+    net("MatMulInteger", a, b)
+    graph = read(net.model())
+    assert not_modelled(graph) == ["MatMulInteger"] and "--shape" in graph.warnings[0]
+    assert claimed(read(net.model(), {"a": (2, 1), "b": (1, 2)})) == {"MatMulInteger"}
+
+
+def test_a_sum_over_the_batch_asks_for_it():
+    net = Net()
+    x = net.input("uint8", ("n", 2))
+    net("MatMulInteger", net("Transpose", x), x)
+    assert not_modelled(read(net.model())) == ["MatMulInteger"]
 
 
 def reshaping_net():
@@ -205,12 +224,51 @@ def test_arithmetic_on_a_wide_input_is_claimed_unless_it_only_indexes():
     assert not claimed(read(net.model()))
 
 
-def test_int64_arithmetic_on_an_input_is_claimed_only_if_it_feeds_the_network():
+@pytest.mark.parametrize(
+    ("dtype", "shape", "use", "is_data"),
+    [
+        (i64, (3,), lambda n, x: x, False),
+        (i64, (1, 3), lambda n, x: n("Cast", x, to=TensorProto.FLOAT), False),
+        (np.int32, (3,), lambda n, x: n("Not", n("Less", x, x)), False),
+        (i64, (1, 3), lambda n, x: x, True),
+        (i64, (1, 3), lambda n, x: n("MatMul", x, np.ones((3, 2), i64)), True),
+        (i64, (3,), lambda n, x: n("ArgMax", x), True),
+        (i64, (3,), lambda n, x: n("Cast", x, to=TensorProto.INT32), True),
+        (np.int32, (3,), lambda n, x: n("Greater", x, np.int32(0)), True),
+    ],
+)
+def test_arithmetic_that_may_be_on_data_is_claimed_or_named(dtype, shape, use, is_data):
     net = Net()
-    x = net("Mul", net.input("int64", (1, 3)), i64(5))
-    assert not claimed(read(net.model()))
-    net("MatMul", x, np.ones((3, 2), i64))
-    assert claimed(read(net.model())) == {"Mul", "MatMul"}
+    use(net, net("Mul", net.input(dtype, shape), dtype(5), name="product"))
+    graph = read(net.model())
+    assert ("Mul" in claimed(graph)) == is_data
+    assert any("'product'" in warning for warning in graph.warnings) != is_data
+
+
+def test_a_table_holds_data_whatever_indexes_it():
+    net = Net()
+    entry = net("Gather", np.int32([1, 2**30]), net("ArgMax", net.input("float32", (2,))))
+    net("Mul", entry, np.int32(4))
+    assert claimed(read(net.model())) == {"Mul"}
+
+
+@pytest.mark.parametrize(("factor", "left_out"), [(1, []), (2, ["Mul"])])
+def test_constants_are_folded_only_if_they_do_not_wrap(factor, left_out):
+    net = Net()
+    net("Add", dynamic_product(net, net.input("float32", (2, 3)), 3), net("Mul", np.int32(2**30), np.int32(factor)))
+    assert not_modelled(read(net.model())) == left_out
+
+
+@pytest.mark.parametrize("clamp", [("Relu",), ("Clip", f32(0), f32(6))])
+def test_a_nan_that_passes_a_clamp_stays_in_the_proved_range(clamp):
+    net = Net()
+    x = net("Mul", net("Sqrt", net.input("float32", (1, 20))), f32(2))
+    y = net("QuantizeLinear", net(clamp[0], x, *clamp[1:]), f32(0.1), np.uint8(128))
+    program = Program(read(net.model()))
+    lo, hi = Ranges(program).ends(program.tensors[program.graph.outputs[0]])
+    real = runtime(net.model())({"x": np.full((1, 20), -1, f32)})[y]
+    assert lo <= real.min() and real.max() <= hi
+    assert_runs_alike(net.model(), [{"x": np.arange(20, dtype=f32)[None] ** 2}])
 
 
 def test_two_computed_lengths_are_not_taken_for_the_inputs_own():

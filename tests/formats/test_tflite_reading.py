@@ -216,3 +216,11 @@ def test_a_damaged_file_is_read_or_refused(damaged):
             ops = generator(Draw(name, str(random.choice(types[runtime])), runtime, seed))
             outcomes.add(refuses(damaged(ops, random), runtime))
     assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize(("first", "last"), [("SQRT", "foreign"), ("RELU", "clamp")])
+def test_a_clamp_bounds_nothing_that_may_be_a_nan(first, last):
+    x, y, moved, z = (T("float32", (1, 4)) for _ in range(4))
+    graph = read(write(Op(first, [x], [y]), Op("RESHAPE", [y, constant([1, 4])], [moved]), Op("RELU6", [moved], [z])))
+    assert graph.nodes[-1].operator.name == last
+    assert all(node.operator.modelled for node in graph.nodes)

@@ -14,7 +14,7 @@ from . import protos
 from .movement import lengths
 from .protos import TYPE_NAMES, Array
 from .scope import Call, Handler, Scope
-from .values import FREE, Unsupported, Value, need
+from .values import FREE, HidesIntegers, Unsupported, Value, need
 
 _MOST_FOLDED = 1 << 16
 
@@ -115,6 +115,9 @@ def fold(call: Call) -> Value | None:
         raise Unsupported("its operands do not suit it") from None
     free = [a == FREE for a in arrays if a.dtype == np.int64]
     if op == "Where" or not any(mask.any() for mask in free):
+        may_wrap = op in ("Abs", "Add", "Mul", "Neg", "Sub") and result.dtype.kind in "iu"
+        if may_wrap and np.any(_FOLDED[op](*(a.astype(object) for a in arrays)) != result.astype(object)):
+            raise HidesIntegers("its result does not fit its type")
         return Value.of(result)
     if op == "Equal" and all(((a < 0) & (a != FREE)).all() for a in arrays[1:]):
         return Value.of(result)  # exporters ask whether a length is -1, which a free one never is

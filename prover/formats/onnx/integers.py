@@ -1,5 +1,8 @@
 """Plain operators on integers. Those on the network's values are claims, and those on indices are not."""
 
+from collections.abc import Iterator
+from enum import IntEnum
+
 import numpy as np
 
 from prover.graph.draft import Output
@@ -14,9 +17,9 @@ from prover_encodings.operators.pointwise import Add, Multiply, Subtract
 from prover_encodings.operators.ranking import PlaceOfExtreme
 from prover_encodings.sites import INTEGER_TYPES
 
-from .catalogue import DEQUANTISE, POSITIONS, PREDICATES, PRODUCTS
+from .catalogue import DEQUANTISE, MOVE, POSITIONS, PREDICATES, PRODUCTS
 from .protos import TYPE_NAMES
-from .scope import Call, Handler, Scope, Source, from_end
+from .scope import Call, Handler, from_end
 from .values import BYTES, Origin, Value, need
 
 _ARITHMETIC: dict[str, Operator] = {"Add": Add(), "Sub": Subtract(), "Mul": Multiply()}
@@ -30,6 +33,7 @@ _THEN_INDICES = {
     *("Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze", "com.microsoft.Attention"),
 }
 _SCATTERS = {"Pad", "ScatterElements", "ScatterND"}
+_TAKE_DATA = PRODUCTS | DEQUANTISE | {"ArgMax", "ArgMin", "TopK"}
 
 
 def origin(call: Call, result: Value) -> Origin:
@@ -37,7 +41,13 @@ def origin(call: Call, result: Value) -> Origin:
         return Origin.NETWORK
     if not result.is_integer or result.known is not None or (call.node.op in POSITIONS and result.dtype == "int64"):
         return Origin.POSITION
-    return Origin.EITHER if result.dtype == "bool" else _of_operands(call)
+    # A table may hold anything, wherever its indices come from.
+    looks_up = call.node.op.startswith("Gather") and call[0].data is not None
+    return (
+        Origin.EITHER
+        if result.dtype == "bool"
+        else max(_of_operands(call), Origin.EITHER if looks_up else Origin.POSITION)
+    )
 
 
 def _of_operands(call: Call) -> Origin:
@@ -46,38 +56,51 @@ def _of_operands(call: Call) -> Origin:
     return max((v.origin if v.is_integer else Origin.EITHER for v in call.given), default=Origin.POSITION)
 
 
+class _Use(IntEnum):
+    INDEX = 0
+    MASK_OR_LENGTH = 1  # or data: nothing in the file tells them apart
+    DATA = 2
+
+
 def is_index_arithmetic(call: Call) -> bool:
-    """Whether an operator on integers computes only shapes, indices or masks."""
-    found = _of_operands(call)
-    if found is Origin.EITHER:
-        return not _is_data(call.scope, call.node, call[0].dtype == "int64")
-    return found is Origin.POSITION
+    """Whether an operator on integers computes only shapes, indices or masks. A guess gets a warning."""
+    found, node = _of_operands(call), call.node
+    if found is not Origin.EITHER:
+        return found is Origin.POSITION
+    use = max(_uses(call), default=_Use.INDEX)
+    if use is _Use.MASK_OR_LENGTH and node.op not in MOVE:
+        warning = f"{node.op} {node.name!r} is taken to compute a mask or a length, so nothing is claimed of it"
+        call.scope.warnings.setdefault((node.op, use), warning)
+    return use is not _Use.DATA
 
 
-def _is_data(scope: Scope, node: Source, is_int64: bool) -> bool:
-    """Whether a node's results, or integers made from them, are used as anything but an index.
+def _uses(call: Call) -> Iterator[_Use]:
+    """What becomes of a node's results, and of the integers made from them.
 
-    An int64 is ONNX's type for masks and lengths too, so it may also become a float or an output.
+    An int64 is ONNX's type for masks and lengths too, so it may become a float, and a list of them an output.
     """
-    pending, seen = list(node.outputs), set(node.outputs)
+    scope, is_list = call.scope, all(len(v.shape) < 2 for v in call.given if v.shape is not None)
+    pending, seen = [(name, call[0].dtype == "int64") for name in call.node.outputs], set(call.node.outputs)
     while pending:
-        name = pending.pop()
-        if name in scope.outputs and not is_int64:
-            return True
+        name, is_int64 = pending.pop()
+        if name in scope.outputs:
+            yield _Use.MASK_OR_LENGTH if is_int64 and is_list else _Use.DATA
         for reader in scope.readers[name]:
             places = {place for place, read in enumerate(reader.inputs) if read == name}
             indexes = (reader.op in _THEN_INDICES and 0 not in places) or (reader.op in _SCATTERS and places == {1})
-            if indexes or reader.op in PREDICATES or reader.op in _ALL_INDICES:
+            if indexes or reader.op in _ALL_INDICES:
                 continue
             target = TYPE_NAMES.get(reader.get("to", 0), "") if reader.op == "Cast" else ""
-            if target == "bool" or (is_int64 and target.startswith("float")):
-                continue
-            if target in _NARROW or reader.op in PRODUCTS or reader.op in DEQUANTISE:
-                return True
-            fresh = set(filter(None, reader.outputs)) - seen
-            seen |= fresh
-            pending += fresh
-    return False
+            if reader.op in PREDICATES or target == "bool":
+                yield _Use.MASK_OR_LENGTH if set(reader.outputs).isdisjoint(scope.outputs) else _Use.DATA
+            elif is_int64 and target.startswith("float"):
+                yield _Use.MASK_OR_LENGTH
+            elif target in _NARROW or reader.op in _TAKE_DATA:
+                yield _Use.DATA
+            else:
+                fresh = set(filter(None, reader.outputs)) - seen
+                seen |= fresh
+                pending += [(output, is_int64 and target in ("", "int64")) for output in fresh]
 
 
 def _arithmetic(call: Call) -> Value:
@@ -91,6 +114,7 @@ def _matmul(call: Call) -> Value:
     a, b = call[0], call[1]
     need(a.dtype == b.dtype and a.dtype in ("int32", "int64"), f"it multiplies {a.dtype}")
     need(min(len(a.dims), len(b.dims)) >= 2, "an operand is a vector")
+    call.check_depth(b, b.dims[-2])
     return call.emit(MatMul(accumulator=Accumulator(int(a.dtype[3:]), 0, wraps=True)), a, b, zero=0)
 
 

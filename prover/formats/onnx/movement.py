@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from prover_encodings.errors import expect
-from prover_encodings.operators.floating import Gather
+from prover_encodings.operators.floating import FloatFunction, Gather
 from prover_encodings.operators.movement import Concat, Pad, Pick, Slice, Split, Transpose
 from prover_encodings.operators.pointwise import Clamp, Relu
 from prover_encodings.operators.pooling import MaxPool
@@ -274,10 +274,20 @@ def _clip(call: Call) -> list[Value]:
     if x.is_integer:
         info = np.iinfo(x.dtype)
         lo, hi = (int(min(max(end, info.min), info.max)) for end in (lo, hi))
-    return call.move(Clamp(lo, hi), x)
+    return _clamp_roughly(call, lo, hi) if x.may_be_nan else call.move(Clamp(lo, hi), x)
+
+
+def _clamp_roughly(call: Call, lo: float, hi: float) -> list[Value]:
+    """A NaN passes a clamp and is then quantised to an end of the type, so the clamp must bound nothing."""
+    x = call[0]
+    for kind, end in ("maximum", lo), ("minimum", hi):
+        x = call.emit(FloatFunction(kind), x, Value.of(np.array(end, np.float32)))
+    return [x]
 
 
 def _relu(call: Call) -> list[Value]:
+    if call[0].may_be_nan:
+        return _clamp_roughly(call, 0, math.inf)
     return call.move(Relu(), replace(call[0], known=None) if call[0].data is not call[0].known else call[0])
 
 

@@ -16,7 +16,7 @@ from . import constants, floats, inference, integers, movement, protos, qoperato
 from .catalogue import DEQUANTISE, MOVE
 from .foreign import is_harmless, may_be_fused
 from .fusion import fuse
-from .inputs import input_tensors
+from .inputs import assumes_a_batch, input_tensors
 from .scope import Call, Handler, Scope, Source
 from .values import HidesIntegers, Origin, Unsupported, Value, need
 
@@ -42,9 +42,11 @@ def read(data: bytes, options: ReadOptions) -> Graph:
     if model.graph.sparse_initializer:
         raise InputError("sparse initialisers are not read; store them densely")
     infos = [info for info in model.graph.input if info.name not in scope.values]
-    if model.ir_version >= 4 and len(infos) < len(model.graph.input):
-        scope.warnings["defaults"] = "inputs that have a default value are taken to keep it"
-    for source in input_tensors(infos, options.shapes):
+    if model.ir_version >= 4 and (kept := [info.name for info in model.graph.input if info.name in scope.values]):
+        scope.warnings["defaults"] = f"inputs that have a default value, such as {kept[0]!r}, are taken to keep it"
+    sources = input_tensors(infos, options.shapes)
+    scope.batched = assumes_a_batch(infos, options.shapes)
+    for source in sources:
         value = Value(source.dtype, source.shape, tensor=scope.draft.input(source), origin=Origin.EITHER)
         with within(f"input {source.name!r}"):
             _define(scope, source.name, value)
@@ -96,10 +98,8 @@ def _translate(call: Call) -> None:
         need(not any(node.outputs[len(results) :]), "its optional outputs are used")
     except (Unsupported, NeedsShape) as error:
         harmless = is_harmless(call) and not isinstance(error, HidesIntegers)
-        if isinstance(error, NeedsShape) and not harmless:
-            _ask_for_shape(call)
         if not harmless and error.args:
-            reason = "the shape of an operand is not known" if isinstance(error, NeedsShape) else error
+            reason = _ask_for_shape(scope) if isinstance(error, NeedsShape) else error
             scope.warnings.setdefault((node.op, str(reason)), f"{node.op} {node.name!r} is not modelled: {reason}")
         results = scope.unknown(call.given, inference.results(call), harmless, node.name, node.proto.op_type)
     expect(node.outputs, "it has no output")
@@ -121,10 +121,11 @@ def _handler(call: Call) -> Handler:
     raise Unsupported
 
 
-def _ask_for_shape(call: Call) -> None:
-    tensors = [call.scope.draft.tensors[index] for index in call.scope.draft.inputs]
+def _ask_for_shape(scope: Scope) -> str:
+    tensors = [scope.draft.tensors[index] for index in scope.draft.inputs]
     if free := [f"--shape {t.name}={describe(t.shape)}" for t in tensors if not is_fixed(t.shape)]:
-        raise InputError(f"its proof depends on a free dimension; fill in {' '.join(free)}")
+        return f"it depends on a free dimension; fill in {' '.join(free)}"
+    return "the shape of an operand is not known"
 
 
 def _bind(call: Call, name: str, value: Value) -> None:

@@ -20,6 +20,14 @@ from prover.graph.program import apply_operator, from_integers, source_stage
 from prover_encodings.errors import NeedsShape, expect
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise, Foreign
+from prover_encodings.operators.floating import (
+    FloatArithmetic,
+    FloatAveragePool,
+    FloatConv,
+    FloatFunction,
+    FloatMatMul,
+    FloatReduce,
+)
 from prover_encodings.operators.movement import Reshape
 from prover_encodings.shapes import Shape, filled, fixed, is_fixed, size
 from prover_encodings.sites import Declared, Recorder
@@ -80,6 +88,13 @@ def _reads(proto: onnx.NodeProto) -> Iterator[str]:
                 yield from (output.name for output in graph.output)
 
 
+def _makes_nan(operator: Operator, operands: Sequence[Value]) -> bool:
+    if not isinstance(operator, FloatArithmetic):
+        return isinstance(operator, (Foreign, FloatAveragePool, FloatConv, FloatFunction, FloatMatMul, FloatReduce))
+    constants, adds = [v.data for v in operands if v.data is not None], operator.kind in ("add", "subtract")
+    return not any(np.isfinite(c).all() and (adds or c.all()) for c in constants)
+
+
 class Scope:
     """The file's nodes, and the values that its names have so far."""
 
@@ -96,6 +111,8 @@ class Scope:
         self.values: dict[str, Value] = {}
         self.draft = Draft()
         self.warnings: dict[object, str] = {}
+        self.batched = False
+        """Whether a symbolic first dimension was taken to be 1."""
 
     def followers(self, name: str) -> list[Source]:
         """The nodes that read a tensor; none if it is an output of the graph as well."""
@@ -153,8 +170,15 @@ class Scope:
             raise error.__context__ or error from None  # the reader names the place as the file does
         ranked = all(value.shape is not None for value in operands)
         made = [(index, self.draft.tensors[index]) for index in ids]
+        nan = any(value.may_be_nan for value in operands) or _makes_nan(operator, operands)
         return [
-            Value(t.dtype, t.shape if ranked else None, tensor=index, loose=loose and not is_fixed(t.shape))
+            Value(
+                t.dtype,
+                t.shape if ranked else None,
+                tensor=index,
+                may_be_nan=nan and not t.is_integer,
+                loose=loose and not is_fixed(t.shape),
+            )
             for index, t in made
         ]
 
@@ -261,6 +285,11 @@ class Call:
     def anything(self, dtype: str, shape: Shape | None) -> Value:
         """Any tensor of that type and shape."""
         return self.scope.unknown(self.given, [Value(dtype, shape)], True, self.node.name, self.node.proto.op_type)[0]
+
+    def check_depth(self, weights: Value, depth: int | None) -> None:
+        """A sum of one product of variables may well be a sum over the batch."""
+        doubtful = depth == 1 and weights.known is None and self.scope.batched
+        need(not doubtful, "it may sum over a first dimension that was taken to be 1; give --shape")
 
     def suited(self, x: Value, axis: int, length: int, rank: int) -> Value:
         """`x`, with the length that the weights show it to have along an axis."""

@@ -91,6 +91,7 @@ def matmul(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | 
     weights = call.reshaped(weights, (*weights.dims, 1)) if column else weights
     expect(len(weights.dims) >= 2, "a matrix has at least two axes")
     (depth,) = fixed((weights.dims[-1 if swap_weights else -2],))
+    call.check_depth(weights, depth)
     need(x.shape is not None or len(weights.dims) == 2, "the shape of an operand is not known")
     x = call.suited(x, -2 if swap_x else -1, depth, 2)
     operator = MatMul(swap_x, swap_weights, accumulator=WRAPPING_INT32, requantiser=_requantiser(factor, y))

@@ -68,6 +68,9 @@ class Value:
     dequantised: bool = False
     """Whether it was dequantised and then at most moved, so that a runtime might use the integers."""
 
+    may_be_nan: bool = False
+    """Whether a device may hold a NaN in it, which has no place in a range."""
+
     loose: bool = False
     """Whether its free dimensions stay free when the graph's inputs are given a size."""
 

@@ -23,6 +23,8 @@ from prover_encodings.sites import INTEGER_TYPES
 _SHAPE_INPUTS = {("TRANSPOSE_CONV", 0), ("RESHAPE", 1)}
 """The operands that only repeat the shape of their operator's output."""
 
+_CLAMPS = {"MAXIMUM", "MINIMUM", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"}
+
 
 def _zero_point(tensor: Operand) -> int:
     lo, hi = INTEGER_TYPES.get(tensor.dtype, (0, 0))
@@ -36,6 +38,8 @@ class Reader:
         self.ids: dict[int, int] = {}
         """For each of the file's tensors that the draft has, its number there."""
         self.warnings: list[str] = []
+        self.nans: set[int] = set()
+        """The float tensors behind an operator that is not modelled, which may hold a NaN."""
         self._read_inputs(options.shapes)
         self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
 
@@ -105,6 +109,9 @@ class Reader:
         need(call.name in TRANSLATORS, "it has no translator")
         need(not any(x and x.obscure for x in (*call.inputs, *call.outputs)), "a tensor is sparse, or is a state")
         valid(call.outputs, "it has no output")
+        if any(x and x.index in self.nans for x in call.inputs):
+            need(call.name not in _CLAMPS, "a NaN may pass it")
+            self.nans.update(y.index for y in call.outputs if y.dtype == "float32")
         with np.errstate(all="ignore"):  # scales of any size may meet; translators check the results
             found = TRANSLATORS[call.name][0](call)
         parts = (
@@ -136,6 +143,7 @@ class Reader:
         results = [Output(y.dtype, y.name, y.shape, _zero_point(y)) for y in call.outputs]
         ids = self.draft.node(Foreign(harmless), read[: Foreign.arity[1]], *results, source_op=call.name)
         self._define(call.outputs, ids)
+        self.nans.update(y.index for y in call.outputs if y.dtype == "float32")
 
     def _define(self, outputs: Sequence[Operand], ids: Sequence[int]) -> None:
         for y, number in zip(outputs, ids, strict=True):
