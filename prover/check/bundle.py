@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -153,14 +154,14 @@ def expect_replaceable(folder: Path) -> None:
     """A bundle replaces nothing but an empty folder or an earlier bundle."""
     found = set(_listing(folder)) if folder.is_dir() else set()
     ours = {MANIFEST, *read_manifest(folder).files} if MANIFEST in found else set()
-    if folder.is_file() or found - ours or folder.resolve() == Path.cwd():
+    if folder.is_file() or found - ours or os.path.realpath(folder) == os.getcwd():
         raise InputError(f"--proof: {folder} is in use for other files; name a new folder")
 
 
 def write_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
     expect_replaceable(folder)
     with explained(f"write {folder}"):
-        folder = folder.resolve()
+        folder = Path(os.path.realpath(folder))
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".prove-") as scratch:
             for name, data in files.items():

@@ -30,6 +30,8 @@ def execute(arguments: Sequence[str]) -> int:
         _complain(error.format_message())
     except InputError as error:
         _complain(str(error))
+    except OSError as error:
+        _complain(f"{error.filename or ''}: {error.strerror or error}".removeprefix(": "))
     except MemoryError:
         _complain("there is not enough memory for this input")
     except (click.Abort, KeyboardInterrupt):

@@ -7,12 +7,11 @@ from typing import Any
 
 from prover.claims.request import claims_request
 from prover.cli.output import print_json, print_rich, progress_bar
-from prover.cli.verify import expect_apart, is_among
 from prover.decide.decider import Settings
 from prover.explain.explainer import explain
 from prover.explain.story import Failure
 from prover.formats.certificate import read_certificate
-from prover.formats.files import write_bytes
+from prover.formats.files import expect_apart, is_among, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.sources import Reading, open_for_inputs, open_model
 from prover.jobs import Job, with_certificate
@@ -24,8 +23,7 @@ def explain_input(
     timeout: float, seed: int, out: Path, as_json: bool, html: Path | None, verbose: bool, **options: Any,
 ) -> int:  # fmt: skip
     started, reading = time.monotonic(), Reading(**options)
-    if html:
-        expect_apart("--html", html, [model, inputs, cert])
+    expect_apart({"--html": html}, [model, inputs, cert, kernels, *profiles])
     request, arrays = claims_request(profiles, bits, kernels), read_arrays(inputs)
     source = open_for_inputs(model, reading, arrays)
     if cert:

@@ -11,7 +11,7 @@ from prover.decide.decider import Settings
 from prover.errors import InputError, within
 from prover.formats import whg
 from prover.formats.documents import canonical_json
-from prover.formats.files import write_bytes
+from prover.formats.files import expect_apart, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.sources import Reading, open_for_inputs, open_model
 from prover.formats.vectors import read_vectors
@@ -25,18 +25,13 @@ from prover.report.text import counted
 from prover.verdicts.results import EXIT_CODES
 
 
-def _keep_apart(output: Path, *inputs: Path) -> None:
-    if any(output.exists() and path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"-o {output} would overwrite an input")
-
-
 def _warn(graph: Graph) -> None:
     for warning in graph.warnings:
         print_line(f"warning: {warning}", error=True)
 
 
 def convert(model: Path, output: Path, **reading: Any) -> int:
-    _keep_apart(output, model)
+    expect_apart({"-o": output}, [model])
     graph = open_model(model, Reading(**reading)).graph
     write_bytes(output, whg.write(graph))
     _warn(graph)
@@ -46,7 +41,7 @@ def convert(model: Path, output: Path, **reading: Any) -> int:
 
 
 def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
-    _keep_apart(output, model, inputs)
+    expect_apart({"-o": output}, [model, inputs])
     arrays = read_arrays(inputs)
     graph = open_for_inputs(model, Reading(**reading), arrays).graph
     with within(inputs):
@@ -66,7 +61,7 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
 
 
 def certify(models: tuple[Path, ...], output: Path, timeout: float, **reading: Any) -> int:
-    _keep_apart(output, *models)
+    expect_apart({"-o": output}, models)
     sources = [open_model(model, Reading(**reading), hashed=True) for model in models]
     try:
         certificate = certifier.certify(sources, timeout)
@@ -122,6 +117,7 @@ def check(
 ) -> int:
     from prover.check import checker
 
+    expect_apart({"--junit": junit}, [model])
     report = checker.check(bundle, model, solver == "cvc5", timeout)
     print_report(report, as_json, verbose)
     if junit:

@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,20 +13,11 @@ from prover.cli.output import exit_code, print_json, print_line, print_report, p
 from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
-from prover.formats.files import write_bytes
+from prover.formats.files import expect_apart, write_bytes
 from prover.formats.sources import Reading, open_model
 from prover.jobs import Job, Outcome, perform, with_certificate
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Workers, open_workers
-
-
-def is_among(path: Path, others: Iterable[Path | None]) -> bool:
-    return path.exists() and any(other and other.exists() and path.samefile(other) for other in others)
-
-
-def expect_apart(option: str, output: Path, inputs: Iterable[Path | None]) -> None:
-    if is_among(output, inputs):
-        raise InputError(f"{option} {output} would overwrite an input")
 
 
 def _attempt(job: Job, workers: Workers | None = None, progress: Any = None) -> tuple[str, Outcome | str]:
@@ -71,8 +62,8 @@ class Verification:
         return [outcome.report for outcome in self._published]
 
     def run(self) -> int:
-        if self.html:
-            expect_apart("--html", self.html, [*self.models, self.cert])
+        outputs = {"--html": self.html, "--junit": self.junit, "-o": self.output}
+        expect_apart(outputs, [*self.models, self.cert, self.kernels, *self.profiles])
         request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
         certificate = read_certificate(self.cert) if self.cert else None
         if self.proof and len(self.models) == 1:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,9 +46,20 @@ def write_bytes(path: Path, data: bytes) -> None:
         if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device
             path.write_bytes(data)
             return
-        path = path.resolve()
+        path = Path(os.path.realpath(path))
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".prove-") as scratch:
             draft = Path(scratch, "file")
             draft.write_bytes(data)
             draft.replace(path)
+
+
+def is_among(path: Path, others: Iterable[Path | str | None]) -> bool:
+    return os.path.isfile(path) and any(other and os.path.isfile(other) and path.samefile(other) for other in others)
+
+
+def expect_apart(outputs: Mapping[str, Path | None], inputs: Sequence[Path | str | None]) -> None:
+    """`outputs` are by the option that names them."""
+    for option, output in outputs.items():
+        if output and is_among(output, inputs):
+            raise InputError(f"{option} {output} would overwrite an input")

@@ -69,7 +69,8 @@ def _whole(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _single(values: NDArray[Any]) -> Floats:
-    return np.asarray(values, np.float32)
+    with np.errstate(over="ignore"):
+        return np.asarray(values, np.float32)
 
 
 class Likeness:

@@ -180,3 +180,19 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_what_was_decided(hard):
 def test_the_installed_commands(name):
     ran = subprocess.run([Path(sys.executable).with_name(name), SYNTH], capture_output=True, text=True)
     assert ran.returncode == 0 and ran.stdout.splitlines()[-1].startswith("proved")
+
+
+@pytest.mark.parametrize("words", [["--junit"], ["--html"], ["widths", "-o"], ["convert", "-o"], ["certify", "-o"]])
+def test_no_output_overwrites_the_model(capsys, tmp_path, words):
+    net = prover.Builder()
+    prover.save(net.build(net.relu(net.input(1, -1, 1))), model := tmp_path / "net.whg")
+    before = model.read_bytes()
+    assert command(capsys, *words[:-1], model, words[-1], model).refuses("would overwrite")
+    assert model.read_bytes() == before
+
+
+@pytest.mark.parametrize("option", ["--junit", "--html", "--proof", "--profile"])
+def test_a_name_that_the_system_refuses_is_bad_input(capsys, tmp_path, option):
+    net = prover.Builder()
+    prover.save(net.build(net.relu(net.input(1, -1, 1))), model := tmp_path / "net.whg")
+    assert command(capsys, model, option, tmp_path / ("x" * 300)).refuses("too long")
