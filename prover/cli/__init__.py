@@ -53,6 +53,7 @@ def main() -> NoReturn:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing and lowering make many objects and next to no garbage.
     gc.set_threshold(200_000)
+    sys.setswitchinterval(0.0005)  # the threads that feed the solvers should not wait long for their turn
     code = execute(sys.argv[1:])
     stop_all()
     gc.freeze()

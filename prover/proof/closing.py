@@ -22,8 +22,9 @@ from prover_encodings.primitives.sums import per_channel
 from prover_encodings.stage import Stage
 
 _WIDEST_BLASTED_PRODUCT = 20
-_INSTANCES_IN_A_QUERY = {"plain": 32, "product": 4, "table": 1}  # Z3 is slow on long disjunctions of hard cases
-_STEPS_POSED = 2
+# Z3 is slow on long disjunctions of hard cases. And a query of one kind often recurs in other nodes.
+_INSTANCES_IN_A_QUERY = {"plain": 32, "narrow product": 8, "product": 4, "table": 1}
+_STEPS_POSED = 1
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class _Instance:
     @property
     def kind(self) -> str:
         by_shift = any(lo == hi and abs(lo).bit_count() <= 1 for lo, hi in self.operands)
-        if self.primitive and self.primitive.nonlinear and self.bits > _WIDEST_BLASTED_PRODUCT and not by_shift:
-            return "product"
+        if self.primitive and self.primitive.nonlinear and not by_shift:
+            return "product" if self.bits > _WIDEST_BLASTED_PRODUCT else "narrow product"
         return "table" if isinstance(self.primitive, Lookup) else "plain"
 
 

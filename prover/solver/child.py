@@ -18,6 +18,8 @@ _Z3_CHECKS = {
     "sat": (0, "(check-sat-using qfbv)"),
 }
 _CONTEXT = z3.Context()
+_engines: list[str] = []
+"""The engine that the context was last set up for, if any."""
 
 Evaluate = Callable[[str], str]
 
@@ -27,7 +29,11 @@ def _z3(request: dict[str, Any]) -> tuple[Evaluate, str]:
         return str(z3.Z3_eval_smtlib2_string(_CONTEXT.ref(), commands)).strip()
 
     mode, check = _Z3_CHECKS[request["engine"]]
-    evaluate(f"(reset)(set-option :smt.bv.solver {mode})(set-option :rlimit {min(request['effort'], 2**32 - 1)})")
+    # Small queries come in hundreds, and a reset costs as much as one. The others must not depend on the past.
+    fresh = "(pop)" if _engines == [request["engine"]] == ["bits"] else "(reset)"
+    _engines.clear()
+    evaluate(f"{fresh}(set-option :smt.bv.solver {mode})(set-option :rlimit {min(request['effort'], 2**32 - 1)})(push)")
+    _engines.append(request["engine"])
     return evaluate, check
 
 
@@ -89,6 +95,7 @@ def main() -> None:
         try:
             reply = answer(json.loads(line))
         except Exception as error:
+            _engines.clear()
             reply = {"status": "unknown", "reason": f"the solver failed: {str(error)[:200]}"}
         print(json.dumps(reply), flush=True)
 

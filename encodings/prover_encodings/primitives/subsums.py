@@ -6,7 +6,7 @@ sums. That is too large to hold, so it is only ever reduced to its extremes, pie
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -173,6 +173,7 @@ class Terms(_Inside):
     """Each product of a tap and its weight. A tap outside the input has none."""
 
     taps: Taps
+    _factors: tuple[Range[Ints], Range[Ints]] | None = field(default=None, init=False, repr=False)
 
     def extremes(self, shapes: Shapes, *args: Ints) -> Extremes | None:
         x, weights = args
@@ -198,6 +199,11 @@ class Terms(_Inside):
 
     def factors(self, shapes: Shapes, weights: Range[Ints]) -> Range[Ints]:
         """The range of the weights that multiply each input channel, as (group, channel of the group)."""
+        if self._factors is None or self._factors[0] is not weights:
+            self._factors = weights, self._find_factors(shapes, weights)
+        return self._factors[1]
+
+    def _find_factors(self, shapes: Shapes, weights: Range[Ints]) -> Range[Ints]:
         full = stretched(weights, shapes.args[1])
         lo, hi = (end.reshape(self.taps.groups, -1, *end.shape[1:]) for end in (full.lo, full.hi))
         shape = self.taps.groups, math.prod(self.taps.kernel), -1

@@ -86,15 +86,24 @@ def sum_bounds(
         x, patterns = deciding_patterns(taps, shapes[0], per_channel(taps, shapes[0], x))
         masks = np.array([pattern.inside for pattern in patterns], np.int8).T
     if weights.lo is weights.hi and weights.lo.shape == shapes[1]:
-        per_tap = weighted_rule(EXACT, _weigh_channels, grouped(taps, weights.lo), x)
+        per_tap = weighted_rule(EXACT, _channel_weigher(x), grouped(taps, weights.lo), x)
     else:
         terms = term_bounds(taps, shapes[1], x, weights)
         per_tap = Range(summed(terms.lo, -1), summed(terms.hi, -1))
     return Range(matmul(per_tap.lo, masks).min(-1).ravel(), matmul(per_tap.hi, masks).max(-1).ravel())
 
 
-def _weigh_channels(x: Ints, weights: Ints) -> Ints:
-    return matmul(weights, x[:, None, :, None])[..., 0]
+def _channel_weigher(x: Range[Ints]) -> Callable[[Ints, Ints], Ints]:
+    """Weighs an end of `x`. Both ends go through each matrix together, which halves the work."""
+    both = np.stack([x.lo, x.hi], -1)[:, None]
+    products: dict[int, Ints] = {}
+
+    def weigh(end: Ints, weights: Ints) -> Ints:
+        if id(weights) not in products:
+            products[id(weights)] = matmul(weights, both)
+        return products[id(weights)][..., int(end is x.hi)]
+
+    return weigh
 
 
 def window_footprints(taps: Taps, shape: Shape) -> list[Footprint]:
