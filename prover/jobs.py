@@ -53,8 +53,6 @@ def _bundled(job: Job, decision: Decision) -> Outcome:
     from prover.check import bundle
 
     source, report, ledger = job.source, decision.report, decision.ledger
-    if ledger is None:  # an empty bundle, so that no earlier one is left to be taken for this run's
-        return Outcome(report, bundle.with_manifest({}, solver.version(), report.verdict))
     unclosed = tuple(sorted(ledger.sealed.doubts))
     statement = bundle.Statement(source.sha256, source.reading, job.request, job.settings.exhaustive, unclosed)
     return Outcome(

@@ -167,6 +167,8 @@ class Script:
 
         lo, hi = x.known
         least, most = at([lo, hi]).tolist()
+        if self._most_steps == 1:
+            return self.constant(least) if least == most else self.variable((least, most))
         if hi - lo < self._most_steps:
             starts = list(range(lo, hi + 1))
         elif most - least < self._most_steps:

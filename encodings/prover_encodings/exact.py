@@ -22,6 +22,8 @@ def dtype_for(magnitude: int) -> Any:
 
 def integers(values: Any) -> Ints:
     """Python ints, nested lists of them or an integer array, as an array that holds them."""
+    if type(values) is int:
+        return np.array(values, dtype_for(abs(values)))
     if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "iu" and values.dtype != np.uint64:
         return np.asarray(values)
     array = np.array(values.tolist() if isinstance(values, np.ndarray) else values, dtype=object)
@@ -57,7 +59,7 @@ class Exact:
     """The `Algebra` of arrays."""
 
     def constant(self, value: int) -> Ints:
-        return np.array(value, dtype_for(abs(value)))
+        return integers(int(value))
 
     def add(self, a: Ints, b: Ints) -> Ints:
         return _apply(np.add, magnitude(a) + magnitude(b), a, b)

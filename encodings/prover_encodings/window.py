@@ -16,6 +16,7 @@ from .shapes import Shape, describe, fixed
 
 _LONGEST = 1 << 20
 _LONGEST_FREE = 256
+_MOST_TAPS = 1 << 22
 _MOST_BORDER_TAPS = 1 << 22
 
 
@@ -141,6 +142,7 @@ class Taps:
 
     def result(self, shape: Shape, channels: int) -> Shape:
         self.channels(shape)
+        expect(math.prod(self.kernel) <= _MOST_TAPS, f"a window has more than {_MOST_TAPS} taps")
         for slide, n in zip(self.window, self.spatial(shape), strict=True):
             if slide.pads and n is None and slide.settled > _LONGEST_FREE:
                 raise NeedsShape
@@ -154,10 +156,16 @@ class Taps:
         return tuple(result)
 
     def slices(self, lengths: tuple[int, ...]) -> Iterator[tuple[int, tuple[Any, ...], tuple[Any, ...]]]:
-        """For each tap: its number, and where it writes and reads in channels-last arrays."""
-        per_axis = [[s.slices(n, k) for k in range(s.kernel)] for s, n in zip(self.window, lengths, strict=True)]
-        for tap, pairs in enumerate(itertools.product(*per_axis)):
-            yield tap, (..., *(p[0] for p in pairs), slice(None)), (..., *(p[1] for p in pairs), slice(None))
+        """For each tap that is ever inside: its number, and where it writes and reads in channels-last arrays."""
+        per_axis = [
+            [(k, *pair) for k in range(s.kernel) if (pair := s.slices(n, k))[0].stop > pair[0].start]
+            for s, n in zip(self.window, lengths, strict=True)
+        ]
+        for parts in itertools.product(*per_axis):
+            tap = 0
+            for (k, _, _), length in zip(parts, self.kernel, strict=True):
+                tap = tap * length + k
+            yield tap, (..., *(p[1] for p in parts), slice(None)), (..., *(p[2] for p in parts), slice(None))
 
     def spans(self, lengths: Shape) -> bool:
         """Whether the window is just the whole input, so that no loop over its taps is needed."""

@@ -5,17 +5,20 @@ its own solver calls and replays. The result must be the bundle, byte for byte.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from dataclasses import dataclass
 from pathlib import Path
 
 from prover import solver
 from prover.check import bundle
 from prover.check.bundle import AnyFact, Evidence, Files, Required, Statement
+from prover.claims.audit import audits
 from prover.claims.claim import Claim, Finding
+from prover.claims.profile import built_in, built_in_names
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
 from prover.errors import InputError, within
 from prover.formats import whg
+from prover.formats.certificate import Certificate
 from prover.formats.documents import parse_json
 from prover.formats.files import decode
 from prover.formats.npz import parse_arrays
@@ -32,19 +35,29 @@ from prover_encodings.lemmas import lemmas
 
 SOURCE = "check"
 _CVC5_SECONDS = 10
+_PROVED_LEMMAS: set[Query] = set()
 
 
-def check(folder: Path, model: Path | None = None, cvc5: bool = False, timeout: float = 600) -> Report:
+@dataclass(frozen=True)
+class Expected:
+    """What the person who checks says that the bundle should be about."""
+
+    model: Path | None = None
+    request: Request | None = None
+    certificate: Certificate | None = None
+
+
+def check(folder: Path, expected: Expected, cvc5: bool = False, timeout: float = 600) -> Report:
     """The verdict that the evidence supports. A bundle that is not what it says is refuted."""
     try:
-        return _check(folder, model, cvc5, Deadline.after(timeout))
+        return _check(folder, expected, cvc5, Deadline.after(timeout))
     except NotProved as fault:
         return Report(str(folder), findings=[Finding("refuted", f"the bundle is rejected: {fault}", source=SOURCE)])
     except OutOfTime:
         return Report(str(folder), findings=[Finding("unknown", "the time ran out", source=SOURCE)], stopped="timeout")
 
 
-def _check(folder: Path, model: Path | None, cvc5: bool, deadline: Deadline) -> Report:
+def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> Report:
     manifest, files = bundle.read_bundle(folder)
     _compare(manifest.files, {name: bundle.sha256(data) for name, data in files.items()}, "the manifest")
     with within(folder):
@@ -55,21 +68,17 @@ def _check(folder: Path, model: Path | None, cvc5: bool, deadline: Deadline) -> 
     _compare(bundle.contents(statement, ledger, report), files, "what follows from the graph")
     if manifest.verdict != report.verdict:
         raise NotProved(f"it says {manifest.verdict}, but its evidence says {report.verdict}")
-    _tie_to_source(report, statement, files[bundle.GRAPH], model)
+    _tie_to_question(report, statement, expected)
+    _tie_to_source(report, statement, files[bundle.GRAPH], expected.model)
     for name, query in lemmas().items():
-        if _proved_lemmas().get(query) or solver.prove_valid(query, deadline).status == "holds":
-            _proved_lemmas()[query] = True
+        if query in _PROVED_LEMMAS or solver.prove_valid(query, deadline).status == "holds":
+            _PROVED_LEMMAS.add(query)
         else:
             report.findings.append(Finding("unknown", f"the lemma {name} was not proved", source=SOURCE))
     if cvc5:
         named = {bundle.query_name(query): query for query in ledger.sealed.queries}
         _cross_check(report, named | {f"lemmas/{name}.smt2": query for name, query in lemmas().items()}, deadline)
     return report
-
-
-@cache
-def _proved_lemmas() -> dict[Query, bool]:
-    return {}
 
 
 def _compare(expected: Mapping[str, object], found: Mapping[str, object], standard: str) -> None:
@@ -126,6 +135,22 @@ def _replayed(
                 raise NotProved(f"{file} does not break {claim.site} of node {claim.node}")
             broken[claim] = failure
     return broken
+
+
+def _tie_to_question(report: Report, statement: Statement, expected: Expected) -> None:
+    """A bundle brings its own profiles and certificate, so only the person who checks can say if they are the right ones."""
+    asked, wanted = statement.request, expected.request
+    if wanted is None:
+        impostors = [p.name for p in asked.profiles if p.name in built_in_names() and p != built_in(p.name)]
+        for name in impostors:
+            report.findings.append(Finding("unknown", f"its profile {name} is not the built-in one", source=SOURCE))
+        report.notes.append(f"it answers {asked}; --cert, --profile, --bits or --kernels would hold it to yours")
+        return
+    if expected.certificate:
+        wanted = wanted.auditing(audits(expected.certificate, [statement.source_sha256])[0][0])
+    if wanted != asked:
+        raise NotProved(f"it answers {asked}, and not just what was asked here")
+    report.notes.append(f"it answers {asked}, as asked")
 
 
 def _tie_to_source(report: Report, statement: Statement, graph: bytes, model: Path | None) -> None:

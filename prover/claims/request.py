@@ -9,7 +9,7 @@ from prover import limits
 from prover.claims.audit import Audit
 from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.kernels import OP_TYPES, Kernels
-from prover.claims.profile import Profile, load_profile
+from prover.claims.profile import Profile, built_in, built_in_names, load_profile
 from prover.claims.targets import Targets, native_claims
 from prover.errors import InputError
 from prover.formats.ascend import Table, read_tables
@@ -27,6 +27,20 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     audit: Audit | None = None
     widths: bool = False
     kernels: tuple[Table, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.bits is not None and not 1 <= self.bits <= limits.MOST_BITS:
+            raise InputError(f"bits must lie between 1 and {limits.MOST_BITS}")
+        if len({profile.name for profile in self.profiles}) < len(self.profiles):
+            raise InputError("two of the profiles have the same name; give one another `name`")
+
+    def __str__(self) -> str:
+        """In a few words. A profile that has a built-in one's name but not its rules is said to be one's own."""
+        own = {p.name for p in self.profiles if p.name not in built_in_names() or p != built_in(p.name)}
+        parts = [f"{'its own' if p.name in own else 'the built-in'} profile {p.name}" for p in self.profiles]
+        parts += [f"--bits {self.bits}"] * (self.bits is not None) + ["a certificate"] * bool(self.audit)
+        parts += ["kernel tables"] * (self.kernels is not None)
+        return "only the widths" if self.widths else ", ".join(parts) or "the format's own claims"
 
     def auditing(self, audit: Audit) -> "Request":
         return msgspec.structs.replace(self, audit=audit)
@@ -73,9 +87,5 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
 def claims_request(profiles: Iterable[str | Path], bits: int | None, kernels: str | Path | None) -> Request:
     """From the options that a user gives."""
-    if bits is not None and not 1 <= bits <= limits.MOST_BITS:
-        raise InputError(f"bits must lie between 1 and {limits.MOST_BITS}")
     loaded = tuple(dict.fromkeys(map(load_profile, profiles)))
-    if len({profile.name for profile in loaded}) < len(loaded):
-        raise InputError("two of the profiles have the same name; give one another `name`")
     return Request(loaded, bits, kernels=None if kernels is None else read_tables(Path(kernels), OP_TYPES))

@@ -56,5 +56,5 @@ def main() -> NoReturn:
     sys.setswitchinterval(0.0005)  # the threads that feed the solvers should not wait long for their turn
     code = execute(sys.argv[1:])
     stop_all()
-    gc.freeze()
+    gc.freeze()  # spares the collector a last pass
     sys.exit(code)

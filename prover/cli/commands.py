@@ -147,12 +147,16 @@ def conform(**arguments: Any) -> int:
 @click.argument("bundle", type=PATH)
 @click.option("--model", type=PATH, metavar="FILE", help="Also check that the bundle is about this file.")
 @click.option("--solver", type=click.Choice(["z3", "cvc5"]), default="z3", help="With cvc5, both must agree.")
+@options.claims
 @options.timeout(600)
 @options.as_json
 @options.junit
 @options.verbose
 def check(**arguments: Any) -> int:
-    """Check a proof bundle, taking nothing on its word."""
+    """Check a proof bundle, taking nothing on its word.
+
+    With --cert, --profile, --bits or --kernels, it must answer just those.
+    """
     from prover.cli import tools
 
     return tools.check(**arguments)

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from prover.claims.profile import built_in, built_in_names
+from prover.claims.request import claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_report
 from prover.decide import certify as certifier
 from prover.decide.conform import mismatches
 from prover.decide.decider import Settings
 from prover.errors import InputError, within
 from prover.formats import whg
+from prover.formats.certificate import read_certificate
 from prover.formats.documents import canonical_json
 from prover.formats.files import expect_apart, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
@@ -113,12 +115,15 @@ def conform(files: tuple[Path, ...], timeout: float, as_json: bool) -> int:
 
 
 def check(
-    bundle: Path, model: Path | None, solver: str, timeout: float, as_json: bool, junit: Path | None, verbose: bool
-) -> int:
+    bundle: Path, model: Path | None, solver: str, timeout: float, as_json: bool, junit: Path | None, verbose: bool,
+    cert: Path | None, **claims: Any
+) -> int:  # fmt: skip
     from prover.check import checker
 
-    expect_apart({"--junit": junit}, [model])
-    report = checker.check(bundle, model, solver == "cvc5", timeout)
+    expect_apart({"--junit": junit}, [model, cert, *claims["profiles"]])
+    request = claims_request(**claims) if cert or any(claims.values()) else None
+    expected = checker.Expected(model, request, read_certificate(cert) if cert else None)
+    report = checker.check(bundle, expected, solver == "cvc5", timeout)
     print_report(report, as_json, verbose)
     if junit:
         write_bytes(junit, junit_xml([report]))

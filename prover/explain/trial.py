@@ -42,7 +42,7 @@ class Trial:
 
     def ranges(self, graph: Graph, claims: Sequence[Claim]) -> Ranges:
         """Quick bounds, to choose a change by."""
-        return Ranges(self.request.lower(_up_to(graph, claims)), deadline=self.deadline)
+        return Ranges(self.request.lower(_up_to(graph, claims)))
 
     def promising(self, graph: Graph, claims: Sequence[Claim]) -> bool:
         ranges = self.ranges(graph, claims)

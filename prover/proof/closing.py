@@ -5,9 +5,11 @@ by induction. A long sum or a rearrangement is a variable that its lemma bounds.
 are those that attain the extremes; `exhaustive`, or operands wider than the lemma's, pose all.
 """
 
-import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from operator import mod
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from prover.graph.program import Lowered
 from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Ints, Limit, Range, contains, signed_bits
 from prover_encodings.bitvectors import Query, Script, Term
-from prover_encodings.exact import EXACT
+from prover_encodings.exact import EXACT, ends
 from prover_encodings.primitives.elementwise import Elementwise, Lookup, Multiply
 from prover_encodings.primitives.subsums import Terms
 from prover_encodings.primitives.sums import per_channel
@@ -23,7 +25,7 @@ from prover_encodings.stage import Stage
 
 _WIDEST_BLASTED_PRODUCT = 20
 # Z3 is slow on long disjunctions of hard cases. And a query of one kind often recurs in other nodes.
-_INSTANCES_IN_A_QUERY = {"plain": 32, "narrow product": 8, "product": 4, "table": 1}
+_INSTANCES_IN_A_QUERY = {"plain": 32, "narrow product": 1, "product": 4, "table": 1}
 _STEPS_POSED = 1
 
 
@@ -58,14 +60,15 @@ def node_queries(
             other = met.get(limit, found)
             met[limit] = min(found[0], other[0]), max(found[1], other[1])
     instances |= dict.fromkeys(_Instance(None, (found,), limit) for limit, found in met.items())
-    queries = []
+    queries, kinds = [], {instance: instance.kind for instance in instances}
     for kind, most in _INSTANCES_IN_A_QUERY.items():
-        chosen = [instance for instance in instances if instance.kind == kind]
+        chosen = tuple(instance for instance, own in kinds.items() if own == kind)
         queries += [_query(chosen[first : first + most], kind == "product") for first in range(0, len(chosen), most)]
     return queries
 
 
-def _query(instances: list[_Instance], as_integers: bool) -> Query:
+@lru_cache(maxsize=256)
+def _query(instances: tuple[_Instance, ...], as_integers: bool) -> Query:
     by_constants = as_integers and all(any(lo == hi for lo, hi in i.operands) for i in instances)
     script = Script(max(i.bits for i in instances) if by_constants else 1, _STEPS_POSED)
 
@@ -89,10 +92,12 @@ def _instances(ranges: Ranges, stage: Stage, exhaustive: bool) -> Iterator[_Inst
         )
         # Constant weights are posed by the least and the greatest, between which a product is monotone.
         sides = [Range(end, end) for end in (factors.lo, factors.hi)] if stage.args[1].data is not None else [factors]
-        for side in sides:
-            yield from _posed(_PRODUCT, [x, side], _PRODUCT.rule(EXACT, x, side), exhaustive, ranges.ends(stage))
+        found = [i for side in sides for i in _posed(_PRODUCT, [x, side], _PRODUCT.rule(EXACT, x, side), exhaustive)]
+        extreme = min(found, key=lambda i: i.result[0]), max(found, key=lambda i: i.result[1])
+        yield from (replace(instance, result=ends(result)) for instance in (found if exhaustive else extreme))
     elif isinstance(primitive, Elementwise) and result is not operands[0]:
-        too_wide = any(signed_bits(*ranges.ends(arg)) > primitive.lemma_bits for arg in stage.args)
+        unbounded = [o for o in operands if object in (o.lo.dtype, o.hi.dtype)]  # every lemma has at least 64 bits
+        too_wide = any(signed_bits(*ends(operand)) > primitive.lemma_bits for operand in unbounded)
         yield from _posed(primitive, operands, result, exhaustive or too_wide)
 
 
@@ -100,21 +105,20 @@ _PRODUCT = Multiply()
 
 
 def _posed(
-    primitive: Elementwise, operands: list[Range[Ints]], result: Range[Ints], every: bool, claimed: Limit | None = None
+    primitive: Elementwise, operands: list[Range[Ints]], result: Range[Ints], every: bool
 ) -> Iterator[_Instance]:
     arrays = [end for bounds in (*operands, result) for end in (bounds.lo, bounds.hi)]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
     if every:
-        places = [np.unravel_index(flat, shape) for flat in range(math.prod(shape))]
+        places: list[tuple[Any, ...]] = list(np.ndindex(np.broadcast_shapes(*(array.shape for array in arrays))))
     else:
         places = [
             np.unravel_index(result.lo.argmin(), result.lo.shape),
             np.unravel_index(result.hi.argmax(), result.hi.shape),
         ]
-    for place in places:
+    for place in dict.fromkeys(places):
         values = [
-            int(a[tuple(i % n for i, n in zip(place[len(place) - a.ndim :], a.shape, strict=True))]) for a in arrays
+            int(a.item()) if a.size == 1 else int(a[tuple(map(mod, place[len(place) - a.ndim :], a.shape))])
+            for a in arrays
         ]
         *limits, limit = zip(values[::2], values[1::2], strict=True)
-        # A range that a fact has narrowed no longer follows from the operands' alone.
-        yield _Instance(primitive, tuple(limits), claimed if claimed and contains(claimed, limit) else limit)
+        yield _Instance(primitive, tuple(limits), limit)

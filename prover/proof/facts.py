@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
 
 import msgspec
 
@@ -14,12 +14,14 @@ from prover.graph.sizes import Sizes
 from prover.proof.cone import Cone, count_combinations
 from prover.proof.elements import doubtful_elements
 from prover.proof.ranges import NotProved, Ranges
-from prover.proof.relaxation import Relaxer
-from prover.proof.splitting import Splitter
 from prover.proof.sweep import sweep
 from prover_encodings.bitvectors import Query
 from prover_encodings.exact import uniform
 from prover_encodings.stage import Stage
+
+if TYPE_CHECKING:
+    from prover.proof.relaxation import Relaxer
+    from prover.proof.splitting import Splitter
 
 Side = Literal[-1, 1]
 
@@ -42,10 +44,12 @@ class Context:
     watch: Callable[[Inputs, Run], None] | None = None
     """Sees each batch when every input is run."""
 
-    splitters: dict[object, Splitter] = field(default_factory=dict)
-    _relaxers: dict[Program, Relaxer] = field(default_factory=dict)
+    splitters: dict[object, "Splitter"] = field(default_factory=dict)
+    _relaxers: dict[Program, "Relaxer"] = field(default_factory=dict)
 
-    def relaxer(self, program: Program) -> Relaxer:
+    def relaxer(self, program: Program) -> "Relaxer":
+        from prover.proof.relaxation import Relaxer  # most proofs need none
+
         return self._relaxers.setdefault(program, Relaxer(program))
 
     def stage(self, index: int) -> Stage:

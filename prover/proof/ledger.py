@@ -60,12 +60,12 @@ class Ledger:
         grain: Grain = Grain.CHANNEL,
     ) -> None:
         self.program, self._wanted, self._solve, self._exhaustive = program, wanted, solve, exhaustive
-        self.context = Context(Ranges(program, grain, deadline), Sizes(program), deadline, self._holds)
+        self.context = Context(Ranges(program, grain), Sizes(program), deadline, self._holds)
         self.facts: list[Fact] = []
         self._fact_queries: list[Query] = []
         self.methods: dict[tuple[Stage, Limit], str] = {}
         """What first proved each claim that the rules alone did not."""
-        self.sealed = Sealed(self.ranges.copy(), (), [], dict.fromkeys(program.nodes, _UNFINISHED))
+        self.sealed = Sealed(self.ranges, (), [], dict.fromkeys(program.nodes, _UNFINISHED))
 
     @property
     def ranges(self) -> Ranges:
@@ -78,7 +78,7 @@ class Ledger:
     def admit(self, fact: Fact) -> None:
         """Checks a fact and takes it. If that is cut short, nothing changes."""
         before, asked = self.ranges, len(self._fact_queries)
-        self.context.ranges = before.copy()
+        self.context.ranges = before.copy()  # sealed ranges never change
         try:
             fact.establish(self.context)
         except BaseException:
@@ -99,9 +99,7 @@ class Ledger:
         if len(self.facts) == len(self.sealed.facts) and not self.sealed.doubts:
             return
         nodes, graph = self.program.nodes, self.program.graph
-        sealed = Sealed(
-            self.ranges.copy(), tuple(self.facts), list(self._fact_queries), dict.fromkeys(nodes, _UNFINISHED)
-        )
+        sealed = Sealed(self.ranges, tuple(self.facts), list(self._fact_queries), dict.fromkeys(nodes, _UNFINISHED))
         if not self.facts:
             self.sealed = sealed  # so that it keeps the nodes that are closed before any interruption
         # The solver works on one node while the next is written.

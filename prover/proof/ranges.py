@@ -18,25 +18,32 @@ class NotProved(Exception):
 
 
 class Ranges:
-    """Stages are looked up by their place, so those of a resized program serve too."""
+    """Stages are looked up by their place, so those of a resized program serve too.
 
-    def __init__(self, program: Program, grain: Grain = Grain.CHANNEL, deadline: Deadline = Deadline()) -> None:
+    Ranges are worked out in order as they are first needed, so that a solver can start on the first node.
+    """
+
+    def __init__(self, program: Program, grain: Grain = Grain.CHANNEL) -> None:
         self.program, self.grain = program, grain
         self._ruled: list[Range[Ints]] = []
         self._known: list[Range[Ints]] = []
         self._ends: dict[int, Limit] = {}
-        merged = {program.tensors[t] for t in program.graph.producers} if grain is Grain.TENSOR else set()
-        for stage in program.stages:
-            if not stage.primitive.stored:
-                deadline.check()
-            self._ruled.append(self._apply(stage))
-            self._known.append(hull(self._ruled[-1]) if stage in merged else self._ruled[-1])
+        self._merged = {program.tensors[t] for t in program.graph.producers} if grain is Grain.TENSOR else set()
+
+    def _work_out(self, count: int) -> None:
+        for stage in self.program.stages[len(self._known) : count]:
+            ruled = self._apply(stage)
+            self._ruled[stage.index :] = [ruled]
+            self._known.append(hull(ruled) if stage in self._merged else ruled)
 
     def __getitem__(self, stage: Stage) -> Range[Ints]:
+        if stage.index >= len(self._known):
+            self._work_out(stage.index + 1)
         return self._known[stage.index]
 
     def ruled(self, stage: Stage) -> Range[Ints]:
         """What the stage's rule makes of its arguments' ranges, before any fact about the stage."""
+        self._work_out(stage.index + 1)
         return self._ruled[stage.index]
 
     def ends(self, stage: Stage) -> Limit:
@@ -57,12 +64,14 @@ class Ranges:
         return self.rule(stage, [self[arg] for arg in stage.args])
 
     def copy(self) -> "Ranges":
+        self._work_out(len(self.program.stages))
         twin = copy.copy(self)
         twin._ruled, twin._known, twin._ends = list(self._ruled), list(self._known), dict(self._ends)
         return twin
 
     def tighten(self, stage: Stage, bounds: Range[Ints]) -> None:
         """Takes a proved fact, and carries it to the later stages."""
+        self._work_out(len(self.program.stages))
         changed = {stage.index} if self._narrow(stage, bounds) else set()
         for later in self.program.stages[stage.index + 1 :] if changed else ():
             if any(s.index in changed for s in (*later.args, *(guard for guard, _ in later.guards))) and self._redo(
@@ -72,6 +81,7 @@ class Ranges:
 
     def refine(self, deadline: Deadline) -> None:
         """From now on each element of a sum has its own range."""
+        self._work_out(len(self.program.stages))
         self.grain = Grain.ELEMENT
         for stage in self.program.stages:
             deadline.check()

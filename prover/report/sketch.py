@@ -89,9 +89,7 @@ def _channels(
     return found
 
 
-def sketch_of_proof(report: Report, graph: Graph, ledger: Ledger | None) -> Sketch:
-    if ledger is None:
-        return _sketch(graph, [])
+def sketch_of_proof(report: Report, graph: Graph, ledger: Ledger) -> Sketch:
     ranges = ledger.sealed.ranges
     return _sketch(graph, _channels(report, ledger.program, lambda r, site: ranges[site.stage] if r.proved else None))
 

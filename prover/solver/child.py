@@ -13,7 +13,7 @@ import z3
 
 _MEMORY_MB = 3000
 _Z3_CHECKS = {
-    "bits": (0, "(check-sat-using smt)"),
+    "bits": (0, "(check-sat)"),
     "integers": (2, "(check-sat-using smt)"),
     "sat": (0, "(check-sat-using qfbv)"),
 }

@@ -43,30 +43,7 @@ def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterab
 
 def conclude(model: str, ledger: Ledger, demands: Demands, broken: Mapping[Claim, Counterexample]) -> Report:
     program, sealed = ledger.program, ledger.sealed
-    graph, results = program.graph, []
-    for claim in demands.claims:
-        site, doubt = program.nodes[claim.node].site(claim.site), sealed.doubts.get(claim.node, "")
-        bounds, failure = sealed.ranges.ends(site.stage), broken.get(claim)
-        fits = contains(claim.limit or bounds, bounds)
-        assert not failure or contains(bounds, (failure.value,) * 2), f"a replay contradicts the range of {claim.key}"
-        verdict: Verdict = "refuted" if failure else "proved" if fits and not doubt else "unknown"
-        method = {"refuted": "replay", "proved": ledger.methods.get((site.stage, claim.limit or bounds), "bounds")}
-        name, op = graph.node_name(claim.node), graph.nodes[claim.node].operator.name
-        reason = doubt if verdict == "unknown" else ""
-        results.append(
-            Result(
-                claim,
-                name,
-                op,
-                site.role,
-                verdict,
-                None if doubt else bounds,
-                method.get(verdict, ""),
-                reason,
-                counterexample=failure,
-                source_op=graph.nodes[claim.node].source_op,
-            )
-        )
+    graph, results = program.graph, [_result(ledger, claim, broken.get(claim)) for claim in demands.claims]
     report = outline(model, graph, demands)
     report.claims, report.queries = list(_chosen(results)), len(set(sealed.queries))
     chosen = {result.claim for result in report.claims}
@@ -75,9 +52,36 @@ def conclude(model: str, ledger: Ledger, demands: Demands, broken: Mapping[Claim
         f"Z3 proves, for node {t.node}, that {t.statement}" for t in demands.theorems if t.node not in sealed.doubts
     ]
     for node, site in program.sites():
-        if site.role is Role.WRAP and site.limit and not contains(site.limit, sealed.ranges.ends(site.stage)):
+        wraps = site.role is Role.WRAP and node not in sealed.doubts
+        if wraps and site.limit and not contains(site.limit, sealed.ranges.ends(site.stage)):
             report.notes.append(f"{graph.node_place(node)} may wrap at {site.name}, which is legal: {site.rule}")
     return report
+
+
+def _result(ledger: Ledger, claim: Claim, failure: Counterexample | None) -> Result:
+    graph, site = ledger.program.graph, ledger.program.nodes[claim.node].site(claim.site)
+    doubt = ledger.sealed.doubts.get(claim.node, "")
+    bounds = None if doubt else ledger.sealed.ranges.ends(site.stage)
+    verdict: Verdict = "unknown"
+    method = ""
+    if failure:
+        assert not bounds or contains(bounds, (failure.value,) * 2), f"a replay contradicts the range of {claim.key}"
+        verdict, method = "refuted", "replay"
+    elif bounds and contains(claim.limit or bounds, bounds):
+        verdict, method = "proved", ledger.methods.get((site.stage, claim.limit or bounds), "bounds")
+    node, name, reason = graph.nodes[claim.node], graph.node_name(claim.node), "" if failure else doubt
+    return Result(
+        claim,
+        name,
+        node.operator.name,
+        site.role,
+        verdict,
+        bounds,
+        method,
+        reason,
+        counterexample=failure,
+        source_op=node.source_op,
+    )
 
 
 def outline(model: str, graph: Graph, demands: Demands) -> Report:

@@ -105,6 +105,22 @@ def test_model_ties_the_bundle_to_its_file(bundles, capsys):
     assert "is not about" in ran.out
 
 
+def test_claim_options_tie_the_bundle_to_a_question(bundles, capsys):
+    for name, right, wrong in [
+        ("cone", ["--bits", 21], ["--bits", 20]),
+        ("bounds", ["--profile", "npu"], ["--profile", "acc32"]),
+        ("audit", ["--cert", EXAMPLES / "synth.cert.json"], ["--cert", EXAMPLES / "synth.wrong.cert.json"]),
+    ]:
+        assert [command(capsys, "check", bundles / name, *options).code for options in (right, wrong)] == [0, 1]
+
+
+def test_a_weak_profile_cannot_pass_for_a_built_in_one(capsys, tmp_path):
+    (weak := tmp_path / "acc32.toml").write_text('[[rule]]\nstages = ["acc"]\nbits = 200\n')
+    assert command(capsys, EXAMPLES / "twins.whg", "--profile", weak, "--proof", tmp_path / "b").code == 0
+    assert command(capsys, "check", tmp_path / "b").code == 3
+    assert command(capsys, "check", tmp_path / "b", "--profile", weak).code == 0
+
+
 def _graph_edit(folder, change):
     (folder / "graph.whg").write_bytes(whg.write(change(whg.read((folder / "graph.whg").read_bytes()))))
 

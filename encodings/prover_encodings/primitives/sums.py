@@ -22,6 +22,7 @@ from .base import Elements, Footprint, Grain, Primitive, stretched
 from .elementwise import Multiply
 
 _MOST_PATTERNS = 4096
+_CACHED = 1 << 17  # weights that fit a processor's cache as floats
 
 
 def weighted_rule(ops: Algebra[T], weigh: Callable[[T, T], T], weights: T, x: Range[T]) -> Range[T]:
@@ -86,7 +87,7 @@ def sum_bounds(
         x, patterns = deciding_patterns(taps, shapes[0], per_channel(taps, shapes[0], x))
         masks = np.array([pattern.inside for pattern in patterns], np.int8).T
     if weights.lo is weights.hi and weights.lo.shape == shapes[1]:
-        per_tap = weighted_rule(EXACT, _channel_weigher(x), grouped(taps, weights.lo), x)
+        per_tap = weighted_rule(EXACT, _channel_weigher(x), np.ascontiguousarray(grouped(taps, weights.lo)), x)
     else:
         terms = term_bounds(taps, shapes[1], x, weights)
         per_tap = Range(summed(terms.lo, -1), summed(terms.hi, -1))
@@ -95,12 +96,15 @@ def sum_bounds(
 
 def _channel_weigher(x: Range[Ints]) -> Callable[[Ints, Ints], Ints]:
     """Weighs an end of `x`. Both ends go through each matrix together, which halves the work."""
-    both = np.stack([x.lo, x.hi], -1)[:, None]
+    both = np.stack([x.lo, x.hi], -1)
     products: dict[int, Ints] = {}
 
     def weigh(end: Ints, weights: Ints) -> Ints:
         if id(weights) not in products:
-            products[id(weights)] = matmul(weights, both)
+            rows = weights.reshape(len(weights), -1, weights.shape[-1])
+            step = max(_CACHED // rows[:, 0].size, 1)
+            parts = [matmul(rows[:, first : first + step], both) for first in range(0, rows.shape[1], step)]
+            products[id(weights)] = np.concatenate(parts, 1).reshape(*weights.shape[:-1], 2)
         return products[id(weights)][..., int(end is x.hi)]
 
     return weigh
