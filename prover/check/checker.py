@@ -138,7 +138,7 @@ def _replayed(
 
 
 def _tie_to_question(report: Report, statement: Statement, expected: Expected) -> None:
-    """A bundle brings its own profiles and certificate, so only the person who checks can say if they are the right ones."""
+    """A bundle brings its own profiles and certificate; only whoever checks can say if they are the right ones."""
     asked, wanted = statement.request, expected.request
     if wanted is None:
         impostors = [p.name for p in asked.profiles if p.name in built_in_names() and p != built_in(p.name)]

@@ -103,7 +103,7 @@ class Agenda:
         if reached is None or goal.side * goal.reach <= 0:
             return 1
         nearness = min(max(reached / goal.reach, 0), 1)
-        return 0.05 + 2 * nearness**6
+        return 0.05 + 2 * nearness**6 + 4 * nearness**50
 
     def unproved(self, goal: Goal) -> bool:
         return goal.side * self._ledger.ranges.ends(goal.stage)[goal.side > 0] > goal.side * goal.keep

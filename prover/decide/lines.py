@@ -1,5 +1,6 @@
 """Tightens the sums before a goal with linear bounds, and then by splitting."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -27,7 +28,7 @@ _MOST_ELEMENTS = 1024  # of one stage in one cone
 _MOST_RAMPS = 1500
 _FIRST_SPLITS = 1e5
 _WORTHWHILE, _NEAR = 0.3, 0.1
-_PATIENCE = 4
+_TRIPLINGS, _PATIENCE = 3, 10
 
 Rows = tuple[tuple[int, Side], ...]
 
@@ -37,7 +38,15 @@ class _Splitting:
     fact: SplitBound
     first_splits: float
     excess: list[int] = field(default_factory=list)
-    """How far from the aims each round left it."""
+    """How far from the aims each tripling of the splits left it."""
+
+    @property
+    def is_promising(self) -> bool:
+        """Each tripling gains about as much as the last, which tells whether it will ever do."""
+        if len(self.excess) < 2:
+            return min(self.excess, default=1) > 0
+        patience = _PATIENCE * (_TRIPLINGS if len(self.excess) == 2 else 1)
+        return 0 < self.excess[-1] <= patience * (self.excess[-2] - self.excess[-1])
 
 
 class Lines:
@@ -142,7 +151,7 @@ class Lines:
             return
         steps = int(np.clip(3e5 * 6**number / (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, 4)))
         self._admit(stage, cuts[-1][0], rows, steps)
-        if number >= 2 and self._gap(stage, aims) > before * (1 - _WORTHWHILE):
+        if number >= 1 and self._gap(stage, aims) > before * (1 - _WORTHWHILE):
             self._hopeless.add(stage)
 
     def _bound_image(self, stage: Stage, goals: Sequence[Goal], number: int) -> None:
@@ -182,23 +191,30 @@ class Lines:
         tilts = tuple(find_tilts(r, signed_rows(r.top, picked, sides), steps, context.deadline) for r in relaxations)
         self._ledger.admit(LinearBound(stage.index, start, rows, tilts))
 
-    def split(self, goals: Sequence[Goal], number: int) -> bool:
-        """Splits at the cut before the goals' sum that has the fewest leaves. True if that proves them."""
-        context, stage = self._ledger.context, self._sum_of(goals[0])
+    def split(self, goals: Sequence[Goal]) -> None:
+        """Splits at the cut before each sum that has the fewest leaves. Deeper sums are harder, so they
+        wait while an earlier one is still promising."""
+        for _, same in itertools.groupby(goals, lambda goal: goal.stage):
+            work = self._work_for(list(same))
+            for _ in range(_TRIPLINGS):
+                if work and work.is_promising:
+                    self._triple(work)
+            if work and work.is_promising:
+                return
+
+    def _work_for(self, goals: Sequence[Goal]) -> _Splitting | None:
+        stage, key = self._sum_of(goals[0]), tuple((goal.stage, goal.side, goal.keep) for goal in goals)
         if stage is None or self._positions(stage) > _MOST_POSITIONS:
-            return False
-        key = tuple((goal.stage, goal.side, goal.keep) for goal in goals)
+            return None
         if key not in self._splitting and (begun := self._begin_splitting(stage, self._aims(stage, goals))):
             self._splitting[key] = begun
-        work = self._splitting.get(key)
-        # Splitting gains about as much each round, so the last gain tells whether it will ever do.
-        if work is None or (len(work.excess) > 1 and work.excess[-1] > _PATIENCE * (work.excess[-2] - work.excess[-1])):
-            return False
-        fact = msgspec.structs.replace(work.fact, splits=int(work.first_splits * 3**number) + 1)
-        work.excess.append(max(splitter.excess for splitter in fact.splitters(context)))
+        return self._splitting.get(key)
+
+    def _triple(self, work: _Splitting) -> None:
+        fact = msgspec.structs.replace(work.fact, splits=int(work.first_splits * 3 ** len(work.excess)) + 1)
+        work.excess.append(max(splitter.excess for splitter in fact.splitters(self._ledger.context)))
         if work.excess[-1] <= 0:
             self._ledger.admit(fact)
-        return work.excess[-1] <= 0
 
     def _begin_splitting(self, stage: Stage, aims: Range[Ints]) -> _Splitting | None:
         context, channels = self._ledger.context, sorted({channel for channel, _ in self._doubtful(stage, aims)})

@@ -5,7 +5,6 @@ steps and not in time, and the deadline only cuts the sequence short. So one see
 moves, and more time never gives a worse answer.
 """
 
-import itertools
 from dataclasses import replace
 
 from prover.claims.claim import Claim
@@ -82,8 +81,8 @@ class Rounds:
         if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
             ledger.admit(Refinement())
         self.lines.tighten(self._unproved(), number)
-        for _, same in itertools.groupby(self._unproved(), lambda goal: goal.stage):
-            self.lines.split(list(same), number)
+        self._seal_progress()
+        self.lines.split(self._unproved())
         self._seal_progress()
         own, goals = self.agenda.goals(), self._unproved()
         effort = Effort.of_round(number, sum(not self._waits(goal, goals) for goal in goals))

@@ -16,7 +16,7 @@ from prover_encodings.exact import EXACT, matmul, narrow, summed
 from prover_encodings.ramps import Ramp, ceiling, height, mirrored, negated
 
 FULL_TILT = 255
-_WEIGHT_BITS = 22
+_WEIGHT_BITS = 20
 _ZERO, _ONE = EXACT.constant(0), EXACT.constant(1)
 
 
@@ -47,13 +47,12 @@ class Envelope:
         """The line that leaves the smaller area."""
         return FULL_TILT * (EXACT.subtract(self.knee, self.x.lo) > EXACT.subtract(self.x.hi, self.knee))
 
-    def line(self, tilt: Ints | None, scale: int) -> tuple[Ints, Ints]:
-        """Its slope, and its offset rounded up to `FRACTION_BITS`."""
+    def line(self, tilt: Ints | None) -> tuple[Ints, Ints]:
+        """Its slope and its offset."""
         slope = EXACT.divide(
             EXACT.multiply(self.chord, self.usual_tilt if tilt is None else tilt), EXACT.constant(FULL_TILT)
         )
-        offset = ceiling(EXACT, self.ramp, self.x, slope, self.knee)
-        return slope, _shifted_up(offset, scale - FRACTION_BITS)
+        return slope, ceiling(EXACT, self.ramp, self.x, slope, self.knee)
 
 
 def envelopes(ramp: Ramp[Ints], x: Range[Ints]) -> tuple[Envelope, Envelope]:
@@ -70,6 +69,11 @@ def _weighed(weights: Ints, values: Ints) -> Ints:
     if values.shape[-2] == 1:
         return matmul(weights, values.swapaxes(-1, -2))[..., 0]
     return summed(EXACT.multiply(weights, values), -1)
+
+
+def _is_thin(matrix: Ints) -> bool:
+    """With few leaves, it is cheaper to put the slopes into their matrix than into the weights."""
+    return 4 * matrix.shape[1] <= matrix.shape[0]
 
 
 def upper_bounds(
@@ -89,17 +93,32 @@ def upper_bounds(
             whole = EXACT.add(whole, EXACT.add(_weighed(positive, x.hi), _weighed(negative, x.lo)))
             continue
         (up_slope, up_offset), (down_slope, down_offset) = (
-            envelope.line(tilts[index][side] if tilts else None, block.scale)
+            envelope.line(tilts[index][side] if tilts else None)
             for side, envelope in enumerate(envelopes(block.ramp, x))
         )
+        # The source's own offset joins the lines'.
+        up_offset = EXACT.add(up_offset, EXACT.multiply(up_slope, block.source.offset))
+        down_offset = EXACT.subtract(down_offset, EXACT.multiply(down_slope, block.source.offset))
+        up_offset, down_offset = (_shifted_up(t, block.scale - FRACTION_BITS) for t in (up_offset, down_offset))
         fractions = EXACT.add(fractions, EXACT.subtract(_weighed(positive, up_offset), _weighed(negative, down_offset)))
-        scaled = EXACT.multiply(weight, EXACT.select(weight > 0, up_slope, down_slope))
-        # Rounding a weight down drops less than 1 times its value.
-        weight = EXACT.shift_right(scaled, EXACT.constant(block.scale))
-        whole = EXACT.add(whole, summed(EXACT.maximum(x.hi, _ZERO), -1))
-        whole = EXACT.add(whole, _weighed(weight, block.source.offset[None, None]))
-        for earlier, matrix in block.source.matrices.items():
-            product = matmul(weight.reshape(-1, len(matrix)), matrix).reshape(*weight.shape[:2], -1)
+        scale = EXACT.constant(block.scale)
+        # Either way a weight is rounded down, which drops less than 1 times the value that it weighs.
+        if not tilts and all(
+            blocks[earlier].ramp is None and _is_thin(m) for earlier, m in block.source.matrices.items()
+        ):
+            products = {}
+            for earlier, matrix in block.source.matrices.items():
+                up, down = (EXACT.multiply(slope.swapaxes(1, 2), matrix) for slope in (up_slope, down_slope))
+                products[earlier] = EXACT.shift_right(EXACT.add(matmul(positive, up), matmul(negative, down)), scale)
+                whole = EXACT.add(whole, summed(EXACT.maximum(bounds[earlier].hi, _ZERO), -1))
+        else:
+            weight = EXACT.shift_right(EXACT.multiply(weight, EXACT.select(weight > 0, up_slope, down_slope)), scale)
+            whole = EXACT.add(whole, summed(EXACT.maximum(EXACT.subtract(x.hi, block.source.offset), _ZERO), -1))
+            flat = weight.reshape(-1, weight.shape[-1])
+            products = {
+                earlier: matmul(flat, m).reshape(*weight.shape[:2], -1) for earlier, m in block.source.matrices.items()
+            }
+        for earlier, product in products.items():
             weights[earlier] = EXACT.add(weights[earlier], product) if earlier in weights else product
     return narrow(
         EXACT.shift_right(EXACT.add(whole, _shifted_up(fractions, FRACTION_BITS)), EXACT.constant(_WEIGHT_BITS))
