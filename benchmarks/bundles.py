@@ -1,10 +1,13 @@
 """Each proof bundle's size, its checking time, and what cvc5 settles: `python benchmarks/bundles.py`."""
 
-import json
 import tempfile
 from pathlib import Path
 
 from measure import PROVE, SHARED, cost, print_table
+
+from prover.solver import ask_cvc5
+from prover_encodings.bitvectors import Query
+from prover_encodings.lemmas import lemmas
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "proofs/examples"
 RUNS: dict[str, list[object]] = {
@@ -18,29 +21,34 @@ RUNS: dict[str, list[object]] = {
 }
 
 
+def cvc5_holds(query: Query) -> bool:
+    """With the time that `prove check --solver cvc5` allows."""
+    return ask_cvc5(query, 10).status == "holds"
+
+
+def stored(path: Path) -> Query:
+    assumptions, violation, _ = path.read_text().removeprefix("(set-logic QF_BV)").split("(check-sat)")
+    return Query(assumptions, violation.strip().removeprefix("(assert ")[:-1], as_integers="bvmul" in assumptions)
+
+
 def row(title: str, arguments: list[object]) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, "bundle")
         cost([*PROVE, *arguments, "--proof", bundle])
-        proving, checking = (
-            cost(command, watch_memory=False).seconds for command in ([*PROVE, *arguments], [*PROVE, "check", bundle])
-        )
-        report = json.loads(
-            cost([*PROVE, "check", bundle, "--solver", "cvc5", "--json"], (0, 3), watch_memory=False).output
-        )
+        commands = [*PROVE, *arguments], [*PROVE, "check", bundle]
+        proving, checking = (cost(command, watch_memory=False).seconds for command in commands)
         size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())
-    left = ", ".join(finding["message"].split()[0] for finding in report["findings"])
+        confirmed = [cvc5_holds(stored(path)) for path in bundle.glob("queries/*")]
     return [
         title,
         f"{size / 1000:.0f}",
-        f"{checking:.1f}",
-        f"{checking / proving:.1f}",
-        report["notes"][-1].partition("confirms ")[2],
-        left,
+        f"{checking:.0f}",
+        f"{checking / proving:.0f}",
+        f"{sum(confirmed)} of {len(confirmed)}",
     ]
 
 
 if __name__ == "__main__":
-    print_table(
-        ["Run", "kB", "Seconds to check", "Times proving", "cvc5 confirms", "Left"], (row(*run) for run in RUNS.items())
-    )
+    header = ["Run", "kB", "Seconds to check", "Times proving", "Queries that cvc5 confirms"]
+    print_table(header, (row(*run) for run in RUNS.items()))
+    print("Lemmas that cvc5 leaves:", *(name for name, query in lemmas().items() if not cvc5_holds(query)))

@@ -176,15 +176,8 @@ def _cross_check(report: Report, queries: Mapping[str, Query], deadline: Deadlin
         raise InputError("--solver cvc5 needs cvc5: install this package with its `cvc5` extra")
     settled = 0
     for name, query in queries.items():
-        answer = Answer("unknown", "the time ran out")
-        for as_integers in (query.as_integers, not query.as_integers):
-            if answer.status == "unknown" and deadline.left > 1:
-                answer = solver.solve(
-                    query,
-                    "cvc5-integers" if as_integers else "cvc5",
-                    Deadline(),
-                    seconds=min(_CVC5_SECONDS, deadline.left),
-                )
+        seconds = min(_CVC5_SECONDS, deadline.left / 2)
+        answer = solver.ask_cvc5(query, seconds) if seconds > 0 else Answer("unknown", "the time ran out")
         if answer.status == "holds":
             settled += 1
         elif answer.status == "unknown":

@@ -1,5 +1,6 @@
 """Spends a round's search on the open goals."""
 
+import itertools
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +24,9 @@ from prover.search.space import Box, input_boxes
 from prover.verdicts.results import Sample, Witness
 from prover.workers import Workers
 from prover_encodings.primitives.base import Fidelity
+from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import Shape, is_fixed
+from prover_encodings.sites import Role
 
 _FIRST_SECONDS = 0.04
 _GROWTH = 2.5
@@ -118,6 +121,20 @@ class Attacks:
                 ]
                 for (goal, task), summit in zip(tasks, self._climbs(ground, [task for _, task in tasks]), strict=True):
                     self._learn(ground, goal, task, summit)
+
+    def attack_first_sums(self) -> None:
+        """Both ends of a first layer's range are cheap to reach, whether or not a bit depends on it."""
+        program = self._ledger.program
+        for key, site in self._agenda.watched().items():
+            if (
+                site.role is Role.ACC
+                and sum(isinstance(s.primitive, Dot) for s in program.ancestors([site.stage])) == 1
+            ):
+                for side, ground in itertools.product((-1, 1), self.grounds[:1]):
+                    reached = self._witnesses.value(key, side) or 0
+                    goal = Goal(key, site.stage, side, reached, reached)
+                    if task := self._task(ground, goal, 0, 1):
+                        self._learn(ground, goal, task, ground.climber.climb(task, self._deadline))
 
     def _task(self, ground: Ground, goal: Goal, round_number: int, share: float) -> Climb | None:
         stage = ground.program.stages[goal.stage.index]

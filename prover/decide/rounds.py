@@ -47,6 +47,8 @@ class Rounds:
 
     def work(self) -> None:
         self.attacks.guess()
+        if self.request.widths:
+            self.attacks.attack_first_sums()
         self._rounds(_LAST_ROUND)
         if self.request.widths:
             self._sweep(_FIRST_SWEEP << 6)
@@ -93,7 +95,10 @@ class Rounds:
                 and self.agenda.unproved(now)
                 and ((number + 1) % _ROUNDS_OF_WAITING == 0 or not self._waits(now, self._unproved()))
             ):
-                self.cones.work_on(now, effort, goal in own)
+                # For a width, an exact method may as well close all the open bits as the next one.
+                for aim in dict.fromkeys([replace(now, keep=now.reach), now]):
+                    if self.cones.work_on(aim, effort, goal in own):
+                        break
                 self._seal_progress()
 
     def _waits(self, goal: Goal, others: list[Goal]) -> bool:

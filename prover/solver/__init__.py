@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from prover.clock import Deadline, OutOfTime
 
@@ -140,6 +140,13 @@ def prove_valid(query: "Query", deadline: Deadline) -> Answer:
             if answer.status != "unknown" or answer == _DIED:
                 return answer
     return answer
+
+
+def ask_cvc5(query: "Query", seconds: float) -> Answer:
+    """As bit-vectors and as integers, the likelier first, for so long each."""
+    first, second = ("cvc5-integers", "cvc5") if query.as_integers else ("cvc5", "cvc5-integers")
+    answer = solve(query, cast(Engine, first), Deadline(), seconds=seconds)
+    return answer if answer.status != "unknown" else solve(query, cast(Engine, second), Deadline(), seconds=seconds)
 
 
 def version(engine: Engine = "bits") -> str:
