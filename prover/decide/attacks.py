@@ -18,7 +18,7 @@ from prover.graph.run import Run
 from prover.proof.ledger import Ledger
 from prover.proof.ranges import Ranges
 from prover.proof.replay import SiteKey
-from prover.search.climb import Climb, Climber, Summit
+from prover.search.climb import Climb, Climber, Leaves, Summit
 from prover.search.peaks import peaks
 from prover.search.space import Box, input_boxes
 from prover.verdicts.results import Sample, Witness
@@ -63,9 +63,16 @@ def _climb_elsewhere(errand: _Errand) -> Summit:
 class _History:
     """The elements of one side of a stage that are yet to be tried, and how high the others got."""
 
-    untried: list[int]
+    reach: int | None = None
+    untried: list[int] = field(default_factory=list)
     heights: dict[int, float] = field(default_factory=dict)
-    best: tuple[int, dict[int, np.ndarray]] | None = None  # type: ignore[type-arg]
+    best: tuple[int, Leaves] | None = None
+
+    def aim(self, reach: int, candidates: list[int]) -> None:
+        """Forgets the elements whose own range stops short of a new goal, however high they got."""
+        self.reach, self.untried = reach, [element for element in candidates if element not in self.heights]
+        self.heights = {element: self.heights[element] for element in candidates if element in self.heights}
+        self.best = self.best if self.best and self.best[0] in self.heights else None
 
 
 class Ground:
@@ -140,10 +147,11 @@ class Attacks:
         stage = ground.program.stages[goal.stage.index]
         if not self.can_reach(goal):
             return None
-        if (stage.index, goal.side) not in ground.histories:
-            untried = peaks(ground.program, self._ledger.ranges, stage, self._axis(goal), goal.side, goal.reach)
-            ground.histories[stage.index, goal.side] = _History(untried)
-        history = ground.histories[stage.index, goal.side]
+        history = ground.histories.setdefault((stage.index, goal.side), _History())
+        if history.reach != goal.reach:
+            history.aim(
+                goal.reach, peaks(ground.program, self._ledger.ranges, stage, self._axis(goal), goal.side, goal.reach)
+            )
         runs, steps, moves = ground.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share)
         # The best input so far goes on; half of the other runs try new elements, and the rest the best ones again.
         elements = [history.best[0]] if history.best else []

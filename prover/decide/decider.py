@@ -1,6 +1,6 @@
 """Decides one request about one graph."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
@@ -53,5 +53,6 @@ def decide(
         stopped = "timeout"
     except KeyboardInterrupt:
         stopped = "interrupt"
-    report = replace(conclude(model, ledger, demands, rounds.witnesses.broken if rounds else {}), stopped=stopped)
+    report = conclude(model, ledger, demands, rounds.witnesses.broken if rounds else {})
+    report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
     return Decision(rounds.annotate(report) if rounds else report, ledger)

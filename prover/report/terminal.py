@@ -58,7 +58,8 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
     console.print(Text(printable(report.model), "bold"), soft_wrap=True)
     if report.inputs:
         say(console, f"for {scope(report)}", "dim")
-    targets = list(dict.fromkeys(result.claim.source for result in report.claims))
+    sources = dict.fromkeys(result.claim.source for result in report.claims)
+    targets = list(dict.fromkeys([*(name for name in report.profiles if name in sources), *sources]))
     if report.measures_widths:
         _widths(console, report, everything)
     elif len(targets) > 1:
@@ -161,9 +162,7 @@ def _targets(console: Console, report: Report, targets: list[str], everything: b
     )
     _more(console, len(nodes) - len(shown), "node")
     for remedy in dict.fromkeys(
-        f"{r.claim.source}, {r.site}: {r.claim.remedy}"
-        for r in report.claims
-        if r.verdict == "refuted" and r.claim.remedy
+        f"{r.claim.source}: {r.claim.remedy}" for r in report.claims if r.verdict == "refuted" and r.claim.remedy
     ):
         say(console, f"remedy for {remedy}")
 

@@ -36,7 +36,7 @@ def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterab
     is_register = hi > lo and (hi - lo + 1).bit_count() == 1 and replay.site(claim.key).role is not Role.CONDITION
     wrapped = (value - lo) % (hi - lo + 1) + lo if is_register else None
     held = min(max(value, lo), hi) if claim.saturates else wrapped
-    alongside = (c for c in refuted if not c.option or (c.source, c.option) == (claim.source, claim.option))
+    alongside = (c for c in refuted if (c.source, c.option) == (claim.source, claim.option))
     after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in alongside if other.limit])
     return Counterexample(sample, value, reached.index, reached.channel, held, tuple(after))
 

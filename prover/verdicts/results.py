@@ -87,6 +87,8 @@ class Result:
     @property
     def headroom(self) -> int | None:
         """The bits that the claim allows beyond those of the proved range."""
+        if self.role is Role.CONDITION:
+            return None
         return self.proved and self.claim.limit and signed_bits(*self.claim.limit) - signed_bits(*self.proved)
 
     @property
@@ -168,6 +170,8 @@ class Report:
     stopped: str = ""
     """"timeout" or "interrupt", if the work was cut short."""
     queries: int = 0
+    profiles: tuple[str, ...] = ()
+    """In the order in which they were asked for."""
     passed_over: list[Result] = field(default_factory=list)
     """The refuted claims of alternatives that are not in `claims`."""
 
