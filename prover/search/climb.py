@@ -60,7 +60,7 @@ class Climber:
         """The runs, steps and rounds of moves that take roughly so long on an ordinary machine."""
         fixed_cost, run_cost = self._surrogate(stage).cost
         run_cost += 0 if stage.primitive.stored else 3e-5  # each run has its own products
-        steps = int(np.clip(12 * (seconds / (fixed_cost + run_cost)) ** 0.3, 16, 600))
+        steps = int(np.clip(9 * (seconds / (fixed_cost + run_cost)) ** 0.45, 16, 600))
         held = sum(
             size(s.shape)
             for s in self._likeness.steps([stage.args[0] if not stage.primitive.stored else stage])

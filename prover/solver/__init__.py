@@ -62,7 +62,7 @@ class _Child:
 
     def ask(self, request: dict[str, Any], seconds: float) -> Any:
         """None if the child has died. Raises `queue.Empty` if it does not answer in time."""
-        self._requests.put(json.dumps(request) + "\n")
+        self._requests.put(json.dumps(request | {"seconds": max(seconds, 0)}) + "\n")
         reply = self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
         return json.loads(reply) if reply.endswith("\n") else None
 

@@ -1,5 +1,6 @@
 """The solver's process: a JSON request on each line of input, and a reply on each line of output."""
 
+import faulthandler
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any
 import z3
 
 _MEMORY_MB = 3000
+_YEAR = 3e7
 _Z3_CHECKS = {
     "bits": (0, "(check-sat)"),
     "integers": (2, "(check-sat-using smt)"),
@@ -93,10 +95,14 @@ def main() -> None:
     z3.set_param("memory_max_size", _MEMORY_MB)
     for line in sys.stdin:
         try:
-            reply = answer(json.loads(line))
+            request = json.loads(line)
+            # cvc5 keeps the interpreter's lock, so no thread can end it if the parent is killed. This timer can.
+            faulthandler.dump_traceback_later(min(request["seconds"], _YEAR) + 5, exit=True)
+            reply = answer(request)
         except Exception as error:
             _engines.clear()
             reply = {"status": "unknown", "reason": f"the solver failed: {str(error)[:200]}"}
+        faulthandler.cancel_dump_traceback_later()
         print(json.dumps(reply), flush=True)
 
 
