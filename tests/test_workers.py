@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from prover import solver
+from prover.cli import verify
 from prover.clock import Deadline, OutOfTime
 from prover.workers import open_workers
 from prover_encodings.bitvectors import Script
@@ -84,6 +85,15 @@ def test_one_bad_model_does_not_lose_the_others(capsys, tmp_path):
     code, lines = reports(capsys, tmp_path, MODELS[0], tmp_path / "bad.whg", MODELS[1])
     assert code == 2
     assert [line["verdict"] for line in lines] == ["proved", "error", "proved"]
+
+
+def test_a_fault_in_the_tool_on_one_model_does_not_lose_the_others(capsys, tmp_path, monkeypatch):
+    def perform(job, *rest, real=verify.perform):
+        return real(job, *rest) if "twins" in job.source.name else 1 / 0
+
+    monkeypatch.setattr(verify, "perform", perform)
+    code, lines = reports(capsys, tmp_path, *MODELS)
+    assert (code, [line["verdict"] for line in lines]) == (4, ["error", "proved"])
 
 
 def test_the_deadline_holds_when_the_solver_never_answers(tmp_path, monkeypatch):

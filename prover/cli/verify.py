@@ -3,13 +3,14 @@
 import itertools
 import re
 import time
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from prover.claims.request import Request, claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_report, progress_bar
+from prover.clock import Progress
 from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
@@ -20,14 +21,29 @@ from prover.verdicts.results import REPORT, Report
 from prover.workers import Workers, open_workers
 
 
-def _attempt(job: Job, workers: Workers | None = None, progress: Any = None) -> tuple[str, Outcome | str]:
-    """The outcome, or why there is none, so that one bad model does not lose the others' results."""
+@dataclass(frozen=True)
+class _Refused:
+    """Why a model has no report. It stands in for one, so that the other models' results are not lost."""
+
+    model: str
+    message: str
+    code: int = 2
+
+    @staticmethod
+    def by(model: str, error: Exception) -> "_Refused":
+        if isinstance(error, InputError):
+            return _Refused(model, str(error))
+        if isinstance(error, MemoryError):
+            return _Refused(model, f"{model}: there is not enough memory for this model")
+        traceback.print_exception(error)
+        return _Refused(model, f"{model}: internal error; no verdict was reached", 4)
+
+
+def _attempt(job: Job, workers: Workers | None = None, progress: Progress | None = None) -> Outcome | _Refused:
     try:
-        return job.source.name, perform(job, workers, progress)
-    except InputError as error:
-        return job.source.name, str(error)
-    except MemoryError:
-        return job.source.name, f"{job.source.name}: there is not enough memory for this model"
+        return perform(job, workers, progress)
+    except Exception as error:
+        return _Refused.by(job.source.name, error)
 
 
 @dataclass
@@ -54,12 +70,16 @@ class Verification:
     widths: bool = False
     output: Path | None = None
     _published: list[Outcome] = field(default_factory=list)
-    _unread: list[tuple[str, str]] = field(default_factory=list)
+    _refused: list[_Refused] = field(default_factory=list)
     _folders: set[str] = field(default_factory=set)
 
     @property
     def _reports(self) -> list[Report]:
         return [outcome.report for outcome in self._published]
+
+    @property
+    def _unread(self) -> list[tuple[str, str]]:
+        return [(refused.model, refused.message) for refused in self._refused]
 
     def run(self) -> int:
         outputs = {"--html": self.html, "--junit": self.junit, "-o": self.output}
@@ -75,16 +95,18 @@ class Verification:
         if certificate:
             jobs, alone = with_certificate(list(jobs), certificate)
         with open_workers(self.jobs, self.scheduler) as workers:
-            for name, outcome in self._outcomes(jobs, workers):
-                if isinstance(outcome, str):
-                    self._refuse(name, outcome)
+            for outcome in self._outcomes(jobs, workers):
+                if isinstance(outcome, _Refused):
+                    self._refuse(outcome)
                 else:
                     self._publish(outcome)
         for report in () if self._unread else alone:
             self._publish(Outcome(report))
         self._write_files(certificate)
         skipped = len(self._reports) + len(self._unread) < len(self.models)
-        return exit_code([*(report.exit_code for report in self._reports), *(2 for _ in self._unread), 3 * skipped])
+        return exit_code(
+            [*(report.exit_code for report in self._reports), *(r.code for r in self._refused), 3 * skipped]
+        )
 
     def _jobs(self, request: Request) -> Iterator[Job]:
         reading = Reading(self.runtime, self.shapes, self.input_ranges)
@@ -92,15 +114,13 @@ class Verification:
             started = time.monotonic()
             try:
                 source = open_model(path, reading, hashed=bool(self.cert or self.proof))
-            except InputError as error:
-                self._refuse(str(path), str(error))
-            except MemoryError:
-                self._refuse(str(path), f"{path}: there is not enough memory for this model")
+            except Exception as error:
+                self._refuse(_Refused.by(str(path), error))
             else:
                 settings = Settings(self.timeout - (time.monotonic() - started), self.seed, self.exhaustive)
                 yield Job(source, request, settings, bundled=bool(self.proof), sketched=bool(self.html))
 
-    def _outcomes(self, jobs: Iterator[Job] | list[Job], workers: Workers) -> Iterator[tuple[str, Outcome | str]]:
+    def _outcomes(self, jobs: Iterator[Job] | list[Job], workers: Workers) -> Iterator[Outcome | _Refused]:
         """Workers take whole models if there are several, and otherwise one model's queries and searches."""
         try:
             if len(self.models) > 1 and not workers.is_local:
@@ -108,27 +128,19 @@ class Verification:
                 return
             for job in jobs:
                 with progress_bar() as progress:
-                    name, outcome = _attempt(job, workers, progress)
-                yield name, outcome
+                    outcome = _attempt(job, workers, progress)
+                yield outcome
                 if isinstance(outcome, Outcome) and outcome.report.stopped == "interrupt":
                     return
         except KeyboardInterrupt:
             print_line("prove: interrupted", error=True)
 
-    def _refuse(self, model: str, message: str) -> None:
-        self._unread.append((model, message))
-        print_line(f"prove: {message}", error=True)
+    def _refuse(self, refused: _Refused) -> None:
+        self._refused.append(refused)
+        print_line(f"prove: {refused.message}", error=True)
         if self.as_json and len(self.models) > 1:
-            print_json(
-                {
-                    "report": REPORT,
-                    "model": model,
-                    "verdict": "error",
-                    "reason": message,
-                    "not_modelled": [],
-                    "claims": [],
-                }
-            )
+            entry = {"report": REPORT, "model": refused.model, "verdict": "error", "reason": refused.message}
+            print_json(entry | {"not_modelled": [], "claims": []})
 
     def _publish(self, outcome: Outcome) -> None:
         report, folder = outcome.report, self._folder(outcome.report.model)
@@ -139,9 +151,9 @@ class Verification:
 
                 write_bundle(self.proof / folder, outcome.bundle)
         except InputError as error:
-            self._unread.append((report.model, str(error)))
+            self._refused.append(_Refused(report.model, str(error)))
             print_line(f"prove: {error}", error=True)
-        if self._reports and not self.as_json:
+        if self._published and not self.as_json:
             print_line("")
         self._published.append(Outcome(report, sketch=outcome.sketch))
         print_report(report, self.as_json, self.verbose)

@@ -271,3 +271,10 @@ def test_cvc5_confirms_the_queries(bundles, capsys, monkeypatch):
 def test_bundles_of_published_models_check(capsys, tmp_path, shared, model):
     assert command(capsys, shared / "data" / model, "--proof", tmp_path / "b").code == 0
     assert command(capsys, "check", tmp_path / "b", "--model", shared / "data" / model).code == 0
+
+
+@pytest.mark.parametrize("name", ["cone", "linear", "refuted"])
+def test_stored_bundles_of_version_1_still_check(capsys, tmp_path, name):
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "version1.tar.xz", tmp_path, filter="data")
+    report = command(capsys, "check", tmp_path / name, "--json").report
+    assert (report["verdict"], report["findings"]) == ("refuted" if name == "refuted" else "proved", [])
