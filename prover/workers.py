@@ -29,8 +29,10 @@ class Workers:
     def is_local(self) -> bool:
         return self._start is None
 
-    def map(self, function: Callable[[T], R], tasks: Iterable[T], deadline: Deadline = Deadline()) -> Iterator[R]:
-        """Results in order. A task whose worker dies is run again."""
+    def map(
+        self, function: Callable[[T], R], tasks: Iterable[T], deadline: Deadline = Deadline(), ahead: int = 2
+    ) -> Iterator[R]:
+        """Results in order. A task whose worker dies is run again. Each worker has at most `ahead` tasks waiting."""
         if self._start is None:
             yield from map(function, tasks)
             return
@@ -38,7 +40,7 @@ class Workers:
         try:
             for task in tasks:
                 running.append((task, self._submit(function, task)))
-                if len(running) >= 2 * self.count:
+                if len(running) >= ahead * self.count:
                     yield self._result(function, *running.popleft(), deadline)
             while running:
                 yield self._result(function, *running.popleft(), deadline)

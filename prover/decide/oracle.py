@@ -32,7 +32,7 @@ class Oracle:
         """For queries that should hold."""
         ahead, behind = itertools.tee(queries)
         answers = self._solvers.map(
-            partial(solver.prove_valid, deadline=self._deadline), self._fresh(ahead), self._deadline
+            partial(solver.prove_valid, deadline=self._deadline), self._fresh(ahead), self._deadline, ahead=64
         )
         for query in behind:
             if query not in self._answers:

@@ -55,8 +55,8 @@ class Splitter:
 
     def _add(self, boxes: Range[Ints], tops: Ints) -> None:
         for box, excess in enumerate(EXACT.subtract(tops, self._goals).max(1).tolist()):
-            ends = (boxes.lo[box].copy(), boxes.hi[box].copy()) if excess > 0 else (_ZERO, _ZERO)  # never split again
-            heapq.heappush(self._boxes, (-excess, next(self._numbers), *ends, tops[box]))
+            lo, hi = (boxes.lo[box].copy(), boxes.hi[box].copy()) if excess > 0 else (_ZERO, _ZERO)  # never split again
+            heapq.heappush(self._boxes, (-excess, next(self._numbers), lo, hi, tops[box]))
 
     @property
     def excess(self) -> int:
