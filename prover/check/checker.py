@@ -47,7 +47,7 @@ class Expected:
     certificate: Certificate | None = None
 
 
-def check(folder: Path, expected: Expected, cvc5: bool = False, timeout: float = 600) -> Report:
+def check(folder: Path, expected: Expected = Expected(), cvc5: bool = False, timeout: float = 600) -> Report:
     """The verdict that the evidence supports. A bundle that is not what it says is refuted."""
     try:
         return _check(folder, expected, cvc5, Deadline.after(timeout))

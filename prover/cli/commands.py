@@ -1,5 +1,6 @@
 """The commands and their arguments. Each returns its exit code."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ def commands() -> None:
 
 
 def _verify(**arguments: Any) -> int:
-    warm_up()
+    # A large model gets two solvers; starting them now hides their loading behind the imports.
+    warm_up(1 + any(os.path.isfile(model) and os.path.getsize(model) > 1 << 20 for model in arguments["models"]))
     from prover.cli.verify import Verification
 
     return Verification(**arguments).run()

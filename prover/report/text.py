@@ -69,9 +69,10 @@ def details(result: Result) -> list[tuple[str, str]]:
     if failure:
         channel = "" if failure.channel is None else f"channel {failure.channel}, "
         lines.insert(0, ("value", f"{failure.value} at {channel}index {list(failure.index)}"))
-        lines.append(
-            ("clamps to" if claim.saturates else "wraps to", str(failure.held) if failure.held is not None else "")
+        held = (
+            "" if failure.held is None else f"{failure.held}{' (its width holds it)' * (failure.held == failure.value)}"
         )
+        lines.append(("clamps to" if claim.saturates else "wraps to", held))
         sooner = ", ".join(f"{site} of node {node}" for node, site in failure.after[:3])
         others = " and others" * (len(failure.after) > 3)
         lines.append(("after", sooner and f"a failure at {sooner}{others}; a device may differ from there on"))

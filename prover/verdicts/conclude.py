@@ -11,7 +11,7 @@ from prover.graph.program import Program
 from prover.proof.ledger import Ledger, Solve, Wanted
 from prover.proof.replay import Replay
 from prover.verdicts.results import Counterexample, InputScope, Report, Result, Sample, Unmodelled
-from prover_encodings.algebra import contains
+from prover_encodings.algebra import contains, signed, signed_bits
 from prover_encodings.floats import from_ordinals
 from prover_encodings.shapes import describe
 from prover_encodings.sites import Role
@@ -33,8 +33,11 @@ def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterab
     if not (reached and claim.limit):
         return None
     (lo, hi), value = claim.limit, reached.value
-    is_register = hi > lo and (hi - lo + 1).bit_count() == 1 and replay.site(claim.key).role is not Role.CONDITION
-    wrapped = (value - lo) % (hi - lo + 1) + lo if is_register else None
+    role, is_register = replay.site(claim.key).role, hi > lo and (hi - lo + 1).bit_count() == 1
+    # Any other range of a value would be given the narrowest register that holds it.
+    least, most = claim.limit if is_register else signed(signed_bits(lo, hi))
+    wraps = role is not Role.CONDITION and (is_register or role is not Role.PROBE)
+    wrapped = (value - least) % (most - least + 1) + least if wraps else None
     held = min(max(value, lo), hi) if claim.saturates else wrapped
     alongside = (c for c in refuted if (c.source, c.option) == (claim.source, claim.option))
     after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in alongside if other.limit])
