@@ -8,7 +8,8 @@ from prover import solver
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
 from prover.claims.request import Request
-from prover.decide.decider import Decision, Progress, Settings, decide
+from prover.clock import Progress
+from prover.decide.decider import Decision, Settings, decide
 from prover.errors import within
 from prover.formats.certificate import Certificate
 from prover.formats.sources import Source

@@ -1,6 +1,5 @@
 """A proof bundle's files. They follow from the evidence alone, so the same run gives the same bytes."""
 
-import hashlib
 import json
 import os
 import tempfile
@@ -16,7 +15,7 @@ from prover.formats import whg
 from prover.formats.documents import parse_json, plain
 from prover.formats.files import decode, explained, read_bytes
 from prover.formats.npz import pack_arrays
-from prover.formats.sources import Reading
+from prover.formats.sources import Reading, sha256
 from prover.proof.facts import ConeBound, EveryInput, Refinement
 from prover.proof.ledger import Ledger
 from prover.proof.linear import LinearBound, SplitBound
@@ -63,10 +62,6 @@ class Evidence(msgspec.Struct):
     kernel: str = ""
     required: Required | None = None
     counterexample: str | None = None
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def query_name(query: Query) -> str:

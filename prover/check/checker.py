@@ -22,7 +22,7 @@ from prover.formats.certificate import Certificate
 from prover.formats.documents import parse_json
 from prover.formats.files import decode
 from prover.formats.npz import parse_arrays
-from prover.formats.sources import open_model
+from prover.formats.sources import open_model, sha256
 from prover.graph.run import bind_inputs
 from prover.proof.ledger import Ledger
 from prover.proof.ranges import NotProved
@@ -59,7 +59,7 @@ def check(folder: Path, expected: Expected = Expected(), cvc5: bool = False, tim
 
 def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> Report:
     manifest, files = bundle.read_bundle(folder)
-    _compare(manifest.files, {name: bundle.sha256(data) for name, data in files.items()}, "the manifest")
+    _compare(manifest.files, {name: sha256(data) for name, data in files.items()}, "the manifest")
     with within(folder):
         if missing := {bundle.GRAPH, bundle.STATEMENT, bundle.FACTS, bundle.CLAIMS} - files.keys():
             raise NotProved(f"{min(missing)} is missing")
@@ -162,7 +162,7 @@ def _tie_to_source(report: Report, statement: Statement, graph: bytes, model: Pa
         if source.sha256 != statement.source_sha256 or whg.write(source.graph) != graph:
             raise NotProved(f"it is not about {model}")
         report.notes.append(f"the graph is that of {model}")
-    elif bundle.sha256(graph) != statement.source_sha256:
+    elif sha256(graph) != statement.source_sha256:
         message = f"that the graph comes from the file with hash {statement.source_sha256} is checked only with --model"
         if audit:
             report.findings.append(Finding("unknown", message, source=SOURCE))

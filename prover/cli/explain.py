@@ -1,6 +1,5 @@
 """`prove explain`: one model and one input in, an explanation out."""
 
-import re
 import time
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ def explain_input(
 
 def _save(failure: Failure, folder: Path, given: Path) -> None:
     result, sample = failure.result, failure.shrunk.input
-    path = folder / f"{result.node}-{re.sub(r'[^A-Za-z0-9_.]+', '_', result.site)}-shrunk.npz"
+    path = folder / f"{result.file_stem}-shrunk.npz"
     if is_among(path, [given]):
         path = path.with_stem(f"{path.stem}+")
     write_bytes(path, pack_arrays(sample.arrays))

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from prover import clock
 from prover.verdicts.results import Report
 
 _PRECEDENCE = 4, 2, 1, 3, 0
@@ -60,7 +61,7 @@ def print_report(report: Report, as_json: bool, verbose: bool) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+def progress_bar() -> Iterator[clock.Progress | None]:
     """Only on a terminal, and gone when the work is done."""
     if not sys.stderr.isatty():
         yield None

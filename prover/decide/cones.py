@@ -44,6 +44,9 @@ class Effort:
             500_000 * 3 ** min(number, 8) // max(goals // 2, 1),
         )
 
+    def can_enumerate(self, cone: Cone) -> bool:
+        return count_combinations(cone.domains) * (cone.size + 1) <= self.evaluations
+
 
 @dataclass
 class _Progress:
@@ -88,9 +91,7 @@ class Cones:
                 progress.reason = "its exact cone is too large"
                 break
         cones = [(start, cone) for start, cone in cones if not any(start >= passed for passed in progress.passed)]
-        small = [
-            start for start, cone in cones if count_combinations(cone.domains) * (cone.size + 1) <= effort.evaluations
-        ]
+        small = [start for start, cone in cones if effort.can_enumerate(cone)]
         deeper = [
             s for s, cone in cones if (not small or s < small[-1]) and cone.size <= effort.posed and _may_gain(cone, s)
         ]
@@ -177,7 +178,7 @@ class Cones:
     ) -> tuple[Outcome, int, list[int]]:
         """With the outcome come a bound that is proved, or the leaves that pass the goal's."""
         if enumerated:
-            if count_combinations(cone.domains) * (cone.size + 1) > effort.evaluations:
+            if not effort.can_enumerate(cone):
                 return "too hard", 0, []
             value, leaves = self._ledger.context.extreme(cone, goal.side)
             if goal.side * value <= goal.side * goal.keep:
@@ -200,9 +201,7 @@ class Cones:
         except TooLarge:
             return
         if cone.is_whole:
-            self._decide(
-                cone, goal, count_combinations(cone.domains) * (cone.size + 1) <= effort.evaluations, effort, True
-            )
+            self._decide(cone, goal, effort.can_enumerate(cone), effort, True)
 
     def _offer(self, cone: Cone, goal: Goal, leaves: list[int]) -> None:
         """The rest of the input is neutral, or at either end, in case one of those fails sooner."""

@@ -11,8 +11,6 @@ from prover.verdicts.conclude import conclude, open_ledger
 from prover.verdicts.results import Report
 from prover.workers import Workers
 
-__all__ = ["Decision", "Progress", "Settings", "decide"]
-
 
 @dataclass(frozen=True)
 class Settings:

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from prover.claims.claim import Claim
 from prover.claims.request import Request
-from prover.clock import Deadline, OutOfTime
-from prover.decide.decider import Progress, Settings
+from prover.clock import Deadline, OutOfTime, Progress
+from prover.decide.decider import Settings
 from prover.errors import InputError, within
 from prover.explain.arithmetic import Working, cause
 from prover.explain.effect import effect_of

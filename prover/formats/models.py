@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
-from prover.errors import InputError, within
-from prover.formats.files import read_bytes
+from prover.errors import InputError
 from prover.graph.model import Graph
 
 RUNTIMES = ("micro", "litert")
@@ -43,8 +42,3 @@ def parse_model(data: bytes, options: ReadOptions) -> Graph:
     """Each format is a module with a function `read`, imported only now."""
     graph: Graph = import_module(f"prover.formats.{format_of(data)}").read(data, options)
     return graph
-
-
-def read_model(path: Path, runtime: str = "micro", shapes: Mapping[str, tuple[int, ...]] | None = None) -> Graph:
-    with within(path):
-        return parse_model(read_bytes(path), ReadOptions(runtime, shapes or {}, path.parent))

@@ -42,11 +42,11 @@ def open_model(model: Model, reading: Reading = Reading(), hashed: bool = False)
     if isinstance(model, Graph):
         from prover.formats import whg
 
-        return Source("graph", _narrowed(model, reading), reading, _sha256(whg.write(model)) if hashed else "")
+        return Source("graph", _narrowed(model, reading), reading, sha256(whg.write(model)) if hashed else "")
     with within(model):
         data = read_bytes(Path(model))
         graph = parse_model(data, ReadOptions(reading.runtime or RUNTIMES[0], reading.shapes, Path(model).parent))
-        return Source(str(model), _narrowed(graph, reading), reading, _sha256(data) if hashed else "")
+        return Source(str(model), _narrowed(graph, reading), reading, sha256(data) if hashed else "")
 
 
 def _narrowed(graph: Graph, reading: Reading) -> Graph:
@@ -55,7 +55,7 @@ def _narrowed(graph: Graph, reading: Reading) -> Graph:
     return with_ranges(with_shapes(graph, reading.shapes), reading.input_ranges)
 
 
-def _sha256(data: bytes) -> str:
+def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 

@@ -47,7 +47,7 @@ def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterab
 def conclude(model: str, ledger: Ledger, demands: Demands, broken: Mapping[Claim, Counterexample]) -> Report:
     program, sealed = ledger.program, ledger.sealed
     graph, results = program.graph, [_result(ledger, claim, broken.get(claim)) for claim in demands.claims]
-    report = outline(model, graph, demands)
+    report = _outline(model, graph, demands)
     report.claims, report.queries = list(_chosen(results)), len(set(sealed.queries))
     chosen = {result.claim for result in report.claims}
     report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
@@ -87,7 +87,7 @@ def _result(ledger: Ledger, claim: Claim, failure: Counterexample | None) -> Res
     )
 
 
-def outline(model: str, graph: Graph, demands: Demands) -> Report:
+def _outline(model: str, graph: Graph, demands: Demands) -> Report:
     """All of a report that needs no deciding."""
     return Report(
         model,

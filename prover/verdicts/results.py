@@ -76,6 +76,11 @@ class Result:
         return self.claim.site
 
     @property
+    def file_stem(self) -> str:
+        """How the names of this claim's files begin."""
+        return f"{self.node}-{re.sub(r'[^A-Za-z0-9_.]+', '_', self.site)}"
+
+    @property
     def reached(self) -> Limit | None:
         values = [witness.value for witness in self.witnessed.values()]
         return (min(values), max(values)) if values else None
@@ -218,7 +223,7 @@ class Report:
                 )
             for suffix, sample in found + ([("node", result.local.sample)] if result.local else []):
                 if sample not in seen:
-                    name = f"{result.node}-{re.sub(r'[^A-Za-z0-9_.]+', '_', result.site)}-{suffix}"
+                    name = f"{result.file_stem}-{suffix}"
                     while name in taken:
                         name += "+"
                     seen.add(sample)

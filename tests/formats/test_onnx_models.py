@@ -9,7 +9,6 @@ import onnx
 import pytest
 
 import prover
-from prover.formats.models import read_model
 from prover.graph.run import run_graph
 from tests.support.onnx_models import Net, assert_runs_alike, integer_tensors, runtime, samples, true_sums
 
@@ -30,7 +29,7 @@ def assert_overflows(model, claim):
 
 
 def converted(path, folder):
-    prover.save(read_model(path), folder / "converted.whg")
+    prover.save(prover.load(path), folder / "converted.whg")
     return folder / "converted.whg"
 
 

@@ -7,8 +7,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import prover
 from prover.errors import InputError
-from prover.formats.models import ReadOptions, parse_model, read_model
+from prover.formats.models import ReadOptions, parse_model
 from prover.graph.program import Program
 from prover.graph.run import run_graph
 from prover.proof.ranges import Ranges
@@ -329,7 +330,7 @@ def test_external_data_is_read(external):
     (path.parent / "inner").mkdir()
     (path.parent / "inner" / "link.bin").symlink_to("../data.bin")
     for location in "data.bin", "inner/link.bin":
-        assert_runs_alike(onnx.load(path.with_name("m.onnx")), graph=read_model(external(location=location)))
+        assert_runs_alike(onnx.load(path.with_name("m.onnx")), graph=prover.load(external(location=location)))
 
 
 @pytest.mark.parametrize("location", ["../outside.bin", "{}/outside.bin", "link.bin", "up/outside.bin"])
@@ -337,7 +338,7 @@ def test_external_data_stays_inside_the_folder(external, tmp_path, location):
     (tmp_path / "model" / "link.bin").symlink_to(tmp_path / "outside.bin")
     (tmp_path / "model" / "up").symlink_to(tmp_path)
     with pytest.raises(InputError, match="outside the model's folder"):
-        read_model(external(location=location.format(tmp_path)))
+        prover.load(external(location=location.format(tmp_path)))
 
 
 @pytest.mark.parametrize(
@@ -358,7 +359,7 @@ def test_bad_external_data(external, tmp_path, entries, complaint):
     os.mkfifo(tmp_path / "model" / "pipe")
     (tmp_path / "model" / "loop").symlink_to("loop")
     with pytest.raises(InputError, match=complaint):
-        read_model(external(**entries))
+        prover.load(external(**entries))
 
 
 def test_external_data_needs_a_folder(external):

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import prover
 from prover.errors import InputError
-from prover.formats.models import read_model
 from prover.graph.run import run_graph
 from tests.support.tosa_reference import VALID, first_failure, published_cases, reference_run
 
@@ -41,9 +41,9 @@ def test_published_runs_give_their_outputs_or_break_their_requirement(shared, fo
             continue
         if form == "graph.tosa" and case["tosa_version"] < "0.80":
             with pytest.raises(InputError, match="print it as JSON with `flatc"):
-                read_model(folder / form)
+                prover.load(folder / form)
             continue
-        graph = read_model(folder / form)
+        graph = prover.load(folder / form)
         assert all(node.operator.modelled for node in graph.nodes), folder.name
         for run in case["runs"]:
             arrays = _arrays(folder, run["inputs"])
@@ -80,9 +80,9 @@ def test_generated_cases_run_as_the_reference_model_does_and_error_cases_are_ref
         counts[description["expected_failure"]] += 1
         if description["expected_failure"]:
             with pytest.raises(InputError, match="ERROR_IF"):
-                read_model(folder / "test.tosa")
+                prover.load(folder / "test.tosa")
             continue
-        graph = read_model(folder / "test.tosa")
+        graph = prover.load(folder / "test.tosa")
         if folder.parent.name.startswith(("cond_if", "while_loop")):
             assert not graph.nodes[-1].operator.modelled
             continue

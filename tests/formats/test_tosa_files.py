@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
+import prover
 from prover.errors import InputError
-from prover.formats.models import read_model
 from prover.graph.program import Program
 from prover.graph.run import run_graph
 from tests.support.tosa_files import Tosa, packed, read
@@ -54,7 +54,7 @@ def test_a_name_may_look_like_a_bare_value():
 
 
 def test_the_sample_is_read_literally_with_a_warning(shared):
-    graph = read_model(shared / "data/tosa/table_2x5x13x14x10_i8.txt")
+    graph = prover.load(shared / "data/tosa/table_2x5x13x14x10_i8.txt")
     (warning,) = graph.warnings
     assert "every odd entry" in warning
     x = np.resize([-128, -127, -126], (2, 5, 13, 14, 10))
