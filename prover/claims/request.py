@@ -6,13 +6,13 @@ from pathlib import Path
 import msgspec
 
 from prover import limits
+from prover.claims.ascend.kernel_claims import OP_TYPES, Kernels
+from prover.claims.ascend.tables import Table, read_tables
 from prover.claims.audit import Audit
 from prover.claims.claim import Claim, Demands, Finding
-from prover.claims.kernels import OP_TYPES, Kernels
 from prover.claims.profile import Profile, built_in, built_in_names, load_profile
 from prover.claims.targets import Targets, native_claims
 from prover.errors import InputError
-from prover.formats.ascend import Table, read_tables
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover_encodings.algebra import Ints, signed

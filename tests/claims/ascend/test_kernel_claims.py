@@ -8,8 +8,8 @@ import pytest
 import prover
 from prover import solver
 from prover.check.checker import check
-from prover.claims import fractal
-from prover.claims.holding import FLOATS, loss
+from prover.claims.ascend import fractal_layout
+from prover.claims.ascend.dtypes import FLOATS, loss
 from prover.clock import Deadline
 from prover_encodings.exact import EXACT, integers
 from prover_encodings.stage import constant
@@ -212,18 +212,18 @@ def test_the_index_map_is_a_pad_reshape_and_transpose(shape, columns):
     matrix = np.atleast_2d(1 + np.arange(np.prod(shape)).reshape(shape))
     padded = np.pad(matrix, [(0, -len(matrix) % 16), (0, -shape[-1] % columns)])
     blocks = padded.reshape(len(padded) // 16, 16, -1, columns).transpose(2, 0, 1, 3)
-    assert blocks.shape == fractal.padded_shape(shape, columns)
-    assert (blocks[fractal.place(EXACT, *map(integers, np.indices(matrix.shape)), columns)] == matrix).all()
+    assert blocks.shape == fractal_layout.padded_shape(shape, columns)
+    assert (blocks[fractal_layout.place(EXACT, *map(integers, np.indices(matrix.shape)), columns)] == matrix).all()
 
 
 def test_z3_proves_the_index_map_and_rejects_broken_ones(monkeypatch):
     def status(columns):
-        return solver.prove_valid(fractal.one_to_one(columns), Deadline()).status
+        return solver.prove_valid(fractal_layout.one_to_one(columns), Deadline()).status
 
     assert set(map(status, [4, 8, 16, 32, 64])) == {"holds"}
-    place = fractal.place
+    place = fractal_layout.place
     for order in (0, 1, 2, 2), (1, 0, 2, 3):
-        monkeypatch.setattr(fractal, "place", lambda *args, order=order: [place(*args)[i] for i in order])
+        monkeypatch.setattr(fractal_layout, "place", lambda *args, order=order: [place(*args)[i] for i in order])
         assert status(8) == "violated"
 
 

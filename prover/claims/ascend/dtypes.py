@@ -1,4 +1,4 @@
-"""When one of a kernel's types holds an integer exactly."""
+"""CANN's data types: their storage widths, and when one holds an integer exactly."""
 
 from dataclasses import dataclass
 

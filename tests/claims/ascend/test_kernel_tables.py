@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from prover.claims.ascend.tables import Slot, read_tables
 from prover.claims.request import Request, claims_request
 from prover.errors import InputError
-from prover.formats.ascend import Slot, read_tables
 from prover.formats.documents import canonical_json, parse_json
 from tests.support.kernels import binary, entry, mover, slot, write_table
 

@@ -4,10 +4,10 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from prover.claims import fractal
+from prover.claims.ascend import fractal_layout
+from prover.claims.ascend.dtypes import FLOATS, STORAGE_BITS, holds_integers, loss, required, storage_bits
+from prover.claims.ascend.tables import Slot, Table
 from prover.claims.claim import Claim, Demands, Finding, Theorem
-from prover.claims.holding import FLOATS, STORAGE_BITS, holds_integers, loss, required, storage_bits
-from prover.formats.ascend import Slot, Table
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover_encodings.operators import arithmetic, onnxruntime, pointwise, rescaled
@@ -98,13 +98,13 @@ def _moved_types(source: Slot, target: Slot) -> list[str]:
 
 def _layout_options(table: Table, part: str, tensor: Declared) -> Iterator[_Option]:
     for kernel in table.kernels:
-        for preference, layout in enumerate(fractal.FORMATS):
+        for preference, layout in enumerate(fractal_layout.FORMATS):
             slots = kernel.slots(1, src_format="ND", dst_format=layout, src_subformat=0, dst_subformat=0, groups=1)
             if not (slots and slots[0].takes("ND", tensor.shape)):
                 continue
             for dtype in _moved_types(*slots):
-                bits, columns = STORAGE_BITS[dtype], fractal.block_columns(layout, STORAGE_BITS[dtype])
-                padded, borrowed = fractal.padded_shape(tensor.shape, columns), dtype != slots[0].dtype
+                bits, columns = STORAGE_BITS[dtype], fractal_layout.block_columns(layout, STORAGE_BITS[dtype])
+                padded, borrowed = fractal_layout.padded_shape(tensor.shape, columns), dtype != slots[0].dtype
                 # Values are packed into 4 bits only if the model has them so.
                 if slots[1].takes(layout, padded) and (bits > 4 or dtype == tensor.dtype):
                     rank = bits, dtype != tensor.dtype, list(STORAGE_BITS).index(dtype), preference, borrowed
@@ -177,7 +177,7 @@ class Kernels:
                 first_use = {o.columns: index for o in need.options if o.columns} | first_use
         for columns, index in sorted(first_use.items()):
             statement = f"ND to FRACTAL_NZ with C0 = {columns} is one-to-one, as it is for every shape"
-            demands.theorems.append(Theorem(index, _TRANS_DATA, statement, fractal.one_to_one(columns)))
+            demands.theorems.append(Theorem(index, _TRANS_DATA, statement, fractal_layout.one_to_one(columns)))
         if not (demands.claims or demands.findings):
             demands.findings.append(Finding("unknown", "the kernel tables cover no node", source="kernels"))
         if uncovered:

@@ -1,0 +1,1 @@
+"""Ascend CANN's tables of precompiled kernels, and the claims that follow from them."""
