@@ -14,6 +14,7 @@ from .algebra import Ints, Limit
 
 Floats = NDArray[np.floating[Any]]
 Ties = Literal["even", "away"]
+Rounding = Literal["even", "away", "truncate"]
 
 ORDINALS: Limit = (-0x7F800000, 0x7F800000)
 """From minus to plus infinity."""
@@ -55,15 +56,13 @@ def nearest_float(x: Ints, dtype: type[np.floating[Any]]) -> Floats:
         return np.vectorize(rounded, [np.float64])(x).astype(dtype)
 
 
-def round_to_integers(values: Floats, ties: Ties, limit: Limit) -> Ints:
-    """Rounds, and saturates at a limit whose ends the floats hold exactly."""
-    clipped = np.clip(values, float(limit[0]), float(limit[1]))
-    if ties == "even":
-        whole = np.rint(clipped)
-    else:
-        whole = np.trunc(clipped)
-        whole = whole + np.trunc(2 * (clipped - whole))
+def round_to_integers(values: Floats, rounding: Rounding, limit: Limit) -> Ints:
+    """Rounds, and saturates at a limit whose ends a float64 holds exactly."""
     size = max(map(abs, limit))
+    clipped = np.clip(values.astype(np.float64) if size > 1 << 24 else values, float(limit[0]), float(limit[1]))
+    whole = np.rint(clipped) if rounding == "even" else np.trunc(clipped)
+    if rounding == "away":
+        whole = whole + np.trunc(2 * (clipped - whole))
     if size < 1 << 63:
         return np.asarray(whole).astype(np.int32 if size < 1 << 31 else np.int64)
     return np.vectorize(int, [object])(whole)

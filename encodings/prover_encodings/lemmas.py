@@ -14,6 +14,7 @@ from typing import Any
 from .algebra import Range, StepFunction, signed, total, unsigned
 from .bitvectors import Query, Script, Term
 from .primitives import elementwise as each
+from .primitives.steps import Steps
 from .primitives.sums import weighted_rule
 from .ramps import offset_after, offset_before
 
@@ -179,7 +180,7 @@ RULES: dict[str, RuleLemma] = {
     "wrap_signed": RuleLemma(each.Wrap, 1, parameters=lambda _: (signed(32),)),
     "wrap_unsigned": RuleLemma(each.Wrap, 1, parameters=lambda _: (unsigned(8),)),
     "lookup": RuleLemma(each.Lookup, 1, parameters=lambda script: ([script.symbol(4) for _ in range(TABLE_ENTRIES)],)),
-    "steps": RuleLemma(each.Steps, 1, as_integers=True, parameters=lambda _: (abs, float)),
+    "steps": RuleLemma(Steps, 1, as_integers=True),
 }
 
 

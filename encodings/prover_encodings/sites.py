@@ -8,8 +8,9 @@ from .algebra import Limit, contains, signed, unsigned
 from .errors import expect
 from .floats import ORDINALS
 from .primitives.elementwise import Wrap
+from .primitives.sources import Estimator, Opaque
 from .shapes import Shape
-from .stage import Stage, wrap
+from .stage import Stage, apply, wrap
 from .window import Taps
 
 INTEGER_TYPES: dict[str, Limit] = {
@@ -22,6 +23,11 @@ INTEGER_TYPES: dict[str, Limit] = {
 def type_limit(dtype: str) -> Limit:
     """Any type that is not an integer is held as float32 ordinals."""
     return INTEGER_TYPES.get(dtype, ORDINALS)
+
+
+def opaque(dtype: str, shape: Shape, *args: Stage, estimator: Estimator | None = None) -> Stage:
+    """To a proof, any value of a type. With an estimator, `prove run` can go on from its result."""
+    return apply(Opaque(type_limit(dtype), estimator), args, shape, dtype not in INTEGER_TYPES)
 
 
 class Role(StrEnum):

@@ -6,20 +6,24 @@ Operators write their meaning with the arithmetic on `Stage` and the functions h
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .algebra import Ints, Limit, StepFunction
-from .errors import GeometryMismatch, expect
+from .algebra import Ints, Limit
+from .errors import GeometryMismatch, NeedsShape, expect
 from .exact import integers
+from .floats import Rounding, to_bits
 from .primitives import elementwise as each
-from .primitives.base import Fidelity, Footprint, Primitive
-from .primitives.movement import Largest, Move, Take
-from .primitives.sources import Constant, Opaque
+from .primitives import moves
+from .primitives.base import Elements, Fidelity, Primitive
+from .primitives.picks import Largest, Peak, Take
+from .primitives.sources import Choice, Constant, Float32
+from .primitives.steps import Ieee, Operation, Thresholds
 from .primitives.sums import Dot
 from .shapes import MOST_ELEMENTS, Shape, Shapes, broadcast, describe, filled, fixed, is_fixed
 from .window import Taps
@@ -45,6 +49,12 @@ class Stage:
     def data(self) -> Ints | None:
         """The value, if it is a constant."""
         return self.primitive.data if isinstance(self.primitive, Constant) else None
+
+    @property
+    def known(self) -> Ints:
+        """The value of a stage that must be a constant."""
+        assert self.data is not None
+        return self.data
 
     def __add__(self, other: Operand) -> Stage:
         return _unless_neutral(each.Add(), self, other, 0)
@@ -155,75 +165,110 @@ def power_of_two(exponent: Operand) -> Stage:
     return lookup([1 << n for n in range(65)], exponent)
 
 
-def steps(
-    function: StepFunction, x: Stage, *constants: Ints, slope: Callable[..., Any], is_float: bool = False
-) -> Stage:
-    """The caller vouches that `function(x, *constants)` never decreases in `x`, for any integer."""
-    return elementwise(each.Steps(function, slope), x, *constants, is_float=is_float)
+def thresholds(x: Stage, table: Sequence[int] | Ints, row: Ints | int = 0) -> Stage:
+    """How many of a list of thresholds `x` has reached. Of several lists, `row` says which serves each element."""
+    rows, row = np.sort(np.atleast_2d(integers(table))), integers(row)
+    expect(
+        rows.ndim == 2 and rows.size and 0 <= row.min() <= row.max() < len(rows), "there is no such row of thresholds"
+    )
+    return elementwise(Thresholds(rows), x, row)
 
 
 def bit_length(x: Stage) -> Stage:
     """0 for values below 1, and at most 64."""
-    powers = integers([1 << n for n in range(64)])
-    return steps(lambda v: np.searchsorted(powers, v.astype(object), "right"), x, slope=lambda: 1e-3)
+    return thresholds(x, [1 << n for n in range(64)])
 
 
-def opaque(
-    limit: Limit,
-    shape: Shape,
-    *args: Stage,
-    function: Callable[..., Ints] | None = None,
-    fidelity: Fidelity = Fidelity.NONE,
-    slope: float = 0.0,
-    is_float: bool = False,
+def ieee(
+    x: Stage,
+    *operations: tuple[Operation, ArrayLike] | Literal["narrow"],
+    precision: Literal["float32", "float64"] = "float32",
+    rounding: Rounding | None = None,
+    limit: Limit = (0, 0),
 ) -> Stage:
-    return apply(Opaque(limit, function, fidelity, slope), args, shape, is_float)
+    """Float arithmetic with constants, such as `("multiply", 0.5)`, on a float or an integer converted to `precision`.
+
+    The result is a float32 or, with a `rounding`, an integer that saturates at `limit`.
+    """
+    names = tuple(operation if operation == "narrow" else operation[0] for operation in operations)
+    constants = [to_bits(operation[1]) for operation in operations if operation != "narrow"]
+    primitive = Ieee("ordinal" if x.is_float else precision, names, rounding, limit)
+    expect(primitive.is_monotone(*constants), "a scale must be finite and not negative")
+    expect(all(float(end) == end for end in limit), "a float cannot hold the limit")
+    return elementwise(primitive, x, *constants, is_float=rounding is None)
+
+
+def float32(operation: Literal["add", "subtract", "multiply", "divide"], a: Stage, b: Stage, nan: int = 0) -> Stage:
+    """Arithmetic between two float stages. Where one is a constant, `ieee` gives a proof more to go on."""
+    return apply(Float32(operation, nan), [a, b], broadcast([a.shape, b.shape]), is_float=True)
 
 
 def any_between(lo: Stage, hi: Stage, usual: Stage) -> Stage:
     """A result that a device may choose. Proofs cover every choice; a run takes `usual`."""
-    choice = opaque(
-        (-(1 << 126), 1 << 126), usual.shape, usual, function=lambda v: v, fidelity=Fidelity.ALLOWED, slope=1
-    )
-    return clamp(choice, lo, hi)
+    return clamp(apply(Choice(), [usual], usual.shape), lo, hi)
 
 
-def move(
-    function: Callable[..., Ints],
-    *args: Stage,
-    shape: Shape | None = None,
-    sample: int | None = None,
-    footprint: Footprint | None = None,
-) -> Stage:
-    """Rearranges elements. With free axes it needs the result's `shape`; see `Move` for the rest."""
-    if shape is not None:
-        _check_size(shape)
-    is_float, data = args[0].is_float, [arg.data for arg in args if arg.data is not None]
-    try:
-        if len(data) == len(args):
-            dtype = np.result_type(*data)
-            return constant(np.asarray(function(*(d.astype(dtype, copy=False) for d in data)), dtype), is_float)
-        if shape is None or all(is_fixed(arg.shape) for arg in args):
-            shape = np.shape(function(*(np.broadcast_to(np.int8(0), fixed(arg.shape)) for arg in args)))
-    except (ValueError, IndexError) as error:
-        if type(error) not in (ValueError, IndexError, np.exceptions.AxisError):
-            raise
-        raise GeometryMismatch(
-            f"it cannot rearrange {' and '.join(describe(a.shape) for a in args)}: {error}"
-        ) from None
-    return apply(Move(function, sample, footprint), args, shape, is_float)
+def move(primitive: moves.Move, args: Sequence[Stage], shape: Shape) -> Stage:
+    """Rearranges elements into a result of that shape."""
+    _check_size(shape)
+    data = [arg.data for arg in args if arg.data is not None]
+    if len(data) < len(args):
+        return Stage(primitive, tuple(args), shape, args[0].is_float)
+    dtype = np.result_type(*data)
+    moved = primitive.rearrange(shape, *(d.astype(dtype, copy=False) for d in data))
+    return constant(np.asarray(moved, dtype), args[0].is_float)
 
 
 def reshape(x: Stage, shape: Shape) -> Stage:
     """For fixed shapes; -1 stands for what is left."""
-    return x if shape == x.shape else move(lambda a: a.reshape(fixed(shape)), x)
+    if shape == x.shape:
+        return x
+    try:
+        whole = np.broadcast_to(np.int8(0), fixed(x.shape)).reshape(fixed(shape)).shape
+    except NeedsShape:
+        raise
+    except ValueError:
+        raise GeometryMismatch(f"it cannot rearrange {describe(x.shape)} into {describe(shape)}") from None
+    return move(moves.Reshape(), [x], whole)
 
 
 def transpose(x: Stage, axes: Sequence[int]) -> Stage:
     expect(sorted(axes) == list(range(len(x.shape))), f"{list(axes)} is no order of {len(x.shape)} axes")
     if list(axes) == sorted(axes):
         return x
-    return move(lambda a: a.transpose(axes), x, shape=tuple(x.shape[axis] for axis in axes), sample=1)
+    return move(moves.Transpose(tuple(axes)), [x], tuple(x.shape[axis] for axis in axes))
+
+
+def concatenate(parts: Sequence[Stage], axis: int) -> Stage:
+    """`axis` counts from 0."""
+    if len({(len(x.shape), x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        raise GeometryMismatch(f"shapes {' and '.join(describe(x.shape) for x in parts)} do not join")
+    first, lengths = parts[0].shape, tuple(x.shape[axis] for x in parts)
+    length = sum(fixed(lengths)) if is_fixed(lengths) else None
+    return move(moves.Concatenate(axis), parts, (*first[:axis], length, *first[axis + 1 :]))
+
+
+def gather(x: Stage, places: Mapping[int, ArrayLike]) -> Stage:
+    """Along some axes of a fixed shape, the elements at a list of places."""
+    shape = list(fixed(x.shape))
+    lists: list[Elements | None] = [None] * len(shape)
+    for axis, some in places.items():
+        chosen = integers(some)
+        if not (chosen.ndim == 1 and chosen.size and 0 <= chosen.min() <= chosen.max() < shape[axis]):
+            raise GeometryMismatch(f"it cannot rearrange {describe(x.shape)}: a place lies outside axis {axis}")
+        lists[axis], shape[axis] = chosen.astype(np.intp), len(chosen)
+    return move(moves.Gather(tuple(lists)), [x], tuple(shape))
+
+
+def broadcast_to(x: Stage, shape: tuple[int, ...]) -> Stage:
+    x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+    repeats = {axis: np.zeros(n, np.intp) for axis, n in enumerate(shape) if x.shape[axis] != n}
+    return gather(x, repeats) if repeats else x
+
+
+def peak(x: Stage) -> Stage:
+    """The greatest of all the elements."""
+    return apply(Peak(), [x], (), x.is_float)
 
 
 def take(values: Stage, index: Stage) -> Stage:

@@ -6,7 +6,8 @@ from prover.graph.program import Lowered
 from prover.graph.run import Run
 from prover_encodings.algebra import Limit, contains
 from prover_encodings.primitives import elementwise as each
-from prover_encodings.primitives.movement import Move
+from prover_encodings.primitives.moves import Move
+from prover_encodings.primitives.steps import Ieee, Steps
 from prover_encodings.primitives.subsums import Subsums, Terms
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import size
@@ -17,7 +18,7 @@ _SIGNS = {
     each.Add: "+", each.Subtract: "-", each.Multiply: "*", each.ShiftRight: ">>", each.Divide: "//", each.Less: "<",
     each.BitAnd: "&",
 }  # fmt: skip
-_CALLS = {each.Minimum: "min", each.Maximum: "max", each.Absolute: "abs", each.Lookup: "table", each.Steps: "scaled"}
+_CALLS = {each.Minimum: "min", each.Maximum: "max", each.Absolute: "abs", each.Lookup: "table", Ieee: "scaled"}
 _DEEPEST, _MOST_TERMS = 4, 8
 
 
@@ -87,8 +88,8 @@ class Working:
         if depth > _DEEPEST or not isinstance(primitive, each.Elementwise | Move):
             return f"{name}(...)", shown
         reads = zip(stage.args, primitive.reads(stage.shapes, element), strict=True)
-        args = [(arg, int(read[0])) for arg, read in reads if len(read)][: 1 if kind is each.Steps else None]
-        if kind is Move or (kind is each.Wrap and value_at(self._run, *args[0]) == value):
+        args = [(arg, int(read[0])) for arg, read in reads if len(read)][: 1 if isinstance(primitive, Steps) else None]
+        if isinstance(primitive, Move) or (kind is each.Wrap and value_at(self._run, *args[0]) == value):
             return self._operand(*args[0], depth)
         names, numbers = zip(*(self._operand(*arg, depth + 1) for arg in args), strict=True)
         if kind not in _SIGNS:

@@ -14,8 +14,8 @@ from prover.explain.shrink import neutral_value
 from prover.explain.story import Remedy
 from prover.explain.trial import Trial, Unproved
 from prover.formats.overrides import Bounds, with_ranges
-from prover.graph.floats import float_levels
 from prover.graph.model import Graph
+from prover.graph.quantiser_levels import float_levels
 from prover.proof.ranges import Ranges
 from prover_encodings.floats import from_ordinals
 

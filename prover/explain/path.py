@@ -3,7 +3,7 @@
 from prover.explain.elements import SUMS, index_of, number, summands, value_at
 from prover.explain.story import Link
 from prover.graph.run import Run
-from prover_encodings.primitives.movement import Largest
+from prover_encodings.primitives.picks import Largest
 from prover_encodings.stage import Stage
 
 Place = tuple[Stage, int | None]

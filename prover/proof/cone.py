@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from prover.clock import Deadline
-from prover.graph.floats import float_levels
 from prover.graph.program import Program
+from prover.graph.quantiser_levels import float_levels
 from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Algebra, Ints, Limit, T
 from prover_encodings.bitvectors import Query, Script, Term

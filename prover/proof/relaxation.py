@@ -22,7 +22,7 @@ from prover_encodings.algebra import Ints, Range
 from prover_encodings.exact import EXACT, matmul
 from prover_encodings.primitives.base import Elements
 from prover_encodings.primitives.elementwise import Add, Subtract
-from prover_encodings.primitives.movement import Move
+from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.ramps import Ramp
 from prover_encodings.shapes import fixed, size

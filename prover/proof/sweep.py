@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from prover.clock import Deadline
-from prover.graph.floats import float_levels
 from prover.graph.program import Program
+from prover.graph.quantiser_levels import float_levels
 from prover.graph.run import Inputs, Run
 from prover.proof.cone import Domain, combinations, count_combinations
 from prover.proof.ranges import Ranges

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prover.graph.floats import float_levels
 from prover.graph.program import Program
+from prover.graph.quantiser_levels import float_levels
 from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Ints, Range
 from prover_encodings.exact import EXACT, magnitude, narrow

@@ -18,7 +18,7 @@ from prover.proof.ranges import Ranges
 from prover_encodings.floats import Floats, round_to_integers
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.elementwise import Add, Subtract
-from prover_encodings.primitives.movement import Move
+from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import size
 from prover_encodings.stage import Stage

@@ -9,7 +9,7 @@ import pytest
 
 from prover.graph.program import Program
 from prover.graph.run import Run, bind_inputs, named_inputs, run_graph
-from prover_encodings.primitives.sources import Opaque
+from prover_encodings.primitives.sources import Choice
 from tests.support.tosa_files import Tosa, ends, packed
 from tests.support.tosa_reference import UNPREDICTABLE, VALID, compiled, first_failure, reference_run
 
@@ -289,7 +289,7 @@ def test_inexact_rounding_allows_exactly_the_results_that_the_specification_does
         [RNG(3).integers(-(2**31), 2**31, 100), (np.arange(-100, 100) << 23) + RNG(4).integers(-99, 99, 200)]
     )
     program = Program(g.graph())
-    (choice,) = (stage for stage in program.stages if isinstance(stage.primitive, Opaque))
+    (choice,) = (stage for stage in program.stages if isinstance(stage.primitive, Choice))
     for side, rounded in ((-1, math.ceil), (1, math.floor)):
         run = Run.single(program, {0: x}, {choice: lambda usual, side=side: usual.astype(np.int64) + side * 2**40})
         reals = [Fraction(int(v) * multiplier, 2**shift) for v in x]

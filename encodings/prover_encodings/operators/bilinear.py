@@ -1,14 +1,15 @@
 """TFLite's bilinear resizes. Channels come last."""
 
+from functools import partial, reduce
+
 import numpy as np
 
 from ..algebra import Ints
 from ..errors import expect
-from ..floats import Floats
-from ..primitives.base import Fidelity
+from ..floats import to_ordinals
 from ..shapes import fixed
 from ..sites import Recorder, Role
-from ..stage import Stage, along, constant, move, opaque
+from ..stage import Stage, along, constant, float32, gather, ieee
 from .base import Operator
 from .requantisers import divide_away
 
@@ -16,14 +17,11 @@ _ONE = 1 << 10
 
 
 def _blend(x: Stage, axis: int, places: tuple[int, ...]) -> Stage:
-    length, shape = fixed(x.shape)[axis], list(x.shape)
+    length = fixed(x.shape)[axis]
     expect(places and min(places) > -_ONE and max(places) < length * _ONE, "a place lies outside the input")
     # Past either end both neighbours are the same element, so its weights may as well be 1 and 0.
     inside = np.clip(places, 0, (length - 1) * _ONE)
-    shape[axis] = len(places)
-    before, after = (
-        move(lambda a, i=i: a.take(i, axis), x, shape=tuple(shape)) for i in (inside // _ONE, -(-inside // _ONE))
-    )
+    before, after = gather(x, {axis: inside // _ONE}), gather(x, {axis: -(-inside // _ONE)})
     share = along(inside % _ONE, axis, before.shape)
     return before * (_ONE - share) + after * share
 
@@ -55,22 +53,22 @@ class FloatBilinear(Operator, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), sides = inputs, (self.rows, self.columns)
         expect(len(x.shape) >= 3 and at.inputs[0].dtype == "uint8", "the input must be an image of uint8")
-        *batch, height, width, channels = fixed(x.shape)
+        height, width = fixed(x.shape)[-3:-1]
         inside = (side and all(-1 < p < n for p in side) for side, n in zip(sides, (height, width), strict=True))
         expect(all(inside), "a place lies outside the input")
-        rows, columns = _neighbours(self.rows, height), _neighbours(self.columns, width)
-
-        def blended(v: Ints) -> Ints:
-            real = v.astype(np.float32)
-            terms = (real.take(i, -3).take(j, -2) * u[:, None, None] * w[:, None] for j, w in columns for i, u in rows)
-            return np.asarray(sum(terms) + np.float32(0.5), np.int32)
-
-        shape = (*batch, len(self.rows), len(self.columns), channels)
-        return opaque((0, 255), shape, x, function=blended, fidelity=Fidelity.EXACT)
+        rows, columns = _neighbours(self.rows, height, -3), _neighbours(self.columns, width, -2)
+        terms = [
+            float32("multiply", float32("multiply", ieee(gather(x, {-3: i, -2: j})), u), w)
+            for j, w in columns
+            for i, u in rows
+        ]
+        return ieee(reduce(partial(float32, "add"), terms), ("add", 0.5), rounding="truncate", limit=(0, 255))
 
 
-def _neighbours(places: tuple[float, ...], length: int) -> list[tuple[Ints, Floats]]:
+def _neighbours(places: tuple[float, ...], length: int, axis: int) -> list[tuple[Ints, Stage]]:
     """The element before each place and the one after it, each with its weight."""
     real = np.array(places, np.float32)
-    before, after = np.maximum(np.floor(real), 0), np.minimum(np.ceil(real), length - 1)
-    return [(before.astype(int), 1 - (real - before)), (after.astype(int), real - before)]
+    before, after = np.maximum(np.floor(real), 0), np.clip(np.ceil(real), 0, length - 1)
+    share = (real - before).reshape(-1, *(1,) * (-1 - axis))
+    sides = (before, 1 - share), (after, share)
+    return [(place.astype(int), constant(to_ordinals(weight), is_float=True)) for place, weight in sides]

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..algebra import Ints
 from ..errors import expect
-from ..floats import Ties, from_bits, from_ordinals, nearest_float, round_to_integers, to_bits, to_ordinals
-from ..sites import INTEGER_TYPES, Recorder, type_limit
-from ..stage import Stage, along, opaque, steps
+from ..floats import Floats, Ties, from_bits, to_bits
+from ..sites import Recorder, opaque, type_limit
+from ..stage import Stage, along, clamp, ieee
 from .base import Operator
 
 
@@ -24,8 +24,8 @@ class _Scaled(Operator, frozen=True):
         expect(all(0 < s <= most and np.float32(s) > 0 for s in self.scale), "a scale must be a positive float32")
         expect(all(abs(z) <= 1 << 31 for z in self.zero_point), "a zero point must fit 32 bits")
 
-    def _constants(self, x: Stage) -> tuple[Ints, Ints]:
-        return along(to_bits(self.scale), self.axis, x.shape), along(self.zero_point, self.axis, x.shape)
+    def _constants(self, x: Stage) -> tuple[Floats, Ints]:
+        return from_bits(along(to_bits(self.scale), self.axis, x.shape)), along(self.zero_point, self.axis, x.shape)
 
     @property
     def computes(self) -> bool:
@@ -44,13 +44,10 @@ class Quantise(_Scaled, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), (lo, hi) = inputs, type_limit(at.outputs[0].dtype)
         expect(at.inputs[0].dtype == "float32", "the input must be float32")
-
-        def quantised(v: Ints, scale: Ints, zero: Ints) -> Ints:
-            with np.errstate(over="ignore"):
-                ratio = from_ordinals(v) / from_bits(scale).astype(np.float32)
-            return np.clip(round_to_integers(ratio, self.ties, (-(1 << 40), 1 << 40)) + zero, lo, hi)
-
-        return steps(quantised, x, *self._constants(x), slope=lambda scale, _: 1 / from_bits(scale))
+        scale, zero = self._constants(x)
+        reach = max(lo - max(self.zero_point), -(1 << 40)), min(hi - min(self.zero_point), 1 << 40)
+        y = ieee(x, ("divide", scale), rounding=self.ties, limit=reach) + zero
+        return y if zero.size == 1 else clamp(y, lo, hi)
 
 
 class Dequantise(_Scaled, frozen=True):
@@ -60,12 +57,8 @@ class Dequantise(_Scaled, frozen=True):
     opcode = 0x97
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        def real(v: Ints, scale: Ints) -> Ints:
-            with np.errstate(over="ignore"):
-                return to_ordinals(nearest_float(v, np.float32) * from_bits(scale).astype(np.float32))
-
         scale, zero = self._constants(inputs[0])
-        return steps(real, inputs[0] - zero, scale, slope=from_bits, is_float=True)
+        return ieee(inputs[0] - zero, ("multiply", scale))
 
 
 class Foreign(Operator, frozen=True):
@@ -90,4 +83,4 @@ class Foreign(Operator, frozen=True):
         return False
 
     def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
-        return [opaque(type_limit(t.dtype), t.shape, is_float=t.dtype not in INTEGER_TYPES) for t in at.outputs]
+        return [opaque(t.dtype, t.shape) for t in at.outputs]

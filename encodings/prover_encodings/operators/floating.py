@@ -5,19 +5,20 @@ computes it, a proof takes it to be any float, and no counterexample passes thro
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 
-from ..algebra import Ints
+from ..algebra import Ints, Limit
 from ..errors import GeometryMismatch, expect
-from ..floats import ORDINALS, Floats, from_ordinals, to_ordinals
-from ..primitives.base import Fidelity, aligned
+from ..floats import Floats, from_ordinals, to_ordinals
+from ..primitives.base import aligned
+from ..primitives.elementwise import Multiply
 from ..primitives.sums import Dot
 from ..shapes import Shape, Shapes, broadcast, describe, fixed
-from ..sites import Recorder, type_limit
-from ..stage import Stage, opaque, steps
+from ..sites import Recorder, opaque
+from ..stage import Stage, elementwise, ieee
 from ..window import Slide, Taps
 from .base import Operator
 
@@ -29,22 +30,23 @@ class _Float(Operator, frozen=True):
     def computes(self) -> bool:
         return False
 
+    def compute(self, *args: Floats) -> Floats:
+        """On batches."""
+        raise NotImplementedError
 
-def _estimate(function: Callable[..., Floats], shape: Shape, *args: Stage) -> Stage:
-    """`function` takes batches of floats. A NaN becomes 0."""
-    expect(all(x.is_float and 0 not in x.shape for x in args), "the operands must be floats, and not empty")
-
-    def on_ordinals(*values: Ints) -> Ints:
+    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+        """A NaN becomes 0."""
         with np.errstate(all="ignore"):
-            result = function(*map(from_ordinals, values))
+            result = self.compute(*map(from_ordinals, args))
             return to_ordinals(np.where(np.isnan(result), 0, result))
 
-    return opaque(ORDINALS, shape, *args, function=on_ordinals, fidelity=Fidelity.APPROXIMATE, is_float=True)
+    def _any_float(self, shape: Shape, *args: Stage) -> Stage:
+        expect(all(x.is_float and 0 not in x.shape for x in args), "the operands must be floats, and not empty")
+        return opaque("float32", shape, *args, estimator=self)
 
 
-def _pointwise(function: Callable[..., Floats], *args: Stage) -> Stage:
-    shape = broadcast([x.shape for x in args])
-    return _estimate(lambda *values: function(*(aligned(v, len(shape)) for v in values)), shape, *args)
+def _same_rank(batches: Sequence[Floats]) -> list[Floats]:
+    return [aligned(batch, max(other.ndim for other in batches) - 1) for batch in batches]
 
 
 def _checked_axes(axes: tuple[int, ...], shape: Shape) -> tuple[int, ...]:
@@ -63,25 +65,21 @@ class FloatArithmetic(_Float, frozen=True):
     kind: Arithmetic
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        (x, other), function = inputs, getattr(np, self.kind)
+        x, other = inputs
         expect(x.is_float and other.is_float, "the operands must be floats")
         if x.data is not None and self.kind in ("add", "multiply"):
             x, other = other, x
         # With a finite constant there is no NaN, and the result is monotone in the other operand.
         scales, c = self.kind in ("multiply", "divide"), other.data
         if c is None or not np.isfinite(from_ordinals(c)).all() or (scales and not c.all()):
-            return _pointwise(function, x, other)
-
-        def rounded(v: Ints, constant: Ints) -> Ints:
-            with np.errstate(all="ignore"):
-                return to_ordinals(function(from_ordinals(v), from_ordinals(constant)))
-
-        def slope(constant: Ints) -> Any:
-            return function(1.0, from_ordinals(constant).astype(float)) if scales else 1
-
+            return self._any_float(broadcast([x.shape, other.shape]), x, other)
         if scales:
-            x, c = x * (np.sign(c) if c.min() < 0 else 1), np.abs(c)
-        return steps(rounded, x, c, slope=slope, is_float=True)
+            signed_x = elementwise(Multiply(), x, np.sign(c), is_float=True) if c.min() < 0 else x
+            return ieee(signed_x, ("multiply" if self.kind == "multiply" else "divide", from_ordinals(np.abs(c))))
+        return ieee(x, ("add", from_ordinals(c if self.kind == "add" else -c)))
+
+    def compute(self, *args: Floats) -> Floats:
+        return getattr(np, self.kind)(*_same_rank(args))
 
 
 def _erf(x: Floats) -> Floats:
@@ -132,10 +130,16 @@ class FloatFunction(_Float, frozen=True):
     axes: tuple[int, ...] = ()
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        count, function = (_FUNCTIONS | _ALONG_AXES).get(self.kind, (0, np.asarray))
+        count, _ = (_FUNCTIONS | _ALONG_AXES).get(self.kind, (0, None))
         expect(len(inputs) == count, f"there is no function {self.kind!r} of {len(inputs)} operands")
-        axes = [_checked_axes(self.axes, inputs[0].shape)] if self.kind in _ALONG_AXES else []
-        return _pointwise(lambda *values: function(*values, *axes), *inputs)
+        if self.kind in _ALONG_AXES:
+            _checked_axes(self.axes, inputs[0].shape)
+        return self._any_float(broadcast([x.shape for x in inputs]), *inputs)
+
+    def compute(self, *args: Floats) -> Floats:
+        if self.kind in _ALONG_AXES:
+            return _ALONG_AXES[self.kind][1](*_same_rank(args), tuple(set(self.axes)))
+        return _FUNCTIONS[self.kind][1](*_same_rank(args))
 
 
 Reduction = Literal["sum", "mean", "max", "min"]
@@ -155,7 +159,10 @@ class FloatReduce(_Float, frozen=True):
         (x,) = inputs
         axes, lengths = _checked_axes(self.axes, x.shape), enumerate(x.shape, -len(x.shape))
         shape = tuple(1 if axis in axes else n for axis, n in lengths if self.keep or axis not in axes)
-        return _estimate(lambda v: getattr(np, self.kind)(v, axes, keepdims=self.keep), shape, x)
+        return self._any_float(shape, x)
+
+    def compute(self, *args: Floats) -> Floats:
+        return getattr(np, self.kind)(args[0], tuple(set(self.axes)), keepdims=self.keep)
 
 
 def pooled(x: Floats, taps: Taps, counted: tuple[Slide, ...]) -> Floats:
@@ -187,7 +194,10 @@ class FloatAveragePool(_Float, frozen=True):
         (x,) = inputs
         expect(len(self.counted) in (0, len(self.window)), "the two windows differ in rank")
         taps = Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape))
-        return _estimate(lambda v: pooled(v, taps, self.counted), taps.result(x.shape, taps.groups), x)
+        return self._any_float(taps.result(x.shape, taps.groups), x)
+
+    def compute(self, *args: Floats) -> Floats:
+        return pooled(args[0], Taps(self.window, self.axis), self.counted)
 
 
 class FloatConv(_Float, frozen=True):
@@ -205,13 +215,12 @@ class FloatConv(_Float, frozen=True):
         wanted = (taps.channels(x.shape) // self.groups, *taps.kernel)
         suits = weights.shape[1:] == wanted and fixed(weights.shape)[0] % self.groups == 0
         expect(suits, f"weights of shape {describe(weights.shape)} do not suit an input of shape {describe(x.shape)}")
-        outputs = fixed(weights.shape)[0]
-        shapes = Shapes(taps.result(x.shape, outputs), (x.shape, (outputs, *taps.kernel, wanted[0])))
+        return self._any_float(taps.result(x.shape, fixed(weights.shape)[0]), x, weights)
 
-        def convolved(v: Floats, w: Floats) -> Floats:
-            return Dot(taps).convolve(shapes, v, np.moveaxis(w, 2, -1), np.matmul)
-
-        return _estimate(convolved, shapes.result, x, weights)
+    def compute(self, *args: Floats) -> Floats:
+        x, weights, taps = args[0], np.moveaxis(args[1], 2, -1), Taps(self.window, -1 - len(self.window), self.groups)
+        shapes = Shapes(taps.result(x.shape[1:], weights.shape[1]), (x.shape[1:], weights.shape[1:]))
+        return Dot(taps).convolve(shapes, x, weights, np.matmul)
 
 
 class FloatMatMul(_Float, frozen=True):
@@ -225,7 +234,10 @@ class FloatMatMul(_Float, frozen=True):
         if a[-1] != b[-2] and None not in (a[-1], b[-2]):
             raise GeometryMismatch(f"shapes {describe(a)} and {describe(b)} do not multiply")
         shape = (*broadcast([a[:-2], b[:-2]]), a[-2], b[-1])
-        return _estimate(lambda u, v: aligned(u, len(shape)) @ aligned(v, len(shape)), shape, *inputs)
+        return self._any_float(shape, *inputs)
+
+    def compute(self, *args: Floats) -> Floats:
+        return np.matmul(*_same_rank(args))
 
 
 class Gather(_Float, frozen=True):
@@ -244,18 +256,11 @@ class Gather(_Float, frozen=True):
         (table, index), axis = inputs, self.axis
         expect(0 <= axis < len(table.shape), f"shape {describe(table.shape)} has no axis {axis}")
         expect(not index.is_float, "the indices must be integers")
+        shape = (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
+        return opaque(at.inputs[0].dtype, shape, table, index, estimator=self)
 
-        def gathered(tables: Ints, indices: Ints) -> Ints:
-            length, runs = tables.shape[axis + 1], range(max(len(tables), len(indices)))
-            places = np.clip(indices.astype(np.int64), -length, length - 1)
-            return np.stack([tables[i % len(tables)].take(places[i % len(places)], axis) for i in runs])
-
-        return opaque(
-            type_limit(at.inputs[0].dtype),
-            (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]),
-            table,
-            index,
-            function=gathered,
-            fidelity=Fidelity.APPROXIMATE,
-            is_float=table.is_float,
-        )
+    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+        tables, indices = args
+        length, runs = tables.shape[self.axis + 1], range(max(len(tables), len(indices)))
+        places = np.clip(indices.astype(np.int64), -length, length - 1)
+        return np.stack([tables[i % len(tables)].take(places[i % len(places)], self.axis) for i in runs])

@@ -1,14 +1,29 @@
 """Operators that read elements at computed places: tiles, rows, tables and resampling."""
 
-from functools import partial
+import math
 
 import numpy as np
 
 from ..algebra import Ints, signed
 from ..errors import expect
-from ..shapes import describe, fixed
+from ..shapes import MOST_ELEMENTS, describe, fixed
 from ..sites import Recorder, Role
-from ..stage import Stage, clamp, constant, dot, largest, less, lookup, maximum, minimum, move, reshape, take, transpose
+from ..stage import (
+    Stage,
+    clamp,
+    concatenate,
+    constant,
+    dot,
+    gather,
+    largest,
+    less,
+    lookup,
+    maximum,
+    minimum,
+    reshape,
+    take,
+    transpose,
+)
 from ..window import Taps
 from .base import Operator, Parameters
 from .logic import width
@@ -25,8 +40,9 @@ class Tile(Operator, frozen=True):
         (x,) = inputs
         suits = len(self.multiples) == len(x.shape) and min(self.multiples, default=1) >= 1
         expect(suits, f"shape {describe(x.shape)} needs a positive multiple for each axis")
-        shape = tuple(n * times for n, times in zip(fixed(x.shape), self.multiples, strict=True))
-        return move(partial(np.tile, reps=self.multiples), x, shape=shape)
+        lengths = [n * times for n, times in zip(fixed(x.shape), self.multiples, strict=True)]
+        expect(math.prod(lengths) <= MOST_ELEMENTS, f"the result has more than {MOST_ELEMENTS} elements")
+        return gather(x, {axis: np.arange(lengths[axis]) % n for axis, n in enumerate(fixed(x.shape))})
 
 
 def _require_indices(at: Recorder, name: str, values: Stage, indices: Stage) -> None:
@@ -41,8 +57,8 @@ def _rows(values: Stage, indices: Stage) -> Stage:
     """`values[n, indices[n, w], c]`. An index outside the rows reads the nearest."""
     batch, rows, channels = fixed(values.shape)
     if indices.data is not None:
-        places = np.arange(batch)[:, None], np.clip(indices.data, 0, rows - 1).astype(np.intp)
-        return move(lambda a: a[places], values, shape=(*indices.shape, channels))
+        places = np.arange(batch)[:, None] * rows + np.clip(indices.data, 0, rows - 1).astype(np.intp)
+        return reshape(gather(reshape(values, (-1, channels)), {0: places.ravel()}), (*indices.shape, channels))
     columns = reshape(transpose(values, (0, 2, 1)), (batch, 1, channels, rows))
     return take(columns, reshape(indices, (batch, -1, 1)))
 
@@ -74,7 +90,7 @@ class ScatterRows(Operator, frozen=True):
         expect(updates.shape == (*indices.shape, values.shape[2]), "the updates do not suit the indices and values")
         writes, source = self._writers(indices, fixed(values.shape)[1])
         at.require("scatter.writes", writes, (0, 1), "no position may be written twice")
-        return _rows(move(lambda *parts: np.concatenate(parts, 1), values, updates), source)
+        return _rows(concatenate([values, updates], 1), source)
 
     def _writers(self, indices: Stage, rows: int) -> tuple[Stage, Stage]:
         """For each row: how often it is written, and its place among the values and then the updates."""
@@ -120,7 +136,7 @@ class InterpolatedTable(Operator, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         x, table = inputs
         expect(table.shape == (513,), f"the table has shape {describe(table.shape)}, not 513")
-        index, slopes = (x >> 7) + 256, move(lambda a: a[1:], table) - move(lambda a: a[:-1], table)
+        index, slopes = (x >> 7) + 256, gather(table, {0: np.arange(1, 513)}) - gather(table, {0: np.arange(512)})
         rule = "the slope between two neighbouring entries must fit int16"
         slope = at.require("table.slope", _entry(slopes, index), signed(16), rule)
         left, right = _entry(table, index) * 128, _entry(table, index + 1) * 128
@@ -160,9 +176,8 @@ class UnscaledBilinear(Operator, frozen=True):
         (x,), at.axis = inputs, -1
         expect(len(x.shape) == 4, "the input must be batch x height x width x channels")
         for axis, sampling in ((1, self.height), (2, self.width)):
-            shape = (*x.shape[:axis], sampling.outputs, *x.shape[axis + 1 :])
             *places, fraction = sampling.neighbours(fixed(x.shape)[axis])
-            before, after = (move(partial(np.take, indices=p, axis=axis), x, shape=shape) for p in places)
+            before, after = (gather(x, {axis: p}) for p in places)
             weight = fraction.reshape(-1, *(1,) * (3 - axis))
             x = before * (sampling.unit - weight) + after * weight
         return at.register("resize.acc", x, width(at.outputs[0].dtype), Role.ACC, "the sum must fit the accumulator")

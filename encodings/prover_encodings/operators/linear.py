@@ -2,12 +2,10 @@
 
 from typing import ClassVar
 
-import numpy as np
-
 from ..errors import expect
 from ..shapes import broadcast, describe, fixed, size
 from ..sites import Mac, Recorder
-from ..stage import Stage, constant, move, reshape, transpose
+from ..stage import Stage, broadcast_to, constant, reshape, transpose
 from ..window import Slide, Taps
 from .accumulation import Accumulator, multiply_accumulate
 from .base import Operator
@@ -110,11 +108,18 @@ class MatMul(Linear, frozen=True):
         # Each matrix of the batch becomes a group of channels.
         batch = fixed(broadcast([x.shape[:-2], weights.shape[:-2]]))
         (rows, length), (columns, depth), count = fixed(x.shape)[-2:], fixed(weights.shape)[-2:], size(batch)
-        x = move(lambda a: np.moveaxis(np.broadcast_to(a, (*batch, rows, length)), -2, 0).reshape(rows, -1), x)
-        weights = move(lambda a: np.broadcast_to(a, (*batch, columns, depth)).reshape(-1, depth), weights)
-        rest = [r if size(r.shape) == 1 else move(lambda a: np.tile(a.ravel(), count), r) for r in rest]
-        acc = self._accumulate(at, Taps((), -1, count), x, weights, *rest)
-        return self._requantise(at, move(lambda a: np.moveaxis(a.reshape(rows, *batch, columns), 0, -2), acc), -1)
+        outer = range(len(batch))
+        x = reshape(
+            transpose(broadcast_to(x, (*batch, rows, length)), [len(batch), *outer, len(batch) + 1]), (rows, -1)
+        )
+        weights = reshape(broadcast_to(weights, (*batch, columns, depth)), (-1, depth))
+        rest = [r if size(r.shape) == 1 else _tiled(r, count) for r in rest]
+        acc = reshape(self._accumulate(at, Taps((), -1, count), x, weights, *rest), (rows, *batch, columns))
+        return self._requantise(at, transpose(acc, [*(axis + 1 for axis in outer), 0, len(batch) + 1]), -1)
+
+
+def _tiled(values: Stage, times: int) -> Stage:
+    return reshape(broadcast_to(reshape(values, (-1,)), (times, size(values.shape))), (-1,))
 
 
 def _swapped(matrix: Stage) -> Stage:

@@ -1,16 +1,15 @@
 """Operators that only move elements, of integer and float tensors alike."""
 
 from collections.abc import Sequence
-from fractions import Fraction
+from typing import cast, get_args
 
 import numpy as np
 
-from ..algebra import Ints
 from ..errors import GeometryMismatch, expect
-from ..primitives.base import Footprint
+from ..primitives import moves
 from ..shapes import Shape, describe, filled, fixed, is_fixed
 from ..sites import Recorder
-from ..stage import Stage, constant, move, reshape, transpose
+from ..stage import Stage, concatenate, constant, gather, move, reshape, transpose
 from .base import Operator
 
 
@@ -45,14 +44,8 @@ class SubposSplit(_Movement, frozen=True):
         if any(n and n % 2 for n in lengths):
             raise GeometryMismatch(f"shape {describe(x.shape)} has an odd height or width")
         shape = (channels, *(n and n // 2 for n in lengths))
-
-        def part(p: int) -> Stage:
-            return move(lambda a: a[:, p >> 1 :: 2, p & 1 :: 2], x, shape=shape, sample=2, footprint=_HALF)
-
-        return [part(p) for p in self.order]
-
-
-_HALF = Footprint(Fraction(1, 2))
+        parts = (moves.Slice(((None, None, 1), (p >> 1, None, 2), (p & 1, None, 2))) for p in self.order)
+        return [move(part, [x], shape) for part in parts]
 
 
 class PixelShuffle(_Movement, frozen=True):
@@ -68,13 +61,7 @@ class PixelShuffle(_Movement, frozen=True):
         expect(len(x.shape) == 3, "the input must be channels x height x width")
         (channels,), lengths = fixed(x.shape[:1]), x.shape[1:]
         expect(r >= 1 and channels % r**2 == 0, f"{channels} channels are not a multiple of {r} squared")
-
-        def shuffled(a: Ints) -> Ints:
-            _, height, width = a.shape
-            return a.reshape(-1, r, r, height, width).transpose(0, 3, 1, 4, 2).reshape(-1, height * r, width * r)
-
-        shape = (channels // r**2, *(n and n * r for n in lengths))
-        return move(shuffled, x, shape=shape, sample=1, footprint=Footprint(Fraction(r)))
+        return move(moves.PixelShuffle(r), [x], (channels // r**2, *(n and n * r for n in lengths)))
 
 
 class Concat(_Movement, frozen=True):
@@ -85,13 +72,7 @@ class Concat(_Movement, frozen=True):
     axis: int = 0
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        axis = _axis(self.axis, inputs[0].shape)
-        if len({(len(x.shape), _with(x.shape, axis, 1)) for x in inputs}) > 1:
-            raise GeometryMismatch(f"shapes {' and '.join(describe(x.shape) for x in inputs)} do not join")
-        lengths = tuple(x.shape[axis] for x in inputs)
-        shape = _with(inputs[0].shape, axis, sum(fixed(lengths)) if is_fixed(lengths) else None)
-        footprint = Footprint() if is_fixed(lengths) else None
-        return move(lambda *parts: np.concatenate(parts, axis), *inputs, shape=shape, sample=1, footprint=footprint)
+        return concatenate(inputs, _axis(self.axis, inputs[0].shape))
 
 
 class Reshape(_Movement, frozen=True):
@@ -112,7 +93,7 @@ class Reshape(_Movement, frozen=True):
         if -1 in shape:
             rest = int(np.prod(filled(x.shape, 1))) // -int(np.prod(filled(shape, 1)))
             shape = _with(shape, shape.index(-1), rest if shape.count(None) == x.shape.count(None) else None)
-        return move(np.ravel, x, shape=shape)
+        return move(moves.Reshape(), [x], shape)
 
 
 class Transpose(_Movement, frozen=True):
@@ -143,7 +124,7 @@ class Slice(_Movement, frozen=True):
         lengths = [n and len(range(n)[s]) for n, s in zip(x.shape if whole else fixed(x.shape), slices, strict=True)]
         expect(all(0 <= a < len(lengths) and lengths[a] == 1 for a in self.drop), "only an axis of length 1 can go")
         shape = tuple(n for axis, n in enumerate(lengths) if axis not in self.drop)
-        return move(lambda a: a[(*slices, ...)].squeeze(self.drop), x, shape=shape, sample=1, footprint=Footprint())
+        return move(moves.Slice(self.ranges, self.drop), [x], shape)
 
 
 class Split(_Movement, frozen=True):
@@ -180,14 +161,9 @@ class Pad(_Movement, frozen=True):
         x, fill = inputs[0], reshape(inputs[1], ()) if len(inputs) > 1 else constant(0)
         expect(len(self.widths) == len(x.shape) > 0, f"shape {describe(x.shape)} needs a padding for each axis")
         expect(np.min(self.widths) >= 0, "a padding is negative")
-        expect(self.mode in ("constant", "edge", "reflect", "symmetric", "wrap"), f"there is no mode {self.mode!r}")
+        expect(self.mode in get_args(moves.PadMode), f"there is no mode {self.mode!r}")
         shape = tuple(n and n + sum(width) for n, width in zip(x.shape, self.widths, strict=True))
-
-        def padded(a: Ints, value: Ints) -> Ints:
-            options = {"constant_values": value} if self.mode == "constant" else {}
-            return np.pad(a, self.widths, self.mode, **options)  # type: ignore[call-overload]
-
-        return move(padded, x, fill, shape=shape, sample=1)
+        return move(moves.Pad(self.widths, cast(moves.PadMode, self.mode)), [x, fill], shape)
 
 
 class Pick(_Movement, frozen=True):
@@ -202,6 +178,4 @@ class Pick(_Movement, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,) = inputs
         expect(len(self.places) == len(x.shape), f"shape {describe(x.shape)} needs places for each axis")
-        lists = [range(n) if p is None else p for p, n in zip(self.places, fixed(x.shape), strict=True)]
-        expect(all(p and min(p) >= 0 for p in lists), "a list of places is empty or negative")
-        return move(lambda a: a[(*np.ix_(*lists), ...)], x, shape=tuple(map(len, lists)))
+        return gather(x, {axis: places for axis, places in enumerate(self.places) if places is not None})

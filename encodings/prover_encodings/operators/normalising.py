@@ -1,25 +1,12 @@
 """TFLite's L2 normalisation of 8-bit data, over the last axis."""
 
-import numpy as np
-
 from ..errors import expect
-from ..primitives.base import Fidelity
 from ..sites import Recorder, Role, type_limit
-from ..stage import Stage, clamp, constant, maximum, opaque
+from ..stage import Stage, clamp, constant, maximum
 from . import fixed_point
 from .accumulation import Accumulator, axes_sum
 from .base import Operator
 from .requantisers import divide_away
-
-
-def _inverse_root(total: Stage, part: int, most: int) -> Stage:
-    return opaque(
-        (0, most),
-        total.shape,
-        total,
-        function=lambda v: fixed_point.inverse_root(np.maximum(v, 0).astype(np.int64))[part],
-        fidelity=Fidelity.EXACT,
-    )
 
 
 class L2Normalise(Operator, frozen=True):
@@ -34,7 +21,7 @@ class L2Normalise(Operator, frozen=True):
         expect(at.outputs[0].dtype in ("int8", "uint8"), "the output must have 8 bits")
         x, (lo, hi) = inputs[0] - self.input_zero, type_limit(at.outputs[0].dtype)
         total = axes_sum(at, "norm", abs(x) * abs(x), (-1,), Accumulator(32, 32))
-        multiplier, shift = _inverse_root(total, 0, fixed_point.ONE), _inverse_root(total, 1, 12)
+        multiplier, shift = fixed_point.inverse_root(total)
         # The int8 kernel first cancels the factor of 128 against the right shift.
         left, right = (maximum(7 - shift, 0), maximum(shift - 7, 0)) if lo else (constant(7), shift)
         p = at.register("norm.p", at.register("norm.shifted", x << left, 32) * multiplier, 64, Role.PRODUCT)

@@ -10,16 +10,16 @@ import numpy as np
 
 from ..algebra import Ints, Limit
 from ..errors import expect
-from ..floats import ORDINALS, Floats, from_ordinals, nearest_float, round_to_integers, to_bits, to_ordinals
-from ..primitives.base import Fidelity
+from ..floats import ORDINALS, Floats, round_to_integers, to_ordinals
+from ..primitives.elementwise import Multiply
 from ..shapes import fixed
-from ..sites import INTEGER_TYPES, Recorder, Role
-from ..stage import Stage, opaque, steps
+from ..sites import INTEGER_TYPES, Recorder, Role, opaque
+from ..stage import Stage, clamp, constant, elementwise, float32, ieee, maximum, peak, select
 from ..window import Slide, Taps
 from .accumulation import Accumulator, window_sum
 from .base import Operator, Parameters
 from .floating import pooled
-from .requantisers import Float32, scale_in_floats
+from .requantisers import Float32
 
 WRAPPING_INT32 = Accumulator(bits=32, term_bits=0, wraps=True)
 
@@ -91,15 +91,20 @@ class QLinearAdd(_Kernel, frozen=True):
         # Over this denominator every float is an integer, so only the roundings are steps.
         unit = max(float(value).as_integer_ratio()[1] for value in (ra, rb, k))
         expect(unit <= 1 << 96, "the scales are too far apart")
-        whole_a, whole_b = int(float(ra) * unit), int(float(rb) * unit)
+        whole_a = int(float(ra) * unit)
         reach = 1 << unit.bit_length() + (int(rb) * 256 + abs(int(k)) + 257).bit_length()
-
-        def inner(v: Ints) -> Ints:
-            real = fused_multiply_add(np.asarray(np.clip(v, *limit), np.float32), float(rb), k)
-            return round_to_integers(real.astype(np.float64) * unit, "even", (-reach, reach))
-
-        total = a * whole_a + steps(inner, b, slope=lambda: float(whole_b))
-        return scale_in_floats(total, to_bits(1 / unit), np.float32, "even", limit) - self.offset
+        # A float64 holds the product exactly, so this is a fused multiply-add.
+        inner = ieee(
+            b,
+            ("multiply", rb),
+            ("add", k),
+            "narrow",
+            ("multiply", float(unit)),
+            precision="float64",
+            rounding="even",
+            limit=(-reach, reach),
+        )
+        return ieee(a * whole_a + inner, ("multiply", 1 / unit), rounding="even", limit=limit) - self.offset
 
 
 class QLinearMultiply(_Kernel, frozen=True):
@@ -122,11 +127,8 @@ class QLinearMultiply(_Kernel, frozen=True):
         limit, (a, b) = self._limit(at), inputs
         ratio = np.float32(self.a.scale) * np.float32(self.b.scale) / np.float32(self.output.scale)
         product = at.register("mul.p", (a - self.a.zero_point) * (b - self.b.zero_point), 32, Role.TERM)
-
-        def scaled(v: Ints) -> Ints:
-            return round_to_integers(nearest_float(v, np.float32) * ratio + self._zero(self.output), "even", limit)
-
-        return steps(scaled, product, slope=lambda: float(ratio)) - self.offset
+        scaled = ieee(product, ("multiply", ratio), ("add", self._zero(self.output)), rounding="even", limit=limit)
+        return scaled - self.offset
 
 
 class QLinearGlobalPool(Operator, frozen=True):
@@ -163,17 +165,16 @@ class QLinearAveragePool(_Kernel, frozen=True):
     counted: tuple[Slide, ...] = ()
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        (x,), limit = inputs, self._limit(at)
+        (x,), _ = inputs, self._limit(at)
         taps = Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape))
+        return opaque(at.outputs[0].dtype, taps.result(x.shape, taps.groups), x, estimator=self)
 
-        def average(v: Ints) -> Ints:
-            with np.errstate(all="ignore"):
-                real = (v.astype(np.float32) - np.float32(self.input.zero_point)) * np.float32(self.input.scale)
-                scaled = pooled(real, taps, self.counted) / np.float32(self.output.scale) + self._zero(self.output)
-            return round_to_integers(np.nan_to_num(scaled), "even", limit) - self.offset
-
-        shape = taps.result(x.shape, taps.groups)
-        return opaque(_byte_limit(at), shape, x, function=average, fidelity=Fidelity.APPROXIMATE)
+    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+        with np.errstate(all="ignore"):
+            real = (args[0].astype(np.float32) - np.float32(self.input.zero_point)) * np.float32(self.input.scale)
+            mean = pooled(real, Taps(self.window, self.axis), self.counted)
+            scaled = np.nan_to_num(mean / np.float32(self.output.scale) + self._zero(self.output))
+        return round_to_integers(scaled, "even", (limit[0] + self.offset, limit[1] + self.offset)) - self.offset
 
 
 class QLinearSoftmax(Operator, frozen=True):
@@ -187,17 +188,16 @@ class QLinearSoftmax(Operator, frozen=True):
     axes: tuple[int, ...] = (-1,)
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        (x,), limit = inputs, _byte_limit(at)
+        (x,), _ = inputs, _byte_limit(at)
         expect(set(self.axes) <= set(range(-len(x.shape), 0)), f"there are no axes {list(self.axes)}")
-        axes = tuple(set(self.axes))
+        return opaque(at.outputs[0].dtype, x.shape, x, estimator=self)
 
-        def softmax(v: Ints) -> Ints:
-            powers = np.exp((v.astype(np.float64) - v.max(axes, keepdims=True)) * self.input.scale)
-            levels = math.floor(np.float32(min(1 / self.output.scale, _LARGEST)))
-            shares = powers * float(levels) / powers.sum(axes, keepdims=True)
-            return round_to_integers(shares, "even", (0, 255)) + self.output.zero_point
-
-        return opaque(limit, x.shape, x, function=softmax, fidelity=Fidelity.APPROXIMATE)
+    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+        (x,), axes = args, tuple(set(self.axes))
+        powers = np.exp((x.astype(np.float64) - x.max(axes, keepdims=True)) * self.input.scale)
+        levels = math.floor(np.float32(min(1 / self.output.scale, _LARGEST)))
+        shares = round_to_integers(powers * float(levels) / powers.sum(axes, keepdims=True), "even", (0, 255))
+        return np.clip(shares + self.output.zero_point, *limit)
 
 
 class DynamicQuantise(Operator, frozen=True):
@@ -217,28 +217,10 @@ class DynamicQuantise(Operator, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
         (x,), byte = inputs, INTEGER_TYPES["uint8"]
         expect(at.inputs[0].dtype == "float32", "the input must be float32")
-        exact = Fidelity.EXACT
-        return [
-            opaque(byte, x.shape, x, function=_dynamic_values, fidelity=exact, slope=1),
-            opaque(
-                (0, ORDINALS[1]), (), x, function=lambda v: to_ordinals(_dynamic(v)[0]), fidelity=exact, is_float=True
-            ),
-            opaque(byte, (), x, function=lambda v: _dynamic(v)[1], fidelity=exact),
-        ]
-
-
-def _dynamic(ordinals: Ints) -> tuple[Floats, Ints]:
-    """The scale and the zero point of each run."""
-    rows = ordinals.reshape(len(ordinals), -1)
-    lo, hi = from_ordinals(np.minimum(rows.min(1), 0)), from_ordinals(np.maximum(rows.max(1), 0))
-    with np.errstate(all="ignore"):
-        scale = np.where(lo == hi, np.float32(1), (hi - lo) / np.float32(255))
-        # The runtime's clamps send a NaN to the top here, and to the bottom in the values.
-        return scale, round_to_integers(np.nan_to_num(-lo / scale, nan=255), "even", (0, 255))
-
-
-def _dynamic_values(ordinals: Ints) -> Ints:
-    scale, zero = (p.reshape(-1, *(1,) * (ordinals.ndim - 1)) for p in _dynamic(ordinals))
-    with np.errstate(all="ignore"):
-        ratio = np.nan_to_num(from_ordinals(ordinals) / scale, nan=-255)
-    return round_to_integers(ratio, "even", (-255, 255)) + zero
+        below, above = maximum(peak(elementwise(Multiply(), x, -1, is_float=True)), 0), maximum(peak(x), 0)
+        span = maximum(float32("add", above, below), 0)  # never negative, which the maximum tells the intervals
+        scale = select(span, ieee(span, ("divide", 255)), constant(to_ordinals(1), is_float=True))
+        # The runtime's clamps send a NaN to the top in the zero point, and to the bottom in the values.
+        zero = ieee(float32("divide", below, scale, nan=ORDINALS[1]), rounding="even", limit=byte)
+        steps = ieee(float32("divide", x, scale, nan=ORDINALS[0]), rounding="even", limit=(-255, 255))
+        return [clamp(steps + zero, *byte), scale, zero]

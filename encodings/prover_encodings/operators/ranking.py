@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from ..primitives.base import Fidelity
 from ..shapes import fixed
 from ..sites import Recorder
-from ..stage import Stage, largest, opaque, reshape
+from ..stage import Stage, largest, less, minimum, reshape
 from ..window import Taps
 from .accumulation import gather_axes
 from .base import Operator
@@ -39,6 +38,12 @@ class PlaceOfExtreme(Operator, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         rows, _ = gather_axes(inputs[0], (self.axis,))
-        (*shape, length), find = fixed(rows.shape), np.argmin if self.least else np.argmax
-        place = opaque((0, length - 1), tuple(shape), rows, function=lambda v: find(v, -1), fidelity=Fidelity.EXACT)
-        return reshape(place, at.outputs[0].shape)
+        return reshape(first_maximum(-rows if self.least else rows), at.outputs[0].shape)
+
+
+def first_maximum(rows: Stage) -> Stage:
+    """The place of the first greatest element along the last axis, which stays with length 1."""
+    length = fixed(rows.shape)[-1]
+    is_greatest = 1 - less(rows, largest(rows, Taps()))
+    from_end = largest(is_greatest * np.arange(length, 0, -1), Taps())
+    return minimum(length - from_end, length - 1)

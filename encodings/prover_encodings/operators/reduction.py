@@ -1,13 +1,10 @@
 """Reductions over one axis."""
 
-import numpy as np
-
-from ..shapes import fixed
 from ..sites import Recorder
-from ..stage import Stage, largest, less, minimum, reshape
-from ..window import Taps
+from ..stage import Stage, reshape
 from .accumulation import Accumulator, axes_sum, gather_axes
 from .base import Operator
+from .ranking import first_maximum
 
 
 class ReduceSum(Operator, frozen=True):
@@ -33,7 +30,4 @@ class FirstMaximum(Operator, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         rows, _ = gather_axes(inputs[0], (self.axis,))
-        *shape, length = fixed(rows.shape)
-        is_greatest = 1 - less(rows, largest(rows, Taps()))
-        from_end = largest(is_greatest * np.arange(length, 0, -1), Taps())
-        return reshape(minimum(length - from_end, length - 1), tuple(shape))
+        return reshape(first_maximum(rows), rows.shape[:-1])

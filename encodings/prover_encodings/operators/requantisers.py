@@ -4,15 +4,13 @@ Multipliers, shifts and scales are tuples of one value, or of one for each chann
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ..algebra import Ints, Limit
 from ..errors import expect
-from ..floats import Ties, from_bits, nearest_float, round_to_integers, to_bits
+from ..floats import Floats, from_bits, to_bits
 from ..sites import Recorder, Role
-from ..stage import Stage, along, clamp, constant, maximum, power_of_two, steps
+from ..stage import Stage, along, clamp, constant, ieee, maximum, power_of_two
 from .base import Parameters
 
 
@@ -103,16 +101,8 @@ class Reduced(_Requantiser, frozen=True, tag="reduced"):
         return x * along(short, axis, x.shape), 15 - constant(along(self.exponent, axis, x.shape))
 
 
-def scale_in_floats(x: Stage, factors: Ints, dtype: type[np.floating[Any]], ties: Ties, limit: Limit) -> Stage:
-    """`round(float(x) * factor)`, saturated. The factors are float64 bit patterns."""
-    values = from_bits(factors)
-    expect(np.isfinite(values).all() and (values >= 0).all(), "a scale must be finite and not negative")
-
-    def scaled(v: Ints, factor: Ints) -> Ints:
-        with np.errstate(over="ignore"):
-            return round_to_integers(nearest_float(v, dtype) * from_bits(factor).astype(dtype), ties, limit)
-
-    return steps(scaled, x, factors, slope=from_bits)
+def _factors(factors: tuple[float, ...], axis: int, x: Stage) -> Floats:
+    return from_bits(along(to_bits(factors), axis, x.shape))
 
 
 class Float64(_Requantiser, frozen=True, tag="float64"):
@@ -121,8 +111,9 @@ class Float64(_Requantiser, frozen=True, tag="float64"):
     factor: tuple[float, ...]
 
     def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
-        factors = along(to_bits(self.factor), axis, x.shape)
-        return at.register(f"{prefix}.q", scale_in_floats(x, factors, np.float64, "away", (-(1 << 62), 1 << 62)), 32)
+        factors = _factors(self.factor, axis, x)
+        scaled = ieee(x, ("multiply", factors), precision="float64", rounding="away", limit=(-(1 << 62), 1 << 62))
+        return at.register(f"{prefix}.q", scaled, 32)
 
 
 class Float32(_Requantiser, frozen=True, tag="float32"):
@@ -133,7 +124,7 @@ class Float32(_Requantiser, frozen=True, tag="float32"):
     def lower(self, at: Recorder, x: Stage, axis: int, prefix: str = "rq") -> Stage:
         assert self.clamp is not None
         limit = self.clamp[0] - self.zero_point, self.clamp[1] - self.zero_point
-        scaled = scale_in_floats(x, along(to_bits(self.factor), axis, x.shape), np.float32, "even", limit)
+        scaled = ieee(x, ("multiply", _factors(self.factor, axis, x)), rounding="even", limit=limit)
         return at.mark(f"{prefix}.q", scaled) + self.zero_point
 
     def __post_init__(self) -> None:

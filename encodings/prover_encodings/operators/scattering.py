@@ -3,14 +3,18 @@
 from msgspec.structs import replace
 
 from ..errors import expect
+from ..primitives.moves import Slice
+from ..shapes import fixed
 from ..sites import Recorder
 from ..stage import Stage, move
 from .linear import ConvTranspose
 
+_ALL, _BACKWARDS = (None, None, 1), (None, None, -1)
+
 
 def _mirrored(x: Stage) -> Stage:
     expect(len(x.shape) == 4, "the input and the weights need four axes")
-    return move(lambda a: a[:, ::-1, ::-1], x)
+    return move(Slice((_ALL, _BACKWARDS, _BACKWARDS, _ALL)), [x], fixed(x.shape))
 
 
 class ScatteredConvTranspose(ConvTranspose, frozen=True):

@@ -6,11 +6,10 @@ Such facts are stated as minima and maxima, which change no value unless the sum
 
 import numpy as np
 
-from ..algebra import Ints, unsigned
+from ..algebra import unsigned
 from ..errors import expect
-from ..primitives.base import Fidelity
 from ..sites import Recorder, Role, type_limit
-from ..stage import Stage, bit_length, clamp, constant, largest, lookup, maximum, minimum, opaque, power_of_two, wrap
+from ..stage import Stage, bit_length, clamp, constant, largest, lookup, maximum, minimum, power_of_two, wrap
 from ..window import Taps
 from . import fixed_point
 from .accumulation import Accumulator, axes_sum
@@ -31,10 +30,9 @@ def _rounded(x: Stage, shift: Stage) -> Stage:
     return (x + power_of_two(shift - 1)) >> shift
 
 
-def _reciprocal(total: Ints) -> Ints:
+def _reciprocal(total: Stage) -> Stage:
     """Of the sum, once that is shifted to lie between 1 and 2."""
-    _, length = np.frexp(total.astype(np.float64))
-    return fixed_point.one_over_one_plus((total.astype(np.int64) << 32 - length) - (1 << 31))
+    return fixed_point.one_over_one_plus(clamp((total << 32 - bit_length(total)) - (1 << 31), 0, fixed_point.ONE))
 
 
 class Softmax8(Operator, frozen=True):
@@ -57,14 +55,13 @@ class Softmax8(Operator, frozen=True):
         d, radius = _below_largest(at, inputs[0]), min((31 << 26) >> self.exponent, 255)
         at.register("softmax.shifted", maximum(d, -radius) << self.exponent, 32)
         # A difference past the radius is dropped, which comes to the same as an exponential of 0.
-        scaled = fixed_point.times(np.arange(-radius, 1, dtype=np.int64) << self.exponent, self.multiplier)
-        table = np.concatenate([[0], fixed_point.exp_of_negative(scaled, 5)])
+        scaled = fixed_point.times(constant(np.arange(-radius, 1)) << self.exponent, self.multiplier)
+        table = np.concatenate([[0], fixed_point.exp_of_negative(scaled, 5).known])
         index = d + (radius + 1)
-        total = _total(at, lookup(fixed_point.shift_down(table, 12), index), 1 << 19)
+        total = _total(at, lookup(fixed_point.shift_down(constant(table), 12).known, index), 1 << 19)
         shift = bit_length(total) + (11 - (hi - lo).bit_length())
         at.require("softmax.shift", shift, (0, 31), "the last shift must not pass 31, or the runtime aborts")
-        scale = opaque((0, fixed_point.ONE), total.shape, total, function=_reciprocal, fidelity=Fidelity.EXACT)
-        p = at.register("softmax.p", lookup(table, index) * scale, 64, Role.PRODUCT)
+        p = at.register("softmax.p", lookup(table, index) * _reciprocal(total), 64, Role.PRODUCT)
         high = at.register("softmax.high", (p + (1 << 30)) >> 31, 32)
         return clamp(at.register("softmax.y", _rounded(high, shift) + lo, 32), lo, hi)
 
@@ -95,8 +92,7 @@ class Softmax16(Operator, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         scaled = self.factor.scale(at, _below_largest(at, inputs[0]), -1, "rq")
         terms = _interpolate(self.exponentials, at.register("softmax.centred", scaled + 32767, 32))
-        top = _interpolate(self.exponentials, constant(32767)).data
-        assert top is not None
+        top = _interpolate(self.exponentials, constant(32767)).known
         total = _total(at, at.register("softmax.exp", terms, 16), int(top))
         shift = at.require("softmax.shift", bit_length(total) - 1, (1, 30), "the sum must be a positive int32")
         normal = clamp(((total << 30 - shift) + (1 << 13)) >> 14, 1 << 16, 1 << 17)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,6 +98,15 @@ class Primitive:
 def aligned(value: NDArray[np.generic], rank: int) -> Ints:
     """A batch with axes of length 1 put in, so that it broadcasts against batches of that rank."""
     return value.reshape(len(value), *(1,) * (rank + 1 - value.ndim), *value.shape[1:])
+
+
+def pulled_back(pull: Floats, slope: Any, arg: Ints) -> Floats | None:
+    """The gradient at an argument that was broadcast; None if it has no slope or is the same in all runs."""
+    if slope is None or len(arg) != len(pull):
+        return None
+    spread = tuple(axis for axis, n in enumerate(aligned(arg, pull.ndim - 1).shape) if n != pull.shape[axis])
+    pulled = pull * np.asarray(slope, pull.dtype)
+    return (pulled.sum(spread) if spread else pulled).reshape(arg.shape)
 
 
 def stretched(bounds: Range[Ints], shape: tuple[int | None, ...]) -> Range[Ints]:

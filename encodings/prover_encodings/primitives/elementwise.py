@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import Algebra, Ints, Limit, Range, StepFunction, T, clamp
+from ..algebra import Algebra, Ints, Limit, Range, T, clamp
 from ..exact import EXACT
 from ..floats import Floats
 from ..shapes import Shapes, fixed, free_axes
-from .base import Elements, Footprint, Grain, Primitive, aligned
+from .base import Elements, Footprint, Grain, Primitive, aligned, pulled_back
 
 
 class Elementwise(Primitive):
@@ -51,16 +51,8 @@ class Elementwise(Primitive):
         return self.apply(ops, *(only for (only,) in operands))
 
     def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
-        rank = len(shapes.result)
-        slopes: list[Floats | None] = []
-        for arg, slope in zip(args, self.derivatives(leak, *(aligned(a, rank) for a in args)), strict=True):
-            if slope is None or len(arg) != len(pull):
-                slopes.append(None)
-                continue
-            spread = tuple(axis for axis, n in enumerate(aligned(arg, rank).shape) if n != pull.shape[axis])
-            pulled = pull * np.asarray(slope, pull.dtype)
-            slopes.append((pulled.sum(spread) if spread else pulled).reshape(arg.shape))
-        return slopes
+        derivatives = self.derivatives(leak, *(aligned(a, len(shapes.result)) for a in args))
+        return [pulled_back(pull, slope, arg) for arg, slope in zip(args, derivatives, strict=True)]
 
     def footprints(self, shapes: Shapes) -> list[Footprint] | None:
         axes = free_axes(shapes.result)
@@ -281,21 +273,3 @@ class Lookup(Elementwise):
 
 def _pairwise(pick: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     return pick(a, b) if isinstance(a, np.ndarray) else list(map(pick, a, b))
-
-
-@dataclass(eq=False)
-class Steps(Elementwise):
-    """A function that never decreases in its first argument; any others are constants.
-
-    Such a function is the number of its thresholds that the argument has reached, which is how
-    float arithmetic enters a proof. `slope` takes the constants, and treats floats as their values.
-    """
-
-    function: StepFunction
-    slope: Callable[..., Any]
-
-    def apply(self, ops: Algebra[T], *args: T) -> T:
-        return ops.steps(self.function, *args)
-
-    def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
-        return self.slope(*args[1:]), *(None for _ in args[1:])

@@ -1,15 +1,15 @@
 """Primitives whose range does not follow from their arguments."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, Protocol
 
 import numpy as np
 
-from ..algebra import Ints, Limit, Range
-from ..exact import uniform
-from ..floats import Floats
-from ..shapes import Shapes, free_axes
-from .base import Fidelity, Footprint, Grain, Primitive
+from ..algebra import Ints, Limit, Range, contains, signed
+from ..exact import ends, uniform
+from ..floats import ORDINALS, Floats, from_ordinals, to_ordinals
+from ..shapes import Shapes, fixed, free_axes
+from .base import Fidelity, Footprint, Grain, Primitive, aligned, pulled_back
 
 
 @dataclass(eq=False)
@@ -39,26 +39,74 @@ class Input(Primitive):
         return [Footprint() for _ in free_axes(shapes.result)]
 
 
+class Estimator(Protocol):
+    """An operator with no one exact result, such as a float sum."""
+
+    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+        """One likely result for each run of a batch. `limit` is that of the result's type."""
+
+
 @dataclass(eq=False)
 class Opaque(Primitive):
-    """To a proof, any value in a range. A run calls `function` on batches, if there is one.
-
-    `slope` lets a search pass through to the first argument, if that has the result's shape.
-    """
+    """Any value of a type, whose whole range is `limit`. Only `prove run` uses the operator's estimate."""
 
     limit: Limit
-    function: Callable[..., Ints] | None = None
-    fidelity: Fidelity = Fidelity.NONE
-    slope: float = 0.0
+    operator: Estimator | None = None
     posable = False
 
+    def __post_init__(self) -> None:
+        self.fidelity = Fidelity.APPROXIMATE if self.operator else Fidelity.NONE
+
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
-        assert self.function is not None
-        return np.clip(self.function(*args), *self.limit)
+        assert self.operator is not None
+        estimate = self.operator.estimate(self.limit, *args)
+        assert contains(self.limit, ends(Range(estimate, estimate))), "an estimate does not fit its type"
+        return estimate
 
     def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
         return uniform(self.limit, len(shapes.result))
 
+
+class Choice(Primitive):
+    """Any integer of 128 bits that a device may choose. A run takes the argument."""
+
+    fidelity = Fidelity.ALLOWED
+    posable = False
+
+    def value(self, shapes: Shapes, *args: Ints) -> Ints:
+        return args[0]
+
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+        return uniform(signed(128), len(shapes.result))
+
     def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
-        passes = self.slope and shapes.args[0] == shapes.result
-        return [pull * self.slope if passes and i == 0 else None for i in range(len(args))]
+        return [pull]
+
+
+@dataclass(eq=False)
+class Float32(Primitive):
+    """One IEEE 754 operation on two float32 ordinals, with the ordinal `nan` in place of a NaN.
+
+    It is exact in a run, and any float in a proof.
+    """
+
+    operation: Literal["add", "subtract", "multiply", "divide"]
+    nan: int = 0
+    posable = False
+
+    def value(self, shapes: Shapes, *args: Ints) -> Ints:
+        a, b = (from_ordinals(aligned(arg, len(shapes.result))) for arg in args)
+        with np.errstate(all="ignore"):
+            result = getattr(np, self.operation)(a, b)
+        return np.broadcast_to(
+            np.where(np.isnan(result), self.nan, to_ordinals(result)), (len(result), *fixed(shapes.result))
+        )
+
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+        return uniform(ORDINALS, len(shapes.result))
+
+    def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
+        a, b = (from_ordinals(aligned(arg, len(shapes.result))) for arg in args)
+        # A divisor is a scale that follows from the dividend, and pulling on it only misleads a search.
+        derivatives = {"add": (1, 1), "subtract": (1, -1), "multiply": (b, a), "divide": (1 / b, None)}
+        return [pulled_back(pull, slope, arg) for arg, slope in zip(args, derivatives[self.operation], strict=True)]

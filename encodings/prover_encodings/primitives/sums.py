@@ -87,27 +87,27 @@ def sum_bounds(
         x, patterns = deciding_patterns(taps, shapes[0], per_channel(taps, shapes[0], x))
         masks = np.array([pattern.inside for pattern in patterns], np.int8).T
     if weights.lo is weights.hi and weights.lo.shape == shapes[1]:
-        per_tap = weighted_rule(EXACT, _channel_weigher(x), np.ascontiguousarray(grouped(taps, weights.lo)), x)
+        per_tap = _tap_bounds(x, np.ascontiguousarray(grouped(taps, weights.lo)))
     else:
         terms = term_bounds(taps, shapes[1], x, weights)
         per_tap = Range(summed(terms.lo, -1), summed(terms.hi, -1))
     return Range(matmul(per_tap.lo, masks).min(-1).ravel(), matmul(per_tap.hi, masks).max(-1).ravel())
 
 
-def _channel_weigher(x: Range[Ints]) -> Callable[[Ints, Ints], Ints]:
-    """Weighs an end of `x`. Both ends go through each matrix together, which halves the work."""
-    both = np.stack([x.lo, x.hi], -1)
-    products: dict[int, Ints] = {}
-
-    def weigh(end: Ints, weights: Ints) -> Ints:
-        if id(weights) not in products:
-            rows = weights.reshape(len(weights), -1, weights.shape[-1])
-            step = max(_CACHED // rows[:, 0].size, 1)
-            parts = [matmul(rows[:, first : first + step], both) for first in range(0, rows.shape[1], step)]
-            products[id(weights)] = np.concatenate(parts, 1).reshape(*weights.shape[:-1], 2)
-        return products[id(weights)][..., int(end is x.hi)]
-
-    return weigh
+def _tap_bounds(x: Range[Ints], weights: Ints) -> Range[Ints]:
+    """`weighted_rule` for each tap of `grouped` weights. Both ends of `x` go through each matrix together."""
+    rows, both, zero = (
+        weights.reshape(len(weights), -1, weights.shape[-1]),
+        np.stack([x.lo, x.hi], -1),
+        EXACT.constant(0),
+    )
+    step, pieces = max(_CACHED // rows[:, 0].size, 1), []
+    for first in range(0, rows.shape[1], step):
+        some = rows[:, first : first + step]
+        positive, negative = matmul(EXACT.maximum(some, zero), both), matmul(EXACT.minimum(some, zero), both)
+        pieces.append(EXACT.add(positive, negative[..., ::-1]))
+    sums = np.concatenate(pieces, 1).reshape(*weights.shape[:-1], 2)
+    return Range(sums[..., 0], sums[..., 1])
 
 
 def window_footprints(taps: Taps, shape: Shape) -> list[Footprint]:

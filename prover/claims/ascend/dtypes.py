@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from prover_encodings.algebra import Limit
-from prover_encodings.exact import integers
 from prover_encodings.sites import INTEGER_TYPES
-from prover_encodings.stage import Stage, lookup, maximum, steps
+from prover_encodings.stage import Stage, lookup, maximum, thresholds
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,6 @@ def loss(value: Stage, kind: Float) -> Stage:
     It is 0 exactly when the float holds the value, and intervals show that up to 2^precision.
     """
     size, places = abs(value), range(_WIDEST - kind.precision)
-    powers = integers([1 << kind.precision + n for n in places])
-    dropped = steps(lambda v: np.searchsorted(powers, v.astype(object)), size, slope=lambda: 0.0)
+    dropped = thresholds(size, [(1 << kind.precision + n) + 1 for n in places])
     lost = size & lookup([(1 << n) - 1 for n in range(len(places) + 1)], dropped)
     return lost + maximum(size - min(kind.largest, 1 << _WIDEST), 0)

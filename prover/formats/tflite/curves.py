@@ -13,6 +13,7 @@ from prover_encodings.floats import Floats
 from prover_encodings.operators import fixed_point
 from prover_encodings.operators.pointwise import Table
 from prover_encodings.operators.sigmoid import Sigmoid16
+from prover_encodings.stage import clamp, constant
 
 
 def centred_values(x: Operand) -> NDArray[np.int64]:
@@ -31,12 +32,12 @@ def _in_fixed_point(x: Operand, tanh: bool) -> NDArray[Any]:
     fraction, exponent = math.frexp(x.scale * (1 << 27))
     need(0 <= exponent <= 30, "its input's scale is outside what the kernel can apply")
     d, radius = centred_values(x), (15 << 27) >> exponent
-    real = fixed_point.times(np.clip(d, -radius, radius) << exponent, round(fraction * (1 << 31)))
+    real = fixed_point.times(constant(np.clip(d, -radius, radius)) << exponent, round(fraction * (1 << 31)))
     if tanh:
         inner = fixed_point.shift_down(fixed_point.tanh(real), 24)
     else:
         inner = fixed_point.shift_down(fixed_point.logistic(real), 23) - 128
-    return np.where(d <= -radius, -128, np.where(d >= radius, 127, inner))
+    return np.where(d <= -radius, -128, np.where(d >= radius, 127, inner.known))
 
 
 def _rounded(function: Callable[[float], float], x: Floats) -> Floats:
@@ -107,13 +108,13 @@ def hard_swish(call: Call) -> Translation:
     """All in int16: the input times a gate that rises from 0 at -3 to 1 at 3."""
     x, y = call[0], call.output
     call.typed(x, among=("int8", "uint8"))
-    fine, fine_scale = centred_values(x) << 7, x.scale / 128
+    fine, fine_scale = constant(centred_values(x) << 7), x.scale / 128
     multiplier, exponent = _split16(call, fine_scale / (3 / 32768))
     gate = fixed_point.times(fixed_point.shift_up(fine, max(exponent - 1, 0), 16), multiplier, 16)
     gate = fixed_point.shift_up(gate, 1, 16) if exponent > 0 else fixed_point.shift_down(gate, -exponent)
     multiplier, exponent = _split16(call, fine_scale / y.scale)
     need(exponent <= 0, "its output's scale is so small that the runtime refuses it")
     product = ((gate + (1 << 15)) >> 1) * fixed_point.times(fine, multiplier, 16)
-    results = fixed_point.shift_down(np.sign(product) * (abs(product) >> 15), -exponent) + y.zero
+    results = fixed_point.shift_down(clamp(product, -1, 1) * (abs(product) >> 15), -exponent).known + y.zero
     need(abs(results).max() < 1 << 15, "its result may not fit the kernel's int16")
     return tabulated(x, results)

@@ -1,87 +1,17 @@
-"""Primitives that pick elements and compute nothing."""
+"""Primitives that pick one of several elements by value, or by a variable index."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate
 
 import numpy as np
 
 from ..algebra import Algebra, Ints, Range, T, clamp
-from ..exact import EXACT, ends, hull, uniform
+from ..exact import EXACT, hull, uniform
 from ..floats import Floats
-from ..shapes import Shapes, filled, fixed, free_axes, is_fixed, size
+from ..shapes import Shapes, fixed
 from ..window import Taps
-from .base import Elements, Footprint, Grain, Primitive, compressed, stretched
+from .base import Elements, Footprint, Grain, Primitive, stretched
 from .sums import per_channel, to_channel_axis, window_footprints
-
-
-@dataclass(eq=False)
-class Move(Primitive):
-    """Rearranges its arguments by a numpy function that never looks at the values.
-
-    `sample` is a length for free axes at which the function shows all that it does; without one,
-    any element may go anywhere. `footprint` is its effect along each free axis, if it has one.
-    """
-
-    function: Callable[..., Ints]
-    sample: int | None = None
-    footprint: Footprint | None = None
-    _sources: Elements | None = field(default=None, init=False, repr=False)
-
-    def sources(self, shapes: Shapes) -> Elements:
-        """For each element, its place among the elements of all the arguments in a row."""
-        if self._sources is None:
-            starts = accumulate(map(size, shapes.args), initial=0)
-            places = (np.arange(size(s)).reshape(fixed(s)) + i for s, i in zip(shapes.args, starts, strict=False))
-            self._sources = np.ravel(self.function(*places))
-        return self._sources
-
-    def value(self, shapes: Shapes, *args: Ints) -> Ints:
-        runs = max(map(len, args))
-        rows = [np.broadcast_to(a.reshape(len(a), -1), (runs, a[0].size if a.ndim > 1 else 1)) for a in args]
-        joined = np.concatenate(rows, 1) if len(rows) > 1 else rows[0]
-        return joined.take(self.sources(shapes), 1).reshape(runs, *fixed(shapes.result))
-
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
-        limits = {ends(a) for a in args}
-        alike = len(limits) == 1 and all(a.lo.size == a.hi.size == 1 for a in args)
-        if alike or not (self.sample or all(map(is_fixed, shapes.args))):
-            return uniform((min(lo for lo, _ in limits), max(hi for _, hi in limits)), len(shapes.result))
-        dtype = np.result_type(*(end for a in args for end in (a.lo, a.hi)))
-        samples = [
-            stretched(Range(a.lo.astype(dtype), a.hi.astype(dtype)), filled(shape, self.sample or 1))
-            for a, shape in zip(args, shapes.args, strict=True)
-        ]
-        lo, hi = self.function(*(a.lo for a in samples)), self.function(*(a.hi for a in samples))
-        moved = hull(Range(np.asarray(lo, dtype), np.asarray(hi, dtype)), free_axes(shapes.result))
-        return Range(compressed(moved.lo), compressed(moved.hi))
-
-    def reads(self, shapes: Shapes, element: int) -> list[Elements]:
-        source, reads = int(self.sources(shapes)[element]), []
-        for count in map(size, shapes.args):
-            reads.append(np.array([source] if 0 <= source < count else [], np.intp))
-            source -= count
-        return reads
-
-    def combine(self, ops: Algebra[T], shapes: Shapes, element: int, *operands: list[T]) -> T:
-        return next(source for sources in operands for source in sources)
-
-    def transposed(self, shapes: Shapes, pull: Ints) -> list[Ints]:
-        """Adds each element of a batch to the element that it came from."""
-        counts = [size(shape) for shape in shapes.args]
-        joined = np.zeros(len(pull) * sum(counts), pull.dtype)
-        np.add.at(joined, (np.arange(len(pull))[:, None] * sum(counts) + self.sources(shapes)).ravel(), pull.ravel())
-        parts = np.split(joined.reshape(len(pull), -1), np.cumsum(counts)[:-1], 1)
-        return [part.reshape(len(pull), *fixed(shape)) for part, shape in zip(parts, shapes.args, strict=True)]
-
-    def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
-        return list(self.transposed(shapes, pull))
-
-    def footprints(self, shapes: Shapes) -> list[Footprint] | None:
-        if all(map(is_fixed, shapes.args)):
-            return []
-        return [self.footprint for _ in free_axes(shapes.result)] if self.footprint else None
 
 
 class Take(Primitive):
@@ -160,3 +90,15 @@ class Largest(Primitive):
 
     def footprints(self, shapes: Shapes) -> list[Footprint] | None:
         return None if any(s.dilation > 1 for s in self.taps.window) else window_footprints(self.taps, shapes.args[0])
+
+
+class Peak(Primitive):
+    """The greatest element of a whole tensor, whose shape may be free."""
+
+    posable = False
+
+    def value(self, shapes: Shapes, *args: Ints) -> Ints:
+        return args[0].reshape(len(args[0]), -1).max(1)
+
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+        return uniform((int(args[0].lo.max()), int(args[0].hi.max())))

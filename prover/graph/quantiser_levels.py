@@ -6,8 +6,9 @@ from prover.graph.program import Program
 from prover_encodings.algebra import Ints, Limit
 from prover_encodings.exact import EXACT, integers, thresholds
 from prover_encodings.floats import from_ordinals, to_ordinals
-from prover_encodings.primitives.elementwise import Steps
-from prover_encodings.primitives.movement import Move
+from prover_encodings.primitives.moves import Move
+from prover_encodings.primitives.sources import Float32
+from prover_encodings.primitives.steps import Steps
 from prover_encodings.stage import Stage
 
 _MOST_LEVELS = 1 << 16
@@ -22,7 +23,7 @@ def float_levels(program: Program, source: Stage, limit: Limit) -> tuple[Ints, b
         if reached.isdisjoint(stage.args):
             continue
         constants = [arg.data for arg in stage.args[1:] if arg.data is not None]
-        if stage.is_float:
+        if stage.is_float and not isinstance(stage.primitive, Float32):
             reached.add(stage)
             complete &= isinstance(stage.primitive, Move)
         elif isinstance(stage.primitive, Steps) and len(constants) == len(stage.args) - 1:
