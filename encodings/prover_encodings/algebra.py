@@ -23,7 +23,7 @@ StepFunction = Callable[..., Ints]
 
 
 @dataclass(frozen=True, eq=False)
-class Range(Generic[T]):
+class Bounds(Generic[T]):
     lo: T
     hi: T
 

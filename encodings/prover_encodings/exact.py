@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .algebra import Ints, Limit, Range, StepFunction
+from .algebra import Bounds, Ints, Limit, StepFunction
 
 FLOAT32_EXACT = 1 << 24
 FLOAT64_EXACT = 1 << 53
@@ -146,30 +146,30 @@ def matmul(a: Ints, b: Ints) -> Ints:
     return EXACT.add(EXACT.multiply(high, scale), low)
 
 
-def ends(bounds: Range[Ints]) -> Limit:
+def ends(bounds: Bounds[Ints]) -> Limit:
     """The one range that holds every element."""
     return int(bounds.lo.min()), int(bounds.hi.max())
 
 
-def hull(bounds: Range[Ints], axes: Sequence[int] | None = None) -> Range[Ints]:
+def hull(bounds: Bounds[Ints], axes: Sequence[int] | None = None) -> Bounds[Ints]:
     """Merges the ranges along some axes, or all, leaving those of size 1."""
     if bounds.lo.ndim == 0:
         return bounds
     over = None if axes is None else tuple(axes)
-    return Range(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True))
+    return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True))
 
 
-def uniform(limit: Limit, rank: int = 0) -> Range[Ints]:
+def uniform(limit: Limit, rank: int = 0) -> Bounds[Ints]:
     lo, hi = (EXACT.constant(end).reshape((1,) * rank) for end in limit)
-    return Range(lo, hi)
+    return Bounds(lo, hi)
 
 
-def union(a: Range[Ints], b: Range[Ints]) -> Range[Ints]:
-    return Range(EXACT.minimum(a.lo, b.lo), EXACT.maximum(a.hi, b.hi))
+def union(a: Bounds[Ints], b: Bounds[Ints]) -> Bounds[Ints]:
+    return Bounds(EXACT.minimum(a.lo, b.lo), EXACT.maximum(a.hi, b.hi))
 
 
-def intersection(a: Range[Ints], b: Range[Ints]) -> Range[Ints]:
-    return Range(EXACT.maximum(a.lo, b.lo), EXACT.minimum(a.hi, b.hi))
+def intersection(a: Bounds[Ints], b: Bounds[Ints]) -> Bounds[Ints]:
+    return Bounds(EXACT.maximum(a.lo, b.lo), EXACT.minimum(a.hi, b.hi))
 
 
 def thresholds(function: Callable[[Ints], Ints], domain: Limit, levels: Ints) -> Ints:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from .algebra import Range, StepFunction, signed, total, unsigned
+from .algebra import Bounds, StepFunction, signed, total, unsigned
 from .bitvectors import Query, Script, Term
 from .primitives import elementwise as each
 from .primitives.steps import Steps
@@ -100,7 +100,7 @@ class _Abstract(Script):
         self._thresholds = self._thresholds or [self.symbol(x.bits) for _ in range(THRESHOLDS)]
         return total(self, [self.less(threshold, x) for threshold in self._thresholds])
 
-    def within(self, value: Term, bounds: Range[Term], as_integers: bool) -> Query:
+    def within(self, value: Term, bounds: Bounds[Term], as_integers: bool) -> Query:
         instances = []
         for name, results in self._results.items():
             pairs = (itertools.permutations(dict.fromkeys(side), 2) for side in zip(*results, strict=True))
@@ -110,10 +110,10 @@ class _Abstract(Script):
         self.assume(*dict.fromkeys(instances))
         return self.query([self.outside(value, bounds.lo, bounds.hi)], as_integers)
 
-    def bounded(self, bits: int) -> tuple[Term, Range[Term]]:
+    def bounded(self, bits: int) -> tuple[Term, Bounds[Term]]:
         x, lo, hi = (self.symbol(bits) for _ in range(3))
         self.assume_between(x, lo, hi)
-        return x, Range(lo, hi)
+        return x, Bounds(lo, hi)
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def offset_after_lemma(rule: Any = offset_after) -> Query:
     top = script.symbol(2 * WEIGHTED_BITS)
     value, offset = script.subtract(top, script.multiply(x, slope)), rule(script, slope, top, bounds.lo)
     script.multiply(x, zero)
-    return script.within(value, Range(value, offset), as_integers=True)
+    return script.within(value, Bounds(value, offset), as_integers=True)
 
 
 def offset_before_lemma(rule: Any = offset_before) -> Query:
@@ -155,7 +155,7 @@ def offset_before_lemma(rule: Any = offset_before) -> Query:
     error = script.symbol(2 * WEIGHTED_BITS)
     value, offset = script.add(script.multiply(x, rest), error), rule(script, rest, error, bounds.hi)
     script.multiply(x, zero)
-    return script.within(value, Range(value, offset), as_integers=True)
+    return script.within(value, Bounds(value, offset), as_integers=True)
 
 
 def _not_negative(script: Script) -> tuple[Term, Term]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic
 
-from .algebra import Algebra, Range, T
+from .algebra import Algebra, Bounds, T
 
 
 @dataclass(frozen=True, eq=False)
@@ -11,8 +11,8 @@ class Ramp(Generic[T]):
     """Says that `y = clamp(slope * x + e, limit.lo, limit.hi)` for some `e` in `error`."""
 
     slope: T
-    error: Range[T]
-    limit: Range[T]
+    error: Bounds[T]
+    limit: Bounds[T]
 
 
 def mirrored(ops: Algebra[T], ramp: Ramp[T]) -> Ramp[T]:
@@ -20,11 +20,11 @@ def mirrored(ops: Algebra[T], ramp: Ramp[T]) -> Ramp[T]:
     return Ramp(ramp.slope, negated(ops, ramp.error), negated(ops, ramp.limit))
 
 
-def negated(ops: Algebra[T], x: Range[T]) -> Range[T]:
-    return Range(ops.subtract(ops.constant(0), x.hi), ops.subtract(ops.constant(0), x.lo))
+def negated(ops: Algebra[T], x: Bounds[T]) -> Bounds[T]:
+    return Bounds(ops.subtract(ops.constant(0), x.hi), ops.subtract(ops.constant(0), x.lo))
 
 
-def height(ops: Algebra[T], line: T, limit: Range[T]) -> T:
+def height(ops: Algebra[T], line: T, limit: Bounds[T]) -> T:
     return ops.minimum(ops.maximum(line, limit.lo), limit.hi)
 
 
@@ -38,7 +38,7 @@ def offset_before(ops: Algebra[T], rest: T, error: T, pivot: T) -> T:
     return ops.add(ops.multiply(pivot, rest), error)
 
 
-def ceiling(ops: Algebra[T], ramp: Ramp[T], x: Range[T], slope: T, pivot: T) -> T:
+def ceiling(ops: Algebra[T], ramp: Ramp[T], x: Bounds[T], slope: T, pivot: T) -> T:
     """A `t` with `y <= slope * x + t` all over `x`, for a slope from 0 up to the ramp's own.
 
     Any pivot is sound; the upper knee is the best. Before it, `y` is under the lower clamp or

@@ -9,6 +9,9 @@ from typing import Any
 
 import msgspec
 
+from prover.analysis.facts import ConeBound, EveryInput, Refinement
+from prover.analysis.ledger import Ledger
+from prover.analysis.linear import LinearBound, SplitBound
 from prover.claims.request import Request
 from prover.errors import InputError, within
 from prover.formats import whg
@@ -16,11 +19,8 @@ from prover.formats.documents import parse_json, plain
 from prover.formats.files import decode, explained, read_bytes
 from prover.formats.npz import pack_arrays
 from prover.formats.sources import Reading, sha256
-from prover.proof.facts import ConeBound, EveryInput, Refinement
-from prover.proof.ledger import Ledger
-from prover.proof.linear import LinearBound, SplitBound
 from prover.verdicts.results import Report, Sample
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.bitvectors import Query
 from prover_encodings.lemmas import lemmas
 
@@ -72,7 +72,7 @@ def _json(value: Any) -> bytes:
     return (json.dumps(plain(value), indent=1, sort_keys=True) + "\n").encode()
 
 
-def _digest(bounds: Range[Ints]) -> str:
+def _digest(bounds: Bounds[Ints]) -> str:
     """Of every channel's range, in a form that does not depend on how the arrays are held."""
 
     def text(end: Ints) -> bytes:

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prover import solver
+from prover.analysis.ledger import Ledger
+from prover.analysis.ranges import NotProved
+from prover.analysis.replay import Replay
 from prover.check import bundle
 from prover.check.bundle import AnyFact, Evidence, Files, Required, Statement
 from prover.claims.audit import audits
@@ -24,9 +27,6 @@ from prover.formats.files import decode
 from prover.formats.npz import parse_arrays
 from prover.formats.sources import open_model, sha256
 from prover.graph.run import bind_inputs
-from prover.proof.ledger import Ledger
-from prover.proof.ranges import NotProved
-from prover.proof.replay import Replay
 from prover.solver import Answer
 from prover.verdicts.conclude import conclude, counterexample, open_ledger
 from prover.verdicts.results import Counterexample, Report, Sample

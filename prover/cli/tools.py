@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.replay import Replay
 from prover.claims.profile import built_in, built_in_names
 from prover.claims.request import claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_report
@@ -20,8 +22,6 @@ from prover.formats.vectors import read_vectors
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.graph.run import bind_inputs, run_graph
-from prover.proof.ranges import Ranges
-from prover.proof.replay import Replay
 from prover.report.junit import junit as junit_xml
 from prover.report.text import counted
 from prover.verdicts.results import EXIT_CODES
@@ -53,7 +53,7 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
         results = run_graph(graph, arrays, every_tensor)
     write_bytes(output, pack_arrays(results))
     _warn(graph)
-    for node, site in Replay.of(program, Ranges(program), bound).failures()[:1]:
+    for node, site in Replay.of(program, RangeAnalysis(program), bound).failures()[:1]:
         print_line(
             f"warning: {site} of {graph.node_place(node)} overflows; a device may differ from there on",
             error=True,

@@ -8,6 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from prover.analysis.ledger import Ledger
+from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.replay import SiteKey
 from prover.claims.request import Request
 from prover.clock import Deadline
 from prover.decide.goals import Agenda, Goal
@@ -15,10 +18,7 @@ from prover.decide.witnesses import Witnesses
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
 from prover.graph.run import Run
-from prover.proof.ledger import Ledger
-from prover.proof.ranges import Ranges
-from prover.proof.replay import SiteKey
-from prover.search.climb import Climb, Climber, Leaves, Summit
+from prover.search.climb import Climb, Climber, ClimbResult, Leaves
 from prover.search.peaks import peaks
 from prover.search.space import Box, input_boxes
 from prover.verdicts.results import Sample, Witness
@@ -34,7 +34,7 @@ _AT_ONCE = 4  # not the number of workers, so that the moves do not depend on it
 
 
 @dataclass(frozen=True)
-class _Errand:
+class _RemoteClimb:
     """A climb with all that another process needs for it."""
 
     token: str
@@ -48,15 +48,15 @@ class _Errand:
 _climbers: dict[str, Climber] = {}
 
 
-def _climb_elsewhere(errand: _Errand) -> Summit:
-    climber = _climbers.get(errand.token)
+def _climb_elsewhere(task: _RemoteClimb) -> ClimbResult:
+    climber = _climbers.get(task.token)
     if climber is None:
-        program = errand.request.lower(errand.graph)
-        sized, ranges = program.resized(errand.shapes), Ranges(program)
+        program = task.request.lower(task.graph)
+        sized, ranges = program.resized(task.shapes), RangeAnalysis(program)
         climber = Climber(sized, ranges, input_boxes(sized, ranges).values())
         _climbers.clear()
-        _climbers[errand.token] = climber
-    return climber.climb(errand.climb, errand.deadline)
+        _climbers[task.token] = climber
+    return climber.climb(task.climb, task.deadline)
 
 
 @dataclass
@@ -75,10 +75,10 @@ class _History:
         self.best = self.best if self.best and self.best[0] in self.heights else None
 
 
-class Ground:
+class SizedSearch:
     """One fixed size of the program, and what searches there have learnt."""
 
-    def __init__(self, program: Program, ranges: Ranges) -> None:
+    def __init__(self, program: Program, ranges: RangeAnalysis) -> None:
         self.program, self.token = program, uuid.uuid4().hex
         self.boxes = input_boxes(program, ranges)
         self.climber = Climber(program, ranges, self.boxes.values())
@@ -96,38 +96,38 @@ class Attacks:
         """Failing inputs of single nodes."""
 
     @cached_property
-    def grounds(self) -> list[Ground]:
-        return [Ground(program, self._first_ranges) for program in self._ledger.context.sizes.samples]
+    def searches(self) -> list[SizedSearch]:
+        return [SizedSearch(program, self._first_ranges) for program in self._ledger.context.sizes.samples]
 
     def _axis(self, goal: Goal) -> int | None:
         return self._ledger.program.nodes[goal.key[0]].site(goal.key[1]).axis
 
     def can_reach(self, goal: Goal) -> bool:
-        return any(ground.program.fidelity[goal.stage.index] >= Fidelity.ALLOWED for ground in self.grounds)
+        return any(search.program.fidelity[goal.stage.index] >= Fidelity.ALLOWED for search in self.searches)
 
     def guess(self) -> None:
         """Extreme and random inputs, which settle the easy cases."""
-        for ground in reversed(self.grounds):
+        for search in reversed(self.searches):
             rng = np.random.default_rng(self._seed)
-            batch = {tensor: box.first_guesses(rng) for tensor, box in ground.boxes.items()}
+            batch = {tensor: box.first_guesses(rng) for tensor, box in search.boxes.items()}
             for run in range(max(map(len, batch.values()), default=1)):
                 keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or run == 0]
                 self._witnesses.offer(
-                    ground.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
+                    search.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
                 )
 
     def attack(self, goals: Sequence[Goal], round_number: int) -> None:
         """From the third round on, the effort goes to the goals that are nearest."""
         shares = {goal: self._agenda.promise(goal) if round_number > 1 else 1 for goal in goals}
         goals = sorted(goals, key=lambda goal: -shares[goal])
-        for ground in self.grounds[: 1 + round_number % 2]:
+        for search in self.searches[: 1 + round_number % 2]:
             for first in range(0, len(goals), _AT_ONCE):
                 still = [(now, shares[g]) for g in goals[first : first + _AT_ONCE] if (now := self._agenda.current(g))]
                 tasks = [
-                    (goal, task) for goal, share in still if (task := self._task(ground, goal, round_number, share))
+                    (goal, task) for goal, share in still if (task := self._task(search, goal, round_number, share))
                 ]
-                for (goal, task), summit in zip(tasks, self._climbs(ground, [task for _, task in tasks]), strict=True):
-                    self._learn(ground, goal, task, summit)
+                for (goal, task), result in zip(tasks, self._climbs(search, [task for _, task in tasks]), strict=True):
+                    self._learn(search, goal, task, result)
 
     def attack_first_sums(self) -> None:
         """Both ends of a first layer's range are cheap to reach, whether or not a bit depends on it."""
@@ -137,22 +137,22 @@ class Attacks:
                 site.role is Role.ACC
                 and sum(isinstance(s.primitive, Dot) for s in program.ancestors([site.stage])) == 1
             ):
-                for side, ground in itertools.product((-1, 1), self.grounds[:1]):
+                for side, search in itertools.product((-1, 1), self.searches[:1]):
                     reached = self._witnesses.value(key, side) or 0
                     goal = Goal(key, site.stage, side, reached, reached)
-                    if task := self._task(ground, goal, 0, 1):
-                        self._learn(ground, goal, task, ground.climber.climb(task, self._deadline))
+                    if task := self._task(search, goal, 0, 1):
+                        self._learn(search, goal, task, search.climber.climb(task, self._deadline))
 
-    def _task(self, ground: Ground, goal: Goal, round_number: int, share: float) -> Climb | None:
-        stage = ground.program.stages[goal.stage.index]
+    def _task(self, search: SizedSearch, goal: Goal, round_number: int, share: float) -> Climb | None:
+        stage = search.program.stages[goal.stage.index]
         if not self.can_reach(goal):
             return None
-        history = ground.histories.setdefault((stage.index, goal.side), _History())
+        history = search.histories.setdefault((stage.index, goal.side), _History())
         if history.reach != goal.reach:
             history.aim(
-                goal.reach, peaks(ground.program, self._ledger.ranges, stage, self._axis(goal), goal.side, goal.reach)
+                goal.reach, peaks(search.program, self._ledger.ranges, stage, self._axis(goal), goal.side, goal.reach)
             )
-        runs, steps, moves = ground.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share)
+        runs, steps, moves = search.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share)
         # The best input so far goes on; half of the other runs try new elements, and the rest the best ones again.
         elements = [history.best[0]] if history.best else []
         fresh = runs // 2 if history.best else runs
@@ -166,23 +166,25 @@ class Attacks:
         starts = (history.best[1],) if history.best else ()
         return (
             Climb(stage.index, goal.side, tuple(elements), steps, seed, starts, moves)
-            if elements and ground.boxes
+            if elements and search.boxes
             else None
         )
 
-    def _climbs(self, ground: Ground, tasks: list[Climb]) -> Iterator[Summit]:
+    def _climbs(self, search: SizedSearch, tasks: list[Climb]) -> Iterator[ClimbResult]:
         if self._workers.is_local:
-            return (ground.climber.climb(task, self._deadline) for task in tasks)
-        program = ground.program
+            return (search.climber.climb(task, self._deadline) for task in tasks)
+        program = search.program
         shapes = {tensor: stage.shape for tensor, stage in program.inputs.items()}
-        errands = [_Errand(ground.token, program.graph, self._request, shapes, task, self._deadline) for task in tasks]
-        return self._workers.map(_climb_elsewhere, errands, self._deadline)
+        remote = [
+            _RemoteClimb(search.token, program.graph, self._request, shapes, task, self._deadline) for task in tasks
+        ]
+        return self._workers.map(_climb_elsewhere, remote, self._deadline)
 
-    def _learn(self, ground: Ground, goal: Goal, task: Climb, summit: Summit) -> None:
-        history, program = ground.histories[task.stage, task.side], ground.program
-        if max(summit.heights) >= max(history.heights.values(), default=-np.inf):
-            history.best = task.elements[int(np.argmax(summit.heights))], {i: v[0, ...] for i, v in summit.best.items()}
-        for element, height in zip(task.elements, summit.heights, strict=True):
+    def _learn(self, search: SizedSearch, goal: Goal, task: Climb, result: ClimbResult) -> None:
+        history, program = search.histories[task.stage, task.side], search.program
+        if max(result.heights) >= max(history.heights.values(), default=-np.inf):
+            history.best = task.elements[int(np.argmax(result.heights))], {i: v[0, ...] for i, v in result.best.items()}
+        for element, height in zip(task.elements, result.heights, strict=True):
             history.heights[element] = max(height, history.heights.get(element, -np.inf))
         # Other sites of the same node often peak on the same input.
         keys = [
@@ -191,14 +193,14 @@ class Attacks:
             if k[0] == goal.key[0] and (site.stage.primitive.stored or k == goal.key)
         ]
         self._witnesses.offer(
-            program, {tensor: summit.best[stage.index] for tensor, stage in program.inputs.items()}, keys
+            program, {tensor: result.best[stage.index] for tensor, stage in program.inputs.items()}, keys
         )
 
     def attack_alone(self, goal: Goal) -> None:
         """Looks for operands, each within its proved range, that break a claim in the node by itself."""
-        if goal.key in self.local or not self.grounds:
+        if goal.key in self.local or not self.searches:
             return
-        program, ranges, graph = self.grounds[0].program, self._ledger.ranges, self._ledger.program.graph
+        program, ranges, graph = self.searches[0].program, self._ledger.ranges, self._ledger.program.graph
         stage = program.stages[goal.stage.index]
         operands = {t: program.tensors[t] for t in graph.nodes[goal.key[0]].inputs if program.tensors[t].data is None}
         inside = program.ancestors([stage], lambda s: s in operands.values())

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from prover.analysis.ledger import Ledger
+from prover.analysis.ranges import RangeAnalysis
 from prover.claims.audit import NODE_PROFILES, fit_claims, output_sites, terms_in_int32
 from prover.clock import Deadline, OutOfTime
 from prover.decide.oracle import Oracle
@@ -23,8 +25,6 @@ from prover.formats.documents import Decimal
 from prover.formats.sources import Source
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
-from prover.proof.ledger import Ledger
-from prover.proof.ranges import Ranges
 from prover.workers import Workers
 from prover_encodings.algebra import Limit, contains, signed_bits
 from prover_encodings.primitives.base import Grain
@@ -69,7 +69,7 @@ def certify(sources: Sequence[Source], timeout: float) -> Certificate:
     )
 
 
-def _closed_ranges(name: str, program: Program, deadline: Deadline) -> Ranges:
+def _closed_ranges(name: str, program: Program, deadline: Deadline) -> RangeAnalysis:
     try:
         ledger = Ledger(program, {}, Oracle(Workers(), deadline).prove_all, deadline, grain=Grain.TENSOR)
         ledger.seal()
@@ -91,7 +91,7 @@ def _input(graph: Graph, index: int) -> InputEntry:
     )
 
 
-def _node(ranges: Ranges, node: Lowered, unfit: set[tuple[int, str]]) -> NodeEntry:
+def _node(ranges: RangeAnalysis, node: Lowered, unfit: set[tuple[int, str]]) -> NodeEntry:
     def span(site: str) -> Span:
         return _span(ranges.ends(node.site(site).stage))
 

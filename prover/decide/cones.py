@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
+from prover.analysis.cone import Cone, TooLarge, count_combinations
+from prover.analysis.elements import beyond, doubtful_elements, end
+from prover.analysis.facts import ConeBound
+from prover.analysis.ledger import Ledger
 from prover.decide.goals import Goal
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
 from prover.formats.documents import Decimal
-from prover.proof.cone import Cone, TooLarge, count_combinations
-from prover.proof.elements import beyond, doubtful_elements, end
-from prover.proof.facts import ConeBound
-from prover.proof.ledger import Ledger
 from prover.search.space import input_boxes
 from prover_encodings.exact import integers, narrow
 

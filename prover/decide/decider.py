@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from prover.analysis.ledger import Ledger
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.oracle import Oracle
 from prover.graph.model import Graph
-from prover.proof.ledger import Ledger
 from prover.verdicts.conclude import conclude, open_ledger
 from prover.verdicts.results import Report
 from prover.workers import Workers

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from prover.analysis.cone import TooLarge
+from prover.analysis.facts import Side
+from prover.analysis.ledger import Ledger
+from prover.analysis.linear import LinearBound, SplitBound, outlines, tilted_bounds
+from prover.analysis.relaxation import Outline, is_weighted_sum
+from prover.analysis.substitution import both_ways, signed_rows
 from prover.decide.goals import Goal
 from prover.formats.documents import Decimal
-from prover.proof.cone import TooLarge
-from prover.proof.facts import Side
-from prover.proof.ledger import Ledger
-from prover.proof.linear import LinearBound, SplitBound, outlines, tilted_bounds
-from prover.proof.relaxation import Outline, is_weighted_sum
-from prover.proof.substitution import both_ways, signed_rows
 from prover.search.tilts import find_tilts
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, hull, intersection
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import fixed, size
@@ -65,13 +65,13 @@ class Lines:
             root if is_weighted_sum(root) and context.sizes.samples and context.sizes.cover(root) is not None else None
         )
 
-    def _channel_bounds(self, stage: Stage, bounds: Range[Ints]) -> Range[Ints]:
+    def _channel_bounds(self, stage: Stage, bounds: Bounds[Ints]) -> Bounds[Ints]:
         assert isinstance(stage.primitive, Dot)
         axis = stage.primitive.taps.axis
         merged = hull(bounds, [a for a in range(-len(stage.shape), 0) if a != axis])
-        return Range(*(np.broadcast_to(end.ravel(), fixed((stage.shape[axis],))) for end in (merged.lo, merged.hi)))
+        return Bounds(*(np.broadcast_to(end.ravel(), fixed((stage.shape[axis],))) for end in (merged.lo, merged.hi)))
 
-    def _aims(self, stage: Stage, goals: Sequence[Goal]) -> Range[Ints]:
+    def _aims(self, stage: Stage, goals: Sequence[Goal]) -> Bounds[Ints]:
         """For each channel of the sum, the range that would meet the goals."""
         ranges = self._ledger.ranges
         aims = self._channel_bounds(stage, ranges[stage])
@@ -83,11 +83,11 @@ class Lines:
             ends = [aims.lo, aims.hi]
             if chain:
                 domain, one = chain.domain(ranges[stage]), EXACT.constant(int(goal.side > 0))
-                wider = Range(domain.lo - 1, domain.hi + 1)
+                wider = Bounds(domain.lo - 1, domain.hi + 1)
                 keep = EXACT.subtract(chain.first_reaching(wider, EXACT.add(keep, one)[None])[0], one)
-            edge = self._channel_bounds(stage, Range(*[keep.reshape(keep.shape or (1,) * len(stage.shape))] * 2))
+            edge = self._channel_bounds(stage, Bounds(*[keep.reshape(keep.shape or (1,) * len(stage.shape))] * 2))
             ends[goal.side > 0] = edge.lo if goal.side > 0 else edge.hi
-            aims = intersection(aims, Range(*ends))
+            aims = intersection(aims, Bounds(*ends))
         return aims
 
     def _cuts(self, stage: Stage) -> list[tuple[int, Outline]]:
@@ -138,7 +138,7 @@ class Lines:
             elif self._positions(stage) <= _MOST_POSITIONS << 2 * number:
                 self._bound_image(stage, sums[stage], number)
 
-    def _doubtful(self, stage: Stage, aims: Range[Ints], every: bool = False) -> Rows:
+    def _doubtful(self, stage: Stage, aims: Bounds[Ints], every: bool = False) -> Rows:
         known = self._channel_bounds(stage, self._ledger.ranges[stage])
         sides: tuple[tuple[Side, Ints], ...] = (-1, known.lo < aims.lo), (1, known.hi > aims.hi)
         return tuple((int(channel), side) for side, beyond in sides for channel in np.flatnonzero(beyond | every))
@@ -178,7 +178,7 @@ class Lines:
         if number and min(gaps, default=before) > before * _WORTHWHILE:
             self._hopeless.add(stage)
 
-    def _gap(self, stage: Stage, aims: Range[Ints], row: tuple[int, Side] | None = None) -> int:
+    def _gap(self, stage: Stage, aims: Bounds[Ints], row: tuple[int, Side] | None = None) -> int:
         """How far the bounds are from the aims, for one side of a channel or at the worst."""
         known = self._channel_bounds(stage, self._ledger.ranges[stage])
         gaps = EXACT.subtract(aims.lo, known.lo), EXACT.subtract(known.hi, aims.hi)
@@ -216,7 +216,7 @@ class Lines:
         if work.excess[-1] <= 0:
             self._ledger.admit(fact)
 
-    def _begin_splitting(self, stage: Stage, aims: Range[Ints]) -> _Splitting | None:
+    def _begin_splitting(self, stage: Stage, aims: Bounds[Ints]) -> _Splitting | None:
         context, channels = self._ledger.context, sorted({channel for channel, _ in self._doubtful(stage, aims)})
         # With many leaves, splitting can close only what little the linear bounds leave.
         most = _MOST_SPLIT_LEAVES if stage in self._near else _FEW_LEAVES

@@ -7,6 +7,10 @@ moves, and more time never gives a worse answer.
 
 from dataclasses import replace
 
+from prover.analysis.cone import count_combinations
+from prover.analysis.facts import EveryInput, Refinement
+from prover.analysis.ledger import Ledger
+from prover.analysis.sweep import input_domains
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Progress
@@ -17,10 +21,6 @@ from prover.decide.lines import Lines
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
 from prover.graph.run import Inputs, Run
-from prover.proof.cone import count_combinations
-from prover.proof.facts import EveryInput, Refinement
-from prover.proof.ledger import Ledger
-from prover.proof.sweep import input_domains
 from prover.verdicts.results import Report, Result, Witness
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import size

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from prover.analysis.ledger import Ledger
+from prover.analysis.replay import Replay, SiteKey
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.graph.program import Program
 from prover.graph.run import Inputs, Run, named_inputs
-from prover.proof.ledger import Ledger
-from prover.proof.replay import Replay, SiteKey
 from prover.verdicts.conclude import counterexample
 from prover.verdicts.results import Counterexample, Sample
 from prover_encodings.algebra import contains

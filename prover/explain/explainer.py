@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
@@ -24,8 +26,6 @@ from prover.explain.trial import Trial, Unproved, in_doubt
 from prover.explain.widening import more_bits
 from prover.graph.model import Graph
 from prover.graph.run import Inputs, bind_inputs, named_inputs, sized_for
-from prover.proof.ranges import Ranges
-from prover.proof.replay import Replay
 from prover.verdicts.conclude import conclude, counterexample, open_ledger
 from prover.verdicts.results import Counterexample, Report, Result, Sample, Witness
 from prover_encodings.algebra import signed_bits
@@ -112,7 +112,7 @@ def _summary(report: Report) -> str:
 
 
 def _failure(
-    result: Result, replay: Replay, ranges: Ranges, inputs: Inputs, trial: Trial, progress: Progress
+    result: Result, replay: Replay, ranges: RangeAnalysis, inputs: Inputs, trial: Trial, progress: Progress
 ) -> tuple[Failure, str]:
     """And why the work was cut short, if it was."""
     claim, found, program, run = result.claim, result.counterexample, replay.program, replay.run

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim, Verdict
 from prover.clock import Deadline, OutOfTime
 from prover.explain.shrink import neutral_value
@@ -16,7 +17,6 @@ from prover.explain.trial import Trial, Unproved
 from prover.formats.overrides import Bounds, with_ranges
 from prover.graph.model import Graph
 from prover.graph.quantiser_levels import float_levels
-from prover.proof.ranges import Ranges
 from prover_encodings.floats import from_ordinals
 
 Reach = tuple[int, ...]
@@ -27,7 +27,7 @@ Holds = Callable[[Reach], bool]
 class _Ends:
     """An integer's step is 1, and a float's is one level of its quantiser."""
 
-    def __init__(self, graph: Graph, ranges: Ranges) -> None:
+    def __init__(self, graph: Graph, ranges: RangeAnalysis) -> None:
         self._graph, self.inputs = graph, list(ranges.program.inputs)
         self._ladders: list[Sequence[int | float]] = []
         self.complete = True

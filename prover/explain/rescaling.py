@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim
 from prover.explain.story import Remedy
 from prover.explain.trial import Trial, Unproved
 from prover.graph.model import Graph
-from prover.proof.ranges import Ranges
-from prover_encodings.algebra import Ints, Range, contains
+from prover_encodings.algebra import Bounds, Ints, contains
 from prover_encodings.exact import hull
 from prover_encodings.operators.linear import Linear, MatMul
 from prover_encodings.operators.scattering import ScatteredConvTranspose
@@ -45,17 +45,17 @@ class _Layer:
             return None
         return _Layer(trial, claims, weights.astype(object), np.broadcast_to(bias, len(weights)).astype(object))
 
-    def ranges(self, graph: Graph) -> list[tuple[Claim, Site, Range[Ints]]]:
+    def ranges(self, graph: Graph) -> list[tuple[Claim, Site, Bounds[Ints]]]:
         """Each claim's range in each channel."""
         ranges = self.trial.ranges(graph, self.claims)
         sites = [(claim, ranges.program.nodes[claim.node].site(claim.site)) for claim in self.claims]
         return [(claim, site, self._by_channel(ranges, site)) for claim, site in sites]
 
-    def _by_channel(self, ranges: Ranges, site: Site) -> Range[Ints]:
+    def _by_channel(self, ranges: RangeAnalysis, site: Site) -> Bounds[Ints]:
         bounds = ranges[site.stage]
         merged = hull(bounds, [axis for axis in range(-bounds.lo.ndim, 0) if axis != site.axis])
         lo, hi = (np.broadcast_to(end.ravel(), len(self.bias)).astype(object) for end in (merged.lo, merged.hi))
-        return Range(lo, hi)
+        return Bounds(lo, hi)
 
     def changed(self, weights: Ints, bias: Ints) -> Graph | None:
         """None unless the changed node is seen to have just these constants."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
 from prover.clock import Deadline
 from prover.explain.elements import flat, summands
 from prover.explain.story import Shrunk
 from prover.graph.run import Inputs, Run, named_inputs
-from prover.proof.ranges import Ranges
-from prover.proof.replay import Replay
 from prover.verdicts.results import Sample
 from prover_encodings.floats import Floats, from_ordinals
 from prover_encodings.shapes import fixed
@@ -25,14 +25,14 @@ _PATIENCE = 6
 _LEAK = 0.05
 
 
-def neutral_value(ranges: Ranges, tensor: int) -> int:
+def neutral_value(ranges: RangeAnalysis, tensor: int) -> int:
     """The zero point, or the allowed value nearest to it."""
     own = ranges.program.graph.tensors[tensor]
     return min(max(own.zero_point if own.is_integer else 0, own.input_range[0]), own.input_range[1])
 
 
 def shrink(
-    ranges: Ranges, inputs: Inputs, claim: Claim, doubtful: Sequence[Claim], deadline: Deadline
+    ranges: RangeAnalysis, inputs: Inputs, claim: Claim, doubtful: Sequence[Claim], deadline: Deadline
 ) -> tuple[Shrunk, bool]:
     """And whether the user interrupted it."""
     shrinker = _Shrinker(ranges, inputs, claim, doubtful, deadline)
@@ -53,7 +53,7 @@ class _Shrinker:
     """`kept` runs over the elements of all the inputs in a row."""
 
     def __init__(
-        self, ranges: Ranges, inputs: Inputs, claim: Claim, doubtful: Sequence[Claim], deadline: Deadline
+        self, ranges: RangeAnalysis, inputs: Inputs, claim: Claim, doubtful: Sequence[Claim], deadline: Deadline
     ) -> None:
         assert claim.limit
         self._ranges, self._given, self._deadline, self._tries = ranges, inputs, deadline, 0

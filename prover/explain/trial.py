@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from msgspec.structs import asdict
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim, Demands, Verdict, worst
 from prover.claims.request import Request
 from prover.clock import Deadline
 from prover.decide.decider import Settings, decide
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover.proof.ranges import Ranges
 from prover.verdicts.results import Result
 from prover_encodings.algebra import contains
 
@@ -40,9 +40,9 @@ class Trial:
     seed: int
     deadline: Deadline
 
-    def ranges(self, graph: Graph, claims: Sequence[Claim]) -> Ranges:
+    def ranges(self, graph: Graph, claims: Sequence[Claim]) -> RangeAnalysis:
         """Quick bounds, to choose a change by."""
-        return Ranges(self.request.lower(_up_to(graph, claims)))
+        return RangeAnalysis(self.request.lower(_up_to(graph, claims)))
 
     def promising(self, graph: Graph, claims: Sequence[Claim]) -> bool:
         ranges = self.ranges(graph, claims)
@@ -63,7 +63,7 @@ class Trial:
         return worst(results[claim].verdict for claim in claims)
 
 
-def in_doubt(ranges: Ranges, claim: Claim) -> bool:
+def in_doubt(ranges: RangeAnalysis, claim: Claim) -> bool:
     stage = ranges.program.nodes[claim.node].site(claim.site).stage
     return claim.limit is not None and not contains(claim.limit, ranges.ends(stage))
 

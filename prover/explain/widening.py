@@ -3,18 +3,18 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim
 from prover.clock import OutOfTime
 from prover.explain.story import Remedy
 from prover.explain.target import is_register
 from prover.explain.trial import Trial, Unproved
-from prover.proof.ranges import Ranges
 from prover_encodings.algebra import signed, signed_bits
 
 _MOST_WIDTHS = 8
 
 
-def _bounded_bits(ranges: Ranges, claim: Claim) -> int:
+def _bounded_bits(ranges: RangeAnalysis, claim: Claim) -> int:
     return signed_bits(*ranges.ends(ranges.program.nodes[claim.node].site(claim.site).stage))
 
 

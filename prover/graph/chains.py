@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from prover.graph.program import Program
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, dtype_for, hull, magnitude
 from prover_encodings.primitives.elementwise import Elementwise
 from prover_encodings.stage import Stage
@@ -26,11 +26,11 @@ class Chain:
         constants = [arg.data.shape for stage in self.stages for arg in stage.args if arg.data is not None]
         return np.broadcast_shapes((1,) * len(self.root.shape), *constants)
 
-    def domain(self, root: Range[Ints]) -> Range[Ints]:
+    def domain(self, root: Bounds[Ints]) -> Bounds[Ints]:
         """The root's range for each of the functions."""
         merged = hull(root, [axis for axis, n in enumerate(self.shape) if n == 1])
         dtype = dtype_for(4 * max(magnitude(merged.lo), magnitude(merged.hi)) + 4)
-        return Range(*(np.broadcast_to(end, self.shape).astype(dtype) for end in (merged.lo, merged.hi)))
+        return Bounds(*(np.broadcast_to(end, self.shape).astype(dtype) for end in (merged.lo, merged.hi)))
 
     def __call__(self, points: Ints) -> Ints:
         values = {self.root: points}
@@ -39,7 +39,7 @@ class Chain:
             values[stage] = stage.primitive.apply(EXACT, *(values[a] if a.data is None else a.data for a in stage.args))
         return values[self.stages[-1]]
 
-    def first_reaching(self, domain: Range[Ints], levels: Ints) -> Ints:
+    def first_reaching(self, domain: Bounds[Ints], levels: Ints) -> Ints:
         """For each level along the first axis, the least point past the domain's start at which a
         rising function reaches it; the domain's end if there is none."""
         below, above = (np.stack([end] * len(levels)) for end in (domain.lo, domain.hi))
@@ -49,11 +49,11 @@ class Chain:
             below, above = np.where(reached, below, middle), np.where(reached, middle, above)
         return above
 
-    def knees(self, domain: Range[Ints]) -> Range[Ints]:
+    def knees(self, domain: Bounds[Ints]) -> Bounds[Ints]:
         """Where a rising function first leaves its least value, and first reaches its greatest."""
         found = self.first_reaching(domain, np.stack([EXACT.add(self(domain.lo), EXACT.constant(1)), self(domain.hi)]))
         # A flat function has both at the end.
-        return Range(found[0, ...], np.maximum(found[:1], found[1:])[0, ...])
+        return Bounds(found[0, ...], np.maximum(found[:1], found[1:])[0, ...])
 
 
 class Chains:

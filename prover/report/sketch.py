@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from prover.analysis.ledger import Ledger
+from prover.analysis.replay import Replay
 from prover.formats.certificate import GraphEntry
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover.proof.ledger import Ledger
-from prover.proof.replay import Replay
 from prover.report.text import by_node, tightest, urgency
 from prover.verdicts.results import Report, Result
-from prover_encodings.algebra import Ints, Limit, Range, signed_bits
+from prover_encodings.algebra import Bounds, Ints, Limit, signed_bits
 from prover_encodings.exact import hull
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.sites import Role, Site
@@ -74,7 +74,7 @@ def _sketch(graph: Graph, channels: list[Channels]) -> Sketch:
 
 
 def _channels(
-    report: Report, program: Program, bounds_of: Callable[[Result, Site], Range[Ints] | None]
+    report: Report, program: Program, bounds_of: Callable[[Result, Site], Bounds[Ints] | None]
 ) -> list[Channels]:
     found: list[Channels] = []
     for result in sorted(layers(report), key=_tight):
@@ -97,10 +97,10 @@ def sketch_of_proof(report: Report, graph: Graph, ledger: Ledger) -> Sketch:
 def sketch_of_run(report: Report, replay: Replay) -> Sketch:
     """The channels' ranges are those on the one input."""
 
-    def reached(result: Result, site: Site) -> Range[Ints] | None:
+    def reached(result: Result, site: Site) -> Bounds[Ints] | None:
         if not (site.stage.primitive.stored and replay.program.fidelity[site.stage.index] >= Fidelity.ALLOWED):
             return None
-        return Range(*[replay.run.value(site.stage)[0]] * 2) if result.witnessed else None
+        return Bounds(*[replay.run.value(site.stage)[0]] * 2) if result.witnessed else None
 
     return _sketch(replay.program.graph, _channels(report, replay.program, reached))
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.run import Run
-from prover.proof.ranges import Ranges
 from prover.search.space import Box
-from prover.search.surrogate import Likeness, Surrogate, Values
+from prover.search.surrogate import Surrogate, SurrogateCache, Values
 from prover_encodings.algebra import Ints
 from prover_encodings.exact import EXACT
 from prover_encodings.floats import Floats
@@ -41,7 +41,7 @@ class Climb:
 
 
 @dataclass(frozen=True)
-class Summit:
+class ClimbResult:
     """How high each run got on the surrogate, and the best few inputs as a batch."""
 
     heights: list[float]
@@ -49,12 +49,12 @@ class Summit:
 
 
 class Climber:
-    def __init__(self, program: Program, ranges: Ranges, boxes: Iterable[Box]) -> None:
+    def __init__(self, program: Program, ranges: RangeAnalysis, boxes: Iterable[Box]) -> None:
         self.program, self._boxes = program, {box.stage: box for box in boxes}
-        self._likeness = Likeness(program, ranges, self._boxes)
+        self._cache = SurrogateCache(program, ranges, self._boxes)
 
     def _surrogate(self, stage: Stage) -> Surrogate:
-        return Surrogate(self._likeness, [stage] if stage.primitive.stored else stage.args[:2])
+        return Surrogate(self._cache, [stage] if stage.primitive.stored else stage.args[:2])
 
     def plan(self, stage: Stage, seconds: float) -> tuple[int, int, int]:
         """The runs, steps and rounds of moves that take roughly so long on an ordinary machine."""
@@ -63,7 +63,7 @@ class Climber:
         steps = int(np.clip(9 * (seconds / (fixed_cost + run_cost)) ** 0.45, 16, 600))
         held = sum(
             size(s.shape)
-            for s in self._likeness.steps([stage.args[0] if not stage.primitive.stored else stage])
+            for s in self._cache.steps([stage.args[0] if not stage.primitive.stored else stage])
             if s.data is None
         )
         runs = int(
@@ -77,7 +77,7 @@ class Climber:
         moves = int(min(seconds / 6 / (_EXACT_COST * (4 * fixed_cost + 32 * run_cost)), 200))
         return runs, steps, moves if stage.primitive.stored else 0
 
-    def climb(self, task: Climb, deadline: Deadline) -> Summit:
+    def climb(self, task: Climb, deadline: Deadline) -> ClimbResult:
         stage, rng, runs = self.program.stages[task.stage], np.random.default_rng(task.seed), len(task.elements)
         surrogate = self._surrogate(stage)
         points = {leaf: self._starts(box, task, rng) for leaf, box in self._boxes.items()}
@@ -110,7 +110,7 @@ class Climber:
         if task.moves:
             moved = self._polish(task, task.elements[top[0]], {i: v[0, ...] for i, v in found.items()}, rng, deadline)
             found = {i: np.concatenate([v, moved[i][None]]) for i, v in found.items()}
-        return Summit(heights.tolist(), found)
+        return ClimbResult(heights.tolist(), found)
 
     def _starts(self, box: Box, task: Climb, rng: np.random.Generator) -> Floats:
         runs = len(task.elements)

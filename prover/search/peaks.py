@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
-from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Ints
 from prover_encodings.exact import intersection
 from prover_encodings.primitives.base import Grain
@@ -14,7 +14,7 @@ from prover_encodings.stage import Stage
 _MOST = 512
 
 
-def peaks(program: Program, ranges: Ranges, stage: Stage, axis: int | None, side: int, bound: int) -> list[int]:
+def peaks(program: Program, ranges: RangeAnalysis, stage: Stage, axis: int | None, side: int, bound: int) -> list[int]:
     """Elements whose own range passes the bound: the best of each channel, then second bests, and so on."""
     if isinstance(stage.primitive, Terms | Subsums):
         return stage.primitive.peaks(stage.shapes, side, _MOST // 8, *(ranges[arg] for arg in stage.args))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
 from prover.graph.quantiser_levels import float_levels
-from prover.proof.ranges import Ranges
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, magnitude, narrow
 from prover_encodings.floats import Floats, from_ordinals, round_to_integers, to_ordinals
 from prover_encodings.shapes import fixed
@@ -20,17 +20,17 @@ class Box:
     and some runtimes mishandle huge ones. If the levels are `complete`, it takes no other values."""
 
     stage: Stage
-    bounds: Range[Ints]
+    bounds: Bounds[Ints]
     neutral: Ints
     levels: Ints | None = None
     complete: bool = False
 
     @staticmethod
-    def of(program: Program, ranges: Ranges, stage: Stage, zero_point: int = 0) -> "Box":
+    def of(program: Program, ranges: RangeAnalysis, stage: Stage, zero_point: int = 0) -> "Box":
         bounds, levels, complete = ranges[stage], None, False
         if stage.is_float:
             levels, complete = float_levels(program, stage, ranges.ends(stage))
-            bounds = Range(levels[0, ...], levels[-1, ...])
+            bounds = Bounds(levels[0, ...], levels[-1, ...])
         neutral = EXACT.minimum(
             EXACT.maximum(EXACT.constant(0 if stage.is_float else zero_point), bounds.lo), bounds.hi
         )
@@ -82,6 +82,6 @@ class Box:
         return self.admitted(np.concatenate([np.stack([*ends, self.neutral]), self.values(points)]))
 
 
-def input_boxes(program: Program, ranges: Ranges) -> dict[int, Box]:
+def input_boxes(program: Program, ranges: RangeAnalysis) -> dict[int, Box]:
     tensors = program.graph.tensors
     return {i: Box.of(program, ranges, stage, tensors[i].zero_point) for i, stage in program.inputs.items()}

@@ -1,4 +1,4 @@
-"""A quick, smooth likeness of a program in float32, with gradients.
+"""A quick, smooth surrogate of a program in float32, with gradients.
 
 A chain that is a straight line between two clamps, as nearly every requantisation is, becomes one
 step with no rounding. Any other stage is evaluated exactly and passes on its primitive's slope.
@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain, Chains
 from prover.graph.program import Program
-from prover.proof.ranges import Ranges
 from prover_encodings.floats import Floats, round_to_integers
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.elementwise import Add, Subtract
@@ -39,7 +39,7 @@ class Line:
     spread: float
 
     @staticmethod
-    def fit(chain: Chain, ranges: Ranges) -> "Line | None":
+    def fit(chain: Chain, ranges: RangeAnalysis) -> "Line | None":
         domain = chain.domain(ranges[chain.root])
         knees = chain.knees(domain)
         lo, first, last, hi = (chain(x).astype(float) for x in (domain.lo, knees.lo, knees.hi, domain.hi))
@@ -73,10 +73,10 @@ def _single(values: NDArray[Any]) -> Floats:
         return np.asarray(values, np.float32)
 
 
-class Likeness:
+class SurrogateCache:
     """What surrogates of one program share."""
 
-    def __init__(self, program: Program, ranges: Ranges, leaves: Collection[Stage]) -> None:
+    def __init__(self, program: Program, ranges: RangeAnalysis, leaves: Collection[Stage]) -> None:
         self.program, self.leaves, self._ranges = program, frozenset(leaves), ranges
         self._chains = Chains(program, self.leaves)
         self._lines: dict[Stage, tuple[Stage, Line] | None] = {}
@@ -109,9 +109,9 @@ class Likeness:
 
 
 class Surrogate:
-    def __init__(self, likeness: Likeness, tops: Sequence[Stage]) -> None:
-        self._likeness = likeness
-        self._steps = [(stage, likeness.line(stage)) for stage in likeness.steps(tops)]
+    def __init__(self, cache: SurrogateCache, tops: Sequence[Stage]) -> None:
+        self._cache = cache
+        self._steps = [(stage, cache.line(stage)) for stage in cache.steps(tops)]
         self._unclamped: Values = {}
 
     @property
@@ -140,7 +140,7 @@ class Surrogate:
                 self._unclamped[stage] = unclamped = _single(values[root]) * line.slope + line.offset
                 values[stage] = np.minimum(np.maximum(unclamped, line.lo), line.hi)
             elif isinstance(primitive, Dot):
-                weights = self._likeness.weights(stage.args[1], values)
+                weights = self._cache.weights(stage.args[1], values)
                 values[stage] = primitive.convolve(stage.shapes, _single(values[stage.args[0]]), weights, np.matmul)
             elif isinstance(primitive, Add | Subtract):
                 a, b = (_single(aligned(values[arg], len(stage.shape))) for arg in stage.args)
@@ -166,7 +166,7 @@ class Surrogate:
                     pull = pull * (past * pull <= 0)
                 slopes = [(root, pull * line.slope / (1 + np.abs(past)))]
             elif isinstance(primitive, Dot) and stage.args[1].data is not None:
-                weights = self._likeness.weights(stage.args[1], values)
+                weights = self._cache.weights(stage.args[1], values)
                 slopes = [(stage.args[0], primitive.transposed(stage.shapes, pull, weights, np.matmul))]
             else:
                 unread = isinstance(primitive, Move | Add | Subtract)

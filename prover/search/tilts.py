@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from prover.analysis.relaxation import Block, Form, Relaxation
+from prover.analysis.substitution import FULL_TILT, envelopes
 from prover.clock import Deadline
-from prover.proof.relaxation import Block, Form, Relaxation
-from prover.proof.substitution import FULL_TILT, envelopes
 from prover_encodings.algebra import Ints
 from prover_encodings.floats import Floats
 

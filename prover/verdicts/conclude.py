@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from prover.analysis.ledger import Ledger, Solve, Wanted
+from prover.analysis.replay import Replay
 from prover.claims.claim import Claim, Demands, Verdict, worst
 from prover.clock import Deadline
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover.proof.ledger import Ledger, Solve, Wanted
-from prover.proof.replay import Replay
 from prover.verdicts.results import Counterexample, InputScope, Report, Result, Sample, Unmodelled
 from prover_encodings.algebra import contains, signed, signed_bits
 from prover_encodings.floats import from_ordinals

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import prover
+from prover.analysis.facts import ConeBound
 from prover.check import bundle, checker
 from prover.formats import whg
 from prover.formats.npz import pack_arrays
-from prover.proof.facts import ConeBound
 from prover.solver import Answer
 from tests.support.documents import command
 

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.claims.profile import parse_profile
 from prover.claims.request import Request
 from prover.formats.models import ReadOptions, parse_model
 from prover.graph.run import Run
-from prover.proof.ranges import Ranges
 from tests.support import tflite_files
 from tests.support.onnx_models import Net, read
 from tests.support.tflite_files import Op, T
@@ -74,7 +74,7 @@ FORMS = {"centred": (-X_ZERO, -W_ZERO), "stored": (0, 0), "signed": (-128, 0), "
 def test_sums_of_some_terms(keys, form):
     (graph, weights, bias), (dx, dw), random = convolution(), FORMS[form], np.random.default_rng(0)
     program, stage = probed(graph, f'{keys}, input = "{form}", weights = "{form}"')
-    lo, hi = Ranges(program).ends(stage)
+    lo, hi = RangeAnalysis(program).ends(stage)
     for values in range(256), range(256), [0, 255], [0, 255], [0], [255]:
         x = random.choice(values, (1, CHANNELS, SIDE, SIDE)).astype(np.uint8)
         members = [
@@ -90,7 +90,7 @@ def test_weight_total():
     graph, weights, _ = convolution()
     totals = [sum(abs(w - W_ZERO) for plane in channel for row in plane for w in row) for channel in weights]
     program, stage = probed(graph, 'kind = "weight-total"')
-    assert Ranges(program).ends(stage) == (min(totals), max(totals))
+    assert RangeAnalysis(program).ends(stage) == (min(totals), max(totals))
 
 
 def test_reduced_product():

@@ -9,7 +9,7 @@ import z3
 import prover
 from prover import solver
 from prover.clock import Deadline
-from prover_encodings.algebra import Range
+from prover_encodings.algebra import Bounds
 from prover_encodings.lemmas import RULES, lemmas, offset_after_lemma, offset_before_lemma, weighted_lemma
 from prover_encodings.operators import by_opcode
 from prover_encodings.primitives import elementwise as each
@@ -56,12 +56,12 @@ def test_every_elementwise_primitive_has_a_lemma():
 
 
 def negated(ops, r):
-    return Range(ops.subtract(ops.constant(0), r.hi), ops.subtract(ops.constant(0), r.lo))
+    return Bounds(ops.subtract(ops.constant(0), r.hi), ops.subtract(ops.constant(0), r.lo))
 
 
 SLIPS = {
-    "lo is one too high": lambda ops, r: Range(ops.add(r.lo, ops.constant(1)), r.hi),
-    "hi is one too low": lambda ops, r: Range(r.lo, ops.subtract(r.hi, ops.constant(1))),
+    "lo is one too high": lambda ops, r: Bounds(ops.add(r.lo, ops.constant(1)), r.hi),
+    "hi is one too low": lambda ops, r: Bounds(r.lo, ops.subtract(r.hi, ops.constant(1))),
     "the sign is wrong": negated,
 }
 
@@ -92,12 +92,12 @@ def rounding_up(shipped, ops, a, b):
 
 
 def as_if_rising(operation):
-    return lambda _, ops, a, b: Range(getattr(ops, operation)(a.lo, b.lo), getattr(ops, operation)(a.hi, b.hi))
+    return lambda _, ops, a, b: Bounds(getattr(ops, operation)(a.lo, b.lo), getattr(ops, operation)(a.hi, b.hi))
 
 
 def from_the_ends_alone(shipped, ops, a):
-    first, last = (shipped(ops, Range(end, end)).lo for end in (a.lo, a.hi))
-    return Range(ops.minimum(first, last), ops.maximum(first, last))
+    first, last = (shipped(ops, Bounds(end, end)).lo for end in (a.lo, a.hi))
+    return Bounds(ops.minimum(first, last), ops.maximum(first, last))
 
 
 BLUNDERS = [
@@ -123,7 +123,7 @@ def test_a_slip_in_the_weighted_sums_rule_fails_its_lemma(narrow):
     assert narrow(weighted_lemma, weighted_rule) == "holds"
     for slip in SLIPS.values():
         assert narrow(weighted_lemma, lambda ops, *args, slip=slip: slip(ops, weighted_rule(ops, *args))) == "violated"
-    assert narrow(weighted_lemma, lambda _, weigh, w, x: Range(weigh(x.lo, w), weigh(x.hi, w))) == "violated"
+    assert narrow(weighted_lemma, lambda _, weigh, w, x: Bounds(weigh(x.lo, w), weigh(x.hi, w))) == "violated"
 
 
 @pytest.mark.parametrize(("lemma", "rule"), [(offset_after_lemma, offset_after), (offset_before_lemma, offset_before)])

@@ -8,11 +8,11 @@ import pytest
 from onnx import TensorProto, helper
 
 import prover
+from prover.analysis.ranges import RangeAnalysis
 from prover.errors import InputError
 from prover.formats.models import ReadOptions, parse_model
 from prover.graph.program import Program
 from prover.graph.run import run_graph
-from prover.proof.ranges import Ranges
 from tests.support.onnx_models import Net, assert_runs_alike, read, runtime
 
 f32, i64 = np.float32, np.int64
@@ -266,7 +266,7 @@ def test_a_nan_that_passes_a_clamp_stays_in_the_proved_range(clamp):
     x = net("Mul", net("Sqrt", net.input("float32", (1, 20))), f32(2))
     y = net("QuantizeLinear", net(clamp[0], x, *clamp[1:]), f32(0.1), np.uint8(128))
     program = Program(read(net.model()))
-    lo, hi = Ranges(program).ends(program.tensors[program.graph.outputs[0]])
+    lo, hi = RangeAnalysis(program).ends(program.tensors[program.graph.outputs[0]])
     real = runtime(net.model())({"x": np.full((1, 20), -1, f32)})[y]
     assert lo <= real.min() and real.max() <= hi
     assert_runs_alike(net.model(), [{"x": np.arange(20, dtype=f32)[None] ** 2}])

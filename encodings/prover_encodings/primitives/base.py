@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algebra import Algebra, Ints, Range, T
+from ..algebra import Algebra, Bounds, Ints, T
 from ..floats import Floats
 from ..shapes import Shapes, fixed
 
@@ -57,7 +57,7 @@ class Extremes:
 
 
 class Primitive:
-    """Values and slopes have a leading batch axis, of length 1 for a constant. Ranges have none;
+    """Values and slopes have a leading batch axis, of length 1 for a constant. RangeAnalysis have none;
     they have the tensor's rank, with length 1 along any axis over which they do not vary."""
 
     fidelity = Fidelity.EXACT
@@ -75,7 +75,7 @@ class Primitive:
         """None if no element exists."""
         return Extremes.of(self.value(shapes, *args))
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         raise NotImplementedError
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements] | None:
@@ -109,8 +109,8 @@ def pulled_back(pull: Floats, slope: Any, arg: Ints) -> Floats | None:
     return (pulled.sum(spread) if spread else pulled).reshape(arg.shape)
 
 
-def stretched(bounds: Range[Ints], shape: tuple[int | None, ...]) -> Range[Ints]:
-    return Range(np.broadcast_to(bounds.lo, fixed(shape)), np.broadcast_to(bounds.hi, fixed(shape)))
+def stretched(bounds: Bounds[Ints], shape: tuple[int | None, ...]) -> Bounds[Ints]:
+    return Bounds(np.broadcast_to(bounds.lo, fixed(shape)), np.broadcast_to(bounds.hi, fixed(shape)))
 
 
 def compressed(values: Ints) -> Ints:

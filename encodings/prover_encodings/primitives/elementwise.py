@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import Algebra, Ints, Limit, Range, T, clamp
+from ..algebra import Algebra, Bounds, Ints, Limit, T, clamp
 from ..exact import EXACT
 from ..floats import Floats
 from ..shapes import Shapes, fixed, free_axes
@@ -23,9 +23,9 @@ class Elementwise(Primitive):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         raise NotImplementedError
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         """By default, for a primitive that never decreases in any argument."""
-        return Range(self.apply(ops, *(a.lo for a in args)), self.apply(ops, *(a.hi for a in args)))
+        return Bounds(self.apply(ops, *(a.lo for a in args)), self.apply(ops, *(a.hi for a in args)))
 
     def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
         raise NotImplementedError
@@ -34,7 +34,7 @@ class Elementwise(Primitive):
         result = self.apply(EXACT, *(aligned(a, len(shapes.result)) for a in args))
         return np.broadcast_to(result, (len(result), *fixed(shapes.result)))
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         return self.rule(EXACT, *args)
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements]:
@@ -59,8 +59,8 @@ class Elementwise(Primitive):
         return [Footprint() for _ in axes] if all(free_axes(a) in ((), axes) for a in shapes.args) else None
 
 
-def _spanning(ops: Algebra[T], candidates: Sequence[T]) -> Range[T]:
-    return Range(reduce(ops.minimum, candidates), reduce(ops.maximum, candidates))
+def _spanning(ops: Algebra[T], candidates: Sequence[T]) -> Bounds[T]:
+    return Bounds(reduce(ops.minimum, candidates), reduce(ops.maximum, candidates))
 
 
 class Add(Elementwise):
@@ -75,9 +75,9 @@ class Subtract(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.subtract(*args)
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         a, b = args
-        return Range(ops.subtract(a.lo, b.hi), ops.subtract(a.hi, b.lo))
+        return Bounds(ops.subtract(a.lo, b.hi), ops.subtract(a.hi, b.lo))
 
     def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
         return 1, -1
@@ -90,7 +90,7 @@ class Multiply(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.multiply(*args)
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         a, b = args
         factors = (b.lo,) if b.lo is b.hi else (b.lo, b.hi)
         return _spanning(ops, [ops.multiply(x, y) for x in (a.lo, a.hi) for y in factors])
@@ -102,9 +102,9 @@ class Multiply(Elementwise):
 class _Quotient(Elementwise):
     """Grows with its first argument, and for any one value of that is monotone in its second."""
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         a, b = args
-        return Range(
+        return Bounds(
             ops.minimum(self.apply(ops, a.lo, b.lo), self.apply(ops, a.lo, b.hi)),
             ops.maximum(self.apply(ops, a.hi, b.lo), self.apply(ops, a.hi, b.hi)),
         )
@@ -155,10 +155,10 @@ class Absolute(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.maximum(args[0], ops.subtract(ops.constant(0), args[0]))
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         (a,), zero = args, ops.constant(0)
         nearest = ops.maximum(ops.maximum(a.lo, ops.subtract(zero, a.hi)), zero)
-        return Range(nearest, ops.maximum(a.hi, ops.subtract(zero, a.lo)))
+        return Bounds(nearest, ops.maximum(a.hi, ops.subtract(zero, a.lo)))
 
     def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
         return (np.sign(args[0]),)
@@ -168,9 +168,9 @@ class Less(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.less(*args)
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         a, b = args
-        return Range(ops.less(a.hi, b.lo), ops.less(a.lo, b.hi))
+        return Bounds(ops.less(a.hi, b.lo), ops.less(a.lo, b.hi))
 
     def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
         nearness = 1 / (1 + np.abs(args[0].astype(float) - args[1].astype(float)))
@@ -183,10 +183,10 @@ class Select(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.select(ops.less(ops.constant(0), args[0]), *args[1:])
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         condition, a, b = args
         ends = condition.lo, condition.hi
-        return Range(
+        return Bounds(
             ops.minimum(*(self.apply(ops, end, a.lo, b.lo) for end in ends)),
             ops.maximum(*(self.apply(ops, end, a.hi, b.hi) for end in ends)),
         )
@@ -201,14 +201,14 @@ class BitAnd(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.bit_and(*args)
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         (a, b), zero = args, ops.constant(0)
         a_signed, b_signed = ops.less(a.lo, zero), ops.less(b.lo, zero)
         # Clearing bits lowers a value, unless it clears the sign.
         hi = ops.minimum(
             ops.select(a_signed, ops.maximum(a.hi, b.hi), a.hi), ops.select(b_signed, ops.maximum(a.hi, b.hi), b.hi)
         )
-        return Range(ops.select(ops.minimum(a_signed, b_signed), ops.add(a.lo, b.lo), zero), hi)
+        return Bounds(ops.select(ops.minimum(a_signed, b_signed), ops.add(a.lo, b.lo), zero), hi)
 
     def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
         return 0.5, 0.5
@@ -223,14 +223,14 @@ class Wrap(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.wrap(args[0], self.register)
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         (a,) = args
         lo, hi = self.apply(ops, a.lo), self.apply(ops, a.hi)
         if lo is a.lo and hi is a.hi:
             return a
         torn = ops.less(ops.subtract(hi, lo), ops.subtract(a.hi, a.lo))
         least, most = map(ops.constant, self.register)
-        return Range(ops.select(torn, least, lo), ops.select(torn, most, hi))
+        return Bounds(ops.select(torn, least, lo), ops.select(torn, most, hi))
 
     def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
         return (1,)
@@ -245,9 +245,9 @@ class Lookup(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.lookup(self.table, clamp(ops, args[0], 0, len(self.table) - 1))
 
-    def rule(self, ops: Algebra[T], *args: Range[T]) -> Range[T]:
+    def rule(self, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
         first, last = (clamp(ops, end, 0, len(self.table) - 1) for end in (args[0].lo, args[0].hi))
-        return Range(self._extreme(ops, ops.minimum, first, last), self._extreme(ops, ops.maximum, first, last))
+        return Bounds(self._extreme(ops, ops.minimum, first, last), self._extreme(ops, ops.maximum, first, last))
 
     def _extreme(self, ops: Algebra[T], pick: Callable[[T, T], T], first: T, last: T) -> T:
         """Covers the entries with two runs whose length is a power of two."""

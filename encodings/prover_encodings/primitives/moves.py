@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..algebra import Algebra, Ints, Range, T
+from ..algebra import Algebra, Bounds, Ints, T
 from ..exact import ends, hull, uniform
 from ..floats import Floats
 from ..shapes import Shape, Shapes, filled, fixed, free_axes, is_fixed, size
@@ -38,20 +38,20 @@ class Move(Primitive):
         joined = np.concatenate(rows, 1) if len(rows) > 1 else rows[0]
         return joined.take(self.sources(shapes), 1).reshape(runs, *fixed(shapes.result))
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         limits = {ends(a) for a in args}
         alike = len(limits) == 1 and all(a.lo.size == a.hi.size == 1 for a in args)
         if alike or not (self.sample_length or all(map(is_fixed, shapes.args))):
             return uniform((min(lo for lo, _ in limits), max(hi for _, hi in limits)), len(shapes.result))
         dtype = np.result_type(*(end for a in args for end in (a.lo, a.hi)))
         samples = [
-            stretched(Range(a.lo.astype(dtype), a.hi.astype(dtype)), filled(shape, self.sample_length or 1))
+            stretched(Bounds(a.lo.astype(dtype), a.hi.astype(dtype)), filled(shape, self.sample_length or 1))
             for a, shape in zip(args, shapes.args, strict=True)
         ]
         lo = self.rearrange(shapes.result, *(a.lo for a in samples))
         hi = self.rearrange(shapes.result, *(a.hi for a in samples))
-        moved = hull(Range(np.asarray(lo, dtype), np.asarray(hi, dtype)), free_axes(shapes.result))
-        return Range(compressed(moved.lo), compressed(moved.hi))
+        moved = hull(Bounds(np.asarray(lo, dtype), np.asarray(hi, dtype)), free_axes(shapes.result))
+        return Bounds(compressed(moved.lo), compressed(moved.hi))
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements]:
         source, reads = int(self.sources(shapes)[element]), []

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..algebra import Algebra, Ints, Range, T, clamp
+from ..algebra import Algebra, Bounds, Ints, T, clamp
 from ..exact import EXACT, hull, uniform
 from ..floats import Floats
 from ..shapes import Shapes, fixed
@@ -30,9 +30,9 @@ class Take(Primitive):
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         return np.take_along_axis(*self._places(shapes, *args), 1).reshape(-1, *fixed(shapes.result))
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         rows = hull(args[0], [-1])
-        return Range(rows.lo[..., 0], rows.hi[..., 0])
+        return Bounds(rows.lo[..., 0], rows.hi[..., 0])
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements]:
         values, index = map(fixed, shapes.args)
@@ -69,12 +69,12 @@ class Largest(Primitive):
             result[writes] = np.maximum(result[writes], x[reads])
         return np.moveaxis(result, -1, self.taps.axis)
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         if grain is Grain.ELEMENT:
             x = stretched(args[0], shapes.args[0])
-            return Range(self.value(shapes, x.lo[None])[0], self.value(shapes, x.hi[None])[0])
+            return Bounds(self.value(shapes, x.lo[None])[0], self.value(shapes, x.hi[None])[0])
         x = per_channel(self.taps, shapes.args[0], args[0])
-        return to_channel_axis(self.taps, Range(x.lo.max(-1), x.hi.max(-1)), len(shapes.result))
+        return to_channel_axis(self.taps, Bounds(x.lo.max(-1), x.hi.max(-1)), len(shapes.result))
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements]:
         _, sources = self.taps.sources(shapes.args[0], shapes.result, element)
@@ -100,5 +100,5 @@ class Peak(Primitive):
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         return args[0].reshape(len(args[0]), -1).max(1)
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         return uniform((int(args[0].lo.max()), int(args[0].hi.max())))

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from ..algebra import Ints, Limit, Range, contains, signed
+from ..algebra import Bounds, Ints, Limit, contains, signed
 from ..exact import ends, uniform
 from ..floats import ORDINALS, Floats, from_ordinals, to_ordinals
 from ..shapes import Shapes, fixed, free_axes
@@ -20,8 +20,8 @@ class Constant(Primitive):
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         return self.data[None]
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
-        return Range(self.data, self.data)
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
+        return Bounds(self.data, self.data)
 
     def footprints(self, shapes: Shapes) -> list[Footprint]:
         return []
@@ -32,7 +32,7 @@ class Input(Primitive):
     limit: Limit
     posable = False
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         return uniform(self.limit, len(shapes.result))
 
     def footprints(self, shapes: Shapes) -> list[Footprint]:
@@ -60,10 +60,10 @@ class Opaque(Primitive):
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         assert self.operator is not None
         estimate = self.operator.estimate(self.limit, *args)
-        assert contains(self.limit, ends(Range(estimate, estimate))), "an estimate does not fit its type"
+        assert contains(self.limit, ends(Bounds(estimate, estimate))), "an estimate does not fit its type"
         return estimate
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         return uniform(self.limit, len(shapes.result))
 
 
@@ -76,7 +76,7 @@ class Choice(Primitive):
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         return args[0]
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         return uniform(signed(128), len(shapes.result))
 
     def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
@@ -102,7 +102,7 @@ class Float32(Primitive):
             np.where(np.isnan(result), self.nan, to_ordinals(result)), (len(result), *fixed(shapes.result))
         )
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         return uniform(ORDINALS, len(shapes.result))
 
     def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algebra import Algebra, Ints, Range, T, total
+from ..algebra import Algebra, Bounds, Ints, T, total
 from ..exact import EXACT, ends, hull, summed, uniform, union, widen
 from ..shapes import Shapes, fixed, size
 from ..window import Pattern, Taps
@@ -147,11 +147,11 @@ class _Inside(Primitive):
             places.append(np.ravel_multi_index((*index, member), fixed(shapes.result)))
         return Extremes(found[0][0], places[0], found[0][1], places[1])
 
-    def _member_bounds(self, shapes: Shapes, *args: Range[Ints]) -> Iterator[tuple[Pattern, Range[Ints]]]:
+    def _member_bounds(self, shapes: Shapes, *args: Bounds[Ints]) -> Iterator[tuple[Pattern, Bounds[Ints]]]:
         """For each deciding pattern, ranges as (output channel, member)."""
         raise NotImplementedError
 
-    def peaks(self, shapes: Shapes, side: int, count: int, *args: Range[Ints]) -> list[int]:
+    def peaks(self, shapes: Shapes, side: int, count: int, *args: Bounds[Ints]) -> list[int]:
         """The elements whose ranges reach furthest up (+1) or down (-1), each in another channel."""
         scored = []
         for pattern, members in self._member_bounds(shapes, *args):
@@ -173,7 +173,7 @@ class Terms(_Inside):
     """Each product of a tap and its weight. A tap outside the input has none."""
 
     taps: Taps
-    _factors: tuple[Range[Ints], Range[Ints]] | None = field(default=None, init=False, repr=False)
+    _factors: tuple[Bounds[Ints], Bounds[Ints]] | None = field(default=None, init=False, repr=False)
 
     def extremes(self, shapes: Shapes, *args: Ints) -> Extremes | None:
         x, weights = args
@@ -192,29 +192,29 @@ class Terms(_Inside):
 
         return self._extremes(shapes, max(len(x), len(weights)), pieces())
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         x = per_channel(self.taps, shapes.args[0], hull(args[0]) if grain is Grain.TENSOR else args[0])
         factors = self.factors(shapes, args[1])
         return uniform(ends(Multiply().rule(EXACT, x, factors)), len(shapes.result))
 
-    def factors(self, shapes: Shapes, weights: Range[Ints]) -> Range[Ints]:
+    def factors(self, shapes: Shapes, weights: Bounds[Ints]) -> Bounds[Ints]:
         """The range of the weights that multiply each input channel, as (group, channel of the group)."""
         if self._factors is None or self._factors[0] is not weights:
             self._factors = weights, self._find_factors(shapes, weights)
         return self._factors[1]
 
-    def _find_factors(self, shapes: Shapes, weights: Range[Ints]) -> Range[Ints]:
+    def _find_factors(self, shapes: Shapes, weights: Bounds[Ints]) -> Bounds[Ints]:
         full = stretched(weights, shapes.args[1])
         lo, hi = (end.reshape(self.taps.groups, -1, *end.shape[1:]) for end in (full.lo, full.hi))
         shape = self.taps.groups, math.prod(self.taps.kernel), -1
-        return Range(lo.min(1).reshape(shape).min(1), hi.max(1).reshape(shape).max(1))
+        return Bounds(lo.min(1).reshape(shape).min(1), hi.max(1).reshape(shape).max(1))
 
-    def _member_bounds(self, shapes: Shapes, *args: Range[Ints]) -> Iterator[tuple[Pattern, Range[Ints]]]:
+    def _member_bounds(self, shapes: Shapes, *args: Bounds[Ints]) -> Iterator[tuple[Pattern, Bounds[Ints]]]:
         terms = term_bounds(self.taps, shapes.args[1], per_channel(self.taps, shapes.args[0], args[0]), args[1])
         for pattern in self.taps.patterns(shapes.args[0], maximal=True):
             real, outputs = pattern.inside[:, None], fixed(shapes.args[1])[0]
             lo, hi = np.where(real, terms.lo, np.inf), np.where(real, terms.hi, -np.inf)
-            yield pattern, Range(lo.reshape(outputs, -1), hi.reshape(outputs, -1))
+            yield pattern, Bounds(lo.reshape(outputs, -1), hi.reshape(outputs, -1))
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements] | None:
         output, tap = divmod(element, fixed(shapes.result)[-1])
@@ -227,7 +227,7 @@ class Terms(_Inside):
 
 def _beyond(x: Ints, weights: Ints) -> int:
     """More than any product's magnitude."""
-    return max(map(abs, ends(Range(x, x)))) * max(map(abs, ends(Range(weights, weights)))) + 1
+    return max(map(abs, ends(Bounds(x, x)))) * max(map(abs, ends(Bounds(weights, weights)))) + 1
 
 
 @dataclass(eq=False)
@@ -250,33 +250,33 @@ class Subsums(_Inside):
 
         return self._extremes(shapes, runs, pieces())
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         x, weights, start = args
         if self.family.whole and self.fill == 0 and holds(x, 0):
             sums = sum_bounds(self.taps, shapes.args[:2], grain, x, weights)
-            channels = Range(EXACT.add(sums.lo, start.lo), EXACT.add(sums.hi, start.hi))
+            channels = Bounds(EXACT.add(sums.lo, start.lo), EXACT.add(sums.hi, start.hi))
         else:
             ranges = (hull(members, [1]) for _, members in self._member_bounds(shapes, *args))
             channels = next(ranges)
             for other in ranges:
                 channels = union(channels, other)
         bounds = to_channel_axis(self.taps, channels, len(shapes.result) - 1)
-        return Range(bounds.lo[..., None], bounds.hi[..., None])
+        return Bounds(bounds.lo[..., None], bounds.hi[..., None])
 
-    def _member_bounds(self, shapes: Shapes, *args: Range[Ints]) -> Iterator[tuple[Pattern, Range[Ints]]]:
+    def _member_bounds(self, shapes: Shapes, *args: Bounds[Ints]) -> Iterator[tuple[Pattern, Bounds[Ints]]]:
         taps, (x, weights, start) = self.taps, args
         x, patterns = deciding_patterns(taps, shapes.args[0], per_channel(taps, shapes.args[0], x), self.fill)
         real = term_bounds(taps, shapes.args[1], x, weights)
         for pattern in patterns:
             terms = real if pattern.inside.all() else self._padded(shapes, pattern.inside, real, weights)
             lo, hi = (end.reshape(fixed(shapes.args[1])[0], -1) for end in (terms.lo, terms.hi))
-            yield pattern, Range(self.family.fold(lo, start.lo), self.family.fold(hi, start.hi))
+            yield pattern, Bounds(self.family.fold(lo, start.lo), self.family.fold(hi, start.hi))
 
     def _padded(
-        self, shapes: Shapes, inside: NDArray[np.bool_], real: Range[Ints], weights: Range[Ints]
-    ) -> Range[Ints]:
+        self, shapes: Shapes, inside: NDArray[np.bool_], real: Bounds[Ints], weights: Bounds[Ints]
+    ) -> Bounds[Ints]:
         padding = term_bounds(self.taps, shapes.args[1], uniform((self.fill, self.fill), 2), weights)
-        return Range(
+        return Bounds(
             EXACT.select(inside[:, None], real.lo, padding.lo), EXACT.select(inside[:, None], real.hi, padding.hi)
         )
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algebra import Algebra, Ints, Range, T, total
+from ..algebra import Algebra, Bounds, Ints, T, total
 from ..exact import EXACT, dtype_for, hull, magnitude, matmul, summed, uniform, union
 from ..floats import Floats
 from ..shapes import Shape, Shapes, fixed, is_fixed
@@ -25,26 +25,26 @@ _MOST_PATTERNS = 4096
 _CACHED = 1 << 17  # weights that fit a processor's cache as floats
 
 
-def weighted_rule(ops: Algebra[T], weigh: Callable[[T, T], T], weights: T, x: Range[T]) -> Range[T]:
+def weighted_rule(ops: Algebra[T], weigh: Callable[[T, T], T], weights: T, x: Bounds[T]) -> Bounds[T]:
     """The range of `weigh(x, weights)`, which is a product or any sum of products."""
     zero = ops.constant(0)
     positive, negative = ops.maximum(weights, zero), ops.minimum(weights, zero)
-    return Range(
+    return Bounds(
         ops.add(weigh(x.lo, positive), weigh(x.hi, negative)), ops.add(weigh(x.hi, positive), weigh(x.lo, negative))
     )
 
 
-def per_channel(taps: Taps, shape: Shape, x: Range[Ints]) -> Range[Ints]:
+def per_channel(taps: Taps, shape: Shape, x: Bounds[Ints]) -> Bounds[Ints]:
     """One range for each channel, as (group, channel of the group)."""
     merged = hull(x, [axis for axis in range(-len(shape), 0) if axis != taps.axis])
     lo, hi = (np.broadcast_to(end.ravel(), taps.channels(shape)) for end in (merged.lo, merged.hi))
-    return Range(lo.reshape(taps.groups, -1), hi.reshape(taps.groups, -1))
+    return Bounds(lo.reshape(taps.groups, -1), hi.reshape(taps.groups, -1))
 
 
-def to_channel_axis(taps: Taps, bounds: Range[Ints], rank: int) -> Range[Ints]:
+def to_channel_axis(taps: Taps, bounds: Bounds[Ints], rank: int) -> Bounds[Ints]:
     shape = [1] * rank
     shape[taps.axis] = -1
-    return Range(bounds.lo.reshape(shape), bounds.hi.reshape(shape))
+    return Bounds(bounds.lo.reshape(shape), bounds.hi.reshape(shape))
 
 
 def grouped(taps: Taps, weights: Ints) -> Ints:
@@ -52,19 +52,19 @@ def grouped(taps: Taps, weights: Ints) -> Ints:
     return weights.reshape(taps.groups, len(weights) // taps.groups, math.prod(taps.kernel), -1)
 
 
-def term_bounds(taps: Taps, shape: Shape, x: Range[Ints], weights: Range[Ints]) -> Range[Ints]:
+def term_bounds(taps: Taps, shape: Shape, x: Bounds[Ints], weights: Bounds[Ints]) -> Bounds[Ints]:
     """The range of every product, laid out as `grouped` weights, from `per_channel` ranges."""
     full = stretched(weights, shape)
     lo = grouped(taps, full.lo)
-    factors = Range(lo, lo if weights.lo is weights.hi else grouped(taps, full.hi))
-    return Multiply().rule(EXACT, Range(x.lo[:, None, None], x.hi[:, None, None]), factors)
+    factors = Bounds(lo, lo if weights.lo is weights.hi else grouped(taps, full.hi))
+    return Multiply().rule(EXACT, Bounds(x.lo[:, None, None], x.hi[:, None, None]), factors)
 
 
-def holds(x: Range[Ints], value: int) -> bool:
+def holds(x: Bounds[Ints], value: int) -> bool:
     return int(x.lo.max()) <= value <= int(x.hi.min())
 
 
-def deciding_patterns(taps: Taps, shape: Shape, x: Range[Ints], fill: int = 0) -> tuple[Range[Ints], list[Pattern]]:
+def deciding_patterns(taps: Taps, shape: Shape, x: Bounds[Ints], fill: int = 0) -> tuple[Bounds[Ints], list[Pattern]]:
     """The borders and phases at which a sum can be extreme, and the channel ranges to use there.
 
     If a real tap can do all that padding does, only the fullest patterns matter. If there are too
@@ -77,8 +77,8 @@ def deciding_patterns(taps: Taps, shape: Shape, x: Range[Ints], fill: int = 0) -
 
 @lru_cache(maxsize=1)  # a sum and its running sums ask one after the other
 def sum_bounds(
-    taps: Taps, shapes: tuple[Shape, ...], grain: Grain, x: Range[Ints], weights: Range[Ints]
-) -> Range[Ints]:
+    taps: Taps, shapes: tuple[Shape, ...], grain: Grain, x: Bounds[Ints], weights: Bounds[Ints]
+) -> Bounds[Ints]:
     """One range for each output channel."""
     if grain is Grain.TENSOR:
         x = per_channel(taps, shapes[0], union(hull(x), uniform((0, 0))) if taps.pads() else hull(x))
@@ -90,11 +90,11 @@ def sum_bounds(
         per_tap = _tap_bounds(x, np.ascontiguousarray(grouped(taps, weights.lo)))
     else:
         terms = term_bounds(taps, shapes[1], x, weights)
-        per_tap = Range(summed(terms.lo, -1), summed(terms.hi, -1))
-    return Range(matmul(per_tap.lo, masks).min(-1).ravel(), matmul(per_tap.hi, masks).max(-1).ravel())
+        per_tap = Bounds(summed(terms.lo, -1), summed(terms.hi, -1))
+    return Bounds(matmul(per_tap.lo, masks).min(-1).ravel(), matmul(per_tap.hi, masks).max(-1).ravel())
 
 
-def _tap_bounds(x: Range[Ints], weights: Ints) -> Range[Ints]:
+def _tap_bounds(x: Bounds[Ints], weights: Ints) -> Bounds[Ints]:
     """`weighted_rule` for each tap of `grouped` weights. Both ends of `x` go through each matrix together."""
     rows, both, zero = (
         weights.reshape(len(weights), -1, weights.shape[-1]),
@@ -107,7 +107,7 @@ def _tap_bounds(x: Range[Ints], weights: Ints) -> Range[Ints]:
         positive, negative = matmul(EXACT.maximum(some, zero), both), matmul(EXACT.minimum(some, zero), both)
         pieces.append(EXACT.add(positive, negative[..., ::-1]))
     sums = np.concatenate(pieces, 1).reshape(*weights.shape[:-1], 2)
-    return Range(sums[..., 0], sums[..., 1])
+    return Bounds(sums[..., 0], sums[..., 1])
 
 
 def window_footprints(taps: Taps, shape: Shape) -> list[Footprint]:
@@ -174,7 +174,7 @@ class Dot(Primitive):
         one_each = (shapes.args[1][0], shapes.args[1][-1]) == (self.taps.groups, 1)
         return one_each and not self.taps.spans(self.taps.spatial(shapes.args[0]))
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Range[Ints]) -> Range[Ints]:
+    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         x, weights = args
         if grain is Grain.ELEMENT and weights.lo is weights.hi and is_fixed(shapes.result):
             full = np.broadcast_to(weights.lo, fixed(shapes.args[1]))

@@ -13,12 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
+from prover.analysis.cone import TooLarge
+from prover.analysis.ramps import Enclosure, enclose
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain, Chains
 from prover.graph.program import Program
-from prover.proof.cone import TooLarge
-from prover.proof.ramps import Enclosure, enclose
-from prover.proof.ranges import Ranges
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, matmul
 from prover_encodings.primitives.base import Elements
 from prover_encodings.primitives.elementwise import Add, Subtract
@@ -41,7 +41,7 @@ class Form:
 class Block:
     """Values that are leaves within `bounds`; or ramps of a form, which is then within `bounds`."""
 
-    bounds: Range[Ints]
+    bounds: Bounds[Ints]
     source: Form | None = None
     ramp: Ramp[Ints] | None = None
     scale: int = 0
@@ -51,7 +51,7 @@ class Block:
 class Relaxation:
     blocks: list[Block]
     top: Form
-    bounds: Range[Ints]
+    bounds: Bounds[Ints]
     """Already known for `top`."""
 
 
@@ -77,14 +77,14 @@ class Relaxer:
     """Keeps what the cones of one program share."""
 
     program: Program
-    _enclosures: dict[int, tuple[Range[Ints], Enclosure]] = field(default_factory=dict)
+    _enclosures: dict[int, tuple[Bounds[Ints], Enclosure]] = field(default_factory=dict)
     _patches: dict[Stage, Elements] = field(default_factory=dict)
 
     @cached_property
     def chains(self) -> Chains:
         return Chains(self.program)
 
-    def enclosure(self, chain: Chain, ranges: Ranges) -> Enclosure:
+    def enclosure(self, chain: Chain, ranges: RangeAnalysis) -> Enclosure:
         index = chain.stages[-1].index
         # A check must arrive at the same ramp, so it may depend on nothing but the present ranges.
         if index not in self._enclosures or self._enclosures[index][0] is not ranges[chain.root]:
@@ -121,7 +121,7 @@ class Relaxer:
         return _Link(x, np.maximum(reads, 0), weights.data[channels].reshape(reads.shape) * (reads >= 0))
 
 
-def _is_linear(stage: Stage, ranges: Ranges) -> bool:
+def _is_linear(stage: Stage, ranges: RangeAnalysis) -> bool:
     """A register that is proved not to overflow changes nothing."""
     plain = isinstance(stage.primitive, Add | Subtract | Move) or is_weighted_sum(stage)
     return plain or (bool(stage.guards) and ranges.trusted(stage))
@@ -131,7 +131,13 @@ class Outline:
     """Which elements of which stages a relaxation holds. Two with the same `key` give the same one."""
 
     def __init__(
-        self, relaxer: Relaxer, ranges: Ranges, top: Stage, elements: Elements, start: int, most: float = math.inf
+        self,
+        relaxer: Relaxer,
+        ranges: RangeAnalysis,
+        top: Stage,
+        elements: Elements,
+        start: int,
+        most: float = math.inf,
     ) -> None:
         self._ranges, self._top = ranges, top
         self._elements: dict[Stage, Elements] = {}
@@ -165,8 +171,8 @@ class Outline:
     def ramps(self) -> int:
         return sum(len(self._elements[s]) for s, step in self._steps.items() if isinstance(step, tuple))
 
-    def _at(self, stage: Stage, bounds: Range[Ints]) -> Range[Ints]:
-        return Range(
+    def _at(self, stage: Stage, bounds: Bounds[Ints]) -> Bounds[Ints]:
+        return Bounds(
             gathered(bounds.lo, stage, self._elements[stage]), gathered(bounds.hi, stage, self._elements[stage])
         )
 
@@ -227,7 +233,7 @@ class Outline:
                 picked = Form({block: matrix[rows] for block, matrix in source.matrices.items()}, source.offset[rows])
                 blocks.append(
                     Block(
-                        Range(known.lo[rows], known.hi[rows]),
+                        Bounds(known.lo[rows], known.hi[rows]),
                         picked,
                         self._ramp(stage, enclosure.ramp),
                         enclosure.scale,

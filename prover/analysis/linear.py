@@ -6,13 +6,13 @@ from functools import reduce
 
 import numpy as np
 
+from prover.analysis.facts import Context, Fact, Side
+from prover.analysis.ranges import NotProved
+from prover.analysis.relaxation import Form, Outline, Relaxation, is_weighted_sum
+from prover.analysis.splitting import Splitter
+from prover.analysis.substitution import signed_rows, upper_bounds, whole_box
 from prover.formats.documents import Decimal
-from prover.proof.facts import Context, Fact, Side
-from prover.proof.ranges import NotProved
-from prover.proof.relaxation import Form, Outline, Relaxation, is_weighted_sum
-from prover.proof.splitting import Splitter
-from prover.proof.substitution import signed_rows, upper_bounds, whole_box
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import integers, uniform, union
 from prover_encodings.primitives.sums import Dot, to_channel_axis
 from prover_encodings.shapes import fixed, free_axes
@@ -47,12 +47,12 @@ def outlines(
                 yield outline
 
 
-def _tighten(context: Context, stage: Stage, channels: Sequence[int], found: Sequence[Range[Ints]]) -> None:
+def _tighten(context: Context, stage: Stage, channels: Sequence[int], found: Sequence[Bounds[Ints]]) -> None:
     assert isinstance(stage.primitive, Dot)
     taps, merged, known = stage.primitive.taps, reduce(union, found), uniform(context.ranges.ends(stage))
     ends = [np.full(fixed((stage.shape[taps.axis],)), end, object) for end in (known.lo, known.hi)]
     ends[0][list(channels)], ends[1][list(channels)] = merged.lo, merged.hi
-    context.ranges.tighten(stage, to_channel_axis(taps, Range(*map(integers, ends)), len(stage.shape)))
+    context.ranges.tighten(stage, to_channel_axis(taps, Bounds(*map(integers, ends)), len(stage.shape)))
 
 
 def _unpacked(relaxation: Relaxation, rows: int, data: bytes) -> dict[int, Ints]:
@@ -93,7 +93,7 @@ class LinearBound(Fact, frozen=True, tag="linear"):
             [self._bounds(cone.relaxation(), channels, data) for cone, data in zip(cones, self.tilts, strict=True)],
         )
 
-    def _bounds(self, relaxation: Relaxation, channels: list[int], data: bytes) -> Range[Ints]:
+    def _bounds(self, relaxation: Relaxation, channels: list[int], data: bytes) -> Bounds[Ints]:
         rows, sides = (
             np.searchsorted(channels, [channel for channel, _ in self.rows]),
             np.array([side for _, side in self.rows]),
@@ -102,7 +102,7 @@ class LinearBound(Fact, frozen=True, tag="linear"):
         lo, hi = relaxation.bounds.lo.astype(object), relaxation.bounds.hi.astype(object)
         hi[rows[sides > 0]] = np.minimum(hi[rows[sides > 0]], found[sides > 0].astype(object))
         lo[rows[sides < 0]] = np.maximum(lo[rows[sides < 0]], -found[sides < 0].astype(object))
-        return Range(lo, hi)
+        return Bounds(lo, hi)
 
 
 class SplitBound(Fact, frozen=True, tag="split"):

@@ -7,7 +7,7 @@ import numpy as np
 
 from prover.clock import Deadline
 from prover.graph.program import Program
-from prover_encodings.algebra import Ints, Limit, Range, contains
+from prover_encodings.algebra import Bounds, Ints, Limit, contains
 from prover_encodings.exact import ends, hull, intersection, uniform
 from prover_encodings.primitives.base import Grain
 from prover_encodings.stage import Stage
@@ -17,16 +17,16 @@ class NotProved(Exception):
     """Some evidence does not show what it was offered for."""
 
 
-class Ranges:
+class RangeAnalysis:
     """Stages are looked up by their place, so those of a resized program serve too.
 
-    Ranges are worked out in order as they are first needed, so that a solver can start on the first node.
+    RangeAnalysis are worked out in order as they are first needed, so that a solver can start on the first node.
     """
 
     def __init__(self, program: Program, grain: Grain = Grain.CHANNEL) -> None:
         self.program, self.grain = program, grain
-        self._ruled: list[Range[Ints]] = []
-        self._known: list[Range[Ints]] = []
+        self._ruled: list[Bounds[Ints]] = []
+        self._known: list[Bounds[Ints]] = []
         self._ends: dict[int, Limit] = {}
         self._merged = {program.tensors[t] for t in program.graph.producers} if grain is Grain.TENSOR else set()
 
@@ -36,12 +36,12 @@ class Ranges:
             self._ruled[stage.index :] = [ruled]
             self._known.append(hull(ruled) if stage in self._merged else ruled)
 
-    def __getitem__(self, stage: Stage) -> Range[Ints]:
+    def __getitem__(self, stage: Stage) -> Bounds[Ints]:
         if stage.index >= len(self._known):
             self._work_out(stage.index + 1)
         return self._known[stage.index]
 
-    def ruled(self, stage: Stage) -> Range[Ints]:
+    def ruled(self, stage: Stage) -> Bounds[Ints]:
         """What the stage's rule makes of its arguments' ranges, before any fact about the stage."""
         self._work_out(stage.index + 1)
         return self._ruled[stage.index]
@@ -55,21 +55,21 @@ class Ranges:
         """Whether the format's claims that this stage relies on are proved."""
         return all(contains(limit, self.ends(guard)) for guard, limit in stage.guards)
 
-    def rule(self, stage: Stage, args: Sequence[Range[Ints]]) -> Range[Ints]:
+    def rule(self, stage: Stage, args: Sequence[Bounds[Ints]]) -> Bounds[Ints]:
         if not self.trusted(stage):
             return uniform(stage.guards[0][1], len(stage.shape))
         return stage.primitive.bounds(stage.shapes, self.grain, *args)
 
-    def _apply(self, stage: Stage) -> Range[Ints]:
+    def _apply(self, stage: Stage) -> Bounds[Ints]:
         return self.rule(stage, [self[arg] for arg in stage.args])
 
-    def copy(self) -> "Ranges":
+    def copy(self) -> "RangeAnalysis":
         self._work_out(len(self.program.stages))
         twin = copy.copy(self)
         twin._ruled, twin._known, twin._ends = list(self._ruled), list(self._known), dict(self._ends)
         return twin
 
-    def tighten(self, stage: Stage, bounds: Range[Ints]) -> None:
+    def tighten(self, stage: Stage, bounds: Bounds[Ints]) -> None:
         """Takes a proved fact, and carries it to the later stages."""
         self._work_out(len(self.program.stages))
         changed = {stage.index} if self._narrow(stage, bounds) else set()
@@ -92,7 +92,7 @@ class Ranges:
         self._ruled[stage.index] = self._apply(stage)
         return self._narrow(stage, self._ruled[stage.index])
 
-    def _narrow(self, stage: Stage, bounds: Range[Ints]) -> bool:
+    def _narrow(self, stage: Stage, bounds: Bounds[Ints]) -> bool:
         old = self[stage]
         if not (np.any(bounds.lo > old.lo) or np.any(bounds.hi < old.hi)):
             return False

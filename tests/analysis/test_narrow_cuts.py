@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import prover
+from prover.analysis.ledger import Ledger
+from prover.analysis.linear import SplitBound
+from prover.analysis.relaxation import is_weighted_sum
 from prover.clock import Deadline
 from prover.formats.documents import Decimal
 from prover.graph.program import Program
-from prover.proof.ledger import Ledger
-from prover.proof.linear import SplitBound
-from prover.proof.relaxation import is_weighted_sum
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -11,16 +11,16 @@ import pytest
 
 import prover
 from prover import solver
+from prover.analysis.cone import Cone, count_combinations
+from prover.analysis.elements import doubtful_elements
+from prover.analysis.facts import ConeBound, EveryInput, Refinement
+from prover.analysis.ledger import Ledger
+from prover.analysis.linear import LinearBound, SplitBound, outlines
+from prover.analysis.ranges import NotProved, RangeAnalysis
+from prover.analysis.relaxation import is_weighted_sum
 from prover.clock import Deadline
 from prover.formats.documents import Decimal
 from prover.graph.program import Program
-from prover.proof.cone import Cone, count_combinations
-from prover.proof.elements import doubtful_elements
-from prover.proof.facts import ConeBound, EveryInput, Refinement
-from prover.proof.ledger import Ledger
-from prover.proof.linear import LinearBound, SplitBound, outlines
-from prover.proof.ranges import NotProved, Ranges
-from prover.proof.relaxation import is_weighted_sum
 from prover_encodings.algebra import signed
 from prover_encodings.primitives.base import Grain
 from tests.support.networks import Network, layered_network, random_network, seeded
@@ -91,7 +91,7 @@ def loose_network(rng, free, huge):
 def test_the_rules_hold_in_every_grain(free, huge, rng):
     network = random_network(rng, free, huge)
     for grain in set(Grain) - ({Grain.ELEMENT} if free else set()):
-        assert_sound(network, Ranges(Program(network.graph), grain))
+        assert_sound(network, RangeAnalysis(Program(network.graph), grain))
 
 
 @huge_or_not

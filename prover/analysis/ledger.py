@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from prover.analysis.closing import node_queries
+from prover.analysis.facts import Context, Fact
+from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
-from prover.proof.closing import node_queries
-from prover.proof.facts import Context, Fact
-from prover.proof.ranges import Ranges
 from prover.solver import Answer
 from prover_encodings.algebra import Limit, contains
 from prover_encodings.bitvectors import Query
@@ -32,9 +32,9 @@ class Wanted:
 
 @dataclass
 class Sealed:
-    """Ranges, the facts behind them, and what the solver made of each node's queries."""
+    """RangeAnalysis, the facts behind them, and what the solver made of each node's queries."""
 
-    ranges: Ranges
+    ranges: RangeAnalysis
     facts: tuple[Fact, ...]
     fact_queries: list[Query]
     doubts: dict[int, str] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Ledger:
         grain: Grain = Grain.CHANNEL,
     ) -> None:
         self.program, self._wanted, self._solve, self._exhaustive = program, wanted, solve, exhaustive
-        self.context = Context(Ranges(program, grain), Sizes(program), deadline, self._holds)
+        self.context = Context(RangeAnalysis(program, grain), Sizes(program), deadline, self._holds)
         self.facts: list[Fact] = []
         self._fact_queries: list[Query] = []
         self.methods: dict[tuple[Stage, Limit], str] = {}
@@ -68,7 +68,7 @@ class Ledger:
         self.sealed = Sealed(self.ranges, (), [], dict.fromkeys(program.nodes, _UNFINISHED))
 
     @property
-    def ranges(self) -> Ranges:
+    def ranges(self) -> RangeAnalysis:
         return self.context.ranges
 
     def _holds(self, query: Query) -> bool:
@@ -121,7 +121,7 @@ class Ledger:
         if sealed.doubts.keys() <= self.sealed.doubts.keys():
             self.sealed = sealed
 
-    def _queries(self, ranges: Ranges, node: int) -> list[Query]:
+    def _queries(self, ranges: RangeAnalysis, node: int) -> list[Query]:
         self.context.deadline.check()
         wanted = self._wanted.get(node, Wanted())
         return node_queries(ranges, self.program.nodes[node], wanted.limits, self._exhaustive) + wanted.theorems

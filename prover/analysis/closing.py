@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Lowered
-from prover.proof.ranges import Ranges
-from prover_encodings.algebra import Ints, Limit, Range, contains, signed_bits
+from prover_encodings.algebra import Bounds, Ints, Limit, contains, signed_bits
 from prover_encodings.bitvectors import Query, Script, Term
 from prover_encodings.exact import EXACT, ends
 from prover_encodings.primitives.elementwise import Elementwise, Lookup, Multiply
@@ -50,7 +50,7 @@ class _Instance:
 
 
 def node_queries(
-    ranges: Ranges, node: Lowered, claims: Iterable[tuple[Stage, Limit]], exhaustive: bool = False
+    ranges: RangeAnalysis, node: Lowered, claims: Iterable[tuple[Stage, Limit]], exhaustive: bool = False
 ) -> list[Query]:
     """Queries that all hold if the node keeps to its ranges, and those to the claims that they meet."""
     instances = dict.fromkeys(i for stage in node.stages for i in _instances(ranges, stage, exhaustive))
@@ -83,7 +83,7 @@ def _query(instances: tuple[_Instance, ...], as_integers: bool) -> Query:
     return script.query(violations, as_integers)
 
 
-def _instances(ranges: Ranges, stage: Stage, exhaustive: bool) -> Iterator[_Instance]:
+def _instances(ranges: RangeAnalysis, stage: Stage, exhaustive: bool) -> Iterator[_Instance]:
     primitive, operands, result = stage.primitive, [ranges[arg] for arg in stage.args], ranges.ruled(stage)
     if isinstance(primitive, Terms):
         x, factors = (
@@ -91,7 +91,7 @@ def _instances(ranges: Ranges, stage: Stage, exhaustive: bool) -> Iterator[_Inst
             primitive.factors(stage.shapes, operands[1]),
         )
         # Constant weights are posed by the least and the greatest, between which a product is monotone.
-        sides = [Range(end, end) for end in (factors.lo, factors.hi)] if stage.args[1].data is not None else [factors]
+        sides = [Bounds(end, end) for end in (factors.lo, factors.hi)] if stage.args[1].data is not None else [factors]
         found = [i for side in sides for i in _posed(_PRODUCT, [x, side], _PRODUCT.rule(EXACT, x, side), exhaustive)]
         extreme = min(found, key=lambda i: i.result[0]), max(found, key=lambda i: i.result[1])
         yield from (replace(instance, result=ends(result)) for instance in (found if exhaustive else extreme))
@@ -105,7 +105,7 @@ _PRODUCT = Multiply()
 
 
 def _posed(
-    primitive: Elementwise, operands: list[Range[Ints]], result: Range[Ints], every: bool
+    primitive: Elementwise, operands: list[Bounds[Ints]], result: Bounds[Ints], every: bool
 ) -> Iterator[_Instance]:
     arrays = [end for bounds in (*operands, result) for end in (bounds.lo, bounds.hi)]
     if every:

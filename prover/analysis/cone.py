@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.quantiser_levels import float_levels
-from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Algebra, Ints, Limit, T
 from prover_encodings.bitvectors import Query, Script, Term
 from prover_encodings.exact import EXACT, integers
@@ -33,7 +33,13 @@ class Cone:
     `start`, opaque stages, and registers that may have overflowed, unless those are to `wrap`."""
 
     def __init__(
-        self, program: Program, ranges: Ranges, top: Place, start: int = 0, most: float = math.inf, wrap: bool = False
+        self,
+        program: Program,
+        ranges: RangeAnalysis,
+        top: Place,
+        start: int = 0,
+        most: float = math.inf,
+        wrap: bool = False,
     ) -> None:
         self.program, self._ranges, self.top = program, ranges, top
         self.leaves: list[Place] = []

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from prover.analysis.cone import Domain, combinations, count_combinations
+from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.quantiser_levels import float_levels
 from prover.graph.run import Inputs, Run
-from prover.proof.cone import Domain, combinations, count_combinations
-from prover.proof.ranges import Ranges
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import uniform, union
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import fixed, size
@@ -20,7 +20,7 @@ from prover_encodings.stage import Stage
 _ELEMENTS_AT_ONCE = 1 << 20
 
 
-def input_domains(program: Program, ranges: Ranges) -> list[Domain] | None:
+def input_domains(program: Program, ranges: RangeAnalysis) -> list[Domain] | None:
     """One for each element of each input; None if there are too many to try."""
     if not program.is_fixed or sum(size(stage.shape) for stage in program.inputs.values()) > 64:
         return None
@@ -32,7 +32,10 @@ def input_domains(program: Program, ranges: Ranges) -> list[Domain] | None:
 
 
 def sweep(
-    ranges: Ranges, stages: Sequence[Stage], deadline: Deadline, watch: Callable[[Inputs, Run], None] | None = None
+    ranges: RangeAnalysis,
+    stages: Sequence[Stage],
+    deadline: Deadline,
+    watch: Callable[[Inputs, Run], None] | None = None,
 ) -> None:
     """Tightens the stages to what they reach, unless something before them is inexact or may overflow."""
     program = ranges.program
@@ -47,7 +50,7 @@ def sweep(
     widest = max(
         size(s.shape) for s in program.ancestors(stages) if (s.primitive.stored and s.data is None) or not s.args
     )
-    reached: dict[Stage, Range[Ints]] = {}
+    reached: dict[Stage, Bounds[Ints]] = {}
     for count, columns in combinations(domains, max(_ELEMENTS_AT_ONCE // widest, 1)):
         deadline.check()
         rest, batch = iter(columns), {}
@@ -66,9 +69,9 @@ def sweep(
             ranges.tighten(stage, bounds)
 
 
-def _reach(run: Run, stage: Stage) -> Range[Ints] | None:
+def _reach(run: Run, stage: Stage) -> Bounds[Ints] | None:
     if stage.primitive.stored:
         values = run.value(stage)
-        return Range(np.asarray(values.min(0), values.dtype), np.asarray(values.max(0), values.dtype))
+        return Bounds(np.asarray(values.min(0), values.dtype), np.asarray(values.max(0), values.dtype))
     extremes = run.extremes(stage)
     return uniform((int(extremes.lo.min()), int(extremes.hi.max())), len(stage.shape)) if extremes else None

@@ -9,10 +9,10 @@ import itertools
 
 import numpy as np
 
+from prover.analysis.relaxation import Relaxation
+from prover.analysis.substitution import both_ways, signed_rows, upper_bounds
 from prover.clock import Deadline
-from prover.proof.relaxation import Relaxation
-from prover.proof.substitution import both_ways, signed_rows, upper_bounds
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, narrow
 
 _BATCH = 32
@@ -35,7 +35,7 @@ class Splitter:
             np.concatenate(ends) for ends in zip(*((b.bounds.lo, b.bounds.hi) for b in self._blocks), strict=True)
         )
         tops = np.concatenate([relaxation.bounds.hi, EXACT.subtract(_ZERO, relaxation.bounds.lo)])
-        self._add(Range(lo[None], hi[None]), tops[None])
+        self._add(Bounds(lo[None], hi[None]), tops[None])
         self._influence = self._find_influence(tops)
 
     def _find_influence(self, tops: Ints) -> Ints:
@@ -53,7 +53,7 @@ class Splitter:
         is_leaf = np.concatenate([np.full(block.bounds.lo.size, block.source is None) for block in self._blocks])
         return narrow((influence << 20) // (influence.max() + 1) + is_leaf)
 
-    def _add(self, boxes: Range[Ints], tops: Ints) -> None:
+    def _add(self, boxes: Bounds[Ints], tops: Ints) -> None:
         for box, excess in enumerate(EXACT.subtract(tops, self._goals).max(1).tolist()):
             lo, hi = (boxes.lo[box].copy(), boxes.hi[box].copy()) if excess > 0 else (_ZERO, _ZERO)  # never split again
             heapq.heappush(self._boxes, (-excess, next(self._numbers), lo, hi, tops[box]))
@@ -63,9 +63,9 @@ class Splitter:
         return -self._boxes[0][0]
 
     @property
-    def bounds(self) -> Range[Ints]:
+    def bounds(self) -> Bounds[Ints]:
         tops = np.stack([box[-1] for box in self._boxes]).max(0)
-        return Range(EXACT.subtract(_ZERO, tops[len(tops) // 2 :]), tops[: len(tops) // 2])
+        return Bounds(EXACT.subtract(_ZERO, tops[len(tops) // 2 :]), tops[: len(tops) // 2])
 
     def split_until(self, splits: int, deadline: Deadline) -> None:
         """Stops sooner if the goals are met."""
@@ -75,11 +75,11 @@ class Splitter:
             while self._boxes and self.excess > 0 and len(worst) < _BATCH:
                 worst.append(heapq.heappop(self._boxes))
             lo, hi, tops = (np.stack(column) for column in list(zip(*worst, strict=True))[2:])
-            halves, tops = self._bound(self._halves(Range(lo, hi)), np.concatenate([tops, tops]))
+            halves, tops = self._bound(self._halves(Bounds(lo, hi)), np.concatenate([tops, tops]))
             self._add(halves, tops)
             self.splits += len(worst)
 
-    def _halves(self, boxes: Range[Ints]) -> Range[Ints]:
+    def _halves(self, boxes: Bounds[Ints]) -> Bounds[Ints]:
         """The lower halves, then the upper. Only a leaf is ever halved."""
         lo, hi = boxes.lo, boxes.hi
         scores = EXACT.select(
@@ -88,24 +88,24 @@ class Splitter:
         chosen = np.arange(lo.shape[1]) == scores.argmax(1)[:, None]
         middle = EXACT.shift_right(EXACT.add(lo, hi), _ONE)
         upper_lo = EXACT.select(chosen, EXACT.minimum(EXACT.add(middle, _ONE), hi), lo)
-        return Range(np.concatenate([lo, upper_lo]), np.concatenate([EXACT.select(chosen, middle, hi), hi]))
+        return Bounds(np.concatenate([lo, upper_lo]), np.concatenate([EXACT.select(chosen, middle, hi), hi]))
 
-    def _bound(self, boxes: Range[Ints], tops: Ints) -> tuple[Range[Ints], Ints]:
+    def _bound(self, boxes: Bounds[Ints], tops: Ints) -> tuple[Bounds[Ints], Ints]:
         blocks, edges = self._blocks, np.cumsum([block.bounds.lo.size for block in self._blocks])[:-1]
-        bounds = list(map(Range, np.split(boxes.lo[:, None], edges, 2), np.split(boxes.hi[:, None], edges, 2)))
+        bounds = list(map(Bounds, np.split(boxes.lo[:, None], edges, 2), np.split(boxes.hi[:, None], edges, 2)))
         for index, block in enumerate(blocks):
             if block.source:
                 count, x = len(block.source.offset), bounds[index]
                 found = upper_bounds(blocks, bounds, both_ways(block.source))[:, None]
                 lo = EXACT.maximum(x.lo, EXACT.subtract(_ZERO, found[..., count:]))
                 # An empty range means that no run falls in the box, and then any range will do.
-                bounds[index] = Range(lo, EXACT.maximum(EXACT.minimum(x.hi, found[..., :count]), lo))
+                bounds[index] = Bounds(lo, EXACT.maximum(EXACT.minimum(x.hi, found[..., :count]), lo))
         rows = np.flatnonzero((tops > self._goals).any(0))
         top, found = signed_rows(self._top, rows, np.ones_like(rows)), tops[:, rows]
         for tilts in [None, {index: some[:, rows] for index, some in self._tilts.items()}][: 1 + bool(self._tilts)]:
             found = EXACT.minimum(found, upper_bounds(blocks, bounds, top, tilts))
         tops = tops.astype(found.dtype)
         tops[:, rows] = found
-        return Range(
+        return Bounds(
             *(np.concatenate(ends, 2)[:, 0] for ends in zip(*((b.lo, b.hi) for b in bounds), strict=True))
         ), tops

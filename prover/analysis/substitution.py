@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prover.proof.ramps import FRACTION_BITS
-from prover.proof.relaxation import Block, Form
-from prover_encodings.algebra import Ints, Range
+from prover.analysis.ramps import FRACTION_BITS
+from prover.analysis.relaxation import Block, Form
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, matmul, narrow, summed
 from prover_encodings.ramps import Ramp, ceiling, height, mirrored, negated
 
@@ -26,13 +26,13 @@ class Envelope:
     a slope from 0 up to `chord`."""
 
     ramp: Ramp[Ints]
-    x: Range[Ints]
+    x: Bounds[Ints]
     knee: Ints
     top: Ints
     chord: Ints
 
     @staticmethod
-    def of(ramp: Ramp[Ints], x: Range[Ints]) -> "Envelope":
+    def of(ramp: Ramp[Ints], x: Bounds[Ints]) -> "Envelope":
         def upper(at: Ints) -> Ints:
             line = EXACT.add(EXACT.multiply(ramp.slope, at), ramp.error.hi)
             return height(EXACT, line, ramp.limit)
@@ -55,7 +55,7 @@ class Envelope:
         return slope, ceiling(EXACT, self.ramp, self.x, slope, self.knee)
 
 
-def envelopes(ramp: Ramp[Ints], x: Range[Ints]) -> tuple[Envelope, Envelope]:
+def envelopes(ramp: Ramp[Ints], x: Bounds[Ints]) -> tuple[Envelope, Envelope]:
     """From above; and from below, as the mirrored ramp's from above."""
     return Envelope.of(ramp, x), Envelope.of(mirrored(EXACT, ramp), negated(EXACT, x))
 
@@ -77,7 +77,7 @@ def _is_thin(matrix: Ints) -> bool:
 
 
 def upper_bounds(
-    blocks: Sequence[Block], bounds: Sequence[Range[Ints]], form: Form, tilts: Mapping[int, Ints] | None = None
+    blocks: Sequence[Block], bounds: Sequence[Bounds[Ints]], form: Form, tilts: Mapping[int, Ints] | None = None
 ) -> Ints:
     """For each box and each row of the form. `bounds` are the blocks', as (box, 1, value), and
     `tilts` a block's slopes, as (above or below, row, value), in 255ths of the steepest."""
@@ -137,5 +137,5 @@ def both_ways(form: Form) -> Form:
     return signed_rows(form, np.tile(rows, 2), np.repeat([1, -1], len(rows)))
 
 
-def whole_box(blocks: Sequence[Block]) -> list[Range[Ints]]:
-    return [Range(block.bounds.lo[None, None], block.bounds.hi[None, None]) for block in blocks]
+def whole_box(blocks: Sequence[Block]) -> list[Bounds[Ints]]:
+    return [Bounds(block.bounds.lo[None, None], block.bounds.hi[None, None]) for block in blocks]

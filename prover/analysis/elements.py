@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from prover.analysis.cone import Place
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
-from prover.proof.cone import Place
-from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Ints
 from prover_encodings.exact import integers
 from prover_encodings.primitives.elementwise import Elementwise
@@ -15,7 +15,7 @@ from prover_encodings.shapes import fixed, free_axes
 from prover_encodings.stage import Stage
 
 
-def end(ranges: Ranges, stage: Stage, side: int) -> Ints:
+def end(ranges: RangeAnalysis, stage: Stage, side: int) -> Ints:
     return ranges[stage].hi if side > 0 else ranges[stage].lo
 
 
@@ -24,7 +24,7 @@ def beyond(values: Ints, side: int, bound: int) -> np.ndarray[tuple[int, ...], n
 
 
 def doubtful_elements(
-    ranges: Ranges, sizes: Sizes, stage: Stage, side: int, bound: int, start: int
+    ranges: RangeAnalysis, sizes: Sizes, stage: Stage, side: int, bound: int, start: int
 ) -> Iterator[tuple[Program, Place]] | None:
     """The elements whose range passes the bound, in images of every size that matters.
 
@@ -50,7 +50,7 @@ def doubtful_elements(
     return (element for program, position in cover for element in elements(program, position))
 
 
-def _varying_axes(ranges: Ranges, stage: Stage, start: int) -> set[int]:
+def _varying_axes(ranges: RangeAnalysis, stage: Stage, start: int) -> set[int]:
     """The axes, counted from the end, along which cones may differ."""
 
     def is_leaf(s: Stage) -> bool:

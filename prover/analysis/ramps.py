@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain
-from prover.proof.ranges import Ranges
-from prover_encodings.algebra import Ints, Range
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, magnitude, narrow
 from prover_encodings.ramps import Ramp
 
@@ -25,7 +25,7 @@ class Enclosure:
     scale: int
 
 
-def enclose(chain: Chain, ranges: Ranges) -> Enclosure:
+def enclose(chain: Chain, ranges: RangeAnalysis) -> Enclosure:
     """Sound for any chain; tight for one that rises evenly between two clamps."""
     domain = chain.domain(ranges[chain.root])
     knees = chain.knees(domain)
@@ -46,13 +46,15 @@ def enclose(chain: Chain, ranges: Ranges) -> Enclosure:
     above, below = EXACT.subtract(highs, EXACT.multiply(slope, x.lo)), EXACT.subtract(lows, EXACT.multiply(slope, x.hi))
     error_hi = EXACT.select(highs > least, above, above.min(0, keepdims=True)).max(0, keepdims=True)
     error_lo = EXACT.select(lows < most, below, below.max(0, keepdims=True)).min(0, keepdims=True)
-    return Enclosure(Ramp(slope, Range(error_lo[0, ...], error_hi[0, ...]), Range(least[0, ...], most[0, ...])), scale)
+    return Enclosure(
+        Ramp(slope, Bounds(error_lo[0, ...], error_hi[0, ...]), Bounds(least[0, ...], most[0, ...])), scale
+    )
 
 
-def _segments(domain: Range[Ints], knees: Range[Ints], count: int) -> Range[Ints]:
+def _segments(domain: Bounds[Ints], knees: Bounds[Ints], count: int) -> Bounds[Ints]:
     """Along a new first axis; together they cover the domain. All but two lie between the knees."""
     shares = np.arange(count + 1).reshape(-1, *(1,) * domain.lo.ndim)
     inner = EXACT.divide(EXACT.multiply(EXACT.subtract(knees.hi, knees.lo), shares), EXACT.constant(count))
     starts = np.concatenate([domain.lo[None], np.clip(EXACT.add(knees.lo, inner), domain.lo, domain.hi)])
     ends = np.concatenate([EXACT.subtract(starts[1:], EXACT.constant(1)), domain.hi[None]])
-    return Range(starts, EXACT.maximum(starts, ends))
+    return Bounds(starts, EXACT.maximum(starts, ends))

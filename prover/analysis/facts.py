@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
 
 import msgspec
 
+from prover.analysis.cone import Cone, count_combinations
+from prover.analysis.elements import doubtful_elements
+from prover.analysis.ranges import NotProved, RangeAnalysis
+from prover.analysis.sweep import sweep
 from prover.clock import Deadline
 from prover.formats.documents import Decimal
 from prover.graph.program import Program
 from prover.graph.run import Inputs, Run
 from prover.graph.sizes import Sizes
-from prover.proof.cone import Cone, count_combinations
-from prover.proof.elements import doubtful_elements
-from prover.proof.ranges import NotProved, Ranges
-from prover.proof.sweep import sweep
 from prover_encodings.bitvectors import Query
 from prover_encodings.exact import uniform
 from prover_encodings.stage import Stage
 
 if TYPE_CHECKING:
-    from prover.proof.relaxation import Relaxer
-    from prover.proof.splitting import Splitter
+    from prover.analysis.relaxation import Relaxer
+    from prover.analysis.splitting import Splitter
 
 Side = Literal[-1, 1]
 
@@ -35,7 +35,7 @@ class Judge(Protocol):
 class Context:
     """What facts are checked against, and tighten."""
 
-    ranges: Ranges
+    ranges: RangeAnalysis
     sizes: Sizes
     deadline: Deadline
     holds: Judge
@@ -48,7 +48,7 @@ class Context:
     _relaxers: dict[Program, "Relaxer"] = field(default_factory=dict)
 
     def relaxer(self, program: Program) -> "Relaxer":
-        from prover.proof.relaxation import Relaxer  # most proofs need none
+        from prover.analysis.relaxation import Relaxer  # most proofs need none
 
         return self._relaxers.setdefault(program, Relaxer(program))
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
 from prover.graph.run import Inputs, Run, bind_inputs, named_inputs, sized_for
-from prover.proof.ranges import Ranges
 from prover_encodings.algebra import Limit, contains
 from prover_encodings.primitives.base import Extremes, Fidelity
 from prover_encodings.shapes import fixed
@@ -31,12 +31,12 @@ class Reached:
 class Replay:
     """A batch of runs, seen site by site. Nothing counts after a run's first fatal failure."""
 
-    def __init__(self, program: Program, ranges: Ranges, batch: Inputs, run: Run | None = None) -> None:
+    def __init__(self, program: Program, ranges: RangeAnalysis, batch: Inputs, run: Run | None = None) -> None:
         self.program, self.run, self._ranges = program, run or Run(program, batch), ranges
         self.runs = max(map(len, batch.values()), default=1)
 
     @staticmethod
-    def of(program: Program, ranges: Ranges, inputs: Inputs) -> "Replay":
+    def of(program: Program, ranges: RangeAnalysis, inputs: Inputs) -> "Replay":
         """One run. The inputs go through the checks that a user's file goes through."""
         checked = bind_inputs(program.graph, named_inputs(program.graph, inputs))
         return Replay(sized_for(program, checked), ranges, {tensor: values[None] for tensor, values in checked.items()})
