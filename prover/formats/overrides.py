@@ -1,13 +1,16 @@
-"""Applies a user's `--shape` and `--input-range` to a graph's inputs."""
+"""Applies a user's `--shape` and `--input-range` to a graph's inputs, and records what they leave out."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from prover.errors import InputError
-from prover.graph.model import Graph
-from prover_encodings.floats import FINITE_ORDINALS, to_ordinals
+from prover.formats.reading.inputs import narrowing
+from prover.graph.model import Assumption, Graph
+from prover_encodings.algebra import Limit, contains
+from prover_encodings.floats import FINITE_ORDINALS, from_ordinals, to_ordinals
 from prover_encodings.shapes import describe
 
 Bounds = tuple[int | float, int | float]
@@ -27,16 +30,11 @@ def _inputs_called(graph: Graph, name: str, option: str) -> list[int]:
 def with_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     for name, shape in shapes.items():
         for index in _inputs_called(graph, name, "--shape"):
-            own = graph.tensors[index].shape
-            if (
-                len(own) != len(shape)
-                or 0 in shape
-                or any(n not in (None, given) for n, given in zip(own, shape, strict=True))
-            ):
-                raise InputError(
-                    f"--shape: input {graph.labels[index]!r} is {describe(own)}, which cannot be {describe(shape)}"
-                )
-            graph = graph.with_tensor(index, shape=tuple(shape))
+            label = graph.labels[index]
+            if 0 in shape:
+                raise InputError(f"--shape: input {label!r} cannot be {describe(shape)}, which is empty")
+            assumed = narrowing(label, graph.tensors[index].shape, tuple(shape))
+            graph = replace(graph.with_tensor(index, shape=tuple(shape)), assumptions=(*graph.assumptions, *assumed))
     return graph
 
 
@@ -54,5 +52,18 @@ def with_ranges(graph: Graph, ranges: Mapping[str, Bounds]) -> Graph:
                 raise InputError(
                     f"--input-range: input {graph.labels[index]!r} holds integers, so {lo}:{hi} does not suit it"
                 )
-            graph = graph.with_tensor(index, limit=(least, most))
+            graph = _with_limit(graph, index, (least, most))
     return graph
+
+
+def _with_limit(graph: Graph, index: int, limit: Limit) -> Graph:
+    """The range takes the place of the input's own, and so of one that an earlier option gave it."""
+    tensor, subject = graph.tensors[index], f"input {graph.labels[index]!r} lies in "
+    earlier = [a for a in graph.assumptions if a.kind == "input-range" and a.text.startswith(subject)]
+    assumptions = [a for a in graph.assumptions if a not in earlier]
+    graph = graph.with_tensor(index, limit=limit)
+    unassumed = replace(tensor, limit=None) if earlier else tensor
+    if not contains(limit, unassumed.input_range):
+        lo, hi = limit if tensor.is_integer else from_ordinals(np.array(limit))
+        assumptions.append(Assumption("input-range", f"{subject}{lo!s}..{hi!s}"))
+    return replace(graph, assumptions=tuple(assumptions))

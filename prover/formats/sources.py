@@ -1,8 +1,8 @@
 """A model as the user gave it: a file or a graph, and the options that it is read with."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -14,6 +14,7 @@ from prover.formats.files import read_bytes
 from prover.formats.models import RUNTIMES, ReadOptions, parse_model
 from prover.formats.overrides import with_ranges, with_shapes
 from prover.graph.model import Graph
+from prover_encodings.shapes import is_fixed
 
 Model = Graph | str | Path
 
@@ -55,6 +56,17 @@ def _narrowed(graph: Graph, reading: Reading) -> Graph:
     return with_ranges(with_shapes(graph, reading.shapes), reading.input_ranges)
 
 
+def as_certified(source: Source, hashes: Collection[str]) -> Source:
+    """With the hash that a certificate knows it by, which may date from before graphs held their assumptions."""
+    from prover.formats import whg
+
+    graph = source.graph
+    if source.sha256 in hashes or not graph.assumptions or source.sha256 != sha256(whg.write(graph)):
+        return source
+    former = sha256(whg.write(replace(graph, assumptions=())))
+    return replace(source, sha256=former) if former in hashes else source
+
+
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -63,14 +75,21 @@ def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLi
     """Reads the model with its free dimensions, a default batch too, as long as the arrays' own."""
     source = open_model(model, reading)
     graph = source.graph
-    if graph.source != "onnx" or isinstance(model, Graph):
+    if isinstance(model, Graph) or not _may_take_other_shapes(graph):
         return source
-    names = [graph.labels[index] for index in graph.inputs]
+    free = [index for index in graph.inputs if graph.tensors[index].data is None]
+    names = [graph.labels[index] for index in free]
     given = dict(zip(names, arrays.values(), strict=True)) if len(names) == len(arrays) == 1 else arrays
     shapes = {name: np.shape(given[name]) for name in names if name in given}
-    if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in graph.inputs):
+    if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in free):
         return source
     try:
         return open_model(model, Reading(reading.runtime, shapes, reading.input_ranges))
     except InputError:
         return source  # binding the arrays to it names the one that does not fit
+
+
+def _may_take_other_shapes(graph: Graph) -> bool:
+    """Whether a reader filled in a free length, or could model more if it knew one."""
+    has_free_length = not all(is_fixed(graph.tensors[index].shape) for index in graph.inputs)
+    return graph.source != "whg" and (graph.assumes("batch") or graph.assumes("shape") or has_free_length)

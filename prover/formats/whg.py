@@ -2,14 +2,14 @@
 
 import math
 import struct
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from prover.errors import InputError, Refusal
 from prover.formats.models import ReadOptions
-from prover.graph.model import Graph, Node, Tensor, tensor_fault
+from prover.graph.model import Assumption, Graph, Node, Tensor, tensor_fault
 from prover.graph.program import checked
 from prover_encodings.algebra import signed
 from prover_encodings.errors import InvalidOperator
@@ -18,7 +18,7 @@ from prover_encodings.operators.base import Operator
 from prover_encodings.operators.movement import SubposSplit
 
 MAGIC = b"WHG1"
-EXTENSION_MAGIC, EXTENSION_VERSION = b"WHGX", 1
+EXTENSION_MAGIC = b"WHGX"
 
 _HEADER = struct.Struct("<4sBBHIIHH4sI32s")
 _TENSOR = struct.Struct("<IBBHqq")
@@ -60,12 +60,25 @@ class _NodeExtra(_Extra):
 
 
 class _Extension(_Extra):
+    version: ClassVar[int] = 1
+
     tensors: dict[int, _TensorExtra] = {}
     nodes: dict[int, _NodeExtra] = {}
     source: str = "whg"
     runtime: str = ""
     strict: bool = False
     warnings: tuple[str, ...] = ()
+
+
+class _Extension2(_Extension):
+    """Written only for a graph with assumptions, so that any other keeps its bytes and its hash."""
+
+    version: ClassVar[int] = 2
+
+    assumptions: tuple[Assumption, ...] = ()
+
+
+_EXTENSIONS = {kind.version: kind for kind in (_Extension, _Extension2)}
 
 
 class _Cursor:
@@ -120,7 +133,8 @@ def read(data: bytes, options: ReadOptions = ReadOptions()) -> Graph:
     ]
     named = [Node(*node, *msgspec.structs.astuple(extras.get(i, _NodeExtra()))) for i, node in enumerate(nodes)]
     facts = extension.source, extension.runtime, extension.strict, extension.warnings
-    return checked(Graph(tuple(tensors), tuple(named), inputs, outputs, *facts))
+    assumptions = extension.assumptions if isinstance(extension, _Extension2) else ()
+    return checked(Graph(tuple(tensors), tuple(named), inputs, outputs, *facts, assumptions))
 
 
 def _read_node(cursor: _Cursor, index: int) -> tuple[Operator, tuple[int, ...], tuple[int, ...]]:
@@ -148,12 +162,12 @@ def _read_extension(cursor: _Cursor) -> _Extension:
     magic, version, length = _EXTENSION.unpack(cursor.take(_EXTENSION.size, "what follows the last node"))
     if magic != EXTENSION_MAGIC:
         raise Refusal(f"there are stray bytes after the last node, at offset {start}")
-    if version != EXTENSION_VERSION:
+    if version not in _EXTENSIONS:
         raise Refusal(
-            f"the extension at offset {start} has version {version}, and this release reads {EXTENSION_VERSION}"
+            f"the extension at offset {start} has version {version}, and this release reads up to {max(_EXTENSIONS)}"
         )
     try:
-        extension = msgspec.msgpack.decode(cursor.take(length, "the extension"), type=_Extension)
+        extension = msgspec.msgpack.decode(cursor.take(length, "the extension"), type=_EXTENSIONS[version])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Refusal(f"the extension at offset {start} is damaged: {error}") from None
     if cursor.left:
@@ -203,7 +217,8 @@ def write(graph: Graph) -> bytes:
         raise InputError("WHG1 has room for 65535 graph inputs and outputs, and for 255 at a node")
     seen = [value for _, _, value in _SEEN_IN_HEADER.values()]
     parts = [_HEADER.pack(MAGIC, *seen[:3], *counts, *seen[3:]), _numbers(*graph.inputs, *graph.outputs)]
-    extension = _Extension({}, {}, graph.source, graph.runtime, graph.strict, graph.warnings)
+    facts = graph.source, graph.runtime, graph.strict, graph.warnings
+    extension = _Extension2({}, {}, *facts, graph.assumptions) if graph.assumptions else _Extension({}, {}, *facts)
     inputs = set(graph.inputs)
     for index, tensor in enumerate(graph.tensors):
         limit = tensor.input_range if index in inputs else (0, 0)
@@ -229,7 +244,7 @@ def write(graph: Graph) -> bytes:
             extension.nodes[index] = _NodeExtra(node.name, node.source_op)
     if extension != _Extension():
         body = _packed(extension)
-        parts += [_EXTENSION.pack(EXTENSION_MAGIC, EXTENSION_VERSION, len(body)), body]
+        parts += [_EXTENSION.pack(EXTENSION_MAGIC, extension.version, len(body)), body]
     return b"".join(parts)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.errors import InputError
-from prover.graph.model import Graph, Node, Tensor, tensor_fault
+from prover.graph.model import Assumption, AssumptionKind, Graph, Node, Tensor, tensor_fault
 from prover.graph.program import apply_operator, source_stage
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.base import Operator
@@ -33,6 +33,16 @@ class Draft:
         self.tensors: list[Tensor] = []
         self.nodes: list[Node] = []
         self.inputs: list[int] = []
+        self.assumptions: list[Assumption] = []
+        self._warnings: dict[object, str] = {}
+
+    def assume(self, kind: AssumptionKind, text: str) -> None:
+        if Assumption(kind, text) not in self.assumptions:
+            self.assumptions.append(Assumption(kind, text))
+
+    def warn(self, text: str, topic: object = None) -> None:
+        """Of the warnings on one topic, only the first is kept."""
+        self._warnings.setdefault(topic or text, text)
 
     def input(self, tensor: Tensor) -> int:
         self.inputs.append(self._add(tensor))
@@ -77,6 +87,7 @@ class Draft:
             return tuple(number[index] for index in ids)
 
         nodes = tuple(replace(n, inputs=renumbered(n.inputs), outputs=renumbered(n.outputs)) for n in self.nodes)
+        facts |= {"warnings": tuple(self._warnings.values()), "assumptions": tuple(self.assumptions)}
         return Graph(tuple(self.tensors[i] for i in kept), nodes, renumbered(self.inputs), renumbered(outputs), **facts)
 
     def _add(self, tensor: Tensor) -> int:

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,6 +23,15 @@ if TYPE_CHECKING:
 
 _STORED_AS = {"int4": "int8", "uint4": "uint8", "int48": "int64"}
 FLOAT_TYPES = ("float16", "float32", "float64")
+
+AssumptionKind = Literal["input-range", "shape", "batch", "default", "conversion", "unclaimed"]
+
+
+class Assumption(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Something that narrows a verdict. `text` says it in words, as a clause that can follow "assuming that"."""
+
+    kind: AssumptionKind
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +80,7 @@ class Graph:
 
     `source` is the format that it was first read from, and `runtime` whose arithmetic it has. In a
     `strict` graph nothing is defined after any broken claim of the format's. `warnings` are the
-    reader's.
+    reader's. `assumptions` say where the graph covers less than the model that it was read from.
     """
 
     tensors: tuple[Tensor, ...]
@@ -81,6 +91,7 @@ class Graph:
     runtime: str = ""
     strict: bool = False
     warnings: tuple[str, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.nodes) > limits.MOST_NODES or len(self.tensors) > limits.MOST_TENSORS:
@@ -157,6 +168,9 @@ class Graph:
     def node_place(self, index: int) -> str:
         node = self.nodes[index]
         return f"node {index} ({node.source_op or node.operator.name} {self.node_name(index)!r})"
+
+    def assumes(self, kind: AssumptionKind) -> bool:
+        return any(assumption.kind == kind for assumption in self.assumptions)
 
     def with_tensor(self, index: int, **changes: Any) -> "Graph":
         tensors = list(self.tensors)

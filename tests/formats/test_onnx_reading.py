@@ -62,7 +62,7 @@ def test_a_given_length_holds_wherever_its_name_is_used():
     [
         ({"z": (1, 3)}, "names 'z'"),
         ({"": (1, 3)}, "needs the name"),
-        ({"a": (1, 4)}, r"has shape \?x3, which cannot be 1x4"),
+        ({"a": (1, 4)}, r"is \?x3, which cannot be 1x4"),
         ({"a": (3,)}, "cannot be 3"),
     ],
 )

@@ -150,9 +150,9 @@ def test_a_contradiction_is_refused_with_its_place(part, field, value, complaint
 def test_a_fixed_axis_cannot_be_resized():
     data = write(dense())
     assert read(data, t0=(1, 3)).nodes
-    with pytest.raises(InputError, match="has shape 1x3, so it cannot take 2x3"):
+    with pytest.raises(InputError, match="is 1x3, which cannot be 2x3"):
         read(data, t0=(2, 3))
-    with pytest.raises(InputError, match="must name one of the inputs: 't0'"):
+    with pytest.raises(InputError, match="names 'x', but the inputs are 't0'"):
         read(data, x=(1, 3))
 
 

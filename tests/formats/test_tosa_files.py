@@ -99,7 +99,7 @@ def test_an_open_batch_needs_a_shape():
     with pytest.raises(InputError, match="--shape"):
         read(text)
     assert [tensor.shape for tensor in read(text, shapes={"": (4, 2)}).tensors] == [(4, 2), (4, 2)]
-    with pytest.raises(InputError, match="does not suit"):
+    with pytest.raises(InputError, match=r"is \?x2, which cannot be 4x3"):
         read(text, shapes={"t0": (4, 3)})
 
 

@@ -71,6 +71,21 @@ def test_a_graph_is_still_written_as_it_was_so_that_certificates_keep_their_hash
     assert whg.write(every_operator().graph) == (STORED / "version1.whg").read_bytes()
 
 
+def test_a_file_with_assumptions_keeps_them():
+    data = (STORED / "version2.whg").read_bytes()
+    graph = whg.read(data)
+    assert [(a.kind, a.text) for a in graph.assumptions] == [
+        ("shape", "input 'x' has shape 2x3x4"),
+        ("input-range", "input 'x' lies in -2..3"),
+    ]
+    assert prover.run(graph, {"x": [[[-2, 0, 1, 3]] * 3] * 2})["y"].tolist() == [[[0, 0, 1, 3]] * 3] * 2
+    assert whg.write(graph) == data
+
+
+def test_a_file_of_the_first_release_is_saved_again_byte_for_byte():
+    assert whg.write(prover.load(STORED / "version1.whg")) == (STORED / "version1.whg").read_bytes()
+
+
 def test_nodes_may_be_stored_in_any_order():
     graph = whg.read(packed([(0x85, [1], [2]), (0x88, [0, 0], [1])], tensors=3))
     assert prover.run(graph, {"0": [[[-2]], [[3]], [[5]]]})["2"].ravel().tolist() == [0, 6, 10]
@@ -78,6 +93,11 @@ def test_nodes_may_be_stored_in_any_order():
 
 def extended(path, value):
     return with_extension(whg.write(every_operator().graph), lambda extension: replaced(extension, path, value))
+
+
+def assuming(kind):
+    data = (STORED / "version2.whg").read_bytes()
+    return with_extension(data, lambda extension: replaced(extension, ["assumptions", 0, "kind"], kind))
 
 
 def reparametrised(node, path, value):
@@ -113,8 +133,10 @@ BAD_FILES = {
     "too few operands": (lambda: packed([(0x88, [0], [1])]), ["node 0", "2 operands, not 1"]),
     "channels that disagree": (lambda: patched(92, b"\4"), ["node 0", "3x?x?", "4x?x?"]),
     "stray bytes": (lambda: packed() + bytes(20), ["stray bytes", "offset 133"]),
-    "a later extension": (lambda: packed() + b"WHGX" + struct.pack("<IQ", 2, 0), ["version 2", "offset 133"]),
+    "a later extension": (lambda: packed() + b"WHGX" + struct.pack("<IQ", 3, 0), ["version 3", "offset 133"]),
     "an unknown field": (lambda: extended(["colour"], 1), ["extension", "colour"]),
+    "assumptions in version 1": (lambda: extended(["assumptions"], []), ["extension", "assumptions"]),
+    "an unknown assumption": (lambda: assuming("luck"), ["extension", "luck"]),
     "short data": (lambda: extended(["tensors", 21, "data"], b"1"), ["tensor 21", "1 bytes of data"]),
     "an unknown parameter": (lambda: reparametrised(0, ["colour"], 1), ["node 0 (conv)", "colour", "offset"]),
     "a stride of 0": (lambda: reparametrised(0, ["window", 0, "stride"], 0), ["node 0 (conv)", "stride"]),

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from prover.formats.reading.call import NotModelled, need
 from prover_encodings.errors import expect
 from prover_encodings.shapes import filled, fixed, is_fixed
 
@@ -14,7 +15,7 @@ from . import protos
 from .movement import lengths
 from .protos import TYPE_NAMES, Array
 from .scope import Call, Handler, Scope
-from .values import FREE, HidesIntegers, Unsupported, Value, need
+from .values import FREE, HidesIntegers, Value
 
 _MOST_FOLDED = 1 << 16
 
@@ -101,7 +102,7 @@ _FOLDED: dict[str, Callable[..., Array]] = {
 def fold(call: Call) -> Value | None:
     """The result of arithmetic on constants and shapes; None for any other node."""
     op, arrays = call.node.op, [value.known for value in call.given if value.known is not None]
-    if op not in _FOLDED or not arrays or len(arrays) < len(call.operands) or call.node.proto.attribute:
+    if op not in _FOLDED or not arrays or len(arrays) < len(call.inputs) or call.node.proto.attribute:
         return None
     try:
         shape = np.broadcast_shapes(*(a.shape for a in arrays))
@@ -112,7 +113,7 @@ def fold(call: Call) -> Value | None:
         with np.errstate(all="ignore"):
             result = np.asarray(_FOLDED[op](*arrays))
     except (TypeError, ValueError):
-        raise Unsupported("its operands do not suit it") from None
+        raise NotModelled("its operands do not suit it") from None
     free = [a == FREE for a in arrays if a.dtype == np.int64]
     if op == "Where" or not any(mask.any() for mask in free):
         may_wrap = op in ("Abs", "Add", "Mul", "Neg", "Sub") and result.dtype.kind in "iu"

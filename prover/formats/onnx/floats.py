@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from prover.formats.reading.call import need
 from prover_encodings.errors import expect
 from prover_encodings.operators.floating import (
     Arithmetic,
@@ -20,7 +21,7 @@ from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import fixed
 
 from .scope import Call, Handler, from_end
-from .values import Value, need
+from .values import Value
 from .windows import counted_window, layout, pool_window, window
 
 _ARITHMETIC: dict[str, Arithmetic] = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}

@@ -9,13 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from prover.formats.reading.call import NotModelled, need
+
 from . import movement, sums
 from .catalogue import ACTIVATIONS, CROSSED, QUANTISE
 from .kernels import KERNELS
 from .qoperators import is_widened, quantised_type, scaling
 from .scope import Call, Scope, Source
 from .sums import Sum
-from .values import BYTES, HidesIntegers, Quantised, Scaling, Unsupported, Value, need
+from .values import BYTES, HidesIntegers, Quantised, Scaling, Value
 
 
 def fuse(call: Call) -> Value | Sequence[Value] | None:
@@ -23,7 +25,7 @@ def fuse(call: Call) -> Value | Sequence[Value] | None:
     op, stored = call.node.op, [value.stored for value in call.given]
     if op in (*ACTIVATIONS, "Add") and (early := [v for v in call.given if v.stored and v.stored.early]):
         return replace(early[0])
-    if not (stored and stored[0] and call.operands[0]):
+    if not (stored and stored[0] and call.inputs[0]):
         return None
     if op in movement.OF_ONE_TENSOR and stored[0].scaling.is_single:
         return _moved(call, stored[0])
@@ -47,7 +49,7 @@ def _dequantised(stored: Quantised) -> Value:
 
 def _ahead(scope: Scope, node: Source) -> Call:
     """A later node, with those of its operands that are constants by now."""
-    return Call(scope, node, tuple(scope.values.get(n, Value("", None)) if n else None for n in node.inputs))
+    return scope.call(node, tuple(scope.values.get(n, Value("", None)) if n else None for n in node.inputs))
 
 
 def _target(scope: Scope, node: Source) -> Scaling | None:
@@ -86,8 +88,8 @@ def _is_redundant(activation: Call, y: Scaling) -> bool:
 def _kernel(call: Call, operands: list[Quantised]) -> Value | None:
     count, kernel = KERNELS[call.node.op]
     try:
-        y = _target(call.scope, call.node) if len(operands) == len(call.operands) == count else None
-    except Unsupported:
+        y = _target(call.scope, call.node) if len(operands) == len(call.inputs) == count else None
+    except NotModelled:
         return None
     if not y or any(x.scaling.dtype != y.dtype or not x.scaling.is_single for x in operands):
         return None
@@ -96,7 +98,7 @@ def _kernel(call: Call, operands: list[Quantised]) -> Value | None:
         return None
     try:
         return _dequantised(Quantised(kernel(call, y, *operands), y, early=True))
-    except Unsupported as error:
+    except NotModelled as error:
         raise HidesIntegers(*error.args) from None
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from prover import limits
+from prover.formats.reading.call import NotModelled, need
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.shapes import Shape, filled, fixed, is_fixed
 from prover_encodings.window import Taps
@@ -19,7 +20,7 @@ from prover_encodings.window import Taps
 from . import catalogue
 from .protos import TYPE_NAMES, UNKNOWN_TYPE, declared_shape
 from .scope import Call, from_end
-from .values import Unsupported, Value, need
+from .values import Value
 from .windows import layout, pool_window, window
 
 
@@ -27,9 +28,9 @@ def results(call: Call) -> list[Value]:
     found = []
     for place, name in enumerate(call.node.outputs):
         dtype, shape = UNKNOWN_TYPE, None
-        with suppress(Unsupported, InvalidOperator):
+        with suppress(NotModelled, InvalidOperator):
             dtype = _type(call, place)
-        with suppress(Unsupported, InvalidOperator):
+        with suppress(NotModelled, InvalidOperator):
             if call.node.op in _SHAPES and (not place or call.node.op in ("MaxPool", "Split", "TopK")):
                 shape = _SHAPES[call.node.op](call)
         found.append(_completed(dtype, shape, call.scope.declared.get(name)))
@@ -164,7 +165,7 @@ def _conv_transpose(call: Call) -> Shape:
 def _pool(call: Call) -> Shape:
     dims = call[0].dims
     axis, image = layout(call, dims)
-    with suppress(Unsupported, InvalidOperator):
+    with suppress(NotModelled, InvalidOperator):
         return Taps(pool_window(call, image), axis).result(dims, fixed((dims[axis],))[0])
     return _freed(call, range(2, len(dims)) if axis != -1 else None)
 

@@ -1,64 +1,52 @@
 """A model's inputs, and the lengths of their symbolic dimensions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import onnx
 
 from prover.errors import InputError
+from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
+from prover.graph.draft import Draft
 from prover.graph.model import Tensor
-from prover_encodings.shapes import Shape, describe
+from prover_encodings.shapes import Shape
 
 from .protos import TYPE_NAMES, UNKNOWN_TYPE, declared_shape, text
 
 
-def input_tensors(infos: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, tuple[int, ...]]) -> list[Tensor]:
+def input_tensors(
+    draft: Draft, infos: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, tuple[int, ...]]
+) -> list[Tensor]:
     """A length that is given for a named dimension holds wherever that name is used. A first dimension
     that is still free is a batch of 1, unless its name is that of a later axis too."""
-    names = [text(info.name) for info in infos]
-    if "" in shapes and len(names) != 1:
-        raise InputError(f"--shape needs the name of one of the inputs {', '.join(map(repr, names))}")
-    given = {name or names[0]: shape for name, shape in shapes.items()}
-    if strange := given.keys() - set(names):
-        raise InputError(f"--shape names {min(strange)!r}, but the inputs are {', '.join(map(repr, names))}")
+    given = shapes_by_name([text(info.name) for info in infos], shapes)
     symbols: dict[str, int] = {}
     for info in infos:
         if info.name in given:
-            _check(info, given[info.name])
-            symbols.update((d.dim_param, n) for d, n in zip(_dims(info), given[info.name], strict=False))
-    inner = dict.fromkeys(d.dim_param for info in infos for d in _dims(info)[1:])
-    lengths = {name: n for name, n in (inner | symbols).items() if name}
+            take_given(draft, info.name, declared_shape(info.type), given[info.name])
+            symbols.update((name, n) for name, n in zip(_symbols(info), given[info.name], strict=False) if name)
+    inner = {name for info in infos for name in _symbols(info)[1:] if name}
     return [
         Tensor(
             info.name,
             TYPE_NAMES.get(info.type.tensor_type.elem_type, UNKNOWN_TYPE),
-            given[info.name] if info.name in given else _resolved(info, lengths),
+            given[info.name] if info.name in given else _resolved(draft, info, symbols, inner),
         )
         for info in infos
     ]
 
 
-def assumes_a_batch(infos: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, tuple[int, ...]]) -> bool:
-    """Whether no shape is given, and some first dimension is symbolic."""
-    return not shapes and any((declared_shape(info.type) or ())[:1] == (None,) for info in infos)
+def _symbols(info: onnx.ValueInfoProto) -> list[str]:
+    """The name of each dimension, or ""."""
+    return [dim.dim_param for dim in info.type.tensor_type.shape.dim]
 
 
-def _dims(info: onnx.ValueInfoProto) -> Sequence[onnx.TensorShapeProto.Dimension]:
-    return info.type.tensor_type.shape.dim
-
-
-def _check(info: onnx.ValueInfoProto, shape: tuple[int, ...]) -> None:
-    declared = declared_shape(info.type)
-    if declared is None:
-        return
-    if len(declared) != len(shape) or any(m not in (None, n) for m, n in zip(declared, shape, strict=True)):
-        raise InputError(f"input {info.name!r} has shape {describe(declared)}, which cannot be {describe(shape)}")
-
-
-def _resolved(info: onnx.ValueInfoProto, symbols: Mapping[str, int | None]) -> Shape:
-    declared = declared_shape(info.type)
+def _resolved(draft: Draft, info: onnx.ValueInfoProto, symbols: Mapping[str, int], inner: Container[str]) -> Shape:
+    declared, names = declared_shape(info.type), _symbols(info)
     if declared is None and info.type.HasField("tensor_type"):
         raise InputError(f"input {info.name!r} has no shape; give one with --shape")
-    return tuple(
-        symbols.get(dim.dim_param, None if axis else 1) if n is None else n
-        for axis, (dim, n) in enumerate(zip(_dims(info), declared or (), strict=True))
-    )
+    shape = tuple(symbols.get(name) if n is None else n for name, n in zip(names, declared or (), strict=True))
+    take_given(draft, info.name, declared or (), shape)
+    if shape[:1] != (None,) or names[0] in inner:
+        return shape
+    take_default(draft, info.name, shape, (1, *shape[1:]))
+    return 1, *shape[1:]

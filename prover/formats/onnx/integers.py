@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from prover.formats.reading.call import need
 from prover.graph.draft import Output
 from prover_encodings.algebra import contains
 from prover_encodings.errors import expect
@@ -20,7 +21,7 @@ from prover_encodings.sites import INTEGER_TYPES
 from .catalogue import DEQUANTISE, MOVE, POSITIONS, PREDICATES, PRODUCTS
 from .protos import TYPE_NAMES
 from .scope import Call, Handler, from_end
-from .values import BYTES, Origin, Value, need
+from .values import BYTES, Origin, Value
 
 _ARITHMETIC: dict[str, Operator] = {"Add": Add(), "Sub": Subtract(), "Mul": Multiply()}
 _NARROW = (*BYTES, "int16", "uint16")
@@ -69,8 +70,8 @@ def is_index_arithmetic(call: Call) -> bool:
         return found is Origin.POSITION
     use = max(_uses(call), default=_Use.INDEX)
     if use is _Use.MASK_OR_LENGTH and node.op not in MOVE:
-        warning = f"{node.op} {node.name!r} is taken to compute a mask or a length, so nothing is claimed of it"
-        call.scope.warnings.setdefault((node.op, use), warning)
+        warning = f"{call.place} is taken to compute a mask or a length, so nothing is claimed of it"
+        call.draft.warn(warning, topic=(node.op, use))
     return use is not _Use.DATA
 
 

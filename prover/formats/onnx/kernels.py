@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from prover.formats.reading.call import need
 from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.onnxruntime import (
     QLinearAdd,
@@ -22,7 +23,7 @@ from .floats import softmax_axes
 from .inference import broadcast
 from .protos import Array
 from .scope import Call
-from .values import Quantised, Scaling, Value, need
+from .values import Quantised, Scaling, Value
 from .windows import counted_window, layout, pool_window
 
 # The runtime's logistic function is 1/2 + x * P(x^2) / Q(x^2) on -18..18. Highest powers first.

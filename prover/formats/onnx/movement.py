@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.regrouping import depth_to_space, space_to_depth
 from prover_encodings.errors import expect
 from prover_encodings.operators.floating import FloatFunction, Gather
 from prover_encodings.operators.movement import Concat, Pad, Pick, Slice, Split, Transpose
@@ -15,7 +17,7 @@ from prover_encodings.shapes import MOST_ELEMENTS, Shape, describe, filled, fixe
 
 from .protos import Array
 from .scope import Call, Handler, from_end
-from .values import FREE, Origin, Unsupported, Value, need
+from .values import FREE, Origin, Value
 from .windows import layout, pool_window
 
 _MOST_PLACES = 1 << 16
@@ -201,14 +203,13 @@ def _tile(call: Call) -> Value:
 
 def _depth_to_space(call: Call) -> Value:
     expect(len(call[0].dims) == 4 and call.get("blocksize", 0) > 0, "it needs four axes and a block size")
-    (n, c, h, w), r = fixed(call[0].dims), call.get("blocksize", 0)
+    shape, block = fixed(call[0].dims), call.get("blocksize", 0)
     if call.node.op == "SpaceToDepth":
-        parts, order, shape = (n, c, h // r, r, w // r, r), (0, 3, 5, 1, 2, 4), (n, c * r * r, h // r, w // r)
-    elif call.get("mode", "DCR") == "CRD":
-        parts, order, shape = (n, c // r**2, r, r, h, w), (0, 1, 4, 2, 5, 3), (n, c // r**2, h * r, w * r)
+        steps = space_to_depth("NCHW", shape, block)
     else:
-        parts, order, shape = (n, r, r, c // r**2, h, w), (0, 3, 4, 1, 5, 2), (n, c // r**2, h * r, w * r)
-    return call.reshaped(call.move(Transpose(order), call.reshaped(call[0], parts))[0], shape)
+        steps = depth_to_space("NCHW", shape, block, channel_first=call.get("mode", "DCR") == "CRD")
+    (ordered,) = call.move(Transpose(steps.order), call.reshaped(call[0], steps.split))
+    return call.reshaped(ordered, steps.shape)
 
 
 # From an output's place, the scale and the two lengths to an input's place, in float32.
@@ -234,7 +235,7 @@ def _resize(call: Call) -> Value:
     nearest = _NEAREST.get(call.get("nearest_mode", "round_prefer_floor"))
     stretches = call.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     if not (transform and nearest and stretches and call.opset >= 11 and all(dims)):
-        raise Unsupported("of its options")
+        raise NotModelled("of its options")
     axes = [from_end(axis, len(dims)) for axis in call.get("axes", ()) or range(len(dims))]
     by_size = bool(call.optional(3) and call.constant(3).size)
     given = call.constant(3 if by_size else 2).astype(np.float32).ravel()

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from prover.formats.reading.call import need
 from prover_encodings.errors import expect
 from prover_encodings.operators.conversion import Dequantise, Quantise
 from prover_encodings.operators.floating import FloatArithmetic
@@ -20,7 +21,7 @@ from .inference import broadcast
 from .protos import TYPE_NAMES
 from .scope import Call, Handler, Scope, Source, from_end
 from .sums import Sum
-from .values import BYTES, HidesIntegers, Quantised, Scaling, Value, need
+from .values import BYTES, HidesIntegers, Quantised, Scaling, Value
 
 
 def scaling(call: Call, place: int, dtype: str, zero_scales: bool = False) -> Scaling:
@@ -152,7 +153,7 @@ def _kernel(count: int, kernel: kernels.Kernel, call: Call) -> Value:
 
 
 def _concat(call: Call) -> Value:
-    operands = [_operand(call, place) for place in range(2, max(len(call.operands), 3), 3)]
+    operands = [_operand(call, place) for place in range(2, max(len(call.inputs), 3), 3)]
     y = scaling(call, 0, operands[0].value.dtype)
     axis = from_end(call.get("axis", 0), min(len(x.value.dims) for x in operands))
     return call.emit(Concat(axis), *_rescaled(call, y, operands), zero=y.affine.zero_point)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from prover import limits
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
+from prover.formats.reading.call import NotModelled, need
 from prover.graph.model import Graph
 from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.unclaimed import Unclaimed
@@ -16,9 +17,9 @@ from . import constants, floats, inference, integers, movement, protos, qoperato
 from .catalogue import DEQUANTISE, MOVE
 from .foreign import is_harmless, may_be_fused
 from .fusion import fuse
-from .inputs import assumes_a_batch, input_tensors
+from .inputs import input_tensors
 from .scope import Call, Handler, Scope, Source
-from .values import HidesIntegers, Origin, Unsupported, Value, need
+from .values import HidesIntegers, Origin, Value
 
 _HANDLERS: dict[str, Handler] = {
     **constants.HANDLERS,
@@ -43,23 +44,21 @@ def read(data: bytes, options: ReadOptions) -> Graph:
         raise InputError("sparse initialisers are not read; store them densely")
     infos = [info for info in model.graph.input if info.name not in scope.values]
     if model.ir_version >= 4 and (kept := [info.name for info in model.graph.input if info.name in scope.values]):
-        scope.warnings["defaults"] = f"inputs that have a default value, such as {kept[0]!r}, are taken to keep it"
-    sources = input_tensors(infos, options.shapes)
-    scope.batched = assumes_a_batch(infos, options.shapes)
-    for source in sources:
+        scope.draft.warn(f"inputs that have a default value, such as {kept[0]!r}, are taken to keep it")
+    for source in input_tensors(scope.draft, infos, options.shapes):
         value = Value(source.dtype, source.shape, tensor=scope.draft.input(source), origin=Origin.EITHER)
         with within(f"input {source.name!r}"):
             _define(scope, source.name, value)
     for node in _ordered(scope):
         try:
-            _translate(Call(scope, node, tuple(scope.values[name] if name else None for name in node.inputs)))
+            _translate(scope.call(node, tuple(scope.values[name] if name else None for name in node.inputs)))
         except (InvalidOperator, InputError) as error:
             raise InputError(f"node {node.name!r} ({node.op!r}): {error}") from None
     if missing := [name for name in scope.outputs if name not in scope.values]:
         raise InputError(f"nothing defines the output {missing[0]!r}")
     outputs = [scope.tensor(scope.values[name]) for name in scope.outputs]
     _unclaim(scope)
-    return scope.draft.finish(outputs, source="onnx", runtime="onnxruntime", warnings=tuple(scope.warnings.values()))
+    return scope.draft.finish(outputs, source="onnx", runtime="onnxruntime")
 
 
 def _define(scope: Scope, name: str, value: Value) -> None:
@@ -96,11 +95,11 @@ def _translate(call: Call) -> None:
         made = fuse(call) or constants.fold(call) or _handler(call)(call)
         results: Sequence[Value] = [made] if isinstance(made, Value) else made
         need(not any(node.outputs[len(results) :]), "its optional outputs are used")
-    except (Unsupported, NeedsShape) as error:
+    except (NotModelled, NeedsShape) as error:
         harmless = is_harmless(call) and not isinstance(error, HidesIntegers)
         if not harmless and error.args:
             reason = _ask_for_shape(scope) if isinstance(error, NeedsShape) else error
-            scope.warnings.setdefault((node.op, str(reason)), f"{node.op} {node.name!r} is not modelled: {reason}")
+            call.warn_not_modelled(reason, topic=(node.op, str(reason)))
         results = scope.unknown(call.given, inference.results(call), harmless, node.name, node.proto.op_type)
     expect(node.outputs, "it has no output")
     for name, result in zip(node.outputs, results, strict=False):
@@ -118,7 +117,7 @@ def _handler(call: Call) -> Handler:
     data = given[:1] if op.startswith("Reduce") else given
     if op in floats.HANDLERS and data and all(v.dtype == "float32" and v.shape is not None for v in data):
         return floats.HANDLERS[op]
-    raise Unsupported
+    raise NotModelled
 
 
 def _ask_for_shape(scope: Scope) -> str:

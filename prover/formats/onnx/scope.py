@@ -14,9 +14,10 @@ import onnx
 from onnx import AttributeProto
 
 from prover.errors import InputError
+from prover.formats.reading.call import BaseCall, NotModelled, need
+from prover.formats.reading.folding import fold
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
-from prover.graph.program import apply_operator, from_integers, source_stage
 from prover_encodings.errors import NeedsShape, expect
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise, Foreign
@@ -30,11 +31,10 @@ from prover_encodings.operators.floating import (
 )
 from prover_encodings.operators.movement import Reshape
 from prover_encodings.shapes import Shape, filled, fixed, is_fixed, size
-from prover_encodings.sites import Declared, Recorder
 
 from .catalogue import QUANTISE
 from .protos import Array, text
-from .values import Unsupported, Value, need
+from .values import Value
 
 T = TypeVar("T")
 
@@ -110,9 +110,9 @@ class Scope:
                 self.readers[name].append(node)
         self.values: dict[str, Value] = {}
         self.draft = Draft()
-        self.warnings: dict[object, str] = {}
-        self.batched = False
-        """Whether a symbolic first dimension was taken to be 1."""
+
+    def call(self, node: Source, inputs: Sequence[Value | None]) -> Call:
+        return Call(self.draft, f"{node.op} {node.name!r}", inputs, self, node)
 
     def followers(self, name: str) -> list[Source]:
         """The nodes that read a tensor; none if it is an output of the graph as well."""
@@ -196,37 +196,23 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Call:
-    """A node with the values of its operands, of which None is one that is left out."""
+class Call(BaseCall[Value]):
+    """A node with the values of its inputs."""
 
     scope: Scope
     node: Source
-    operands: tuple[Value | None, ...]
 
     @property
     def opset(self) -> int:
         return self.scope.opsets.get("", 1)
 
-    @property
-    def given(self) -> list[Value]:
-        return [value for value in self.operands if value]
-
     def get(self, name: str, default: T) -> T:
         return self.node.get(name, default)
-
-    def optional(self, place: int) -> Value | None:
-        return self.operands[place] if place < len(self.operands) else None
-
-    def __getitem__(self, place: int) -> Value:
-        value = self.optional(place)
-        expect(value, f"it lacks input {place}")
-        assert value
-        return value
 
     def constant(self, place: int) -> Array:
         data = self[place].data
         if data is None:
-            raise Unsupported(f"input {place} is not a constant")
+            raise NotModelled(f"input {place} is not a constant")
         return data
 
     def integers(self, place: int, attribute: str = "") -> tuple[int, ...]:
@@ -238,7 +224,7 @@ class Call:
 
     def on(self, value: Value) -> Call:
         """The same node with another first operand."""
-        return replace(self, operands=(value, *self.operands[1:]))
+        return replace(self, inputs=(value, *self.inputs[1:]))
 
     def emit(self, operator: Operator, *operands: Value, dtype: str = "", zero: int | None = None) -> Value:
         """One result, by default of the first operand's type and zero point."""
@@ -252,7 +238,7 @@ class Call:
         first = operands[0]
         if zero is None:
             keeps = first.tensor is not None and dtypes[0] == first.dtype
-            zero = self.scope.draft.tensors[first.tensor or 0].zero_point if keeps else 0
+            zero = self.draft.tensors[first.tensor or 0].zero_point if keeps else 0
         outputs = [Output(dtype, zero_point=zero) for dtype in dtypes]
         return self.scope.node(operator, operands, outputs, self.node.name, self.node.proto.op_type)
 
@@ -262,10 +248,8 @@ class Call:
         if any(v.known is None or v.dtype in ("float16", "float64") or 0 in v.dims for v in operands):
             return self.emit_many(operator, operands, dtypes)
         need(not any(v.dtype == "float32" and np.isnan(v.known).any() for v in operands), "a constant is NaN")  # type: ignore[arg-type]
-        stages = [source_stage(Tensor("", v.dtype, v.dims, v.known), v.dims) for v in operands]
-        at = Recorder([Declared(v.dtype, v.dims) for v in operands], [Declared(t, ()) for t in dtypes])
-        results = [stage.data for stage in apply_operator(operator, at, stages)]
-        return [Value.of(from_integers(Tensor("", dtypes[0], ()), data)) for data in results if data is not None]
+        constants = [Tensor("", v.dtype, v.dims, v.known) for v in operands]
+        return [Value.of(data) for data in fold(operator, constants, dtypes)]
 
     def reshaped(self, x: Value, shape: Shape) -> Value:
         """`x` in a shape in which None is a free dimension. Unless that can be told from the rest or
@@ -288,7 +272,8 @@ class Call:
 
     def check_depth(self, weights: Value, depth: int | None) -> None:
         """A sum of one product of variables may well be a sum over the batch."""
-        doubtful = depth == 1 and weights.known is None and self.scope.batched
+        batched = any(assumption.kind == "batch" for assumption in self.draft.assumptions)
+        doubtful = depth == 1 and weights.known is None and batched
         need(not doubtful, "it may sum over a first dimension that was taken to be 1; give --shape")
 
     def suited(self, x: Value, axis: int, length: int, rank: int) -> Value:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from prover.formats.reading.call import need
 from prover_encodings.errors import expect
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.linear import Conv, MatMul
@@ -13,7 +14,7 @@ from prover_encodings.shapes import fixed, size
 
 from .protos import Array
 from .scope import Call
-from .values import BYTES, Quantised, Scaling, Value, need
+from .values import BYTES, Quantised, Scaling, Value
 from .windows import layout, window
 
 

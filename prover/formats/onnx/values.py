@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from prover.formats.reading.call import NotModelled, need
 from prover_encodings.algebra import Limit
 from prover_encodings.operators.onnxruntime import Affine
 from prover_encodings.shapes import Shape
@@ -27,17 +28,8 @@ def _name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # numpy works it out anew each time
 
 
-class Unsupported(Exception):
-    """The node is valid, but not modelled. The message says why."""
-
-
-class HidesIntegers(Unsupported):
+class HidesIntegers(NotModelled):
     """The runtime may turn the node into integer arithmetic, whatever its operator is."""
-
-
-def need(condition: object, reason: str) -> None:
-    if not condition:
-        raise Unsupported(reason)
 
 
 class Origin(IntEnum):
@@ -87,7 +79,7 @@ class Value:
     @property
     def dims(self) -> Shape:
         if self.shape is None:
-            raise Unsupported("the shape of an operand is not known")
+            raise NotModelled("the shape of an operand is not known")
         return self.shape
 
     @property

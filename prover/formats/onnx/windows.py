@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
+from prover.formats.reading.call import need
+from prover.formats.reading.padding import overhang, same_padded
 from prover_encodings.errors import expect
-from prover_encodings.shapes import Shape, fixed
+from prover_encodings.shapes import Shape
 from prover_encodings.window import Slide
 
 from .scope import Call
-from .values import need
 
 
 def layout(call: Call, shape: Shape) -> tuple[int, Shape]:
@@ -32,11 +33,8 @@ def window(call: Call, image: Shape, kernel: tuple[int, ...]) -> tuple[Slide, ..
 
 def _same(slide: Slide, length: int | None, lower: bool) -> Slide:
     need(slide.dilation == 1 or slide.kernel == 1, "runtimes disagree on auto_pad with a dilation")
-    last = 0 if slide.stride == 1 else (fixed((length,))[0] - 1) % slide.stride
-    total = slide.span - 1 - last
-    need(total >= -1, "runtimes disagree on auto_pad with a stride well past the kernel")
-    before = max(total + lower, 0) // 2
-    return replace(slide, before=before, after=max(total, 0) - before)
+    need(overhang(slide, length) >= -1, "runtimes disagree on auto_pad with a stride well past the kernel")
+    return same_padded(slide, length, larger_first=lower)
 
 
 def pool_window(call: Call, image: Shape) -> tuple[Slide, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.errors import InputError
+from prover.formats.reading.call import BaseCall, need
 from prover.formats.tflite.schema import FileTensor
 from prover_encodings.algebra import Limit
 from prover_encodings.operators.base import Operator
@@ -19,15 +20,6 @@ MOVABLE = (*QUANTISED, *INDICES, "float32")
 
 LONGEST_LIST = 1 << 20
 """For the axes of an operator that lists every place along them."""
-
-
-class Unmodelled(Exception):
-    """The operator, with these types and options, has no exact model. The message says why."""
-
-
-def need(condition: object, otherwise: str) -> None:
-    if not condition:
-        raise Unmodelled(otherwise)
 
 
 def valid(condition: object, complaint: str) -> None:
@@ -93,23 +85,13 @@ class Translation:
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(BaseCall[Operand]):
     name: str
-    inputs: Sequence[Operand | None]
     outputs: Sequence[Operand]
     options: dict[str, Any]
     runtime: str
     resized: bool
     """Whether the graph's inputs were given other shapes, so that the file's no longer hold."""
-
-    def __getitem__(self, place: int) -> Operand:
-        operand = self.optional(place)
-        if operand is None:
-            raise InputError(f"it lacks input {place}")
-        return operand
-
-    def optional(self, place: int) -> Operand | None:
-        return self.inputs[place] if place < len(self.inputs) else None
 
     @property
     def output(self) -> Operand:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.tflite.call import Call, Operand, Translation, need, translates
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import Call, Operand, Translation, translates
 from prover.formats.tflite.scaling import away, power_of_two, split
 from prover_encodings.floats import Floats
 from prover_encodings.operators import fixed_point

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tflite import TensorType
 
-from prover.formats.tflite.call import Call, Operand, Translation, need, translates, valid
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import Call, Operand, Translation, translates, valid
 from prover.formats.tflite.scaling import fused_range, split_all
 from prover.formats.tflite.windows import transposed_window, window
 from prover_encodings.operators.accumulation import Accumulator

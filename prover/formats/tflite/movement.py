@@ -1,12 +1,13 @@
 """Operators that reshape, reorder, join or pad a tensor."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from tflite import MirrorPadMode
 
-from prover.formats.tflite.call import MOVABLE, Call, Operand, Translation, axis_of, need, translates, valid
+from prover.formats.reading import regrouping
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import MOVABLE, Call, Operand, Translation, axis_of, translates, valid
 from prover.formats.tflite.curves import tabulated
 from prover.formats.tflite.scaling import away
 from prover_encodings.operators.movement import Concat, Pad, Reshape, Slice, Transpose
@@ -114,11 +115,9 @@ def mirror_pad(call: Call) -> Translation:
     return Translation(Pad(widths, "reflect" if reflects else "symmetric"), [x])
 
 
-def _regrouped(x: Operand | Translation, split: Sequence[int], *groups: Sequence[int]) -> Translation:
-    """Splits the axes, reorders them, and merges each group into one axis."""
-    valid(min(split) > 0, "its block does not suit its input")
-    ordered = Translation(Transpose(tuple(axis for group in groups for axis in group)), [reshaped(x, split)])
-    return reshaped(ordered, (math.prod(split[axis] for axis in group) for group in groups))
+def _regrouped(x: Operand | Translation, steps: regrouping.Regrouping) -> Translation:
+    valid(min(steps.split) > 0, "its block does not suit its input")
+    return reshaped(Translation(Transpose(steps.order), [reshaped(x, steps.split)]), steps.shape)
 
 
 def _image(call: Call, *blocks: int) -> tuple[int, ...]:
@@ -130,15 +129,13 @@ def _image(call: Call, *blocks: int) -> tuple[int, ...]:
 @translates(SPACE_TO_DEPTH="SpaceToDepthOptions")
 def space_to_depth(call: Call) -> Translation:
     r = call.option("BlockSize")
-    n, h, w, c = _image(call, r, r)
-    return _regrouped(call[0], (n, h // r, r, w // r, r, c), [0], [1], [3], [2, 4, 5])
+    return _regrouped(call[0], regrouping.space_to_depth("NHWC", _image(call, r, r), r))
 
 
 @translates(DEPTH_TO_SPACE="DepthToSpaceOptions")
 def depth_to_space(call: Call) -> Translation:
     r = call.option("BlockSize")
-    n, h, w, c = _image(call, r, r)
-    return _regrouped(call[0], (n, h, w, r, r, c // r**2), [0], [1, 3], [2, 4], [5])
+    return _regrouped(call[0], regrouping.depth_to_space("NHWC", _image(call, r, r), r))
 
 
 @translates("SPACE_TO_BATCH_ND")
@@ -146,8 +143,9 @@ def space_to_batch(call: Call) -> Translation:
     n, h, w, c = _image(call, *call[1].integers())
     (r, s), (rows, columns) = call[1].integers(), _pairs(call[2], 2)
     need(not (call.micro and any(rows + columns)), "TFLite Micro pads with a value that it never sets")
-    split = (n, (h + sum(rows)) // r, r, (w + sum(columns)) // s, s, c)
-    return _regrouped(_padded(call, ((0, 0), rows, columns, (0, 0))), split, [2, 4, 0], [1], [3], [5])
+    h, w = (h + sum(rows)) // r, (w + sum(columns)) // s
+    steps = regrouping.regroup("n hr ws c", "rsn h w c", n=n, h=h, w=w, c=c, r=r, s=s)
+    return _regrouped(_padded(call, ((0, 0), rows, columns, (0, 0))), steps)
 
 
 @translates("BATCH_TO_SPACE_ND")
@@ -155,5 +153,6 @@ def batch_to_space(call: Call) -> Translation:
     n, h, w, c = _image(call, *call[1].integers())
     (r, s), ((top, bottom), (left, right)) = call[1].integers(), _pairs(call[2], 2)
     valid(min(top, bottom, left, right, h * r - bottom, w * s - right) >= 0, "a crop is negative or too large")
-    whole = _regrouped(call[0], (r, s, n // (r * s), h, w, c), [2], [3, 0], [4, 1], [5])
+    steps = regrouping.regroup("rsn h w c", "n hr ws c", n=n // (r * s), h=h, w=w, c=c, r=r, s=s)
+    whole = _regrouped(call[0], steps)
     return Translation(Slice(((0, None, 1), (top, h * r - bottom, 1), (left, w * s - right, 1), (0, None, 1))), [whole])

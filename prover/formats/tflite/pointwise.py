@@ -2,7 +2,8 @@
 
 import math
 
-from prover.formats.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Translation, need, translates
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Translation, translates
 from prover.formats.tflite.scaling import double, fused_range, power_of_two, quantised_range
 from prover_encodings.operators.conversion import Dequantise, Quantise
 from prover_encodings.operators.pointwise import Add, Clamp, Multiply, Relu, Requantise, Subtract

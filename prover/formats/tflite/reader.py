@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
-from prover.formats.tflite.call import TRANSLATORS, Call, Operand, Translation, Unmodelled, need, valid
-from prover.formats.tflite.folding import fold
+from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
+from prover.formats.tflite.call import TRANSLATORS, Call, Operand, Translation, valid
+from prover.formats.tflite.folding import fold_indices
 from prover.formats.tflite.harmless import is_harmless
 from prover.formats.tflite.schema import File, FileOperator
 from prover.graph.draft import Draft, Output
@@ -37,7 +39,6 @@ class Reader:
         self.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
         self.ids: dict[int, int] = {}
         """For each of the file's tensors that the draft has, its number there."""
-        self.warnings: list[str] = []
         self.nans: set[int] = set()
         """The float tensors behind an operator that is not modelled, which may hold a NaN."""
         self._read_inputs(options.shapes)
@@ -51,23 +52,23 @@ class Reader:
         valid(self.file.outputs, "the subgraph has no output")
         with within("the subgraph's outputs"):
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
-        return self.draft.finish(outputs, source="tflite", runtime=self.runtime, warnings=tuple(self.warnings))
+        return self.draft.finish(outputs, source="tflite", runtime=self.runtime)
 
     def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         inputs = [self._pinned(self.tensors[index]) for index in dict.fromkeys(self.file.inputs)]
-        free = [x for x in inputs if x.data is None]
-        by_name = {x.name: x for x in inputs} | ({"": free[0]} if len(free) == 1 else {})
-        for name in shapes:
-            valid(name in by_name, f"--shape must name one of the inputs: {', '.join(repr(x.name) for x in free)}")
-        given = {by_name[name].index: tuple(shape) for name, shape in shapes.items()}
+        given = shapes_by_name([x.name for x in inputs if x.data is None], shapes)
         for x in inputs:
-            shape = given.get(x.index, x.shape)
-            kept = [axis for axis in range(len(x.shape)) if axis not in x.free]
-            suits = len(shape) == len(x.shape) and all(shape[axis] == x.shape[axis] for axis in kept)
-            signature = describe(tuple(n if axis in kept else None for axis, n in enumerate(x.shape)))
-            valid(suits, f"input {x.name!r} has shape {signature}, so it cannot take {describe(shape)}")
-            if any(x.free) and x.index not in given:
-                self.warnings.append(f"input {x.name!r} has shape {signature}, read as {describe(shape)}; see --shape")
+            declared = tuple(None if axis in x.free else n for axis, n in enumerate(x.shape))
+            if x.data is None and x.name in given:
+                shape = given[x.name]
+                take_given(self.draft, x.name, declared, shape)
+            else:
+                shape = x.shape
+                take_default(self.draft, x.name, declared, shape)
+                if any(x.free):
+                    self.draft.warn(
+                        f"input {x.name!r} has shape {describe(declared)}, read as {describe(shape)}; see --shape"
+                    )
             self.tensors[x.index] = replace(x, shape=shape)
             self.ids[x.index] = self.draft.input(Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x)))
 
@@ -86,8 +87,8 @@ class Reader:
         inputs = [self.tensors[index] if index >= 0 else None for index in operator.inputs]
         outputs = [self.tensors[index] for index in operator.outputs]
         options = operator.options if table == operator.options_table else {}
-        call = Call(operator.name, inputs, outputs, options, self.runtime, self.resized)
         place = f"operator {number} ({operator.name})"
+        call = Call(self.draft, place, inputs, operator.name, outputs, options, self.runtime, self.resized)
         with within(place):
             for y in outputs:
                 fresh = y.index not in self.ids and (y.data is None or not y.data.size)
@@ -96,13 +97,13 @@ class Reader:
                 self._translate(call)
             except InvalidOperator as error:
                 raise InputError(str(error)) from None
-            except Unmodelled as reason:
+            except NotModelled as reason:
                 # A later sum may be longer than a placeholder in the file makes it look.
                 harmless, unsized = is_harmless(call), any(any(y.free) for y in outputs)
                 if harmless and unsized:
-                    self.warnings.append(f"{place} is not modelled: the file leaves its output's size open")
+                    call.warn_not_modelled("the file leaves its output's size open")
                 elif translator and not harmless:
-                    self.warnings.append(f"{place} is not modelled: {reason}")
+                    call.warn_not_modelled(reason)
                 self._add_foreign(call, harmless and not unsized)
 
     def _translate(self, call: Call) -> None:
@@ -119,7 +120,7 @@ class Reader:
         )
         for translation, outputs in parts:
             if translation.operator.computes and all(y.is_index for y in outputs):
-                for y, data in zip(outputs, fold(translation, [y.dtype for y in outputs]), strict=True):
+                for y, data in zip(outputs, fold_indices(translation, [y.dtype for y in outputs]), strict=True):
                     self.tensors[y.index] = replace(y, shape=data.shape, data=data)
                 continue
             results = [

@@ -2,7 +2,8 @@
 
 import math
 
-from prover.formats.tflite.call import INDICES, QUANTISED, Call, Translation, axis_of, need, translates
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import INDICES, QUANTISED, Call, Translation, axis_of, translates
 from prover.formats.tflite.scaling import fused_range, split_all
 from prover.formats.tflite.windows import pool_window
 from prover_encodings.operators.averages import InsideAveragePool, RescaledSum

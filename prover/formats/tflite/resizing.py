@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, need, translates, valid
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, translates, valid
 from prover.formats.tflite.scaling import away
 from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from tflite import ActivationFunctionType as Fused
 
-from prover.formats.tflite.call import Call, Operand, need
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import Call, Operand
 from prover_encodings.algebra import Limit
 from prover_encodings.operators.requantisers import Double
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, axis_of, need, translates, valid
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, axis_of, translates, valid
 from prover.formats.tflite.movement import moved, reshaped
 from prover_encodings.operators.movement import Pick, Slice, Split
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from prover.formats.tflite.call import QUANTISED, Call, Translation, need, translates
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import QUANTISED, Call, Translation, translates
 from prover.formats.tflite.scaling import away, double, split
 from prover_encodings.operators.softmax import Softmax8, Softmax16
 

@@ -2,27 +2,20 @@
 
 from tflite import Padding
 
+from prover.formats.reading.padding import same_padded
 from prover.formats.tflite.call import Call, valid
 from prover_encodings.window import Slide
 
 
-def _slide(same: bool, length: int, kernel: int, stride: int, dilation: int) -> Slide:
-    plain = Slide(kernel, stride, dilation)
-    if not same:
-        return plain
-    padding = max((length - 1) // stride * stride + plain.span - length, 0)
-    return Slide(kernel, stride, dilation, padding // 2, padding - padding // 2)
-
-
 def window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated: bool = False) -> tuple[Slide, ...]:
-    """Over the height and width of an NHWC image. Of an odd padding, the larger half comes after."""
+    """Over the height and width of an NHWC image."""
     valid(len(image) == 4 and len(kernel) == 2, "its image and its weights need four axes")
     valid(call.option("Padding") in (Padding.SAME, Padding.VALID), "its padding is neither SAME nor VALID")
-    same = call.option("Padding") == Padding.SAME
-    return tuple(
-        _slide(same, length, taps, call.option(f"Stride{axis}"), call.option(f"Dilation{axis}Factor") if dilated else 1)
-        for axis, length, taps in zip("HW", image[1:3], kernel, strict=True)
+    slides = tuple(
+        Slide(taps, call.option(f"Stride{axis}"), call.option(f"Dilation{axis}Factor") if dilated else 1)
+        for axis, taps in zip("HW", kernel, strict=True)
     )
+    return tuple(map(same_padded, slides, image[1:3])) if call.option("Padding") == Padding.SAME else slides
 
 
 def pool_window(call: Call, image: tuple[int, ...]) -> tuple[Slide, ...]:

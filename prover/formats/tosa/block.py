@@ -7,8 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from prover import limits
 from prover.errors import InputError, within
+from prover.formats.reading.inputs import shapes_by_name, take_given
 from prover.formats.tosa.document import Block, Document, OperatorEntry, TensorEntry
-from prover.formats.tosa.operation import Operation, Translation, error_if, matches
+from prover.formats.tosa.operation import Operation, Translation, error_if
 from prover.formats.tosa.operators import translate_operator
 from prover.formats.tosa.schema import EARLY, STABLE
 from prover.formats.tosa.values import BITS, INT4, Value, stored_size, unpack
@@ -40,10 +41,7 @@ class _Reader:
             raise InputError(f"a graph may have {limits.MOST_NODES} operators")
         if not self.block.outputs:
             raise InputError("the graph has no output")
-        if "" in shapes and len(self.block.inputs) == 1:
-            shapes = {self.block.inputs[0]: shapes[""], **{name: shapes[name] for name in shapes if name}}
-        if strangers := [name for name in shapes if name not in self.block.inputs]:
-            raise InputError(f"--shape names {strangers[0]!r}, but the inputs are {', '.join(self.block.inputs)}")
+        shapes = shapes_by_name(self.block.inputs, shapes)
         for name in self.block.inputs:
             with within(f"input {name!r}"):
                 self._input(name, shapes.get(name))
@@ -55,8 +53,8 @@ class _Reader:
             if value.index in (*self.draft.inputs, *outputs) and value.index is not None:
                 self.draft.tensors[value.index] = replace(self.draft.tensors[value.index], zero_point=zero)
         if self.document.others:
-            self.translation.warnings.append(f"only block {self.block.name!r} is checked, though the file has more")
-        return self.draft.finish(outputs, source="tosa", strict=True, warnings=tuple(self.translation.warnings))
+            self.draft.warn(f"only block {self.block.name!r} is checked, though the file has more")
+        return self.draft.finish(outputs, source="tosa", strict=True)
 
     def _declared(self, name: str) -> Value:
         error_if(name not in self.entries, f"the block declares no tensor {name!r}")
@@ -89,8 +87,7 @@ class _Reader:
     def _input(self, name: str, shape: tuple[int, ...] | None) -> None:
         value = self._define(name)
         if shape is not None:
-            if value.shape is not None and not matches(value.shape, shape):
-                raise InputError(f"it has shape {describe(value.shape)}, which --shape {describe(shape)} does not suit")
+            take_given(self.draft, name, value.shape, shape)
             value.shape = shape
         if value.shape is None or not is_fixed(value.shape):
             raise InputError("the file leaves its shape open; fix that with --shape")
@@ -105,7 +102,7 @@ class _Reader:
         with within(place):
             inputs = [self._read(tensor) for tensor in entry.inputs]
             outputs = [self._define(tensor) for tensor in entry.outputs]
-            op = Operation(self.translation, entry, name, place, inputs, outputs)
+            op = Operation(self.draft, place, inputs, self.translation, entry, name, outputs)
             if name in ("CONST", "CONST_SHAPE"):
                 self._constant(op)
             else:

@@ -96,7 +96,7 @@ def clamp(op: Operation) -> None:
 def table(op: Operation) -> None:
     x = op.inputs[0]
     entries = op.parameter("table", x.type, 256 if x.type == "INT8" else 513)
-    if entries.data is not None and not op.given("table") and _holds_halves(entries.data):
+    if entries.data is not None and not op.input_for("table") and _holds_halves(entries.data):
         op.warn(
             "every odd entry of the table is the sign of the entry before it, as if 32-bit words had been written into"
             " its 16-bit vector, which Arm's serializer did up to 0.80.0; the table is read literally, entry by entry"

@@ -58,7 +58,7 @@ def concat(op: Operation) -> None:
 def pad(op: Operation) -> None:
     x, padding, given = op.inputs[0], op.numbers("padding", 2 * len(_shape(op))), op.attributes
     error_if(min(padding) < 0, f"padding {list(padding)} must not be negative")
-    if op.given("pad_const") or op.translation.document.is_stable:
+    if op.input_for("pad_const") or op.translation.document.is_stable:
         fill = op.parameter("pad_const", x.type, 1)
     else:
         fill = constant_of("pad_const", op.scalar("pad_const", given.pad_const, given.pad_const_int or 0), x.type)

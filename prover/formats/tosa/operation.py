@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from prover.errors import InputError
+from prover.formats.reading.call import BaseCall, NotModelled
+from prover.formats.reading.inputs import fits
 from prover.formats.tosa.document import Attributes, Document, OperatorEntry, converted
 from prover.formats.tosa.signatures import SIGNATURES, Signature
 from prover.formats.tosa.values import BITS, Value, core_type, unpack
@@ -18,12 +20,8 @@ from prover_encodings.operators.arithmetic import RequireZero
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Foreign
 from prover_encodings.operators.movement import Reshape
-from prover_encodings.shapes import Shape, describe
+from prover_encodings.shapes import describe
 from prover_encodings.sites import type_limit
-
-
-class NotModelled(Exception):
-    """The operator may be legal, but has a form whose meaning is not known here."""
 
 
 def error_if(condition: object, rule: str) -> None:
@@ -32,17 +30,12 @@ def error_if(condition: object, rule: str) -> None:
         raise InputError(f"ERROR_IF: {rule}")
 
 
-def matches(declared: Sequence[int | None], shape: Sequence[int]) -> bool:
-    return len(declared) == len(shape) and all(n in (None, -1, m) for n, m in zip(declared, shape, strict=True))
-
-
 @dataclass
 class Translation:
     """What the operators of one file share."""
 
     document: Document
     draft: Draft = field(default_factory=Draft)
-    warnings: list[str] = field(default_factory=list)
     zero_points: dict[Value, int] = field(default_factory=dict)
 
     def tensor(self, value: Value) -> int:
@@ -55,15 +48,14 @@ class Translation:
         return value.index
 
 
-@dataclass
-class Operation:
-    """`name` is the operator's, such as CONV2D. `place` says which one of the file it is."""
+@dataclass(frozen=True)
+class Operation(BaseCall[Value]):
+    """`name` is the operator's, such as CONV2D. TOSA leaves no gap among the inputs."""
 
+    inputs: list[Value]
     translation: Translation
     entry: OperatorEntry
     name: str
-    place: str
-    inputs: list[Value]
     outputs: list[Value]
 
     @property
@@ -83,23 +75,22 @@ class Operation:
         return converted(self.entry.attribute, Attributes)
 
     def warn(self, warning: str) -> None:
-        self.translation.warnings.append(f"{self.place}: {warning}")
+        self.draft.warn(f"{self.place}: {warning}")
 
-    def given(self, parameter: str) -> Value | None:
+    def input_for(self, parameter: str) -> Value | None:
         """The input that holds a parameter, if one does."""
-        place = len(self.signature.inputs) + self.signature.parameters.index(parameter)
-        return self.inputs[place] if place < len(self.inputs) else None
+        return self.optional(len(self.signature.inputs) + self.signature.parameters.index(parameter))
 
     def parameter(self, name: str, type: str, length: int) -> Value:
         """A vector. An attribute becomes a constant without a name."""
-        value = self.given(name) or constant_of(name, self._attribute(name, 0), type)
+        value = self.input_for(name) or constant_of(name, self._attribute(name, 0), type)
         error_if(value.type != type, f"{name} must be {type}, not {value.type}")
         error_if(value.dims != (length,), f"{name} must have shape {length}, not {describe(value.dims)}")
         return value
 
     def numbers(self, name: str, length: int | None = None) -> tuple[int, ...]:
         """A parameter that shapes the result, and so has to be constant."""
-        if value := self.given(name):
+        if value := self.input_for(name):
             error_if(value.type != "SHAPE", f"{name} must be a shape, not {value.type}")
             if value.data is None:
                 raise NotModelled
@@ -121,7 +112,7 @@ class Operation:
     def zero_point(self, name: str, of: Value, unsigned: bool = False) -> Value:
         """Only 8-bit tensors may have any; an unsigned 16-bit one may have 32768."""
         type, bits = of.type, BITS[of.type]
-        if unsigned and not self.given(name):  # an attribute holds the number, and an input its bits
+        if unsigned and not self.input_for(name):  # an attribute holds the number, and an input its bits
             type = type if self._attribute(name, 0) < 0 else f"UINT{bits}"
         value = self.parameter(name, type, 1)
         mask = 0 if bits == 8 else 32767 if unsigned else -1
@@ -150,16 +141,16 @@ class Operation:
         self._node(operator, operands, self.output)
 
     def expect_output(self, shape: Sequence[int]) -> None:
-        declared: Shape = self.output.shape or ()
-        wrong = self.output.shape is not None and not matches(declared, shape)
-        error_if(wrong, f"the output must have shape {describe(tuple(shape))}, not {describe(declared)}")
+        declared = self.output.shape
+        rule = f"the output must have shape {describe(tuple(shape))}, not {describe(declared or ())}"
+        error_if(not fits(declared, shape), rule)
 
     def _node(self, operator: Operator, operands: Sequence[Value], result: Value) -> None:
-        draft, tensors = self.translation.draft, [self.translation.tensor(operand) for operand in operands]
+        tensors = [self.translation.tensor(operand) for operand in operands]
         output = Output(result.dtype, result.name, result.shape)
         name = "" if result.name else self.output.name
-        (result.index,) = draft.node(operator, tensors, output, name=name, source_op=self.name)
-        result.shape = draft.tensors[result.index].shape
+        (result.index,) = self.draft.node(operator, tensors, output, name=name, source_op=self.name)
+        result.shape = self.draft.tensors[result.index].shape
 
     def _attribute(self, name: str, default: Any) -> Any:
         """A release candidate of 1.0 may still have it; the release needs an input."""

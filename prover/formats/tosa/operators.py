@@ -1,9 +1,10 @@
 """Checks an operator against its signature, and picks its translation."""
 
 from prover.errors import InputError
+from prover.formats.reading.call import NotModelled
 from prover.formats.tosa import elementwise, layout, sums
 from prover.formats.tosa.control import CHECKS
-from prover.formats.tosa.operation import NotModelled, Operation, error_if
+from prover.formats.tosa.operation import Operation, error_if
 from prover.formats.tosa.schema import EARLY, STABLE
 from prover.formats.tosa.signatures import FLOAT_ONLY, FLOAT_TOO, SIGNATURES
 from prover.formats.tosa.values import is_float
@@ -64,7 +65,7 @@ def _translate_floats(op: Operation) -> None:
             return op.emit(Quantise((1.0,)), [x], x.dims)
         if x.type in _INTEGERS and op.output.type == "FP32":
             return op.emit(Dequantise((1.0,)), [x], x.dims)
-    shift = op.given("shift") if op.name == "MUL" else None  # which must be 0 for floats
+    shift = op.input_for("shift") if op.name == "MUL" else None  # which must be 0 for floats
     return _foreign(op, harmless=shift is None or (shift.data is not None and not shift.data.any()))
 
 
@@ -91,6 +92,6 @@ def _check_operands(op: Operation) -> None:
 def _foreign(op: Operation, harmless: bool) -> None:
     read = [value.index for value in op.inputs if value.index is not None][: Foreign.arity[1]]
     outputs = [Output(value.dtype, value.name, value.shape or ()) for value in op.outputs]
-    indices = op.translation.draft.node(Foreign(harmless), read, *outputs, source_op=op.name)
+    indices = op.draft.node(Foreign(harmless), read, *outputs, source_op=op.name)
     for value, index in zip(op.outputs, indices, strict=True):
         value.index = index

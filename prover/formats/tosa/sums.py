@@ -1,6 +1,7 @@
 """Convolutions, matrix products and pools."""
 
-from prover.formats.tosa.operation import Operation, constant_of, error_if, matches
+from prover.formats.reading.inputs import fits
+from prover.formats.tosa.operation import Operation, constant_of, error_if
 from prover.formats.tosa.values import BITS, Value
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.linear import Conv, ConvTranspose, Dense, MatMul
@@ -36,7 +37,8 @@ def transposed_convolution(op: Operation) -> None:
         window.append(Slide(taps, stride, 1, -before, -after, transposed=True))
     shape = (batch, *(slide.outputs(n) for slide, n in zip(window, lengths, strict=True)), outputs)
     stated = op.attributes.output_shape
-    error_if(stated and not matches(stated, shape), f"output_shape must be {list(shape)}, not {list(stated)}")
+    declared = tuple(None if n == -1 else n for n in stated or ())
+    error_if(stated and not fits(declared, shape), f"output_shape must be {list(shape)}, not {list(stated)}")
     # Up to 0.90, the output starts as the bias and each input position is added into it.
     scattered = op.version <= (0, 90)
     kind = ScatteredConvTranspose if scattered else ConvTranspose

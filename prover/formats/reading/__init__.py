@@ -1,0 +1,1 @@
+"""What the readers of model files share. Nothing here knows a format."""
