@@ -15,7 +15,7 @@ T = TypeVar("T")
 Ints = NDArray[Any]
 """An array of any integer dtype, or of Python ints where 64 bits are too few."""
 
-Limit = tuple[int, int]
+Interval = tuple[int, int]
 """An inclusive range of integers."""
 
 StepFunction = Callable[..., Ints]
@@ -49,7 +49,7 @@ class Algebra(Protocol[T]):
     def divide(self, a: T, divisor: T) -> T:
         """Rounds down. The divisor is positive."""
 
-    def wrap(self, a: T, register: Limit) -> T:
+    def wrap(self, a: T, register: Interval) -> T:
         """The low bits of `a`, read as the signed or unsigned register reads them."""
 
     def lookup(self, table: Sequence[Any] | Ints, index: T) -> T:
@@ -58,11 +58,11 @@ class Algebra(Protocol[T]):
     def steps(self, function: StepFunction, x: T, *constants: T) -> T: ...
 
 
-def signed(bits: int) -> Limit:
+def signed(bits: int) -> Interval:
     return -(1 << bits - 1), (1 << bits - 1) - 1
 
 
-def unsigned(bits: int) -> Limit:
+def unsigned(bits: int) -> Interval:
     return 0, (1 << bits) - 1
 
 
@@ -71,7 +71,7 @@ def signed_bits(*values: int) -> int:
     return max((~v if v < 0 else v).bit_length() for v in values) + 1
 
 
-def contains(outer: Limit, inner: Limit) -> bool:
+def contains(outer: Interval, inner: Interval) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 

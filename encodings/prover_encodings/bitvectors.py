@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .algebra import Ints, Limit, StepFunction, contains, signed, signed_bits
+from .algebra import Interval, Ints, StepFunction, contains, signed, signed_bits
 from .exact import EXACT, integers, thresholds
 
 
@@ -17,7 +17,7 @@ class Term:
 
     name: str
     bits: int
-    known: Limit
+    known: Interval
 
     @property
     def is_literal(self) -> bool:
@@ -76,7 +76,7 @@ class Script:
         """Any signed value of that width."""
         return self.variable(signed(bits))
 
-    def variable(self, limit: Limit) -> Term:
+    def variable(self, limit: Interval) -> Term:
         bits = max(signed_bits(*limit), self._width)
         term = Term(f"v{len(self._lines)}", bits, signed(bits))
         self._lines.append(f"(declare-const {term.name} (_ BitVec {bits}))\n")
@@ -97,7 +97,7 @@ class Script:
         bits = max(a.bits, b.bits)
         return f"(bvslt {_at(a, bits)} {_at(b, bits)})"
 
-    def narrowed(self, x: Term, proved: Limit) -> Term:
+    def narrowed(self, x: Term, proved: Interval) -> Term:
         """`x` without the bits that a range already proved for it makes redundant."""
         if x.is_literal:
             return x
@@ -149,7 +149,7 @@ class Script:
             return a if condition.known[0] else b
         return self._choose(f"(= {condition.name} {literal(0, condition.bits)})", b, a)
 
-    def wrap(self, a: Term, register: Limit) -> Term:
+    def wrap(self, a: Term, register: Interval) -> Term:
         if contains(register, a.known):
             return a
         lo, hi = register

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .algebra import Bounds, Ints, Limit, StepFunction
+from .algebra import Bounds, Interval, Ints, StepFunction
 
 FLOAT32_EXACT = 1 << 24
 FLOAT64_EXACT = 1 << 53
@@ -92,7 +92,7 @@ class Exact:
     def divide(self, a: Ints, divisor: Ints) -> Ints:
         return _no_wider(np.floor_divide, a, divisor)
 
-    def wrap(self, a: Ints, register: Limit) -> Ints:
+    def wrap(self, a: Ints, register: Interval) -> Ints:
         lo, hi = register
         if a.size == 0 or (lo <= int(a.min()) and int(a.max()) <= hi):
             return a
@@ -146,7 +146,7 @@ def matmul(a: Ints, b: Ints) -> Ints:
     return EXACT.add(EXACT.multiply(high, scale), low)
 
 
-def ends(bounds: Bounds[Ints]) -> Limit:
+def ends(bounds: Bounds[Ints]) -> Interval:
     """The one range that holds every element."""
     return int(bounds.lo.min()), int(bounds.hi.max())
 
@@ -159,7 +159,7 @@ def hull(bounds: Bounds[Ints], axes: Sequence[int] | None = None) -> Bounds[Ints
     return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True))
 
 
-def uniform(limit: Limit, rank: int = 0) -> Bounds[Ints]:
+def uniform(limit: Interval, rank: int = 0) -> Bounds[Ints]:
     lo, hi = (EXACT.constant(end).reshape((1,) * rank) for end in limit)
     return Bounds(lo, hi)
 
@@ -172,7 +172,7 @@ def intersection(a: Bounds[Ints], b: Bounds[Ints]) -> Bounds[Ints]:
     return Bounds(EXACT.maximum(a.lo, b.lo), EXACT.minimum(a.hi, b.hi))
 
 
-def thresholds(function: Callable[[Ints], Ints], domain: Limit, levels: Ints) -> Ints:
+def thresholds(function: Callable[[Ints], Ints], domain: Interval, levels: Ints) -> Ints:
     """For each level, the least x in the domain at which a non-decreasing function reaches it."""
     dtype = dtype_for(2 * max(map(abs, domain)) + 2)
     below, above = (np.full(levels.shape, end, dtype) for end in (domain[0] - 1, domain[1]))

@@ -10,16 +10,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .algebra import Ints, Limit
+from .algebra import Interval, Ints
 
 Floats = NDArray[np.floating[Any]]
 Ties = Literal["even", "away"]
 Rounding = Literal["even", "away", "truncate"]
 
-ORDINALS: Limit = (-0x7F800000, 0x7F800000)
+ORDINALS: Interval = (-0x7F800000, 0x7F800000)
 """From minus to plus infinity."""
 
-FINITE_ORDINALS: Limit = (ORDINALS[0] + 1, ORDINALS[1] - 1)
+FINITE_ORDINALS: Interval = (ORDINALS[0] + 1, ORDINALS[1] - 1)
 
 
 def to_ordinals(values: ArrayLike) -> Ints:
@@ -56,7 +56,7 @@ def nearest_float(x: Ints, dtype: type[np.floating[Any]]) -> Floats:
         return np.vectorize(rounded, [np.float64])(x).astype(dtype)
 
 
-def round_to_integers(values: Floats, rounding: Rounding, limit: Limit) -> Ints:
+def round_to_integers(values: Floats, rounding: Rounding, limit: Interval) -> Ints:
     """Rounds, and saturates at a limit whose ends a float64 holds exactly."""
     size = max(map(abs, limit))
     clipped = np.clip(values.astype(np.float64) if size > 1 << 24 else values, float(limit[0]), float(limit[1]))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from .algebra import Limit, contains, signed, unsigned
+from .algebra import Interval, contains, signed, unsigned
 from .errors import expect
 from .floats import ORDINALS
 from .primitives.elementwise import Wrap
@@ -13,14 +13,14 @@ from .shapes import Shape
 from .stage import Stage, apply, wrap
 from .window import Taps
 
-INTEGER_TYPES: dict[str, Limit] = {
+INTEGER_TYPES: dict[str, Interval] = {
     "bool": unsigned(1),
     **{f"int{bits}": signed(bits) for bits in (4, 8, 16, 32, 48, 64)},
     **{f"uint{bits}": unsigned(bits) for bits in (4, 8, 16, 32, 64)},
 }
 
 
-def type_limit(dtype: str) -> Limit:
+def type_limit(dtype: str) -> Interval:
     """Any type that is not an integer is held as float32 ordinals."""
     return INTEGER_TYPES.get(dtype, ORDINALS)
 
@@ -57,7 +57,7 @@ class Site:
     name: str
     role: Role
     stage: Stage
-    limit: Limit | None = None
+    limit: Interval | None = None
     fatal: bool = False
     rule: str = ""
     axis: int | None = None
@@ -110,7 +110,7 @@ class Recorder:
         return next((mac for mac in self.sums if mac.weighted), None)
 
     def mark(
-        self, name: str, stage: Stage, role: Role = Role.VALUE, limit: Limit | None = None, rule: str = ""
+        self, name: str, stage: Stage, role: Role = Role.VALUE, limit: Interval | None = None, rule: str = ""
     ) -> Stage:
         """Names a stage. A `limit` is a claim that later stages do not rely on."""
         self.record(Site(name, role, stage, limit, self.strict and limit is not None, rule, self.axis))
@@ -127,12 +127,12 @@ class Recorder:
         self.mark(name, stage, role, signed(bits), rule)
         return hold(stage, signed(bits), after)
 
-    def require(self, name: str, stage: Stage, limit: Limit, rule: str, role: Role = Role.CONDITION) -> Stage:
+    def require(self, name: str, stage: Stage, limit: Interval, rule: str, role: Role = Role.CONDITION) -> Stage:
         """Claims something without which the node's result is undefined."""
         self.record(Site(name, role, stage, limit, True, rule, self.axis))
         return stage
 
-    def wraps(self, name: str, stage: Stage, register: Limit, rule: str) -> Stage:
+    def wraps(self, name: str, stage: Stage, register: Interval, rule: str) -> Stage:
         """A wrap that is legal, but that a user may want to hear of."""
         self.record(Site(name, Role.WRAP, stage, register, False, rule, self.axis))
         return wrap(stage, register)
@@ -142,7 +142,7 @@ class Recorder:
         self.sites.append(site)
 
 
-def hold(stage: Stage, register: Limit, after: Sequence[Site] = ()) -> Stage:
+def hold(stage: Stage, register: Interval, after: Sequence[Site] = ()) -> Stage:
     """The stage as a register holds it: wrapped in a run, and in a proof arbitrary unless it fits."""
     guards = tuple((site.stage, site.limit) for site in after if site.limit)
     data = stage.data

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .algebra import Ints, Limit
+from .algebra import Interval, Ints
 from .errors import GeometryMismatch, NeedsShape, expect
 from .exact import integers
 from .floats import Rounding, to_bits
@@ -38,7 +38,7 @@ class Stage:
     args: tuple[Stage, ...]
     shape: Shape
     is_float: bool = False
-    guards: tuple[tuple[Stage, Limit], ...] = ()
+    guards: tuple[tuple[Stage, Interval], ...] = ()
     index: int = -1  # its place in a program
 
     @cached_property
@@ -150,7 +150,7 @@ def select(condition: Operand, a: Operand, b: Operand) -> Stage:
     return elementwise(each.Select(), condition, a, b, is_float=staged(a).is_float)
 
 
-def wrap(x: Stage, register: Limit) -> Stage:
+def wrap(x: Stage, register: Interval) -> Stage:
     """A wrap that the format defines."""
     return elementwise(each.Wrap(register), x)
 
@@ -184,7 +184,7 @@ def ieee(
     *operations: tuple[Operation, ArrayLike] | Literal["narrow"],
     precision: Literal["float32", "float64"] = "float32",
     rounding: Rounding | None = None,
-    limit: Limit = (0, 0),
+    limit: Interval = (0, 0),
 ) -> Stage:
     """Float arithmetic with constants, such as `("multiply", 0.5)`, on a float or an integer converted to `precision`.
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Lowered
-from prover_encodings.algebra import Bounds, Ints, Limit, contains, signed_bits
+from prover_encodings.algebra import Bounds, Interval, Ints, contains, signed_bits
 from prover_encodings.bitvectors import Query, Script, Term
 from prover_encodings.exact import EXACT, ends
 from prover_encodings.primitives.elementwise import Elementwise, Lookup, Multiply
@@ -34,8 +34,8 @@ class _Instance:
     """A primitive on operands in these ranges stays in `result`. With none, it is the one operand."""
 
     primitive: Elementwise | None
-    operands: tuple[Limit, ...]
-    result: Limit
+    operands: tuple[Interval, ...]
+    result: Interval
 
     @property
     def bits(self) -> int:
@@ -50,11 +50,11 @@ class _Instance:
 
 
 def node_queries(
-    ranges: RangeAnalysis, node: Lowered, claims: Iterable[tuple[Stage, Limit]], exhaustive: bool = False
+    ranges: RangeAnalysis, node: Lowered, claims: Iterable[tuple[Stage, Interval]], exhaustive: bool = False
 ) -> list[Query]:
     """Queries that all hold if the node keeps to its ranges, and those to the claims that they meet."""
     instances = dict.fromkeys(i for stage in node.stages for i in _instances(ranges, stage, exhaustive))
-    met: dict[Limit, Limit] = {}
+    met: dict[Interval, Interval] = {}
     for stage, limit in claims:
         if contains(limit, found := ranges.ends(stage)):
             other = met.get(limit, found)
@@ -72,7 +72,7 @@ def _query(instances: tuple[_Instance, ...], as_integers: bool) -> Query:
     by_constants = as_integers and all(any(lo == hi for lo, hi in i.operands) for i in instances)
     script = Script(max(i.bits for i in instances) if by_constants else 1, _STEPS_POSED)
 
-    def operand(limit: Limit) -> Term:
+    def operand(limit: Interval) -> Term:
         return script.constant(limit[0]) if limit[0] == limit[1] else script.variable(limit)
 
     violations = []

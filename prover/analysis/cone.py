@@ -11,7 +11,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.quantiser_levels import float_levels
-from prover_encodings.algebra import Algebra, Ints, Limit, T
+from prover_encodings.algebra import Algebra, Interval, Ints, T
 from prover_encodings.bitvectors import Query, Script, Term
 from prover_encodings.exact import EXACT, integers
 from prover_encodings.primitives.sources import Input
@@ -75,7 +75,7 @@ class Cone:
     def is_whole(self) -> bool:
         return all(isinstance(stage.primitive, Input) for stage, _ in self.leaves)
 
-    def limit(self, place: Place) -> Limit:
+    def limit(self, place: Place) -> Interval:
         (stage, element), bounds = place, self._ranges[place[0]]
         index = np.unravel_index(element, fixed(stage.shape))
         lo, hi = (
@@ -131,7 +131,7 @@ class Cone:
 class Domain:
     """All the values that one element needs to take: those of a range, or a list that stands for them."""
 
-    def __init__(self, limit: Limit, levels: Ints | None = None) -> None:
+    def __init__(self, limit: Interval, levels: Ints | None = None) -> None:
         self._first, self._levels = limit[0], levels
         self.count = limit[1] - limit[0] + 1 if levels is None else len(levels)
 

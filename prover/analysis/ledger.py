@@ -11,7 +11,7 @@ from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
 from prover.solver import Answer
-from prover_encodings.algebra import Limit, contains
+from prover_encodings.algebra import Interval, contains
 from prover_encodings.bitvectors import Query
 from prover_encodings.primitives.base import Grain
 from prover_encodings.stage import Stage
@@ -26,7 +26,7 @@ _UNFINISHED = "the time ran out before Z3 had closed this node"
 class Wanted:
     """What is asked of one node: that stages keep to limits, and that further queries hold."""
 
-    limits: list[tuple[Stage, Limit]] = field(default_factory=list)
+    limits: list[tuple[Stage, Interval]] = field(default_factory=list)
     theorems: list[Query] = field(default_factory=list)
 
 
@@ -63,7 +63,7 @@ class Ledger:
         self.context = Context(RangeAnalysis(program, grain), Sizes(program), deadline, self._holds)
         self.facts: list[Fact] = []
         self._fact_queries: list[Query] = []
-        self.methods: dict[tuple[Stage, Limit], str] = {}
+        self.methods: dict[tuple[Stage, Interval], str] = {}
         """What first proved each claim that the rules alone did not."""
         self.sealed = Sealed(self.ranges, (), [], dict.fromkeys(program.nodes, _UNFINISHED))
 

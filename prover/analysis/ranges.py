@@ -7,7 +7,7 @@ import numpy as np
 
 from prover.clock import Deadline
 from prover.graph.program import Program
-from prover_encodings.algebra import Bounds, Ints, Limit, contains
+from prover_encodings.algebra import Bounds, Interval, Ints, contains
 from prover_encodings.exact import ends, hull, intersection, uniform
 from prover_encodings.primitives.base import Grain
 from prover_encodings.stage import Stage
@@ -27,7 +27,7 @@ class RangeAnalysis:
         self.program, self.grain = program, grain
         self._ruled: list[Bounds[Ints]] = []
         self._known: list[Bounds[Ints]] = []
-        self._ends: dict[int, Limit] = {}
+        self._ends: dict[int, Interval] = {}
         self._merged = {program.tensors[t] for t in program.graph.producers} if grain is Grain.TENSOR else set()
 
     def _work_out(self, count: int) -> None:
@@ -46,7 +46,7 @@ class RangeAnalysis:
         self._work_out(stage.index + 1)
         return self._ruled[stage.index]
 
-    def ends(self, stage: Stage) -> Limit:
+    def ends(self, stage: Stage) -> Interval:
         if stage.index not in self._ends:
             self._ends[stage.index] = ends(self[stage])
         return self._ends[stage.index]

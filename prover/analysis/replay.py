@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
 from prover.graph.run import Inputs, Run, bind_inputs, named_inputs, sized_for
-from prover_encodings.algebra import Limit, contains
+from prover_encodings.algebra import Interval, contains
 from prover_encodings.primitives.base import Extremes, Fidelity
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import Role, Site
@@ -61,7 +61,7 @@ class Replay:
             if site.limit and site.role is not Role.WRAP and not contains(site.limit, self._ranges.ends(site.stage))
         ]
 
-    def breaks(self, site: Site, limit: Limit) -> NDArray[np.bool_]:
+    def breaks(self, site: Site, limit: Interval) -> NDArray[np.bool_]:
         found = self.extremes(site)
         broken = found is not None and (found.lo.astype(object) < limit[0]) | (found.hi.astype(object) > limit[1])
         return np.broadcast_to(np.asarray(broken, bool), self.runs)
@@ -88,7 +88,7 @@ class Replay:
         has_channel = site.axis is not None and -len(index) <= site.axis
         return run, Reached(int(values[run]), index, index[site.axis or 0] if has_channel else None)
 
-    def violation(self, key: SiteKey, limit: Limit) -> Reached | None:
+    def violation(self, key: SiteKey, limit: Interval) -> Reached | None:
         """Where the first run leaves the limit by the most."""
         found = [(side, self.furthest(key, side)) for side in (-1, 1)]
         excess = [(side * (best[1].value - limit[side > 0]), best[1]) for side, best in found if best]
@@ -99,7 +99,7 @@ class Replay:
         """The format's own claims that the first run breaks."""
         return [key for key, site in self._doubtful if site.limit and self.breaks(site, site.limit)[0]]
 
-    def earlier_failures(self, key: SiteKey, claims: Iterable[tuple[SiteKey, Limit]]) -> list[SiteKey]:
+    def earlier_failures(self, key: SiteKey, claims: Iterable[tuple[SiteKey, Interval]]) -> list[SiteKey]:
         """The claims, and the format's own, that the first run breaks before it gets to a site."""
         candidates = {(k, site.limit) for k, site in self._doubtful if site.limit} | set(claims)
         before = sorted(

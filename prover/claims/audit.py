@@ -10,7 +10,7 @@ from prover.claims.profile import built_in
 from prover.claims.targets import Targets
 from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, spans_of
 from prover.graph.program import Lowered, Program
-from prover_encodings.algebra import Limit, contains, signed, signed_bits
+from prover_encodings.algebra import Interval, contains, signed, signed_bits
 from prover_encodings.sites import Role
 
 SOURCE = "certificate"
@@ -18,7 +18,7 @@ NODE_PROFILES = ("acc32", "acc64")
 _NPU_ACTIVATION_BITS, _NPU_WEIGHT_BITS = 16, 8
 
 
-def terms_in_int32(term: Limit) -> int:
+def terms_in_int32(term: Interval) -> int:
     """A certificate's `k_c`."""
     return ((1 << 31) - 1) // (max(map(abs, term)) or 1)
 
@@ -182,7 +182,7 @@ def _node_demands(program: Program, lowered: Lowered, entry: NodeEntry) -> Deman
     if entry.op != node.operator.name:
         return Demands(findings=[_refuted(f"its op is {entry.op!r}, but the graph's is {node.operator.name!r}", index)])
 
-    def claim(site: str, limit: Limit, field: str) -> None:
+    def claim(site: str, limit: Interval, field: str) -> None:
         if site in names:
             demands.claims.append(Claim(index, site, limit, SOURCE, field))
         else:

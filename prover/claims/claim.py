@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from prover_encodings.algebra import Limit
+from prover_encodings.algebra import Interval
 from prover_encodings.bitvectors import Query
 
 Verdict = Literal["proved", "refuted", "unknown"]
@@ -27,7 +27,7 @@ class Claim:
 
     node: int
     site: str
-    limit: Limit | None
+    limit: Interval | None
     source: str
     rule: str = ""
     remedy: str = ""

@@ -12,7 +12,7 @@ import msgspec
 from prover import limits
 from prover.errors import InputError, within
 from prover.formats.files import read_text
-from prover_encodings.algebra import Limit, signed, unsigned
+from prover_encodings.algebra import Interval, signed, unsigned
 from prover_encodings.operators import by_opcode
 from prover_encodings.sites import INTEGER_TYPES, Role
 
@@ -109,7 +109,7 @@ class Rule(_Table, frozen=True):
                 _expect_among(stage, [*STAGE_KINDS, "in", "out"], "kind of stage")
 
     @property
-    def limit(self) -> Limit:
+    def limit(self) -> Interval:
         return (signed if self.signed else unsigned)(self.bits) if self.bits else (self.lo or 0, self.hi or 0)
 
 

@@ -26,7 +26,7 @@ from prover.formats.sources import Source
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
 from prover.workers import Workers
-from prover_encodings.algebra import Limit, contains, signed_bits
+from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.primitives.base import Grain
 from prover_encodings.sites import Role
 
@@ -80,7 +80,7 @@ def _closed_ranges(name: str, program: Program, deadline: Deadline) -> RangeAnal
     return ledger.sealed.ranges
 
 
-def _span(limit: Limit) -> Span:
+def _span(limit: Interval) -> Span:
     return Span(bits=Decimal(signed_bits(*limit)), lo=Decimal(limit[0]), hi=Decimal(limit[1]))
 
 

@@ -4,7 +4,7 @@ from prover.explain.elements import SUMS, index_of, number, summands, value_at
 from prover.explain.story import Cause, Step, Sum, Term
 from prover.graph.program import Lowered
 from prover.graph.run import Run
-from prover_encodings.algebra import Limit, contains
+from prover_encodings.algebra import Interval, contains
 from prover_encodings.primitives import elementwise as each
 from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.steps import Ieee, Steps
@@ -98,7 +98,7 @@ class Working:
         return form.format(*names), form.format(*numbers)
 
 
-def cause(working: Working, site: Site, limit: Limit) -> Cause:
+def cause(working: Working, site: Site, limit: Interval) -> Cause:
     total, value = working.sum, working.steps[-1].value
     end = limit[value > limit[1]]
     if site.stage.data is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from prover.claims.claim import Claim
 from prover.graph.program import Program
 from prover.graph.run import Inputs, Run
-from prover_encodings.algebra import Ints, Limit, clamp, signed, signed_bits
+from prover_encodings.algebra import Interval, Ints, clamp, signed, signed_bits
 from prover_encodings.exact import EXACT, summed
 from prover_encodings.primitives.elementwise import Add, Multiply, Subtract
 from prover_encodings.primitives.subsums import AnyOrder, Groups, Prefixes, Subsums, Terms
@@ -21,14 +21,14 @@ Changes = dict[Stage, Callable[[Ints], Ints]]
 _PIECE = 1 << 22
 
 
-def is_register(limit: Limit) -> bool:
+def is_register(limit: Interval) -> bool:
     bits = (limit[1] - limit[0]).bit_length()
     return bits > 0 and limit in (signed(bits), (0, (1 << bits) - 1))
 
 
 @dataclass(frozen=True)
 class Register:
-    limit: Limit
+    limit: Interval
     saturates: bool
 
     @staticmethod

@@ -8,7 +8,7 @@ import msgspec
 from prover.errors import InputError, within
 from prover.formats.documents import Decimal, parse_json
 from prover.formats.files import read_text
-from prover_encodings.algebra import Limit
+from prover_encodings.algebra import Interval
 
 KIND = "wai-ops/1 bounds"
 
@@ -23,7 +23,7 @@ class Span(_Object, frozen=True, kw_only=True):
     hi: Decimal
 
     @property
-    def limit(self) -> Limit:
+    def limit(self) -> Interval:
         return int(self.lo), int(self.hi)
 
 

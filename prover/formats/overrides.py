@@ -9,7 +9,7 @@ import numpy as np
 from prover.errors import InputError
 from prover.formats.reading.inputs import narrowing
 from prover.graph.model import Assumption, Graph
-from prover_encodings.algebra import Limit, contains
+from prover_encodings.algebra import Interval, contains
 from prover_encodings.floats import FINITE_ORDINALS, from_ordinals, to_ordinals
 from prover_encodings.shapes import describe
 
@@ -56,7 +56,7 @@ def with_ranges(graph: Graph, ranges: Mapping[str, Bounds]) -> Graph:
     return graph
 
 
-def _with_limit(graph: Graph, index: int, limit: Limit) -> Graph:
+def _with_limit(graph: Graph, index: int, limit: Interval) -> Graph:
     """The range takes the place of the input's own, and so of one that an earlier option gave it."""
     tensor, subject = graph.tensors[index], f"input {graph.labels[index]!r} lies in "
     earlier = [a for a in graph.assumptions if a.kind == "input-range" and a.text.startswith(subject)]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from prover import limits
 from prover.errors import InputError
-from prover_encodings.algebra import Limit, contains
+from prover_encodings.algebra import Interval, contains
 from prover_encodings.floats import FINITE_ORDINALS
 from prover_encodings.operators.base import Operator
 from prover_encodings.shapes import Shape, describe, filled
@@ -46,7 +46,7 @@ class Tensor:
     dtype: str
     shape: Shape
     data: NDArray[Any] | None = None
-    limit: Limit | None = None
+    limit: Interval | None = None
     zero_point: int = 0
 
     @property
@@ -59,7 +59,7 @@ class Tensor:
         return np.dtype(_STORED_AS.get(self.dtype, self.dtype) if known else "float32")
 
     @property
-    def input_range(self) -> Limit:
+    def input_range(self) -> Interval:
         return self.limit or INTEGER_TYPES.get(self.dtype, FINITE_ORDINALS)
 
 

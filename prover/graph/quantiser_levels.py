@@ -3,7 +3,7 @@
 import numpy as np
 
 from prover.graph.program import Program
-from prover_encodings.algebra import Ints, Limit
+from prover_encodings.algebra import Interval, Ints
 from prover_encodings.exact import EXACT, integers, thresholds
 from prover_encodings.floats import from_ordinals, to_ordinals
 from prover_encodings.primitives.moves import Move
@@ -14,7 +14,7 @@ from prover_encodings.stage import Stage
 _MOST_LEVELS = 1 << 16
 
 
-def float_levels(program: Program, source: Stage, limit: Limit) -> tuple[Ints, bool]:
+def float_levels(program: Program, source: Stage, limit: Interval) -> tuple[Ints, bool]:
     """Ordinals, one from the middle of each step of the quantisers that a float tensor reaches;
     and whether every value of it acts just like one of these."""
     reached, complete = {source}, True
@@ -44,7 +44,7 @@ def float_levels(program: Program, source: Stage, limit: Limit) -> tuple[Ints, b
     return np.unique(np.clip(np.clip(middles, firsts, lasts), *limit)), complete
 
 
-def _step_starts(steps: Steps, constants: list[Ints], limit: Limit) -> list[int] | None:
+def _step_starts(steps: Steps, constants: list[Ints], limit: Interval) -> list[int] | None:
     def quantised(x: Ints) -> Ints:
         return steps.apply(EXACT, x, *constants)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prover_encodings.algebra import Limit, signed_bits
+from prover_encodings.algebra import Interval, signed_bits
 
 _LEFT, _TOP, _FOOT, _RIGHT = 30, 16, 22, 10
 _WIDEST, _NARROWEST = 100, 1
@@ -29,7 +29,7 @@ class Column:
         return max(self.reached or 0, self.proved or 0) or self.claimed or 0
 
 
-def bits(limit: Limit | None) -> int | None:
+def bits(limit: Interval | None) -> int | None:
     return limit and signed_bits(*limit)
 
 

@@ -21,7 +21,7 @@ from prover.report.pictures import Picture, picture
 from prover.report.sketch import Sketch, layers
 from prover.report.text import counted, shortened, span
 from prover.verdicts.results import Report, Result
-from prover_encodings.algebra import Limit, contains, signed_bits
+from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.shapes import describe
 
 _WIDTH, _PANEL = 1040, 500
@@ -153,7 +153,7 @@ class Section:
             self._panel(results[channels.node, channels.site], channels.ranges) for channels in self.sketch.channels
         ]
 
-    def _panel(self, result: Result, ranges: list[Limit]) -> Panel:
+    def _panel(self, result: Result, ranges: list[Interval]) -> Panel:
         """Where there are too many channels, a bar stands for several."""
         limit, each, columns = result.claim.limit, -(-len(ranges) // _MOST_BARS), []
         widths = [signed_bits(*one) for one in ranges]
@@ -175,7 +175,7 @@ class Section:
             result, Chart(columns, _PANEL, 130), f"{caption}; the median is {sorted(widths)[len(widths) // 2]}"
         )
 
-    def _channel_mood(self, result: Result, found: Limit, channels: range) -> str:
+    def _channel_mood(self, result: Result, found: Interval, channels: range) -> str:
         """A bound that passes a claim refutes nothing: only a channel that an input breaks is shown as refuted."""
         limit, failure = result.claim.limit, result.counterexample
         if limit is None:
@@ -222,7 +222,7 @@ class Section:
         ]
 
 
-def _open_bits(result: Result, proved: Limit | None) -> int:
+def _open_bits(result: Result, proved: Interval | None) -> int:
     """Only widths have any."""
     if result.claim.limit or not proved:
         return 0

@@ -12,7 +12,7 @@ from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.report.text import by_node, tightest, urgency
 from prover.verdicts.results import Report, Result
-from prover_encodings.algebra import Bounds, Ints, Limit, signed_bits
+from prover_encodings.algebra import Bounds, Interval, Ints, signed_bits
 from prover_encodings.exact import hull
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.sites import Role, Site
@@ -26,7 +26,7 @@ class Channels:
 
     node: int
     site: str
-    ranges: list[Limit]
+    ranges: list[Interval]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Sketch:
     nodes: dict[int, tuple[str, str]] = field(default_factory=dict)
     edges: list[tuple[int, int]] = field(default_factory=list)
     channels: list[Channels] = field(default_factory=list)
-    stated: dict[int, tuple[str, Limit]] = field(default_factory=dict)
+    stated: dict[int, tuple[str, Interval]] = field(default_factory=dict)
 
 
 def layers(report: Report) -> list[Result]:

@@ -12,7 +12,7 @@ from rich.text import Text
 from prover.claims.claim import worst
 from prover.report.text import by_node, counted, details, place, printable, scope, shortened, tightest, urgency
 from prover.verdicts.results import Report, Result
-from prover_encodings.algebra import Limit, signed_bits
+from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 
 STYLES = {"proved": "green", "refuted": "bold red", "unknown": "yellow"}
@@ -28,7 +28,7 @@ def say(console: Console, text: str, style: str = "", indent: int = 2) -> None:
         console.print(Text(line, style), soft_wrap=True)
 
 
-def _brief(limit: Limit | None) -> str:
+def _brief(limit: Interval | None) -> str:
     """For a table; the lines about a failure, and the JSON, have every digit."""
     return "..".join(str(n) if abs(n) < 10**12 else f"{n:.2e}".replace("+", "") for n in limit) if limit else "-"
 
@@ -109,7 +109,7 @@ def _most_urgent(rows: list[Result], everything: bool) -> list[Result]:
     return rows if everything else sorted(sorted(rows, key=urgency)[:_ROWS], key=lambda result: result.node)
 
 
-def _bits(limit: Limit | None) -> str:
+def _bits(limit: Interval | None) -> str:
     return str(signed_bits(*limit)) if limit else "-"
 
 

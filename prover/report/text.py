@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from prover.verdicts.results import Report, Result
-from prover_encodings.algebra import Limit
+from prover_encodings.algebra import Interval
 from prover_encodings.sites import Role
 
 _PLAIN_ROLES = Role.INPUT, Role.OPERAND, Role.OUTPUT, Role.ACTIVATION, Role.WEIGHT, Role.BIAS, Role.CONDITION
@@ -15,7 +15,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def span(limit: Limit | None) -> str:
+def span(limit: Interval | None) -> str:
     return f"{limit[0]}..{limit[1]}" if limit else "-"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from prover.claims.claim import Claim, Finding, Verdict, worst
 from prover.formats.files import write_bytes
 from prover.formats.npz import Arrays, pack_arrays
-from prover_encodings.algebra import Limit, signed_bits
+from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 
 REPORT = "prover/1"
@@ -59,7 +59,7 @@ class Result:
     op: str
     role: Role
     verdict: Verdict
-    proved: Limit | None
+    proved: Interval | None
     method: str = ""
     reason: str = ""
     witnessed: dict[int, Witness] = field(default_factory=dict)
@@ -81,7 +81,7 @@ class Result:
         return f"{self.node}-{re.sub(r'[^A-Za-z0-9_.]+', '_', self.site)}"
 
     @property
-    def reached(self) -> Limit | None:
+    def reached(self) -> Interval | None:
         values = [witness.value for witness in self.witnessed.values()]
         return (min(values), max(values)) if values else None
 
@@ -97,7 +97,7 @@ class Result:
         return self.proved and self.claim.limit and signed_bits(*self.claim.limit) - signed_bits(*self.proved)
 
     @property
-    def slack(self) -> Limit | None:
+    def slack(self) -> Interval | None:
         if self.verdict != "proved" or not (self.proved and self.claim.limit):
             return None
         return self.proved[0] - self.claim.limit[0], self.claim.limit[1] - self.proved[1]
@@ -136,7 +136,7 @@ class Result:
         return _present(entry)
 
 
-def _span(limit: Limit, bits: bool = True) -> dict[str, str]:
+def _span(limit: Interval, bits: bool = True) -> dict[str, str]:
     return {"lo": str(limit[0]), "hi": str(limit[1])} | ({"bits": str(signed_bits(*limit))} if bits else {})
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..algebra import Limit, contains, signed, unsigned
+from ..algebra import Interval, contains, signed, unsigned
 from ..errors import expect
 from ..sites import Recorder, Role, type_limit
 from ..stage import Stage, clamp, less, maximum, minimum, power_of_two, reshape, select, wrap
@@ -10,7 +10,7 @@ from .base import Operator
 from .logic import width
 
 
-def require_parameter(at: Recorder, name: str, parameter: Stage, limit: Limit, rule: str) -> None:
+def require_parameter(at: Recorder, name: str, parameter: Stage, limit: Interval, rule: str) -> None:
     """A constant parameter is worth a claim only if it breaks the rule."""
     data = parameter.data
     if data is None or not contains(limit, (int(data.min()), int(data.max()))):

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..algebra import Ints, Limit
+from ..algebra import Interval, Ints
 from ..errors import GeometryMismatch, expect
 from ..floats import Floats, from_ordinals, to_ordinals
 from ..primitives.base import aligned
@@ -34,7 +34,7 @@ class _Float(Operator, frozen=True):
         """On batches."""
         raise NotImplementedError
 
-    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+    def estimate(self, limit: Interval, *args: Ints) -> Ints:
         """A NaN becomes 0."""
         with np.errstate(all="ignore"):
             result = self.compute(*map(from_ordinals, args))
@@ -259,7 +259,7 @@ class Gather(_Float, frozen=True):
         shape = (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
         return opaque(at.inputs[0].dtype, shape, table, index, estimator=self)
 
-    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+    def estimate(self, limit: Interval, *args: Ints) -> Ints:
         tables, indices = args
         length, runs = tables.shape[self.axis + 1], range(max(len(tables), len(indices)))
         places = np.clip(indices.astype(np.int64), -length, length - 1)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..algebra import Ints, Limit
+from ..algebra import Interval, Ints
 from ..errors import expect
 from ..floats import ORDINALS, Floats, round_to_integers, to_ordinals
 from ..primitives.elementwise import Multiply
@@ -41,7 +41,7 @@ class Affine(Parameters, frozen=True):
         expect(-128 <= self.zero_point <= 255, "a zero point must fit 8 bits")
 
 
-def _byte_limit(at: Recorder) -> Limit:
+def _byte_limit(at: Recorder) -> Interval:
     types = {tensor.dtype for tensor in (*at.inputs, *at.outputs)}
     expect(types in ({"int8"}, {"uint8"}), "the operands and the result must all be int8, or all uint8")
     return INTEGER_TYPES[types.pop()]
@@ -54,7 +54,7 @@ class _Kernel(Operator, frozen=True, kw_only=True):
     output: Affine
     offset: int = 0
 
-    def _limit(self, at: Recorder) -> Limit:
+    def _limit(self, at: Recorder) -> Interval:
         expect(self.offset in (0, 128), "the offset must be 0 or 128")
         lo, hi = _byte_limit(at)
         return lo + self.offset, hi + self.offset
@@ -169,7 +169,7 @@ class QLinearAveragePool(_Kernel, frozen=True):
         taps = Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape))
         return opaque(at.outputs[0].dtype, taps.result(x.shape, taps.groups), x, estimator=self)
 
-    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+    def estimate(self, limit: Interval, *args: Ints) -> Ints:
         with np.errstate(all="ignore"):
             real = (args[0].astype(np.float32) - np.float32(self.input.zero_point)) * np.float32(self.input.scale)
             mean = pooled(real, Taps(self.window, self.axis), self.counted)
@@ -192,7 +192,7 @@ class QLinearSoftmax(Operator, frozen=True):
         expect(set(self.axes) <= set(range(-len(x.shape), 0)), f"there are no axes {list(self.axes)}")
         return opaque(at.outputs[0].dtype, x.shape, x, estimator=self)
 
-    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+    def estimate(self, limit: Interval, *args: Ints) -> Ints:
         (x,), axes = args, tuple(set(self.axes))
         powers = np.exp((x.astype(np.float64) - x.max(axes, keepdims=True)) * self.input.scale)
         levels = math.floor(np.float32(min(1 / self.output.scale, _LARGEST)))

@@ -57,7 +57,7 @@ class Extremes:
 
 
 class Primitive:
-    """Values and slopes have a leading batch axis, of length 1 for a constant. RangeAnalysis have none;
+    """Values and slopes have a leading batch axis, of length 1 for a constant. Bounds have none;
     they have the tensor's rank, with length 1 along any axis over which they do not vary."""
 
     fidelity = Fidelity.EXACT

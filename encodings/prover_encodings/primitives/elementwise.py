@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import Algebra, Bounds, Ints, Limit, T, clamp
+from ..algebra import Algebra, Bounds, Interval, Ints, T, clamp
 from ..exact import EXACT
 from ..floats import Floats
 from ..shapes import Shapes, fixed, free_axes
@@ -218,7 +218,7 @@ class BitAnd(Elementwise):
 class Wrap(Elementwise):
     """What a two's-complement or unsigned register keeps."""
 
-    register: Limit
+    register: Interval
 
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.wrap(args[0], self.register)

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from ..algebra import Bounds, Ints, Limit, contains, signed
+from ..algebra import Bounds, Interval, Ints, contains, signed
 from ..exact import ends, uniform
 from ..floats import ORDINALS, Floats, from_ordinals, to_ordinals
 from ..shapes import Shapes, fixed, free_axes
@@ -29,7 +29,7 @@ class Constant(Primitive):
 
 @dataclass(eq=False)
 class Input(Primitive):
-    limit: Limit
+    limit: Interval
     posable = False
 
     def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
@@ -42,7 +42,7 @@ class Input(Primitive):
 class Estimator(Protocol):
     """An operator with no one exact result, such as a float sum."""
 
-    def estimate(self, limit: Limit, *args: Ints) -> Ints:
+    def estimate(self, limit: Interval, *args: Ints) -> Ints:
         """One likely result for each run of a batch. `limit` is that of the result's type."""
 
 
@@ -50,7 +50,7 @@ class Estimator(Protocol):
 class Opaque(Primitive):
     """Any value of a type, whose whole range is `limit`. Only `prove run` uses the operator's estimate."""
 
-    limit: Limit
+    limit: Interval
     operator: Estimator | None = None
     posable = False
 

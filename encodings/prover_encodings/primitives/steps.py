@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..algebra import Algebra, Ints, Limit, T
+from ..algebra import Algebra, Interval, Ints, T
 from ..floats import Rounding, from_bits, from_ordinals, nearest_float, round_to_integers, to_ordinals
 from .elementwise import Elementwise
 
@@ -62,7 +62,7 @@ class Ieee(Steps):
     source: Literal["ordinal", "float32", "float64"]
     operations: tuple[Operation, ...]
     rounding: Rounding | None = None
-    limit: Limit = (0, 0)
+    limit: Interval = (0, 0)
 
     def function(self, x: Ints, *constants: Ints) -> Ints:
         value = from_ordinals(x) if self.source == "ordinal" else nearest_float(x, np.dtype(self.source).type)

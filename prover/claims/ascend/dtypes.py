@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from prover_encodings.algebra import Limit
+from prover_encodings.algebra import Interval
 from prover_encodings.sites import INTEGER_TYPES
 from prover_encodings.stage import Stage, lookup, maximum, thresholds
 
@@ -44,7 +44,7 @@ def holds_integers(dtype: str) -> bool:
     return dtype in STORAGE_BITS and (dtype in INTEGER_TYPES or dtype in FLOATS)
 
 
-def required(dtype: str) -> Limit:
+def required(dtype: str) -> Interval:
     """Of the value itself for an integer type, and of its `loss` for a float."""
     return INTEGER_TYPES.get(dtype, (0, 0))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from prover.formats.reading.call import NotModelled, need
-from prover_encodings.algebra import Limit
+from prover_encodings.algebra import Interval
 from prover_encodings.operators.onnxruntime import Affine
 from prover_encodings.shapes import Shape
 from prover_encodings.sites import INTEGER_TYPES
@@ -104,7 +104,7 @@ class Scaling:
         return _name(self.zero.dtype)
 
     @property
-    def limit(self) -> Limit:
+    def limit(self) -> Interval:
         return INTEGER_TYPES[self.dtype]
 
     @property

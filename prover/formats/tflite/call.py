@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from prover.errors import InputError
 from prover.formats.reading.call import BaseCall, need
 from prover.formats.tflite.schema import FileTensor
-from prover_encodings.algebra import Limit
+from prover_encodings.algebra import Interval
 from prover_encodings.operators.base import Operator
 from prover_encodings.sites import type_limit
 
@@ -39,7 +39,7 @@ class Operand(FileTensor):
     index: int
 
     @property
-    def limit(self) -> Limit:
+    def limit(self) -> Interval:
         return type_limit(self.dtype)
 
     @property

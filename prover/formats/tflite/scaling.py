@@ -13,7 +13,7 @@ from tflite import ActivationFunctionType as Fused
 
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import Call, Operand
-from prover_encodings.algebra import Limit
+from prover_encodings.algebra import Interval
 from prover_encodings.operators.requantisers import Double
 
 _FUSED = {
@@ -46,14 +46,14 @@ def split_all(factors: Iterable[float], most: int = 30) -> tuple[tuple[int, ...]
     return multipliers, exponents
 
 
-def double(factor: float, output: Operand | None = None, clamp: Limit | None = None) -> Double:
+def double(factor: float, output: Operand | None = None, clamp: Interval | None = None) -> Double:
     """A bare factor; or, given an output, a whole requantisation to it."""
     if output is None:
         return Double(*split_all([factor]))
     return Double(*split_all([factor]), zero_point=output.zero, clamp=clamp or output.limit)
 
 
-def quantised_range(tensor: Operand, lo: float, hi: float) -> Limit:
+def quantised_range(tensor: Operand, lo: float, hi: float) -> Interval:
     """The stored values that stand for the reals from `lo` to `hi`."""
 
     def stored(real: float, otherwise: int) -> int:
@@ -66,7 +66,7 @@ def quantised_range(tensor: Operand, lo: float, hi: float) -> Limit:
     return stored(lo, tensor.limit[0]), stored(hi, tensor.limit[1])
 
 
-def fused_range(call: Call) -> Limit:
+def fused_range(call: Call) -> Interval:
     need(call.option("FusedActivationFunction") in _FUSED, "its fused activation is not a clamp")
     return quantised_range(call.output, *_FUSED[call.option("FusedActivationFunction")])
 
