@@ -14,6 +14,7 @@ from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats import whg
 from prover.formats.certificate import parse_certificate, read_certificate
+from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json, plain
 from prover.formats.files import write_bytes
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
@@ -45,7 +46,7 @@ def run(
     model: Model, inputs: Mapping[str, ArrayLike], *, every_tensor: bool = False, runtime: str | None = None
 ) -> dict[str, NDArray[Any]]:
     """The outputs by name, computed exactly."""
-    return run_graph(open_for_inputs(model, Reading(runtime), inputs).graph, inputs, every_tensor)
+    return run_graph(unassumed(open_for_inputs(model, Reading(runtime), inputs).graph), inputs, every_tensor)
 
 
 def prove(

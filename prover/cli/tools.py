@@ -14,6 +14,7 @@ from prover.decide.decider import Settings
 from prover.errors import InputError, within
 from prover.formats import whg
 from prover.formats.certificate import read_certificate
+from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json
 from prover.formats.files import expect_apart, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
@@ -45,7 +46,7 @@ def convert(model: Path, output: Path, **reading: Any) -> int:
 def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
     expect_apart({"-o": output}, [model, inputs])
     arrays = read_arrays(inputs)
-    graph = open_for_inputs(model, Reading(**reading), arrays).graph
+    graph = unassumed(open_for_inputs(model, Reading(**reading), arrays).graph)
     with within(inputs):
         bound = bind_inputs(graph, arrays)
         program = Program(graph, {tensor: values.shape for tensor, values in bound.items()})

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from prover.errors import InputError
+from prover.formats.convertible import assume_convertible
 from prover.graph.model import Graph
 
 RUNTIMES = ("micro", "litert")
@@ -40,5 +41,6 @@ def format_of(data: bytes) -> str:
 
 def parse_model(data: bytes, options: ReadOptions) -> Graph:
     """Each format is a module with a function `read`, imported only now."""
-    graph: Graph = import_module(f"prover.formats.{format_of(data)}").read(data, options)
-    return graph
+    name = format_of(data)
+    graph: Graph = import_module(f"prover.formats.{name}").read(data, options)
+    return graph if name == "whg" else assume_convertible(graph)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from prover.errors import InputError
+from prover.formats import convertible
 from prover.formats.reading.inputs import narrowing
 from prover.graph.model import Assumption, Graph
 from prover_encodings.algebra import Interval, contains
@@ -52,7 +53,7 @@ def with_ranges(graph: Graph, ranges: Mapping[str, Bounds]) -> Graph:
                 raise InputError(
                     f"--input-range: input {graph.labels[index]!r} holds integers, so {lo}:{hi} does not suit it"
                 )
-            graph = _with_limit(graph, index, (least, most))
+            graph = _with_limit(convertible.unassumed(graph, index), index, (least, most))
     return graph
 
 

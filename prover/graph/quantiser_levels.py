@@ -28,9 +28,9 @@ def float_levels(program: Program, source: Stage, limit: Interval) -> tuple[Ints
             complete &= isinstance(stage.primitive, Move)
         elif isinstance(stage.primitive, Steps) and len(constants) == len(stage.args) - 1:
             complete &= all(c.size == 1 for c in constants)
-            found = _step_starts(stage.primitive, [c.reshape(-1)[:1] for c in constants], limit)
-            starts += found or []
-            complete &= found is not None
+            found, whole = _step_starts(stage.primitive, [c.reshape(-1)[:1] for c in constants], limit)
+            starts += found
+            complete &= whole
         else:
             complete = False
     edges = from_ordinals(np.array(sorted(set(starts)), np.int64)).astype(float)
@@ -44,11 +44,13 @@ def float_levels(program: Program, source: Stage, limit: Interval) -> tuple[Ints
     return np.unique(np.clip(np.clip(middles, firsts, lasts), *limit)), complete
 
 
-def _step_starts(steps: Steps, constants: list[Ints], limit: Interval) -> list[int] | None:
+def _step_starts(steps: Steps, constants: list[Ints], limit: Interval) -> tuple[list[int], bool]:
+    """And whether these are all. Of too many steps, the first and the last stand for the rest."""
+
     def quantised(x: Ints) -> Ints:
         return steps.apply(EXACT, x, *constants)
 
     least, most = quantised(integers(list(limit))).tolist()
-    if most - least > _MOST_LEVELS:
-        return None
-    return list(thresholds(quantised, limit, np.arange(least + 1, most + 1)).tolist())
+    whole = most - least <= _MOST_LEVELS
+    levels = np.arange(least + 1, most + 1) if whole else integers([least + 1, most])
+    return thresholds(quantised, limit, levels).tolist(), whole

@@ -4,12 +4,69 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..algebra import Ints
+from ..algebra import Interval, Ints, contains, signed
 from ..errors import expect
-from ..floats import Floats, Ties, from_bits, to_bits
-from ..sites import Recorder, opaque, type_limit
-from ..stage import Stage, along, clamp, ieee
+from ..exact import integers, thresholds
+from ..floats import FINITE_ORDINALS, ORDINALS, Floats, Rounding, Ties, from_bits, to_bits
+from ..sites import Recorder, Role, hold, opaque, type_limit
+from ..stage import Stage, along, clamp, constant, ieee, less, select, wrap
 from .base import Operator
+
+_INT32 = signed(32)
+
+
+def beyond(register: Interval = _INT32) -> Interval:
+    """Where to saturate a rounded float, so that it still shows as outside the register. Within int64 is faster."""
+    reach = 1 << (60 if register[1] < 1 << 60 else 65)
+    return -reach, reach
+
+
+def cast(at: Recorder, site: str, rounded: Stage, register: Interval = _INT32) -> Stage:
+    """C's conversion of a rounded float, which is claimed to fit. Where it does not, a run takes x86's result."""
+    at.mark(site, rounded, limit=register, rule="a float must fit the integer type that it is converted to")
+    least, most = signed(32 if contains(_INT32, register) else 64)  # the instruction's own result
+    most = max(most, register[1])
+    result = select(less(rounded, least) + less(most, rounded), least, rounded)
+    return hold(wrap(result, register), register, at.sites[-1:])
+
+
+class Conversion(Operator, frozen=True):
+    """From one float operand to integers."""
+
+    takes_floats = True
+
+    @property
+    def computes(self) -> bool:
+        return False
+
+    def defined(self, dtype: str) -> Interval:
+        """The ordinals of the floats that it can convert, for an output of that type."""
+        raise NotImplementedError
+
+
+def _quotient_within(limit: Interval, scale: float, rounding: Rounding) -> Interval:
+    """The ordinals of the floats for which the rounded `x / scale` lies within the limit."""
+
+    def quotient(x: Ints) -> Ints:
+        return ieee(constant(x, is_float=True), ("divide", scale), rounding=rounding, limit=beyond(limit)).known
+
+    first, past = thresholds(quotient, ORDINALS, integers([limit[0], limit[1] + 1])).tolist()
+    return max(first, FINITE_ORDINALS[0]), min(past - 1, FINITE_ORDINALS[1])
+
+
+class Truncate(Conversion, frozen=True):
+    """A plain C cast of a float32, towards zero."""
+
+    name = "truncate"
+    opcode = 0xE0
+
+    def defined(self, dtype: str) -> Interval:
+        return _quotient_within(type_limit(dtype), 1, "truncate")
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        expect(at.inputs[0].dtype == "float32", "the input must be float32")
+        register = type_limit(at.outputs[0].dtype)
+        return cast(at, "cast.q", ieee(inputs[0], rounding="truncate", limit=beyond(register)), register)
 
 
 class _Scaled(Operator, frozen=True):
@@ -32,14 +89,20 @@ class _Scaled(Operator, frozen=True):
         return False
 
 
-class Quantise(_Scaled, frozen=True):
-    """`round(x / scale) + zero_point` with a float32 division, saturated to the output's type."""
+class Quantise(_Scaled, Conversion, frozen=True):
+    """`round(x / scale) + zero_point` with a float32 division, saturated to the output's type.
+
+    With `through_int32`, the rounded quotient is cast to an int32 and gets its zero point there, before it saturates.
+    """
 
     name = "quantise"
     opcode = 0x96
-    takes_floats = True
 
     ties: Ties = "even"
+    through_int32: bool = False
+
+    def defined(self, dtype: str) -> Interval:
+        return _quotient_within(self._room(), self.scale[0], self.ties) if self.through_int32 else FINITE_ORDINALS
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), (lo, hi) = inputs, type_limit(at.outputs[0].dtype)
@@ -47,7 +110,29 @@ class Quantise(_Scaled, frozen=True):
         scale, zero = self._constants(x)
         reach = max(lo - max(self.zero_point), -(1 << 40)), min(hi - min(self.zero_point), 1 << 40)
         y = ieee(x, ("divide", scale), rounding=self.ties, limit=reach) + zero
-        return y if zero.size == 1 else clamp(y, lo, hi)
+        y = y if zero.size == 1 else clamp(y, lo, hi)
+        return self._unless_stray(at, x, y, (lo, hi)) if self.through_int32 else y
+
+    def _room(self) -> Interval:
+        """The quotients that fit an int32, with the zero point and without."""
+        expect(len(self.scale) == len(self.zero_point) == 1, "a cast through int32 needs one scale and one zero point")
+        (least, most), (zero,) = _INT32, self.zero_point
+        return least - min(zero, 0), most - max(zero, 0)
+
+    def _unless_stray(self, at: Recorder, x: Stage, y: Stage, rails: Interval) -> Stage:
+        """The site is the quotient where that does not fit, and otherwise 0. The quotient itself would
+        have a step for nearly every float, so that an input could no longer be tried level by level."""
+        least, most = room = self._room()
+
+        def past(end: int, limit: Interval) -> Stage:
+            return ieee(x, ("divide", self.scale[0]), rounding=self.ties, limit=limit) - end
+
+        below, above = -past(least, (least - 1, least)), past(most, (most, most + 1))
+        stray = past(least, (beyond()[0], least)) + below * least + past(most, (most, beyond()[1])) + above * most
+        rule = "x / scale must fit the int32 that the kernel casts it to before it saturates"
+        at.mark("quantise.stray", stray, Role.CONDITION, room, rule)
+        # On x86 the cast then gives -2^31, which a negative zero point wraps round to the top.
+        return hold(select(below + above, rails[self.zero_point[0] < 0], y), rails, at.sites[-1:])
 
 
 class Dequantise(_Scaled, frozen=True):

@@ -103,7 +103,7 @@ def quantise(call: Call) -> Translation:
     x, y = call[0], call.output
     if x.dtype == "float32":
         call.typed()
-        return Translation(Quantise((y.scale,), (y.zero,), ties="away"), [x])
+        return Translation(Quantise((y.scale,), (y.zero,), ties="away", through_int32=True), [x])
     need({x.dtype, y.dtype} <= {*QUANTISED, "int32"}, f"it goes from {x.dtype} to {y.dtype}")
     need(x.dtype != "int32" or x.zero == 0, "int32 needs a zero point of 0")
     return Translation(Requantise(double(x.scale / y.scale, y), -1, x.zero), [x])
