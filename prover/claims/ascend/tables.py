@@ -124,9 +124,13 @@ class _Config(msgspec.Struct):
     op_list: list[_Entry]
 
 
+def _is_named_as_table(path: Path) -> bool:
+    return path.name.lower().endswith("_binary.json")
+
+
 def _read_config(path: Path, op_types: Collection[str]) -> _Config | str | None:
     """The config of one of those operators, or the name of another; None for any other file."""
-    named = path.name.lower().endswith("_binary.json")
+    named = _is_named_as_table(path)
     if not (named or 0 < path.stat().st_size <= limits.MOST_TEXT_BYTES):
         return None
     data = read_bytes(path, limits.MOST_TEXT_BYTES)
@@ -153,13 +157,27 @@ def _ignores_attrs(folder: Path, op_type: str) -> bool:
     return settings.get(op_type, folder.name, fallback=default) == "0"
 
 
+def _json_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Follows links. A folder that many lead to is read once, and one that cannot be read is an error."""
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
+        if path.is_dir():
+            yield from _json_files(path, seen)
+        elif not path.exists() and (not path.suffix or _is_named_as_table(path)):
+            raise InputError(f"the link {path} leads nowhere, and may stand for tables")
+        elif path.suffix.lower() == ".json":
+            yield path
+
+
 def read_tables(root: Path, op_types: Collection[str]) -> tuple[Table, ...]:
     """Those operators' tables, in one file or anywhere under a folder. One folder's tables are one chip's."""
     found: dict[str, dict[Path, list[Kernel]]] = {}
     any_table = False
     with within(root), explained("be read"):
         root.stat()
-        paths = sorted(root.rglob("*.[jJ][sS][oO][nN]")) if root.is_dir() else [root]
+        paths = sorted(_json_files(root, set(root.resolve().parents))) if root.is_dir() else [root]
     # Names that start with "._" are the resource forks of a Mac's archive.
     for path in (path for path in paths if path.is_file() and not path.name.startswith("._")):
         with within(path):

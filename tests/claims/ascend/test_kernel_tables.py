@@ -97,6 +97,17 @@ def test_the_tables_of_different_chips_stay_apart(tmp_path):
     assert {t.chip: len(t.kernels) for t in read_tables(tmp_path, ["Mul"])} == {"new": 2, "old": 1}
 
 
+def test_linked_folders_are_followed_and_read_once(tmp_path):
+    root = write_table(tmp_path / "root/a", "Mul", ["int32"]).parent
+    (root / "b").symlink_to(write_table(tmp_path / "elsewhere", "Mul", ["int8"]))
+    for name, target in ("again", root / "a"), ("loop", root), ("up", tmp_path):
+        (root / name).symlink_to(target)
+    assert [len(table.kernels) for table in read_tables(root, ["Mul"])] == [1, 1]
+    (root / "c").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(InputError, match="leads nowhere"):
+        read_tables(root, ["Mul"])
+
+
 def test_a_table_saved_on_windows_reads_the_same(tmp_path):
     path = write_table(tmp_path, "Mul", ["int8"]) / "mul_binary.json"
     path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
