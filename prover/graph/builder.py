@@ -1,6 +1,7 @@
 """Describes a WHG network from numpy arrays."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -49,8 +50,8 @@ class Builder:
     def input(self, shape: int | Sequence[int | None], lo: int, hi: int, *, name: str = "") -> int:
         """A number of channels leaves height and width free; a sequence gives the whole shape."""
         lengths = (shape, None, None) if isinstance(shape, int | np.integer) else shape
-        whole = tuple(None if n is None else int(n) for n in lengths)
-        return self._draft.input(Tensor(name, "int64", whole, limit=(int(lo), int(hi))))
+        whole = tuple(None if n is None else _whole(n) for n in lengths)
+        return self._draft.input(Tensor(name, "int64", whole, limit=(_whole(lo), _whole(hi))))
 
     def constant(self, values: ArrayLike) -> int:
         return self._draft.constant(_whole_numbers(values))
@@ -115,11 +116,11 @@ class Builder:
     @_checking
     def leaky_relu(self, x: int, multiplier: int, shift: int, *, name: str = "") -> int:
         """`(x * multiplier) >> shift` below 0."""
-        return self._node(pointwise.LeakyRelu(*_tuple([multiplier, shift])), name, x)
+        return self._node(pointwise.LeakyRelu(_one(multiplier), _one(shift)), name, x)
 
     @_checking
     def clamp(self, x: int, lo: int, hi: int, *, name: str = "") -> int:
-        return self._node(pointwise.Clamp(*_tuple([lo, hi])), name, x)
+        return self._node(pointwise.Clamp(_one(lo), _one(hi)), name, x)
 
     def add(self, a: int, b: int, *, name: str = "") -> int:
         return self._node(pointwise.Add(), name, a, b)
@@ -133,7 +134,10 @@ class Builder:
     @_checking
     def table(self, x: int, entries: ArrayLike, first: int = 0, *, name: str = "") -> int:
         """`entries[x - first]`; an input past either end reads that end."""
-        return self._node(pointwise.Table(_tuple(entries), *_tuple(first)), name, x)
+        table = _whole_numbers(entries)
+        if table.ndim > 1:
+            raise InvalidOperator(f"the entries must be one list, which serves every channel, not {table.ndim} axes")
+        return self._node(pointwise.Table(_tuple(table), _one(first)), name, x)
 
     @_checking
     def max_pool(self, x: int, kernel: Pair, *, stride: Pair | None = None, padding: Pair = 0, name: str = "") -> int:
@@ -156,7 +160,7 @@ class Builder:
         return self._node(movement.Reshape(_tuple(shape)), name, x)
 
     def pixel_shuffle(self, x: int, factor: int, *, name: str = "") -> int:
-        return self._node(movement.PixelShuffle(int(factor)), name, x)
+        return self._node(movement.PixelShuffle(_whole(factor)), name, x)
 
     @_checking
     def subpos_split(self, x: int, order: Sequence[int] = (0, 1, 2, 3), *, name: str = "") -> list[int]:
@@ -184,9 +188,14 @@ class Builder:
 
 def _whole_numbers(values: ArrayLike, rank: int | None = None) -> NDArray[Any]:
     """In the narrowest signed type that holds them."""
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError("expected integers in rows of one length") from None
     if array.dtype.kind not in "iuO" or array.size == 0:
         raise InputError(f"expected integers, not {array.size} values of type {array.dtype}")
+    if array.dtype.kind == "O":
+        array = np.array([_whole(value) for value in array.flat], object).reshape(array.shape)
     if rank not in (None, array.ndim):
         raise InputError(f"the weights need {rank} axes, not {array.ndim}")
     found = int(array.min()), int(array.max())
@@ -196,12 +205,30 @@ def _whole_numbers(values: ArrayLike, rank: int | None = None) -> NDArray[Any]:
     raise InputError("a constant does not fit 64 bits")
 
 
+def _whole(number: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        if int(number) == number:
+            return int(number)
+    raise InputError(f"expected an integer, not {number!r}")
+
+
 def _tuple(values: ArrayLike) -> tuple[int, ...]:
-    return tuple(_whole_numbers(values).ravel().tolist())
+    """Axes of length 1 are dropped, so that an array shaped to broadcast will do."""
+    array = _whole_numbers(values)
+    if array.squeeze().ndim > 1:
+        raise InputError(f"expected one number or one list, not an array of shape {array.shape}")
+    return tuple(array.ravel().tolist())
+
+
+def _one(value: ArrayLike) -> int:
+    first, *others = _tuple(value)
+    if any(other != first for other in others):
+        raise InputError(f"expected one number, not {1 + len(others)}")
+    return first
 
 
 def _shift(multiplier: ArrayLike, offset: ArrayLike, shift: ArrayLike, zero_point: int) -> Shift:
-    return Shift(_tuple(multiplier), _tuple(shift), _tuple(offset), zero_point=_tuple(zero_point)[0])
+    return Shift(_tuple(multiplier), _tuple(shift), _tuple(offset), zero_point=_one(zero_point))
 
 
 def _pair(values: Pair) -> tuple[int, ...]:
@@ -215,7 +242,8 @@ def _window(
     kernel: Pair, stride: Pair, padding: Pair, dilation: Pair = 1, output_padding: Pair | None = None
 ) -> tuple[Slide, ...]:
     """A transposed window is one with an `output_padding`."""
-    pads = _tuple(padding) if len(_tuple(padding)) == 4 else tuple(p for p in _pair(padding) for _ in range(2))
+    sides = tuple(_whole_numbers(padding).ravel().tolist())
+    pads = sides if len(sides) == 4 else tuple(p for p in _pair(padding) for _ in range(2))
     along = zip(
         _pair(kernel), _pair(stride), _pair(dilation), pads[::2], pads[1::2], _pair(output_padding or 0), strict=True
     )
