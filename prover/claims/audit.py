@@ -9,9 +9,10 @@ from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile import built_in
 from prover.claims.targets import Targets
 from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, spans_of
+from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
 from prover_encodings.algebra import Interval, contains, signed, signed_bits
-from prover_encodings.sites import Role
+from prover_encodings.sites import Role, type_limit
 
 SOURCE = "certificate"
 NODE_PROFILES = ("acc32", "acc64")
@@ -83,6 +84,17 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if node.acc32_params:
             yield _unknown("it lists acc32_params, whose meaning is not known", place)
 
+    def widened(self, graph: Graph) -> Graph:
+        """The certificate's figures must hold for all the inputs that it states, unless a user asked about fewer."""
+        for entry in self.entry.inputs:
+            index = int(entry.tensor)
+            if index in graph.inputs and _may_widen(graph, index):
+                tensor, stated = graph.tensors[index], (int(entry.lo), int(entry.hi))
+                is_wider = stated != tensor.input_range and contains(stated, tensor.input_range)
+                if is_wider and contains(type_limit(tensor.dtype), stated):
+                    graph = graph.with_tensor(index, limit=stated)
+        return graph
+
     def against(self, program: Program) -> Demands:
         graph, entry, demands = program.graph, self.entry, self.alone()
         if self.sha256 != entry.graph_sha256.lower():
@@ -120,6 +132,8 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 yield _refuted(f"it leaves out the input, tensor {index}")
             elif not contains((entry.lo, entry.hi), (lo, hi)):
                 yield _refuted(f"input {index} is {entry.lo}..{entry.hi}, but the graph accepts {lo}..{hi}")
+            elif not contains(type_limit(dtype := graph.tensors[index].dtype), (entry.lo, entry.hi)):
+                yield _refuted(f"input {index} is {entry.lo}..{entry.hi}, which its type {dtype} cannot hold")
             elif entry.policy != "check":
                 yield _refuted(f"input {index} has policy {entry.policy!r}, but the graph's is 'check'")
             elif entry.kind != "data":
@@ -129,6 +143,12 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Whether the certificate speaks of an input of this size."""
         bounds = [(entry.max_h, entry.max_w) for entry in self.entry.inputs if entry.tensor == tensor]
         return all(most == 0 or n <= most for pair in bounds for most, n in zip(pair, shape[-2:], strict=False))
+
+
+def _may_widen(graph: Graph, index: int) -> bool:
+    tensor, subject = graph.tensors[index], f"input {graph.labels[index]!r} "
+    narrowed = any(a.kind == "input-range" and a.text.startswith(subject) for a in graph.assumptions)
+    return tensor.is_integer and tensor.data is None and not narrowed
 
 
 def audits(certificate: Certificate, hashes: list[str]) -> tuple[list[Audit], list[Audit]]:

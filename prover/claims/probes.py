@@ -1,40 +1,89 @@
-"""Builds the stages that a profile's probes describe, from a node's sum."""
+"""Builds the stages that a profile's probes describe."""
 
 import numpy as np
 
+from prover.claims.layer import Lacking, Layer
 from prover.claims.profile import Operands, Probe
-from prover.graph.model import Node
 from prover_encodings.operators.accumulation import subsums
 from prover_encodings.operators.requantisers import Reduced
 from prover_encodings.primitives.subsums import AnyOrder, Family, Groups, Prefixes
 from prover_encodings.shapes import fixed, size
-from prover_encodings.sites import Mac, Recorder, Role, Site, type_limit
-from prover_encodings.stage import Stage, constant, dot, reshape
+from prover_encodings.sites import Mac, Role, Site, type_limit
+from prover_encodings.stage import Stage, along, constant, dot, maximum, minimum, reshape
 from prover_encodings.window import Taps
 
+_AFTER_THE_SUM = ("reduced-product", "shifted-sum", "normalised-sum")
 
-def probe_site(probe: Probe, name: str, node: Node, at: Recorder, mac: Mac) -> Site | None:
-    """None where the node's arithmetic has no such intermediate, or it cannot be stated."""
-    if probe.kind == "weight-total":
-        rows = reshape(abs(mac.weights), (mac.weights.shape[0], -1))
-        return Site(name, Role.PROBE, dot(rows, constant(np.ones((1, size(rows.shape[1:])), np.int8)), Taps()), axis=-2)
-    if probe.kind == "reduced-product":
-        requantiser = getattr(node.operator, "requantiser", None)
-        acc = next(site for site in at.sites if site.name == f"{mac.prefix}.acc")
-        if not isinstance(requantiser, Reduced):
-            return None
-        return Site(name, Role.PROBE, requantiser.before_last_halving(acc.stage, mac.taps.axis), axis=mac.taps.axis)
+
+def add_probe(layer: Layer, name: str, probe: Probe, mac: Mac | None) -> None:
+    """Adds nothing where the node's arithmetic has no such intermediate, or it cannot be stated."""
+    try:
+        stage, axis = _of_sum(layer, probe, mac) if mac else (constant([layer.value(probe.formula)]), None)
+    except Lacking:
+        return
+    # A later failure in the node must not hide this one.
+    names = [site.name for site in layer.at.sites]
+    place = len(names) if probe.kind in _AFTER_THE_SUM else names.index(f"{mac.prefix}.partial") if mac else 0
+    layer.at.sites.insert(place, Site(name, Role.PROBE, stage, axis=axis))
+
+
+def _of_sum(layer: Layer, probe: Probe, mac: Mac) -> tuple[Stage, int | None]:
+    """The stage, and its channel axis."""
+    acc, axis = next(site.stage for site in layer.at.sites if site.name == f"{mac.prefix}.acc"), mac.taps.axis
+    match probe.kind:
+        case "weight-total":
+            rows = reshape(abs(mac.weights), (mac.weights.shape[0], -1))
+            return dot(rows, constant(np.ones((1, size(rows.shape[1:])), np.int8)), Taps()), -2
+        case "reduced-product":
+            if not isinstance(layer.requantiser, Reduced):
+                raise Lacking
+            return layer.requantiser.before_last_halving(acc, axis), axis
+        case "shifted-sum":
+            return acc << along([max(exponent, 0) for exponent in layer.exponents], axis, acc.shape), axis
+        case "normalised-sum":
+            return _normalised(acc), None
+        case "last-pixel":
+            layer.expect_fixed()
+            return _at_last_pixel(mac), axis
+    return _inside(layer, probe, mac), axis - 1
+
+
+def _normalised(total: Stage) -> Stage:
+    """A sum shifted up to 31 bits, plus half of the 14 bits that are then dropped.
+
+    The last axis takes the sum to have 1 to 31 bits in turn. Past a length the value falls away
+    again, so that only the true length can pass int32, intervals see which sums stay short of it,
+    and a search is led to the few that do not.
+    """
+    lengths = np.arange(1, 32, dtype=np.int64)
+    fitted = minimum(total, (1 << lengths) - 1)
+    excess = maximum(total - ((1 << lengths) - 1), 0) << np.maximum(lengths - 18, 0)
+    return (maximum(fitted - excess, 0) << 31 - lengths) + (1 << 13)
+
+
+def _at_last_pixel(mac: Mac) -> Stage:
+    """The products' sum at the last position of each image, and 0 elsewhere."""
+    taps, inside = mac.taps, np.ones((), np.int8)
+    for slide, length in zip(taps.window, fixed(taps.spatial(mac.x.shape)), strict=True):
+        inside = np.multiply.outer(inside, slide.sources(length, slide.outputs(length) - 1) >= 0)
+    # Without the weights that meet only padding there, a channel's range is that pixel's.
+    sums = dot(mac.x, mac.weights * inside[..., None], taps)
+    last = np.zeros((*fixed(taps.spatial(sums.shape)), 1), np.int8)
+    last.flat[-1] = 1
+    return sums * np.moveaxis(last, -1, max(taps.axis, -last.ndim))
+
+
+def _inside(layer: Layer, probe: Probe, mac: Mac) -> Stage:
     x, weights, fill = mac.x, mac.weights, 0
     if probe.weights != "centred" and mac.weighted:
-        weights = mac.stored_weights + _offset(probe.weights, at.inputs[1].dtype)
+        weights = mac.stored_weights + _offset(probe.weights, layer.at.inputs[1].dtype)
     if probe.input != "centred":
         # Padding holds the zero point, which a sum's stages can state only if it is a constant.
         if mac.x_zero.data is None and mac.taps.pads():
-            return None
-        offset = _offset(probe.input, at.inputs[0].dtype)
+            raise Lacking
+        offset = _offset(probe.input, layer.at.inputs[0].dtype)
         x, fill = mac.stored_x + offset, 0 if mac.x_zero.data is None else int(mac.x_zero.data) + offset
-    sums = subsums(x, weights, mac.taps, _family(probe, weights), mac.bias if probe.bias else None, fill)
-    return Site(name, Role.PROBE, sums, axis=mac.taps.axis - 1)
+    return subsums(x, weights, mac.taps, _family(probe, weights), mac.bias if probe.bias else None, fill)
 
 
 def _offset(form: Operands, dtype: str) -> int:
@@ -48,14 +97,15 @@ def _family(probe: Probe, weights: Stage) -> Family:
         return Prefixes(probe.first)
     if probe.kind == "any-order":
         return AnyOrder()
-    length = size(weights.shape[1:])
-    order = np.arange(length)
-    if probe.channel_first:
-        order = order.reshape(-1, fixed(weights.shape)[-1]).T.ravel()
+    order = np.arange(size(weights.shape[1:])).reshape(-1, fixed(weights.shape)[-1])
+    order = order.T if probe.channel_first else order
+    runs = order if probe.restart else order.reshape(1, -1)
+    length = runs.shape[1]
     if probe.taps:
         widest = max(map(len, probe.taps))
         groups = np.array([[*group, *[length] * (widest - len(group))] for group in probe.taps], object)
     else:
         firsts = np.flatnonzero(np.arange(length) // min(probe.distance, length) % 2 == 0)
         groups = np.stack([firsts, firsts + min(probe.distance, length)], 1)
-    return Groups(np.append(order, -1)[np.minimum(groups, length).astype(np.intp)])
+    padded = np.pad(runs, [(0, 0), (0, 1)], constant_values=-1)
+    return Groups(np.concatenate(padded[:, np.minimum(groups, length).astype(np.intp)]))

@@ -4,17 +4,20 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal, get_args, get_type_hints
 
 import msgspec
 
 from prover import limits
+from prover.claims.formulas import names_in
+from prover.claims.layer import SIZES
 from prover.errors import InputError, within
 from prover.formats.files import read_text
 from prover_encodings.algebra import Interval, signed, unsigned
 from prover_encodings.operators import by_opcode
-from prover_encodings.sites import INTEGER_TYPES, Role
+from prover_encodings.sites import INTEGER_TYPES, Mac, Role
 
 BUILT_IN = Path(__file__).with_name("profiles")
 VERSION = 1
@@ -42,8 +45,13 @@ class Condition(_Table, frozen=True):
     shared: bool | None = None
     kernel: tuple[int, ...] | None = None
     most_taps: int | None = None
+    formats: tuple[Literal["whg", "tflite", "onnx", "tosa"], ...] | None = None
+    other_source_ops: tuple[str, ...] = ()
+    formula: str | None = None
 
     def __post_init__(self) -> None:
+        if self.formula is not None:
+            _expect_formula(self.formula)
         for dtype in (*(self.input or ()), *(self.weights or ())):
             _expect_among(dtype, list(INTEGER_TYPES), "type")
         for op in self.ops or ():
@@ -51,19 +59,26 @@ class Condition(_Table, frozen=True):
 
 
 _PROBE_KEYS = {
-    "pairs": ("input", "weights", "bias", "distance", "taps", "channel_first"),
+    "pairs": ("input", "weights", "bias", "distance", "taps", "channel_first", "restart"),
     "running": ("input", "weights", "bias", "first"),
     "any-order": ("input", "weights", "bias"),
     "weight-total": (),
     "reduced-product": (),
+    "shifted-sum": (),
+    "normalised-sum": (),
+    "last-pixel": (),
+    "formula": ("formula",),
 }
 
 
 class Probe(_Table, frozen=True):
-    """An intermediate of a sum that the target has and the format does not."""
+    """An intermediate of a sum that the target has and the format does not, or a formula of a layer's sizes."""
 
     name: Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_.]+$")]
-    kind: Literal["pairs", "running", "any-order", "weight-total", "reduced-product"]
+    kind: Literal[
+        "pairs", "running", "any-order", "weight-total", "reduced-product", "shifted-sum", "normalised-sum",
+        "last-pixel", "formula",
+    ]  # fmt: skip
     input: Operands = "centred"
     weights: Operands = "centred"
     bias: bool = False
@@ -71,15 +86,27 @@ class Probe(_Table, frozen=True):
     taps: tuple[Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(min_length=1)], ...] = ()
     channel_first: bool = False
     first: Count | None = None
+    restart: bool = False
+    formula: str = ""
 
     def __post_init__(self) -> None:
         for field in msgspec.structs.fields(self)[2:]:
             if getattr(self, field.name) != field.default and field.name not in _PROBE_KEYS[self.kind]:
                 raise ValueError(f"a probe of kind `{self.kind}` has no `{field.name}`")
+        if self.kind == "formula":
+            _expect_formula(self.formula)
+
+    def suits(self, mac: Mac) -> bool:
+        if self.kind in ("formula", "normalised-sum"):
+            return self.kind == "normalised-sum" and mac.prefix == "softmax"
+        return mac.weighted or self.kind in ("running", "any-order")
 
 
 class Rule(_Table, frozen=True):
-    """Of the rules that name one stage of one node, the last counts."""
+    """Of the rules that name one stage of one node, the last counts.
+
+    A `required` rule must pick out something. A file's rules are, unless they say otherwise or are built in.
+    """
 
     stages: tuple[str, ...] = ()
     probe: Probe | None = None
@@ -96,11 +123,12 @@ class Rule(_Table, frozen=True):
     about: str = ""
     remedy: str = ""
     unconfirmed: str = ""
+    required: bool | None = None
 
     def __post_init__(self) -> None:
         if bool(self.stages) == bool(self.probe):
             raise ValueError("a rule needs either `stages` or `probe`")
-        if (self.lo is None, self.hi is None) != (self.bits is not None,) * 2:
+        if (self.lo is None, self.hi is None) != (self.bits is not None,) * 2 and not self._is_requirement:
             raise ValueError("a rule needs either `bits`, or `lo` and `hi`")
         if self.limit[0] > self.limit[1]:
             raise ValueError(f"lo {self.lo} is above hi {self.hi}")
@@ -109,13 +137,31 @@ class Rule(_Table, frozen=True):
                 _expect_among(stage, [*STAGE_KINDS, "in", "out"], "kind of stage")
 
     @property
+    def _is_requirement(self) -> bool:
+        """A formula with no limit must be true."""
+        return bool(self.probe and self.probe.formula) and self.bits is self.lo is self.hi is None
+
+    @property
     def limit(self) -> Interval:
+        if self._is_requirement:
+            return 1, 1
         return (signed if self.signed else unsigned)(self.bits) if self.bits else (self.lo or 0, self.hi or 0)
 
+    def without_words(self) -> "Rule":
+        """All that decides what it claims."""
+        return msgspec.structs.replace(self, about="", remedy="", required=None)
 
-class Profile(_Table, frozen=True):
+
+class Profile(_Table, frozen=True, eq=False):
     """`native` adds the format's own claims. A weighted sum that meets none of the conditions in
-    `requires`, or a TFLite model read for another `runtime`, is outside what the profile knows."""
+    `requires`, or a TFLite model read for another `runtime`, is outside what the profile knows.
+    A node that meets a condition in `fallback` has the format's own claims.
+
+    Reading a file resolves `include`. The first included profile's rules come before the file's own,
+    and each further one, followed by those again, is a profile `beside` this one.
+
+    Two profiles are equal if they claim the same under one name, however they word it.
+    """
 
     version: int = VERSION
     name: str = ""
@@ -128,6 +174,21 @@ class Profile(_Table, frozen=True):
     runtime: Literal["micro", "litert"] | None = None
     requires: tuple[Condition, ...] = ()
     rule: tuple[Rule, ...] = ()
+    fallback: tuple[Condition, ...] = ()
+    beside: tuple["Profile", ...] = ()
+
+    def _meaning(self) -> tuple[object, ...]:
+        rules = tuple(rule.without_words() for rule in self.rule)
+        return self.name, self.native, self.runtime, self.requires, rules, self.fallback, self.beside
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Profile) and self._meaning() == other._meaning()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other  # a Struct has its own, which does not ask `__eq__`
+
+    def __hash__(self) -> int:
+        return hash(self._meaning())
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -140,8 +201,14 @@ def _expect_among(word: str, choices: list[str], what: str) -> None:
         raise ValueError(f"there is no {what} `{word}`; did you mean `{nearest(word, choices)}`?")
 
 
+def _expect_formula(formula: str) -> None:
+    for name in names_in(formula):
+        _expect_among(name, list(SIZES), "size")
+
+
 _TABLES: dict[str, type[_Table]] = {
     "": Profile, "rule": Rule, "probe": Probe, "when": Condition, "unless": Condition, "requires": Condition,
+    "fallback": Condition,
 }  # fmt: skip
 
 
@@ -169,11 +236,13 @@ def _explained(error: msgspec.ValidationError) -> str:
     return f"{path}: {message}" if path else message
 
 
-def parse_profile(text: str, name: str) -> Profile:
+def _as_written(text: str, name: str) -> Profile:
     try:
         table = tomllib.loads(text)
         if isinstance(table.get("version"), int) and table["version"] != VERSION:
             raise InputError(f"it has version {table['version']!r}, and this release reads version {VERSION}")
+        if "beside" in table:
+            raise InputError("there is no key 'beside'; did you mean 'include'?")
         profile = msgspec.convert(table, Profile)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"it is not TOML: {error}") from None
@@ -183,28 +252,51 @@ def parse_profile(text: str, name: str) -> Profile:
         raise InputError(str(error)) from None
     if not (profile.rule or profile.include or profile.native):
         raise InputError("it has no [[rule]]")
-    included = [built_in(other) for other in profile.include]
-    rules = [rule for other in included for rule in other.rule]
-    rules += [msgspec.structs.replace(rule, sums=rule.sums or profile.sums) for rule in profile.rule]
+    rules = (
+        msgspec.structs.replace(rule, sums=rule.sums or profile.sums, unless=rule.unless + profile.fallback)
+        for rule in profile.rule
+    )
+    return msgspec.structs.replace(profile, name=profile.name or name, rule=tuple(rules))
+
+
+def _resolved(profile: Profile) -> Profile:
+    """Each included profile counts whole: only the file's own rules take the place of its rules."""
+    first, *others = [_on_top_of(built_in(name), profile) for name in dict.fromkeys(profile.include)] or [profile]
+    return msgspec.structs.replace(first, beside=tuple(others))
+
+
+def _on_top_of(base: Profile, profile: Profile) -> Profile:
     return msgspec.structs.replace(
         profile,
-        name=profile.name or name,
         include=(),
-        rule=tuple(rules),
-        native=any(p.native for p in (profile, *included)),
-        runtime=next((p.runtime for p in (profile, *included) if p.runtime), None),
-        requires=next((p.requires for p in (profile, *included) if p.requires), ()),
+        rule=base.rule + profile.rule,
+        native=profile.native or base.native,
+        runtime=profile.runtime or base.runtime,
+        requires=profile.requires or base.requires,
+        fallback=base.fallback + profile.fallback,
     )
+
+
+def parse_profile(text: str, name: str) -> Profile:
+    """A user's. Rules copied from a built-in profile are, like it, meant for many models."""
+    profile = _as_written(text, name)
+    copied = {rule for other in built_in_names() for rule in built_in(other).rule}
+    rules = (
+        msgspec.structs.replace(rule, required=True) if rule.required is None and rule not in copied else rule
+        for rule in profile.rule
+    )
+    return _resolved(msgspec.structs.replace(profile, rule=tuple(rules)))
 
 
 def built_in_names() -> list[str]:
     return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
+@cache
 def built_in(name: str) -> Profile:
     if name not in built_in_names():
         raise InputError(f"there is no profile {name!r}; did you mean {nearest(name, built_in_names())!r}?")
-    return parse_profile(read_text(BUILT_IN / f"{name}.toml"), name)
+    return _resolved(_as_written(read_text(BUILT_IN / f"{name}.toml"), name))
 
 
 def load_profile(name_or_file: str | Path) -> Profile:

@@ -19,8 +19,11 @@ from prover_encodings.algebra import Ints, signed
 from prover_encodings.sites import Recorder, Role
 
 
-class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """With nothing set, the format's own claims. `widths` asks for every site's range instead."""
+class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, eq=False):
+    """With nothing set, the format's own claims. `widths` asks for every site's range instead.
+
+    Two requests are equal if they ask the same question.
+    """
 
     profiles: tuple[Profile, ...] = ()
     bits: int | None = None
@@ -34,6 +37,23 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         if len({profile.name for profile in self.profiles}) < len(self.profiles):
             raise InputError("two of the profiles have the same name; give one another `name`")
 
+    @property
+    def _asks_nothing(self) -> bool:
+        return not self.profiles and all(part is None for part in (self.bits, self.audit, self.kernels))
+
+    def _question(self) -> tuple[object, ...]:
+        profiles = (built_in("native"),) if self._asks_nothing else self.profiles
+        return frozenset(profiles), *msgspec.structs.astuple(msgspec.structs.replace(self, profiles=()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Request) and self._question() == other._question()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other  # a Struct has its own, which does not ask `__eq__`
+
+    def __hash__(self) -> int:
+        return hash(self._question())
+
     def __str__(self) -> str:
         """In a few words. A profile that has a built-in one's name but not its rules is said to be one's own."""
         own = {p.name for p in self.profiles if p.name not in built_in_names() or p != built_in(p.name)}
@@ -45,8 +65,12 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     def auditing(self, audit: Audit) -> "Request":
         return msgspec.structs.replace(self, audit=audit)
 
+    def scoped(self, graph: Graph) -> Graph:
+        """The graph with the inputs that the claims speak of."""
+        return self.audit.widened(graph) if self.audit else graph
+
     def lower(self, graph: Graph) -> Program:
-        return Program(graph, probes=self._add_probes)
+        return Program(self.scoped(graph), probes=self._add_probes)
 
     def _add_probes(self, graph: Graph, index: int, at: Recorder) -> None:
         Targets(self.profiles).add_probes(graph, index, at)
@@ -58,7 +82,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             return Demands(
                 [Claim(node, s.name, None, "widths") for node, s in program.sites() if s.role not in skipped]
             )
-        if self == Request():
+        if self._asks_nothing:
             return Demands(native_claims(program))
         demands = Targets(self.profiles).demands(program)
         if self.bits is not None:
@@ -71,7 +95,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         # Others' claims must not make a proof for a profile that has none.
         sources = {claim.source for claim in demands.claims}
         silent = [profile.name for profile in self.profiles if sources and profile.name not in sources]
-        demands.findings += [Finding("unknown", f"{name} claims nothing of this model", source=name) for name in silent]
+        demands.findings[:0] = [Finding("unknown", f"{n} claims nothing of this model", source=n) for n in silent]
         distinct: dict[object, Claim] = {}
         for claim in demands.claims:
             distinct.setdefault((claim.key, claim.limit, claim.source, claim.option), claim)

@@ -60,6 +60,7 @@ def explain(
 ) -> Explained:
     """The time limit is for shrinking and for remedies. The replay itself always runs to its end."""
     deadline = Deadline.after(settings.timeout)
+    graph = request.scoped(graph)
     with within(file):
         inputs = bind_inputs(graph, arrays)
         if not request.allows(inputs):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import prover
-from tests.support.documents import EXAMPLES, replaced
+from tests.support.documents import EXAMPLES, command, replaced
 
 SYNTH = EXAMPLES / "synth.whg"
 OWN = json.loads((EXAMPLES / "synth.cert.json").read_text())
@@ -75,6 +75,8 @@ CHANGES = {
     "another tensor": ([*RELU, "out", 0, "tensor"], "9", "unknown", "refuted", "tensor 9"),
     "another policy": ([*RELU, "out", 0, "policy"], "saturate", "unknown", "refuted", "policy"),
     "a narrower input": ([*INPUT, "hi"], "100", "unknown", "refuted", "the graph accepts -128..127"),
+    "a much wider input": ([*INPUT, "hi"], "100000", "refuted", "refuted", ""),
+    "a slightly wider input": ([*INPUT, "lo"], "-129", "refuted", "refuted", ""),
     "no input": ([*GRAPH, "inputs"], [], "unknown", "refuted", "leaves out the input"),
     "a node too few": ([*GRAPH, "nodes"], lambda nodes: nodes[:3], "unknown", "unknown", "lists 3 nodes"),
     "a node too many": ([*GRAPH, "nodes"], lambda nodes: nodes * 2, "refuted", "refuted", "lists 8 nodes"),
@@ -120,6 +122,25 @@ def test_certify_claims_just_the_profiles_that_fit(graph, fitting):
         assert certificate["verdict"][profile] == (profile in fitting)
         verdict = prover.audit(replaced(certificate, ["verdict", profile], True), graph).verdict
         assert verdict == ("proved" if profile in fitting else "refuted")
+
+
+def test_the_figures_must_hold_for_all_the_inputs_that_a_certificate_states(capsys, tmp_path):
+    graph = dense(100, [3, 4])
+    assert prover.audit(prover.certify(graph), graph).verdict == "proved"
+    wider = replaced(prover.certify(graph), [*INPUT, "hi"], "101")
+    report = prover.audit(wider, graph)
+    (inputs,) = next(r.counterexample for r in report.claims if r.claim.rule == "dense.acc").inputs.values()
+    assert (report.verdict, inputs.max()) == ("refuted", 101)
+    # The true figures of the wider graph are true of this one.
+    true = replaced(prover.certify(dense(101, [3, 4])), [*GRAPH, "graph_sha256"], wider["graphs"][0]["graph_sha256"])
+    assert prover.audit(true, graph).verdict == "proved"
+
+    model, certificate = tmp_path / "g.whg", tmp_path / "c.json"
+    prover.save(graph, model)
+    certificate.write_text(json.dumps(wider))
+    assert command(capsys, model, "--cert", certificate, "--out", tmp_path / "out").code == 1
+    found = next((tmp_path / "out").rglob("*.npz"))
+    assert command(capsys, "explain", model, found, "--cert", certificate, "--out", tmp_path / "out").code == 1
 
 
 def test_fits_covers_the_running_sums_that_a_certificate_does_not_list():

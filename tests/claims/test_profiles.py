@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 import prover
-from prover.claims.profile import built_in, built_in_names, load_profile, parse_profile
+from prover.claims.profile import BUILT_IN, built_in, built_in_names, load_profile, parse_profile
+from prover.claims.request import claims_request
 from prover.errors import InputError
 from tests.conftest import ROOT
 
 ACC = '[[rule]]\nstages = ["acc"]\n'
 PROBE = '[[rule]]\nbits = 16\nprobe = { name = "p", %s }'
+PAIRS = '[[rule]]\nprobe = { name = "p", kind = "pairs", %s }'
+NO_NODE = "the rule for stage 'acc' picks out no node: "
 
 
 @pytest.fixture
@@ -82,12 +85,102 @@ def test_a_profile_can_build_on_another(judge):
         (ACC + 'layers = ["narrow", "relu"]', "layer 'relu' has no stage 'acc'"),
         (ACC + "nodes = [7]", "there is no node 7"),
         (ACC + "nodes = [2]", "node 2 has no stage 'acc'"),
-        ('[[rule]]\nstages = ["dense.ac"]', "no stage is called 'dense.ac'"),
+        ('[[rule]]\nstages = ["dense.ac"]', "no stage is called 'dense.ac'; did you mean 'dense.acc'?"),
+        ('[[rule]]\nstages = ["dence*"]', "no stage is called 'dence*'; did you mean 'dense*'?"),
+        ('[[rule]]\nstages = ["acc", "*.ac"]', "no stage is called '*.ac'; did you mean '*.acc'?"),
+        ('[[rule]]\nstages = ["wrap"]', "no node that the rule for stage 'wrap' picks out has one"),
+        (ACC + "nodes = []", NO_NODE + "`nodes` is empty"),
+        (ACC + "layers = []", NO_NODE + "`layers` is empty"),
+        (ACC + "when.ops = []", NO_NODE + "none has ops = []"),
+        (ACC + 'when.ops = ["matmul"]', NO_NODE + """none has ops = ["matmul"]; did you mean 'relu'?"""),
+        (ACC + 'when.input = ["int8"]', NO_NODE + """none has input = ["int8"]; did you mean 'int64'?"""),
+        (ACC + 'when.source_ops = ["Dense"]', NO_NODE + 'none has source_ops = ["Dense"]'),
+        (ACC + "when.kernel = [3, 3]", NO_NODE + "none has kernel = [3,3]"),
+        (ACC + 'when.formula = "taps > 3"', NO_NODE + 'none has formula = "taps > 3"'),
+        (ACC + "unless = [{}]", NO_NODE + "none meets all its conditions together"),
+        (ACC + 'nodes = [0]\nlayers = ["narrow"]', "no layer is called 'narrow'; did you mean 'wide[0]'?"),
+        (ACC + 'when.ops = ["relu"]', "no node that the rule for stage 'acc' picks out has one"),
+        (
+            ACC + 'order = "taps"',
+            """the rule for stage 'acc' has an `order`, which counts only with sums = "saturating\"""",
+        ),
+        (PAIRS % "taps = [[0, 1], [2, 3]]", "probe 'p' reaches tap 3, but the taps of its longest sum are 0 to 2"),
+        (PAIRS % "distance = 3", "probe 'p' reaches tap 3, but the taps of its longest sum are 0 to 2"),
+        (PAIRS % "distance = 1" + '\nwhen.ops = ["relu"]', "no node that the rule for probe 'p' picks out has one"),
     ],
 )
 def test_a_rule_that_picks_out_nothing_is_no_proof(judge, rule, complaint):
     report = judge(f"{ACC}bits = 32\n{rule}\nbits = 32")
     assert (report.verdict, report.reason) == ("unknown", complaint)
+
+
+@pytest.mark.parametrize(
+    ("words", "wrong"),
+    [
+        (["FullyConnected"], "FullyConnected"),
+        (["SOFTMAX", "FullyConnected"], "FullyConnected"),
+        (["SOFTMAX", "fully_connected"], "fully_connected"),
+        (["SOFTMAX", "FULLY_CONECTED"], "FULLY_CONECTED"),
+        (["SOFTMAX", "Connected"], "Connected"),
+        (["FULLY_CONNECTED", "CONV_2D", "QLinearMatMul", "MATMUL"], None),
+    ],
+)
+def test_a_list_may_name_absent_operators_but_not_misspelt_ones(shared, tmp_path, words, wrong):
+    (tmp_path / "mine.toml").write_text(f"{ACC}bits = 32\n{ACC}bits = 31\nwhen.source_ops = {words}")
+    report = prover.prove(shared / "data/models/arm_kws_dnn_s.tflite", profiles=tmp_path / "mine.toml")
+    assert report.verdict == ("unknown" if wrong else "proved")
+    assert not wrong or report.reason == f"no operator is called {wrong!r}; did you mean 'FULLY_CONNECTED'?"
+
+
+def test_a_rule_for_many_models_need_not_pick_out_anything(judge):
+    assert judge(f'{ACC}bits = 32\n{ACC}bits = 4\nwhen.ops = ["conv"]\nrequired = false').verdict == "proved"
+    assert judge((BUILT_IN / "cmsis-nn.toml").read_text()).verdict == "proved"
+
+
+@pytest.mark.parametrize("names", [["acc32", "acc64"], ["acc64", "acc32"], ["fp32", "dsp48"], ["dsp48", "fp32"]])
+def test_every_included_profile_counts(tmp_path, names):
+    net = prover.Builder()
+    graph = net.build(net.dense(net.input([600], 0, 1 << 15), [[127] * 600]))
+    (tmp_path / "mine.toml").write_text(f"include = {names}")
+    assert prover.prove(graph, profiles=tmp_path / "mine.toml").verdict == "refuted"
+
+
+def test_a_files_own_rule_replaces_that_of_each_included_profile(tmp_path):
+    net = prover.Builder()
+    graph = net.build(net.dense(net.input([1], 0, 1), [[1 << 20]]))
+    (tmp_path / "mine.toml").write_text('include = ["npu", "dsp48"]\n[[rule]]\nstages = ["weight"]\nbits = 22')
+    assert prover.prove(graph, profiles=tmp_path / "mine.toml").verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    ("formula", "limit", "verdict"),
+    [
+        ("taps == 3 and output_channels == 1", "", "proved"),
+        ("1 < taps < 3", "", "refuted"),
+        ("max(taps * 100, 7) // 2 - 23", "bits = 8", "proved"),
+        ("max(taps * 100, 7) // 2 - 22", "bits = 8", "refuted"),
+        ("taps % (taps - 3)", "", "unknown"),
+        ("kernel_width", "", "unknown"),
+    ],
+)
+def test_a_formula_of_a_layers_sizes_is_a_claim(judge, formula, limit, verdict):
+    probe = f'probe = {{ name = "f", kind = "formula", formula = "{formula}" }}'
+    assert judge(f'[[rule]]\n{probe}\nwhen.ops = ["dense"]\n{limit}').verdict == verdict
+
+
+def test_a_rule_that_depends_on_a_free_length_is_unknown(tmp_path):
+    net = prover.Builder()
+    graph = net.build(net.conv(net.input(1, 0, 100), [[[[1, 1]]]]))
+    (tmp_path / "mine.toml").write_text(f'{ACC}bits = 32\n{ACC}bits = 4\nwhen.formula = "pixels > 9"')
+    report = prover.prove(graph, profiles=tmp_path / "mine.toml")
+    assert report.verdict == "unknown" and any("give --shape" in finding.message for finding in report.findings)
+
+
+def test_native_is_the_same_question_as_no_option():
+    nothing, native, both = (claims_request(names, None, None) for names in ([], ["native"], ["native", "npu"]))
+    assert (nothing == native, nothing != native, hash(nothing)) == (True, False, hash(native))
+    assert both == claims_request(["npu", "native"], None, None) != native
+    assert claims_request(["native"], 32, None) != claims_request([], 32, None)
 
 
 def test_other_claims_do_not_prove_a_profile_that_has_none(judge):
@@ -117,6 +210,10 @@ def test_other_claims_do_not_prove_a_profile_that_has_none(judge):
         (PROBE % 'kind = "pair"', "did you mean 'pairs'?"),
         (PROBE % 'kind = "running", distance = 2', "a probe of kind `running` has no `distance`"),
         (PROBE % 'kind = "pairs", taps = [[]]', "length >= 1"),
+        (ACC + 'bits = 8\nwhen.formula = "tap > 1"', "did you mean `taps`?"),
+        (ACC + 'bits = 8\nwhen.formula = "taps >"', "is no formula"),
+        (ACC + 'bits = 8\nwhen.formula = "2 ** taps"', "cannot hold `2 ** taps`"),
+        (ACC + 'bits = 8\nwhen.formula = "open(taps)"', "cannot hold `open(taps)`"),
         (ACC, "either `bits`, or `lo` and `hi`"),
         (ACC + "bits = 8\nlo = 0", "either `bits`, or `lo` and `hi`"),
         (ACC + "lo = 1\nhi = 0", "lo 1 is above hi 0"),
