@@ -221,7 +221,8 @@ SIZES: dict[str, Callable[[Layer], int]] = {
     "bias_bits": _bias_bits,
     "variable_weights": lambda layer: layer.mac.stored_weights.data is None,
     "variable_bias": lambda layer: layer.mac.bias.data is None,
-    "variable_zero": lambda layer: any(zero.data is None for zero in (layer.mac.x_zero, *_weight_zero(layer))),
+    "variable_input_zero": lambda layer: layer.mac.x_zero.data is None,
+    "variable_weight_zero": lambda layer: any(zero.data is None for zero in _weight_zero(layer)),
     "input_offset": lambda layer: _is_offset(layer.mac.x_zero),
     "weight_offset": lambda layer: any(map(_is_offset, _weight_zero(layer))),
     # Of a requantisation.
