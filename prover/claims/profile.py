@@ -102,6 +102,13 @@ class Probe(_Table, frozen=True):
         return mac.weighted or self.kind in ("running", "any-order")
 
 
+class Remedy(_Table, frozen=True):
+    """One that helps only some of a rule's nodes."""
+
+    remedy: str
+    when: Condition
+
+
 class Rule(_Table, frozen=True):
     """Of the rules that name one stage of one node, the last counts.
 
@@ -124,6 +131,7 @@ class Rule(_Table, frozen=True):
     remedy: str = ""
     unconfirmed: str = ""
     required: bool | None = None
+    also: Remedy | None = None
 
     def __post_init__(self) -> None:
         if bool(self.stages) == bool(self.probe):
@@ -149,7 +157,7 @@ class Rule(_Table, frozen=True):
 
     def without_words(self) -> "Rule":
         """All that decides what it claims."""
-        return msgspec.structs.replace(self, about="", remedy="", required=None)
+        return msgspec.structs.replace(self, about="", remedy="", required=None, also=None)
 
 
 class Profile(_Table, frozen=True, eq=False):
@@ -208,7 +216,7 @@ def _expect_formula(formula: str) -> None:
 
 _TABLES: dict[str, type[_Table]] = {
     "": Profile, "rule": Rule, "probe": Probe, "when": Condition, "unless": Condition, "requires": Condition,
-    "fallback": Condition,
+    "fallback": Condition, "also": Remedy,
 }  # fmt: skip
 
 

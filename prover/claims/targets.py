@@ -105,7 +105,8 @@ class Targets:
 
     def _node_demands(self, program: Program, index: int) -> Demands:
         node, demands = program.nodes[index], Demands()
-        rulings = self._rulings(Layer(program.graph, index, node.recorder))
+        layer = Layer(program.graph, index, node.recorder)
+        rulings = self._rulings(layer)
         for ruling in rulings:
             if ruling.doubt:
                 demands.findings.append(Finding("unknown", ruling.doubt, index, ruling.source))
@@ -117,12 +118,19 @@ class Targets:
         names = {site.name for site in node.sites}
         for name, ruling, rule in ruled + [found[:3] for found in _named_probes(rulings, node.recorder)]:
             if name in names:
-                told = rule.about, rule.remedy, rule.unconfirmed
+                told = rule.about, _remedy(rule, layer), rule.unconfirmed
                 demands.claims.append(Claim(index, name, rule.limit, ruling.source, *told, rule.sums == "saturating"))
             else:
                 message = f"{name} cannot be stated for this node's arithmetic"
                 demands.findings.append(Finding("unknown", message, index, ruling.source))
         return demands
+
+
+def _remedy(rule: Rule, layer: Layer) -> str:
+    with suppress(Undecided):
+        if rule.also and meets(layer, rule.also.when):
+            return ", or ".join(filter(None, (rule.remedy, rule.also.remedy)))
+    return rule.remedy
 
 
 def _misfits(profile: Profile, program: Program) -> Iterator[Finding]:

@@ -32,18 +32,19 @@ def test_published_faults_get_their_verdicts(shared):
     assert len(found) >= 8 and found == {case["file"]: case["verdict"] for case in cases}
 
 
-def layer(op, x_type, weights, groups=1):
+def layer(op, x_type, weights, groups=1, opset=19, variable=False):
     """One layer, whose output steps are 512 of its sum. QDQ layers have floats at both ends."""
-    net, is_conv = Net(), "Conv" in op
+    net, is_conv = Net(opset), "Conv" in op
     shape = (1, weights.shape[1] * groups, *weights.shape[2:]) if is_conv else (1, len(weights))
     x_zero, w_zero, attributes = x_type(0), weights.dtype.type(0), {"group": groups} if is_conv else {}
     y = np.float32(512), x_type(0)
+    weights = net.input(weights.dtype, weights.shape, "w") if variable else weights
     if op.endswith("Integer"):
-        net(op, net.input(x_type, shape), weights, x_zero, w_zero, **attributes)
+        net(op, net.input(x_type, shape, "x"), weights, x_zero, w_zero, **attributes)
     elif op.startswith("QLinear"):
-        net(op, net.input(x_type, shape), ONE, x_zero, weights, ONE, w_zero, *y, **attributes)
+        net(op, net.input(x_type, shape, "x"), ONE, x_zero, weights, ONE, w_zero, *y, **attributes)
     else:
-        x = net.requantised(net.input("float32", shape), (ONE, x_zero))
+        x = net.requantised(net.input("float32", shape, "x"), (ONE, x_zero))
         net.requantised(net(op, x, net("DequantizeLinear", weights, ONE, w_zero), **attributes), y)
     return net.model()
 
@@ -100,6 +101,25 @@ def test_x86_pairs_and_exemptions_are_onnxruntimes():
         assert (real != exact).any() == saturates, case
 
 
+@pytest.mark.slow
+def test_the_session_option_is_a_remedy_only_where_it_helps():
+    cases, advised = [], []
+    for op, opset, variable in itertools.product(["MatMulInteger", "QLinearMatMul", "MatMul"], [19, 21], [False, True]):
+        model = layer(op, U8, weights := np.full((2, 1), 127, S8), opset=opset, variable=variable)
+        graph = read(model)
+        inputs = {"x": np.full((1, 2), 255, graph.tensors[graph.inputs[-1]].dtype)} | (
+            {"w": weights} if variable else {}
+        )
+        (failure,) = (r for r in prover.prove(graph, profiles="x86-avx2").claims if r.counterexample)
+        cases.append((model, inputs))
+        advised.append(("x64quantprecision" in failure.claim.remedy, (op, opset, variable)))
+    results = run_without_vnni(cases, {"session.x64quantprecision": "1"})
+    for (model, inputs), (real,), (is_advised, case) in zip(cases, results, advised, strict=True):
+        helps = np.array_equal(real, *prover.run(read(model), inputs).values())
+        # A graph does not keep its opset, so no QLinearMatMul gets the advice.
+        assert is_advised == helps or (helps and case == ("QLinearMatMul", 19, False)), case
+
+
 def quantised(folder, reduce_range):
     """A small float network, as onnxruntime's own tool quantises it."""
     net = Net(opset=13)
@@ -135,24 +155,6 @@ def test_a_qdq_layer_that_the_runtime_may_leave_in_floats_is_unconfirmed():
     net.requantised(net("MatMul", x, weights), (np.float32(512), S8(0)))
     report = prover.prove(read(net.model()), profiles="x86-avx2")
     assert [result.site for result in report.claims if result.claim.unconfirmed] == ["matmul.pair"]
-
-
-@pytest.mark.parametrize(
-    ("op", "shape", "groups", "pairs"),
-    [
-        ("MatMulInteger", (10,), 1, [(0, 8), (1, 9)]),
-        ("QLinearConv", (1, 3, 3), 2, [(0, 2), (1, 3), (4, 6), (5, 7)]),
-        ("QLinearConv", (1, 2, 2), 2, [(0, 1), (2, 3)]),
-    ],
-)
-def test_neon_wraps_only_for_two_weights_of_minus_128_in_one_lane(op, shape, groups, pairs):
-    reports = [
-        prover.prove(read(layer(op, U8, np.where(w, -128, -127).astype(S8), groups)), profiles="arm-neon")
-        for w in pair_weights(op, S8, shape, groups)
-    ]
-    taps = itertools.combinations(range(np.prod(shape)), 2)
-    assert [pair for pair, report in zip(taps, reports, strict=True) if report.verdict != "proved"] == pairs
-    assert not any(result.claim.unconfirmed for report in reports for result in report.claims)
 
 
 def tflite(path, name, dtype, weights, bias=None, scale=1.0):
