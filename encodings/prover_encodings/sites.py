@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+import msgspec
+
 from .algebra import Interval, contains, signed, unsigned
 from .errors import expect
 from .floats import ORDINALS
@@ -49,6 +51,25 @@ class Role(StrEnum):
     PROBE = "probe"  # an intermediate that only some target has
 
 
+class Sizing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What an FPGA's tools know of a sum, whose register they are free to size.
+
+    `by_type` is its range if each input can be anything of its type. `declared` is the range of the
+    register that the user's files give it, and `rule` names that register.
+    """
+
+    by_type: tuple[int, int]
+    declared: tuple[int, int] | None = None
+    rule: str = "the sum must fit int32"
+
+    def __post_init__(self) -> None:
+        expect(all(lo <= hi for lo, hi in (self.by_type, self.limit)), "a sum's range is empty")
+
+    @property
+    def limit(self) -> Interval:
+        return self.declared or signed(32)
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """`limit` is the format's own claim or, for a defined wrap, its register. After a `fatal` limit
@@ -61,6 +82,7 @@ class Site:
     fatal: bool = False
     rule: str = ""
     axis: int | None = None
+    sizing: Sizing | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +148,11 @@ class Recorder:
         expect(1 <= bits <= 64, f"a register has 1 to 64 bits, not {bits}")
         self.mark(name, stage, role, signed(bits), rule)
         return hold(stage, signed(bits), after)
+
+    def sized(self, name: str, stage: Stage, sizing: Sizing) -> Stage:
+        """Claims that a sum fits the register that it has so far. It stays exact, since that may yet be widened."""
+        self.record(Site(name, Role.ACC, stage, sizing.limit, False, sizing.rule, self.axis, sizing))
+        return stage
 
     def require(self, name: str, stage: Stage, limit: Interval, rule: str, role: Role = Role.CONDITION) -> Stage:
         """Claims something without which the node's result is undefined."""

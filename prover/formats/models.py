@@ -1,7 +1,7 @@
 """Opens a model of any format, which is told by its content."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +12,9 @@ from prover.graph.model import Graph
 
 RUNTIMES = ("micro", "litert")
 
+# Domains, an annotation's key, and operator names as protobuf stores them. Plain ONNX that holds one reads the same.
+_QONNX_MARKS = b".custom_op.", b"onnx.brevitas", b"finn_datatype", b'"\5Quant', b'"\10IntQuant', b'"\14BipolarQuant'
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -21,6 +24,8 @@ class ReadOptions:
     runtime: str = "micro"
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     folder: Path | None = None
+    supplied: Collection[str] | None = None
+    """For a run, the names of its arrays. Weights that are writable keep their values unless they are among them."""
 
 
 def format_of(data: bytes) -> str:
@@ -32,7 +37,7 @@ def format_of(data: bytes) -> str:
         return "tosa"
     # Protobuf has no signature, but writers put ONNX's first field, the IR version, first.
     if data[0] == 0x08:
-        return "onnx"
+        return "qonnx" if any(mark in data for mark in _QONNX_MARKS) else "onnx"
     # Without its zero bytes, so that UTF-16 text gets the reader's advice.
     if re.search(rb"\b(regions|blocks)[\"']?\s*:", data[: 1 << 16].replace(b"\0", b"")):
         return "tosa"

@@ -37,7 +37,9 @@ class Source:
     sha256: str = ""
 
 
-def open_model(model: Model, reading: Reading = Reading(), hashed: bool = False) -> Source:
+def open_model(
+    model: Model, reading: Reading = Reading(), hashed: bool = False, supplied: Collection[str] | None = None
+) -> Source:
     if reading.runtime not in (None, *RUNTIMES):
         raise InputError(f"there is no runtime {reading.runtime!r}; choose {' or '.join(RUNTIMES)}")
     if isinstance(model, Graph):
@@ -46,7 +48,8 @@ def open_model(model: Model, reading: Reading = Reading(), hashed: bool = False)
         return Source("graph", _narrowed(model, reading), reading, sha256(whg.write(model)) if hashed else "")
     with within(model):
         data = read_bytes(Path(model))
-        graph = parse_model(data, ReadOptions(reading.runtime or RUNTIMES[0], reading.shapes, Path(model).parent))
+        options = ReadOptions(reading.runtime or RUNTIMES[0], reading.shapes, Path(model).parent, supplied)
+        graph = parse_model(data, options)
         return Source(str(model), _narrowed(graph, reading), reading, sha256(data) if hashed else "")
 
 
@@ -73,7 +76,7 @@ def sha256(data: bytes) -> str:
 
 def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLike]) -> Source:
     """Reads the model with its free dimensions, a default batch too, as long as the arrays' own."""
-    source = open_model(model, reading)
+    source = open_model(model, reading, supplied=arrays)
     graph = source.graph
     if isinstance(model, Graph) or not _may_take_other_shapes(graph):
         return source
@@ -84,7 +87,7 @@ def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLi
     if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in free):
         return source
     try:
-        return open_model(model, Reading(reading.runtime, shapes, reading.input_ranges))
+        return open_model(model, Reading(reading.runtime, shapes, reading.input_ranges), supplied=arrays)
     except InputError:
         return source  # binding the arrays to it names the one that does not fit
 

@@ -34,9 +34,9 @@ def float_levels(program: Program, source: Stage, limit: Interval) -> tuple[Ints
         else:
             complete = False
     edges = from_ordinals(np.array(sorted(set(starts)), np.int64)).astype(float)
-    if len(edges) < 2:
+    if not len(edges):
         edges, complete = np.array([-0.5, 0.5]), False
-    margin = min(edges[1] - edges[0], edges[-1] - edges[-2]) / 2
+    margin = min(edges[1] - edges[0], edges[-1] - edges[-2]) / 2 if len(edges) > 1 else max(abs(edges[0]), 1)
     with np.errstate(over="ignore"):
         middles = to_ordinals([edges[0] - margin, *(edges[:-1] + edges[1:]) / 2, edges[-1] + margin])
     # A step too narrow to have a middle is stood for by its start.

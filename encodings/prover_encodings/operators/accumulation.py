@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ..algebra import signed
+from ..algebra import Interval, signed
 from ..errors import expect
 from ..primitives.subsums import Family, Prefixes, Subsums, Terms
 from ..shapes import Shape, fixed, size
-from ..sites import Mac, Recorder, Role, Site
+from ..sites import Mac, Recorder, Role, Site, Sizing
 from ..stage import Stage, apply, constant, dot, reshape, transpose
 from ..window import Slide, Taps
 from .base import Parameters
@@ -19,15 +19,20 @@ class Accumulator(Parameters, frozen=True):
 
     If the register `wraps`, only the finished sum must fit it; otherwise each running sum must, in
     tap order. The bias comes last unless `bias_first`. Products have `term_bits`, if that is not 0.
+    A `sizing` takes the place of `bits`.
     """
 
     bits: int = 64
     term_bits: int = 64
     wraps: bool = False
     bias_first: bool = False
+    sizing: Sizing | None = None
 
     def __post_init__(self) -> None:
         expect(1 <= self.bits <= 64 and 0 <= self.term_bits <= 64, "a register has at most 64 bits")
+
+    def limit(self, bits: int) -> Interval:
+        return self.sizing.limit if self.sizing else signed(bits)
 
 
 def subsums(x: Stage, weights: Stage, taps: Taps, family: Family, start: Stage | None = None, fill: int = 0) -> Stage:
@@ -36,20 +41,21 @@ def subsums(x: Stage, weights: Stage, taps: Taps, family: Family, start: Stage |
     return apply(Subsums(taps, family, fill), [x, weights, start or constant([0])], shape)
 
 
-def _inner_site(at: Recorder, name: str, stage: Stage, role: Role, bits: int, rule: str) -> Site:
+def _inner_site(at: Recorder, name: str, stage: Stage, role: Role, limit: Interval | None, rule: str) -> Site:
     """Sites inside a sum have one more axis than it has."""
-    limit = signed(bits) if bits else None
-    site = Site(name, role, stage, limit, at.strict and bool(bits), rule, at.axis and at.axis - 1)
+    site = Site(name, role, stage, limit, at.strict and bool(limit), rule, at.axis and at.axis - 1)
     at.record(site)
     return site
 
 
 def _running(at: Recorder, prefix: str, sums: Stage, accumulator: Accumulator) -> Site:
-    bits = 0 if accumulator.wraps else accumulator.bits
-    return _inner_site(at, f"{prefix}.partial", sums, Role.PARTIAL, bits, "every running sum must fit the accumulator")
+    limit = None if accumulator.wraps else accumulator.limit(accumulator.bits)
+    return _inner_site(at, f"{prefix}.partial", sums, Role.PARTIAL, limit, "every running sum must fit the accumulator")
 
 
 def _finished(at: Recorder, prefix: str, acc: Stage, accumulator: Accumulator, *after: Site) -> Stage:
+    if accumulator.sizing:
+        return at.sized(f"{prefix}.acc", acc, accumulator.sizing)
     return at.register(f"{prefix}.acc", acc, accumulator.bits, Role.ACC, "the sum must fit the accumulator", after)
 
 
@@ -69,7 +75,8 @@ def multiply_accumulate(at: Recorder, mac: Mac, accumulator: Accumulator) -> Sta
     at.record(Site(f"{prefix}.w", Role.WEIGHT, weights, axis=-len(weights.shape)))
     at.record(Site(f"{prefix}.bias", Role.BIAS, mac.bias, axis=-1))
     terms = apply(Terms(taps), [x, weights], (*products.shape, size(weights.shape) // outputs))
-    term = _inner_site(at, f"{prefix}.term", terms, Role.TERM, accumulator.term_bits, "each product must fit")
+    term_limit = accumulator.limit(accumulator.term_bits) if accumulator.term_bits else None
+    term = _inner_site(at, f"{prefix}.term", terms, Role.TERM, term_limit, "each product must fit")
     running = subsums(x, weights, taps, Prefixes(), mac.bias if accumulator.bias_first else None)
     partial = _running(at, prefix, running, accumulator)
     acc = products + reshape(mac.bias, (-1, *(1,) * (-1 - taps.axis)))

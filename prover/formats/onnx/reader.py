@@ -1,7 +1,7 @@
 """Translates a model node by node."""
 
 import graphlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from prover import limits
@@ -29,8 +29,11 @@ _HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("Cast", "CastLike"), integers.cast),
 }
 
+Dialect = Callable[[Call], Value | Sequence[Value] | None]
+"""Sees each node first, and gives None for one that it leaves to this reader."""
 
-def read(data: bytes, options: ReadOptions) -> Graph:
+
+def read(data: bytes, options: ReadOptions, dialect: Dialect = lambda call: None) -> Graph:
     model, initialisers = protos.parse(data)
     if len(model.graph.node) > limits.MOST_NODES:
         raise InputError(f"a graph may have {limits.MOST_NODES} nodes")
@@ -51,7 +54,7 @@ def read(data: bytes, options: ReadOptions) -> Graph:
             _define(scope, source.name, value)
     for node in _ordered(scope):
         try:
-            _translate(scope.call(node, tuple(scope.values[name] if name else None for name in node.inputs)))
+            _translate(scope.call(node, tuple(scope.values[name] if name else None for name in node.inputs)), dialect)
         except (InvalidOperator, InputError) as error:
             raise InputError(f"node {node.name!r} ({node.op!r}): {error}") from None
     if missing := [name for name in scope.outputs if name not in scope.values]:
@@ -89,10 +92,10 @@ def _ordered(scope: Scope) -> list[Source]:
     return sorted(nodes, key=lambda node: not static.issuperset(node.reads))
 
 
-def _translate(call: Call) -> None:
+def _translate(call: Call, dialect: Dialect) -> None:
     scope, node = call.scope, call.node
     try:
-        made = fuse(call) or constants.fold(call) or _handler(call)(call)
+        made = dialect(call) or fuse(call) or constants.fold(call) or _handler(call)(call)
         results: Sequence[Value] = [made] if isinstance(made, Value) else made
         need(not any(node.outputs[len(results) :]), "its optional outputs are used")
     except (NotModelled, NeedsShape) as error:

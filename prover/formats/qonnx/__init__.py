@@ -1,0 +1,5 @@
+"""QONNX and FINN models, whose integers travel as floats. The ONNX reader does all that they share with it."""
+
+from .reader import read
+
+__all__ = ["read"]

@@ -1,0 +1,138 @@
+"""A node as this package sees it, and what is known so far of the network that it is in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from prover.errors import InputError, within
+from prover.formats.models import ReadOptions
+from prover.formats.onnx.protos import Array, text
+from prover.formats.onnx.scope import Call
+from prover.formats.onnx.values import Value
+from prover.formats.reading.call import need
+from prover.graph.model import Tensor
+from prover_encodings.algebra import Interval
+from prover_encodings.errors import InvalidOperator
+from prover_encodings.floats import to_ordinals
+from prover_encodings.operators.fpga import Declaration, Typed
+from prover_encodings.shapes import fixed
+
+from . import datatypes
+from .curves import Curve
+from .datatypes import DataType
+from .signals import MOST, Signal
+from .steps import as_floats, counted, rounded
+
+
+@dataclass
+class Network:
+    """`signals` and `types` are by tensor name. `layers` are tensors that stay in the graph, for `run` to give."""
+
+    options: ReadOptions
+    signals: dict[str, Signal] = field(default_factory=dict)
+    types: dict[str, DataType] = field(default_factory=dict)
+    layers: set[str] = field(default_factory=set)
+    input_limits: dict[str, Interval] = field(default_factory=dict)
+
+    def annotate(self, graph: onnx.GraphProto) -> None:
+        for annotation in graph.quantization_annotation:
+            name = text(annotation.tensor_name)
+            for entry in annotation.quant_parameter_tensor_names:
+                with within(f"the annotation of {name!r}"):
+                    try:
+                        kind = datatypes.parse(text(entry.value)) if entry.key == "finn_datatype" else None
+                    except InvalidOperator as error:
+                        raise InputError(str(error)) from None
+                if kind:
+                    self.types[name] = kind
+
+
+@dataclass(frozen=True)
+class Layer:
+    call: Call
+    network: Network
+
+    @cached_property
+    def op(self) -> str:
+        """Without its domain."""
+        return text(self.call.node.proto.op_type)
+
+    @property
+    def is_channels_last(self) -> bool:
+        return "channels_last" in self.call.node.op or self.op == "MaxPoolNHWC"
+
+    @property
+    def output(self) -> str:
+        need(self.call.node.outputs, "it has no output")
+        return self.call.node.outputs[0]
+
+    def signal(self, place: int, declared: DataType | None = None) -> Signal:
+        """An operand. If it is an input of the graph with no annotation, it has the `declared` type."""
+        value, name, network = self.call[place], self.call.node.inputs[place], self.network
+        if name not in network.signals:
+            kind = network.types.get(name, declared)
+            if value.data is not None and value.dtype in ("float32", "float64", "int8", "int32", "int64"):
+                return _stored(value.data, kind)
+            need(value.dtype == "float32", f"input {place} is not a float32")
+            if kind is None or value.tensor not in self.call.draft.inputs:
+                return Signal(value)
+            self.call.draft.assume("input-range", f"input {name!r} holds only values of its type, {kind.name}")
+            network.signals[name] = self._typed_input(name, value, kind)
+        return network.signals[name]
+
+    def writable(self, place: int, kind: DataType) -> Signal:
+        """A constant that a device lets its host overwrite becomes an input, unless a run is not given it."""
+        name, supplied = self.call.node.inputs[place], self.network.options.supplied
+        if self.call[place].data is None or (supplied is not None and name not in supplied):
+            return self.signal(place, kind)
+        # Each node has a memory of its own.
+        name += f"#{self.call.node.name}" * (name in self.network.input_limits)
+        shape = fixed(self.call[place].dims)
+        value = Value("float32", shape, tensor=self.call.draft.input(Tensor(name, "float32", shape)))
+        return self._typed_input(name, value, kind)
+
+    def _typed_input(self, name: str, value: Value, kind: DataType) -> Signal:
+        """It stays a float, as the tools want it, and is read as the nearest value of its type."""
+        lo, hi = kind.limit
+        need(max(-lo, hi) < MOST, f"{kind.name} has over 61 bits")
+        self.network.input_limits[name] = tuple(to_ordinals([lo * kind.unit, hi * kind.unit]).tolist())
+        x = Signal(value).then("divide", kind.unit)
+        naming = replace(self.call, node=replace(self.call.node, name=name))
+        levels = counted(naming, x, np.zeros(1), -1, 2) if kind.stride == 2 else rounded(naming, x, lo, hi, "even")
+        return levels.then("multiply", kind.unit)
+
+    def give(self, result: Signal, integers: str = "levels") -> Value:
+        """The node's result, as the floats that the file has. Its integers get a name beside it."""
+        if result.root.tensor is not None and not self.call.draft.tensors[result.root.tensor].name:
+            self.call.scope.change(result.root, name=f"{self.output}.{integers}")
+        if max(map(abs, result.limit)) <= MOST:
+            self.network.signals[self.output] = result
+        self.network.layers.add(self.output)
+        return as_floats(self.call, result)
+
+    def note(self, result: Signal, place: int = 0) -> None:
+        """Says what a result is whose floats are left to the ONNX reader."""
+        self.network.signals[self.call.node.outputs[place]] = result
+
+    def claim(self, claims: Sequence[tuple[Value, Declaration]]) -> None:
+        if claims:
+            values, declarations = zip(*claims, strict=True)
+            self.call.scope.node(Typed(declarations), values, [], self.call.node.name, self.op)
+
+
+def _stored(data: Array, kind: DataType | None) -> Signal:
+    """Constants are integers if they all are, whether or not an annotation says so."""
+    unit = kind.unit if kind else 1
+    levels = data.astype(np.float64) / unit
+    if data.size and (levels == np.rint(levels)).all() and np.abs(levels).max() <= MOST:
+        return Signal.of(levels, Curve().then("multiply", unit))
+    return Signal(Value.of(data.astype(np.float32)))
+
+
+Translator = Callable[[Layer], Value | Sequence[Value] | None]
+"""Gives None for a node whose floats are left to the ONNX reader."""

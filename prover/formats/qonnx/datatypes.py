@@ -1,0 +1,49 @@
+"""FINN's names for types."""
+
+import re
+from dataclasses import dataclass
+
+from prover_encodings.algebra import Interval, signed, signed_bits, unsigned
+from prover_encodings.errors import expect
+
+_MOST_BITS = 128
+
+
+@dataclass(frozen=True)
+class DataType:
+    """Every `stride`th integer of `limit`, times `unit`."""
+
+    name: str
+    limit: Interval
+    stride: int = 1
+    unit: float = 1
+
+    @property
+    def bits(self) -> int:
+        return ((self.limit[1] - self.limit[0]) // self.stride).bit_length()
+
+
+BIPOLAR = DataType("BIPOLAR", (-1, 1), stride=2)
+BINARY = DataType("BINARY", (0, 1))
+_NAMED = {kind.name: kind for kind in (BIPOLAR, BINARY, DataType("TERNARY", (-1, 1)))}
+
+
+def parse(name: str) -> DataType | None:
+    """None for a type that says nothing of a tensor's values."""
+    if name in _NAMED or not name or name.startswith(("FLOAT", "SCALEDINT")):
+        return _NAMED.get(name)
+    found = re.fullmatch(r"(U?INT)(\d{1,3})|(FIXED)< *(\d{1,3}) *, *(-?\d{1,3}) *>", name)
+    expect(found, f"there is no data type {name[:40]!r}")
+    kind, bits, *whole = filter(None, found.groups() if found else ())
+    expect(1 <= int(bits) <= _MOST_BITS, f"{name} must have 1 to {_MOST_BITS} bits")
+    limit = unsigned(int(bits)) if kind == "UINT" else signed(int(bits))
+    return DataType(name, limit, unit=2.0 ** (int(whole[0]) - int(bits)) if whole else 1)
+
+
+def narrowest(limit: Interval) -> DataType:
+    """Unsigned if that serves."""
+    if limit[0] >= 0:
+        bits = max(limit[1].bit_length(), 1)
+        return DataType(f"UINT{bits}", unsigned(bits))
+    bits = signed_bits(*limit)
+    return DataType(f"INT{bits}", signed(bits))

@@ -1,0 +1,76 @@
+"""Follows the integers through a model while the ONNX reader translates it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from prover.formats import onnx
+from prover.formats.models import ReadOptions
+from prover.formats.onnx.scope import Call, Source
+from prover.formats.onnx.values import HidesIntegers, Value
+from prover.formats.reading.call import NotModelled
+from prover.graph.model import Graph
+from prover_encodings.errors import NeedsShape
+
+from . import finn, movement, pointwise, pools, quantisers, sums
+from .context import Layer, Network, Translator
+from .folding import fold
+from .pruning import pruned
+
+_TRANSLATORS: dict[str, Translator] = {
+    **movement.TRANSLATORS,
+    **pointwise.TRANSLATORS,
+    **pools.TRANSLATORS,
+    **quantisers.TRANSLATORS,
+    **sums.TRANSLATORS,
+}
+_DOMAINS = "onnx.brevitas.", "qonnx.custom_op.", "finn.custom_op."
+
+
+def _is_own(node: Source) -> bool:
+    """Early exporters gave the quantisers no domain."""
+    return node.op.startswith(_DOMAINS) or node.op in quantisers.TRANSLATORS
+
+
+class _Dialect:
+    def __init__(self, options: ReadOptions) -> None:
+        self.network = Network(options)
+        self.applies: bool | None = None
+
+    def __call__(self, call: Call) -> Value | Sequence[Value] | None:
+        if self.applies is None:
+            self.network.annotate(call.scope.model.graph)
+            self.applies = bool(self.network.types) or any(map(_is_own, call.scope.nodes))
+        if not self.applies:
+            return None
+        layer = Layer(call, self.network)
+        return _own(layer) if _is_own(call.node) else fold(call) or _standard(layer)
+
+
+def _own(layer: Layer) -> Value | Sequence[Value] | None:
+    hardware = finn.kind_of(layer.call.node.op, layer.op)
+    translator = finn.TRANSLATORS.get(hardware) if hardware else _TRANSLATORS.get(layer.op)
+    return translator(layer) if translator else None
+
+
+def _standard(layer: Layer) -> Value | Sequence[Value] | None:
+    """Where the integers cannot be followed through a float operator, its result is just a float."""
+    call = layer.call
+    if call.node.op not in _TRANSLATORS or not call.given or not (call[0].dtype == "float32" or layer.op == "Cast"):
+        return None
+    try:
+        return _TRANSLATORS[layer.op](layer)
+    except (NotModelled, NeedsShape) as error:
+        if layer.op in sums.TRANSLATORS:
+            raise HidesIntegers(str(error)) from None
+        return None
+
+
+def read(data: bytes, options: ReadOptions) -> Graph:
+    dialect = _Dialect(options)
+    graph = onnx.read(data, options, dialect)
+    if not dialect.applies:
+        return graph
+    for index in graph.inputs:
+        if limit := dialect.network.input_limits.get(graph.tensors[index].name):
+            graph = graph.with_tensor(index, limit=limit)
+    return replace(pruned(graph, dialect.network.layers), source="qonnx", runtime="")
