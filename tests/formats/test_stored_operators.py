@@ -1,6 +1,7 @@
 """Graph files name operators by opcode and their fields by name, so neither may ever change."""
 
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -30,8 +31,13 @@ def schema():
     return found
 
 
+def as_stored(default, stored):
+    """A struct that is a default may have gained fields that are None, which the files do not hold."""
+    return default and re.sub(r", (\w+)=None", lambda found: found[0] * (f"{found[1]}=" in stored), default)
+
+
 def test_every_operator_and_field_of_version_1_is_still_read_alike():
     stored, now = json.loads(STORED.read_text()), schema()
-    assert {key: now.get(key) for key in stored} == stored
+    assert {key: as_stored(now.get(key), stored[key]) for key in stored} == stored
     added_to_old = [key for key in now.keys() - stored.keys() if key.rpartition(".")[0] in stored]
     assert not [key for key in added_to_old if now[key] == "required"]

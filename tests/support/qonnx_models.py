@@ -57,7 +57,7 @@ class Net:
     def save(self, folder, name="net.onnx"):
         graph = onnx.GraphProto.FromString(self.graph.SerializeToString())
         graph.output.append(helper.make_tensor_value_info(graph.node[-1].output[0], TensorProto.FLOAT, None))
-        opsets = [helper.make_opsetid(*pair) for pair in (("", 13), (GENERAL, self.version), (LAST, 1))]
+        opsets = [helper.make_opsetid(*pair) for pair in (("", 13), (GENERAL, self.version), (LAST, 13))]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / name)
         return folder / name
 
