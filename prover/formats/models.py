@@ -26,6 +26,8 @@ class ReadOptions:
     folder: Path | None = None
     supplied: Collection[str] | None = None
     """For a run, the names of its arrays. Weights that are writable keep their values unless they are among them."""
+    ranged: frozenset[str] = frozenset()
+    """The inputs that are given a range."""
 
 
 def format_of(data: bytes) -> str:

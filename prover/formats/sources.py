@@ -48,7 +48,8 @@ def open_model(
         return Source("graph", _narrowed(model, reading), reading, sha256(whg.write(model)) if hashed else "")
     with within(model):
         data = read_bytes(Path(model))
-        options = ReadOptions(reading.runtime or RUNTIMES[0], reading.shapes, Path(model).parent, supplied)
+        runtime, ranged = reading.runtime or RUNTIMES[0], frozenset(reading.input_ranges)
+        options = ReadOptions(runtime, reading.shapes, Path(model).parent, supplied, ranged)
         graph = parse_model(data, options)
         return Source(str(model), _narrowed(graph, reading), reading, sha256(data) if hashed else "")
 

@@ -200,8 +200,7 @@ def _branch(net, x):
     ("op", "make"),
     [
         ("ReduceSum", lambda n, x: n("ReduceSum", x)),
-        ("Div", lambda n, x: n("Div", x, np.int32(3))),
-        ("Neg", lambda n, x: n("Neg", n.input("int32", (3,)))),
+        ("Pow", lambda n, x: n("Pow", x, np.int32(3))),
         ("Einsum", lambda n, x: n("Einsum", x, x, equation="ij,ij")),
         ("Resize", lambda n, x: n("Resize", n.input("uint8", (1, 1, 2, 2)), None, f32([1, 1, 2, 2]), mode="linear")),
         ("DynamicQuantizeLSTM", lambda n, x: n("com.microsoft.DynamicQuantizeLSTM", n.input("float32", (1, 1, 2)))),
@@ -217,12 +216,16 @@ def test_integer_arithmetic_that_is_not_modelled_is_named(op, make):
     assert not_modelled(graph) == [op] and "MatMulInteger" in claimed(graph)
 
 
-def test_arithmetic_on_a_wide_input_is_claimed_unless_it_only_indexes():
+@pytest.mark.parametrize(
+    ("dtype", "ranges", "is_claimed"), [(np.int32, {}, True), (i64, {}, False), (i64, {"x": (0, 9)}, True)]
+)
+def test_arithmetic_on_the_way_to_an_index_is_claimed_or_assumed(tmp_path, dtype, ranges, is_claimed):
     net = Net()
-    x = net("Mul", net.input("int32", (3,)), np.int32(5))
-    assert claimed(read(net.model())) == {"Mul"}
-    net("Gather", net.values("float32", (20, 2)), x)
-    assert not claimed(read(net.model()))
+    net("Gather", net.values("float32", (50, 2)), net("Mul", net.input(dtype, (3,)), dtype(5), name="product"))
+    onnx.save(net.model(), tmp_path / "index.onnx")
+    graph = prover.load(tmp_path / "index.onnx", input_ranges=ranges)
+    assert claimed(graph) == ({"Mul"} if is_claimed else set())
+    assert any("'product'" in assumption.text for assumption in graph.assumptions) != is_claimed
 
 
 @pytest.mark.parametrize(
@@ -238,12 +241,12 @@ def test_arithmetic_on_a_wide_input_is_claimed_unless_it_only_indexes():
         (np.int32, (3,), lambda n, x: n("Greater", x, np.int32(0)), True),
     ],
 )
-def test_arithmetic_that_may_be_on_data_is_claimed_or_named(dtype, shape, use, is_data):
+def test_arithmetic_that_may_be_on_data_is_claimed_or_assumed(dtype, shape, use, is_data):
     net = Net()
     use(net, net("Mul", net.input(dtype, shape), dtype(5), name="product"))
     graph = read(net.model())
     assert ("Mul" in claimed(graph)) == is_data
-    assert any("'product'" in warning for warning in graph.warnings) != is_data
+    assert any("'product'" in assumption.text for assumption in graph.assumptions) != is_data
 
 
 def test_a_table_holds_data_whatever_indexes_it():

@@ -5,6 +5,7 @@ They rescale in float32. Each rounds in an order of its own, which is that of th
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +14,21 @@ from ..errors import expect
 from ..floats import ORDINALS, Floats, round_to_integers, to_ordinals
 from ..primitives.elementwise import Multiply
 from ..shapes import fixed
-from ..sites import INTEGER_TYPES, Recorder, Role, opaque
-from ..stage import Stage, clamp, constant, elementwise, float32, ieee, maximum, peak, select
+from ..sites import INTEGER_TYPES, Recorder, Role, hold, opaque
+from ..stage import Stage, any_between, clamp, constant, dot, elementwise, float32, ieee, maximum, peak, select
 from ..window import Slide, Taps
-from .accumulation import Accumulator, window_sum
+from .accumulation import Accumulator, window_counts, window_sum
 from .base import Operator, Parameters
+from .conversion import beyond, cast
 from .floating import pooled
 from .requantisers import Float32
 
 WRAPPING_INT32 = Accumulator(bits=32, term_bits=0, wraps=True)
 
 _LARGEST = float(np.finfo(np.float32).max)
+
+_CAST: Interval = (-(1 << 31), beyond()[1])
+"""Any float outside int32 is converted to -2^31. That is the right end for one below, so only the top is at stake."""
 
 
 def _is_float32(value: float) -> bool:
@@ -68,6 +73,16 @@ def fused_multiply_add(a: Floats | np.float32, b: Floats | float, c: Floats | np
     return np.asarray(np.asarray(a, np.float64) * b + c, np.float32)
 
 
+def _cast_and_saturated(at: Recorder, site: str, rounded: Stage, limit: Interval) -> Stage:
+    """For kernels that convert to int32 before they saturate. `rounded` saturates at `_CAST`."""
+    return clamp(cast(at, site, rounded), *limit)
+
+
+def _ratio(scale: float, unit: float) -> np.float32:
+    with np.errstate(all="ignore"):
+        return np.float32(scale) / np.float32(unit)
+
+
 class QLinearAdd(_Kernel, frozen=True):
     """`round(fma(a, ra, fma(b, rb, k)))`, saturated, where `ra` and `rb` are ratios of scales."""
 
@@ -79,32 +94,35 @@ class QLinearAdd(_Kernel, frozen=True):
     b: Affine
 
     @property
-    def converts(self) -> bool:
-        """Whether the result always fits the int32 that the kernel converts it to."""
-        return (self.a.scale + self.b.scale) / self.output.scale < 1 << 21
+    def constants(self) -> tuple[np.float32, ...]:
+        """`ra`, `rb` and `k`."""
+        ra, rb = (_ratio(x.scale, self.output.scale) for x in (self.a, self.b))
+        with np.errstate(all="ignore"):
+            k = self._zero(self.output) - fused_multiply_add(ra, float(self._zero(self.a)), rb * self._zero(self.b))
+        return ra, rb, np.float32(k)
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        expect(self.converts, "the scales are too far apart")
-        limit, (a, b) = self._limit(at), (x + self.offset for x in inputs)
-        ra, rb = (np.float32(x.scale) / np.float32(self.output.scale) for x in (self.a, self.b))
-        k = self._zero(self.output) - fused_multiply_add(ra, float(self._zero(self.a)), rb * self._zero(self.b))
-        # Over this denominator every float is an integer, so only the roundings are steps.
-        unit = max(float(value).as_integer_ratio()[1] for value in (ra, rb, k))
-        expect(unit <= 1 << 96, "the scales are too far apart")
-        whole_a = int(float(ra) * unit)
+        expect(np.isfinite(self.constants).all(), "the scales are too far apart")
+        limit, (total, unit) = self._limit(at), self._total(*(x + self.offset for x in inputs))
+        always_fits = (self.a.scale + self.b.scale) / self.output.scale < 1 << 21
+        y = ieee(total, ("multiply", 1 / unit), rounding="even", limit=limit if always_fits else _CAST)
+        return (y if always_fits else _cast_and_saturated(at, "add.q", y, limit)) - self.offset
+
+    def _total(self, a: Stage, b: Stage) -> tuple[Stage, int]:
+        """The outer sum before it is rounded, and its denominator. Over that, only the roundings are steps."""
+        ra, rb, k = self.constants
+        ra = ra if ra >= 2.0**-40 else np.float32(0)  # too little to move any float that is not rounded to 0
+        finest = max(float(value).as_integer_ratio()[1] for value in (ra, rb, k))
+        unit = min(finest, 1 << 96)
         reach = 1 << unit.bit_length() + (int(rb) * 256 + abs(int(k)) + 257).bit_length()
+        reach <<= 128 if ra > 2.0**100 else 0  # an inner sum that is infinite outweighs the other term
         # A float64 holds the product exactly, so this is a fused multiply-add.
-        inner = ieee(
-            b,
-            ("multiply", rb),
-            ("add", k),
-            "narrow",
-            ("multiply", float(unit)),
-            precision="float64",
-            rounding="even",
-            limit=(-reach, reach),
-        )
-        return ieee(a * whole_a + inner, ("multiply", 1 / unit), rounding="even", limit=limit) - self.offset
+        fma: Any = ("multiply", rb), ("add", k), "narrow"
+        inner = ieee(b, *fma, ("multiply", float(unit)), precision="float64", rounding="even", limit=(-reach, reach))
+        if finest > unit:  # what is left of a tiny inner sum still breaks a tie
+            sign = ieee(b, *fma, ("multiply", 2.0**150), precision="float64", rounding="even", limit=(-1, 1))
+            inner = select(abs(inner), inner, sign)
+        return a * int(float(ra) * unit) + inner, unit
 
 
 class QLinearMultiply(_Kernel, frozen=True):
@@ -118,17 +136,17 @@ class QLinearMultiply(_Kernel, frozen=True):
     b: Affine
 
     @property
-    def converts(self) -> bool:
-        product = self.a.scale * self.b.scale
-        return product < _LARGEST and product / self.output.scale < 1 << 14
+    def constants(self) -> tuple[np.float32, ...]:
+        """The ratio."""
+        return (_ratio(self.a.scale * self.b.scale, self.output.scale),)
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        expect(self.converts, "the scales are too far apart")
-        limit, (a, b) = self._limit(at), inputs
-        ratio = np.float32(self.a.scale) * np.float32(self.b.scale) / np.float32(self.output.scale)
+        limit, (a, b), (ratio,) = self._limit(at), inputs, self.constants
+        expect(np.isfinite(ratio), "the scales are too far apart")
         product = at.register("mul.p", (a - self.a.zero_point) * (b - self.b.zero_point), 32, Role.TERM)
-        scaled = ieee(product, ("multiply", ratio), ("add", self._zero(self.output)), rounding="even", limit=limit)
-        return scaled - self.offset
+        always_fits, zero = ratio <= 1 << 14, self._zero(self.output)
+        y = ieee(product, ("multiply", ratio), ("add", zero), rounding="even", limit=limit if always_fits else _CAST)
+        return (y if always_fits else _cast_and_saturated(at, "mul.q", y, limit)) - self.offset
 
 
 class QLinearGlobalPool(Operator, frozen=True):
@@ -146,10 +164,11 @@ class QLinearGlobalPool(Operator, frozen=True):
         expect(len(x.shape) >= 3, "the input must have a batch, channels and an image")
         axis, image = (-1, x.shape[1:-1]) if self.channels_last else (1 - len(x.shape), x.shape[2:])
         acc = window_sum(at, "pool", x - self.input.zero_point, tuple(map(Slide, fixed(image))), axis, WRAPPING_INT32)
-        with np.errstate(over="ignore"):
-            divisor = np.float32(self.output.scale) * np.float32(math.prod(fixed(image)))
-            factor = float(np.float32(self.input.scale) / divisor)
+        factor = self.factor(math.prod(fixed(image)))
         return Float32((factor,), zero_point=self.output.zero_point, clamp=limit).lower(at, acc, axis)
+
+    def factor(self, pixels: int) -> float:
+        return float(_ratio(self.input.scale, self.output.scale * float(np.float32(pixels))))
 
 
 class QLinearAveragePool(_Kernel, frozen=True):
@@ -167,13 +186,31 @@ class QLinearAveragePool(_Kernel, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), _ = inputs, self._limit(at)
         taps = Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape))
-        return opaque(at.outputs[0].dtype, taps.result(x.shape, taps.groups), x, estimator=self)
+        y = opaque(at.outputs[0].dtype, taps.result(x.shape, taps.groups), x, estimator=self)
+        if self.input.scale / self.output.scale < 1 << 21:
+            return y
+        cast(at, "pool.q", self._before_the_cast(x, taps))
+        return hold(y, _byte_limit(at), at.sites[-1:])
+
+    def _before_the_cast(self, x: Stage, taps: Taps) -> Stage:
+        """The kernel's float sum lies close to the exact one. A proof allows for its most; a run takes its least."""
+        counts = constant(math.prod(taps.kernel)) if self.counted else window_counts(x.shape, self.window, self.axis)
+        ones, centred = constant(np.ones((taps.groups, *taps.kernel, 1), np.int8)), x - self.input.zero_point
+        # In units of 2^-24, which is the most that one rounding loses of what it rounds.
+        total, error = dot(centred, ones, taps) << 24, dot(abs(centred), ones, taps) * (math.prod(taps.kernel) + 8)
+        steps: Any = ("multiply", self.input.scale / self.output.scale / (1 << 24)), ("add", self._zero(self.output))
+        least, most = (
+            ieee(mean, *steps, precision="float64", rounding="even", limit=_CAST)
+            for mean in ((total - error) // counts, (total + error + counts - 1) // counts)
+        )
+        return any_between(least, most, least)
 
     def estimate(self, limit: Interval, *args: Ints) -> Ints:
         with np.errstate(all="ignore"):
             real = (args[0].astype(np.float32) - np.float32(self.input.zero_point)) * np.float32(self.input.scale)
             mean = pooled(real, Taps(self.window, self.axis), self.counted)
-            scaled = np.nan_to_num(mean / np.float32(self.output.scale) + self._zero(self.output))
+            scaled = mean / np.float32(self.output.scale) + self._zero(self.output)
+        scaled = np.where(scaled < 2.0**31, scaled, -(2.0**31))
         return round_to_integers(scaled, "even", (limit[0] + self.offset, limit[1] + self.offset)) - self.offset
 
 

@@ -124,14 +124,15 @@ class Float32(_Requantiser, frozen=True, tag="float32"):
     def lower(self, at: Recorder, x: Stage, axis: int, prefix: str = "rq") -> Stage:
         assert self.clamp is not None
         limit = self.clamp[0] - self.zero_point, self.clamp[1] - self.zero_point
-        scaled = ieee(x, ("multiply", _factors(self.factor, axis, x)), rounding="even", limit=limit)
+        factors = _factors(self.factor, axis, x)
+        scaled = ieee(x * np.where(factors < 0, -1, 1), ("multiply", np.abs(factors)), rounding="even", limit=limit)
         return at.mark(f"{prefix}.q", scaled) + self.zero_point
 
     def __post_init__(self) -> None:
         ends = (*(self.clamp or (math.inf,)), self.zero_point)
         expect(max(map(abs, ends)) <= 1 << 23, "a float32 requantisation needs a clamp within 24 bits")
         expect(ends[0] <= ends[1], f"the clamp {self.clamp} is empty")
-        expect(max(self.factor, default=0) <= float(np.finfo(np.float32).max), "a scale must fit float32")
+        expect(max(map(abs, self.factor), default=0) <= float(np.finfo(np.float32).max), "a scale must fit float32")
 
 
 Requantiser = Shift | Double | Reduced | Float64 | Float32

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from pathlib import Path
 
 import numpy as np
 from onnx import AttributeProto, TensorProto
@@ -10,24 +11,28 @@ from onnx import AttributeProto, TensorProto
 from prover.formats.reading.call import NotModelled, need
 from prover_encodings.errors import expect
 from prover_encodings.shapes import filled, fixed, is_fixed
+from prover_encodings.sites import INTEGER_TYPES
 
 from . import protos
 from .movement import lengths
+from .origins import leave_unclaimed
 from .protos import TYPE_NAMES, Array
+from .refusals import require, require_within
 from .scope import Call, Handler, Scope
-from .values import FREE, HidesIntegers, Value
+from .values import FREE, Value
 
 _MOST_FOLDED = 1 << 16
+_MOST_FILLED = 1 << 20
 
 
-def stored_value(scope: Scope, tensor: TensorProto, raw: memoryview | None = None) -> Value:
-    data = protos.array(tensor, raw, scope.folder)
+def stored_value(tensor: TensorProto, raw: memoryview | None, folder: Path | None) -> Value:
+    data = protos.array(tensor, raw, folder)
     return Value(TYPE_NAMES[tensor.data_type], tuple(tensor.dims)) if data is None else Value.of(data)
 
 
 def _attribute_value(scope: Scope, attribute: AttributeProto) -> Value:
     if attribute.type == AttributeProto.TENSOR:
-        return stored_value(scope, attribute.t)
+        return stored_value(attribute.t, None, scope.file.folder)
     plain = {
         AttributeProto.INT: (attribute.i, np.int64),
         AttributeProto.INTS: (attribute.ints, np.int64),
@@ -47,7 +52,7 @@ def _constant_of_shape(call: Call) -> Value:
     shape, given = lengths(call[0]), call.node.proto.attribute
     fill = _attribute_value(call.scope, given[0]) if given else Value.of(np.zeros(1, np.float32))
     expect(min(filled(shape, 0), default=0) >= 0, "a length is negative")
-    if fill.data is None or not is_fixed(shape) or math.prod(n or 1 for n in shape) > _MOST_FOLDED:
+    if fill.data is None or not is_fixed(shape) or math.prod(n or 1 for n in shape) > _MOST_FILLED:
         return call.anything(fill.dtype, shape)
     expect(fill.data.size == 1, "it must have one value")
     return Value.of(np.full(protos.checked_shape(fixed(shape)), fill.data.ravel()[0]))
@@ -99,6 +104,10 @@ _FOLDED: dict[str, Callable[..., Array]] = {
 }
 
 
+_UNBOUNDED = {op: _FOLDED[op] for op in ("Abs", "Add", "Mul", "Neg", "Sub")} | {"Div": np.floor_divide}
+"""On Python's integers, these leave a type just where the operator does."""
+
+
 def fold(call: Call) -> Value | None:
     """The result of arithmetic on constants and shapes; None for any other node."""
     op, arrays = call.node.op, [value.known for value in call.given if value.known is not None]
@@ -106,8 +115,10 @@ def fold(call: Call) -> Value | None:
         return None
     try:
         shape = np.broadcast_shapes(*(a.shape for a in arrays))
-        need(math.prod(shape) <= max(_MOST_FOLDED, *(a.size for a in arrays)), "of its size")
-        need(op not in ("Div", "Mod") or arrays[-1].all(), "it divides by 0")
+        if math.prod(shape) > max(_MOST_FOLDED, *(a.size for a in arrays)):
+            return None
+        divides_integers = op in ("Div", "Mod") and arrays[-1].dtype.kind != "f"
+        require("divisor.nonzero", not divides_integers or arrays[-1].all(), "a constant divisor must not be zero")
         # One operand too many would be taken for the place of the result.
         expect(len(arrays) == getattr(_FOLDED[op], "nin", len(arrays)), "it has the wrong number of operands")
         with np.errstate(all="ignore"):
@@ -116,13 +127,17 @@ def fold(call: Call) -> Value | None:
         raise NotModelled("its operands do not suit it") from None
     free = [a == FREE for a in arrays if a.dtype == np.int64]
     if op == "Where" or not any(mask.any() for mask in free):
-        may_wrap = op in ("Abs", "Add", "Mul", "Neg", "Sub") and result.dtype.kind in "iu"
-        if may_wrap and np.any(_FOLDED[op](*(a.astype(object) for a in arrays)) != result.astype(object)):
-            raise HidesIntegers("its result does not fit its type")
+        if op in _UNBOUNDED and result.dtype.kind in "iu" and result.size:
+            exact = np.asarray(_UNBOUNDED[op](*(a.astype(object) for a in arrays)))
+            for end in exact.min(), exact.max():
+                require_within("out", int(end), INTEGER_TYPES[result.dtype.name], "a constant must fit its type")
         return Value.of(result)
     if op == "Equal" and all(((a < 0) & (a != FREE)).all() for a in arrays[1:]):
         return Value.of(result)  # exporters ask whether a length is -1, which a free one never is
-    return Value.of(np.where(reduce(np.logical_or, free), FREE, result)) if result.dtype == np.int64 else None
+    if result.dtype != np.int64:
+        return None
+    leave_unclaimed(call)
+    return Value.of(np.where(reduce(np.logical_or, free), FREE, result))
 
 
 HANDLERS: dict[str, Handler] = {

@@ -1,8 +1,11 @@
 """Whether a node that is not modelled may hide integer arithmetic."""
 
+from collections.abc import Sequence
+
 from . import catalogue
-from .integers import is_index_arithmetic
+from .origins import leave_unclaimed, may_go_unclaimed
 from .scope import Call
+from .values import Value
 
 
 def may_be_fused(call: Call) -> bool:
@@ -14,8 +17,11 @@ def may_be_fused(call: Call) -> bool:
     return call.node.op in catalogue.PRODUCTS and any(value.dequantised for value in operands)
 
 
-def is_harmless(call: Call) -> bool:
+def is_harmless(call: Call, results: Sequence[Value]) -> bool:
+    """Integer arithmetic that is let pass is recorded as an assumption."""
     op = call.node.op
+    if op.startswith("Cast") and "float" in call[0].dtype and any("int" in result.dtype for result in results):
+        return _goes_unclaimed(call)
     if op in catalogue.NO_ARITHMETIC:
         return True
     if op not in catalogue.FLOAT or not call.given or may_be_fused(call):
@@ -24,4 +30,10 @@ def is_harmless(call: Call) -> bool:
     places = op.startswith("Scatter") and call.get("reduction", "none") == "none"
     if picks or places or "float" in call[0].dtype or op.endswith("EmbedLayerNormalization"):
         return True
-    return call[0].is_integer and is_index_arithmetic(call)
+    return call[0].is_integer and _goes_unclaimed(call)
+
+
+def _goes_unclaimed(call: Call) -> bool:
+    if allowed := may_go_unclaimed(call):
+        leave_unclaimed(call)
+    return allowed

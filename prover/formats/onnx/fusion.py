@@ -27,7 +27,7 @@ def fuse(call: Call) -> Value | Sequence[Value] | None:
         return replace(early[0])
     if not (stored and stored[0] and call.inputs[0]):
         return None
-    if op in movement.OF_ONE_TENSOR and stored[0].scaling.is_single:
+    if op in movement.OF_ONE_TENSOR and stored[0].scaling.is_single and stored[0].scaling.is_positive:
         return _moved(call, stored[0])
     if op in ("Conv", "Gemm", "MatMul"):
         return _sum(call, stored[0])
@@ -47,11 +47,6 @@ def _dequantised(stored: Quantised) -> Value:
     return Value("float32", stored.value.shape, stored=stored)
 
 
-def _ahead(scope: Scope, node: Source) -> Call:
-    """A later node, with those of its operands that are constants by now."""
-    return scope.call(node, tuple(scope.values.get(n, Value("", None)) if n else None for n in node.inputs))
-
-
 def _target(scope: Scope, node: Source) -> Scaling | None:
     """The scaling of the QuantizeLinear that the runtime finds behind a node, if it finds one."""
     activations: list[Call] = []
@@ -63,7 +58,7 @@ def _target(scope: Scope, node: Source) -> Scaling | None:
         node = readers[0]
         # The runtime makes one node of those that are alike in every name.
         if node.op in QUANTISE and all(_key(reader) == _key(node) for reader in readers):
-            call = _ahead(scope, node)
+            call = scope.call_of(node)
             y = scaling(call, 1, quantised_type(call))
             if not (y.is_single and y.dtype in BYTES and all(_is_redundant(a, y) for a in activations)):
                 return None
@@ -71,7 +66,7 @@ def _target(scope: Scope, node: Source) -> Scaling | None:
         if len(readers) > 1 or node.op not in (*CROSSED, *ACTIVATIONS):
             return None
         if node.op in ACTIVATIONS:
-            activations.append(_ahead(scope, node))
+            activations.append(scope.call_of(node))
     return None
 
 

@@ -14,10 +14,10 @@ from .protos import TYPE_NAMES, UNKNOWN_TYPE, declared_shape, text
 
 
 def input_tensors(
-    draft: Draft, infos: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, tuple[int, ...]]
+    draft: Draft, infos: Sequence[onnx.ValueInfoProto], shapes: Mapping[str, tuple[int, ...]], batch: int | None
 ) -> list[Tensor]:
     """A length that is given for a named dimension holds wherever that name is used. A first dimension
-    that is still free is a batch of 1, unless its name is that of a later axis too."""
+    that is still free gets the length `batch`, unless its name is that of a later axis too."""
     given = shapes_by_name([text(info.name) for info in infos], shapes)
     symbols: dict[str, int] = {}
     for info in infos:
@@ -29,7 +29,7 @@ def input_tensors(
         Tensor(
             info.name,
             TYPE_NAMES.get(info.type.tensor_type.elem_type, UNKNOWN_TYPE),
-            given[info.name] if info.name in given else _resolved(draft, info, symbols, inner),
+            given[info.name] if info.name in given else _resolved(draft, info, symbols, inner, batch),
         )
         for info in infos
     ]
@@ -40,13 +40,15 @@ def _symbols(info: onnx.ValueInfoProto) -> list[str]:
     return [dim.dim_param for dim in info.type.tensor_type.shape.dim]
 
 
-def _resolved(draft: Draft, info: onnx.ValueInfoProto, symbols: Mapping[str, int], inner: Container[str]) -> Shape:
+def _resolved(
+    draft: Draft, info: onnx.ValueInfoProto, symbols: Mapping[str, int], inner: Container[str], batch: int | None
+) -> Shape:
     declared, names = declared_shape(info.type), _symbols(info)
     if declared is None and info.type.HasField("tensor_type"):
         raise InputError(f"input {info.name!r} has no shape; give one with --shape")
     shape = tuple(symbols.get(name) if n is None else n for name, n in zip(names, declared or (), strict=True))
     take_given(draft, info.name, declared or (), shape)
-    if shape[:1] != (None,) or names[0] in inner:
+    if shape[:1] != (None,) or names[0] in inner or batch is None:
         return shape
-    take_default(draft, info.name, shape, (1, *shape[1:]))
-    return 1, *shape[1:]
+    take_default(draft, info.name, shape, (batch, *shape[1:]))
+    return batch, *shape[1:]

@@ -1,5 +1,6 @@
 """The other quantised kernels, for QOperator nodes and fused QDQ groups alike."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import zip_longest
@@ -17,11 +18,13 @@ from prover_encodings.operators.onnxruntime import (
     fused_multiply_add,
 )
 from prover_encodings.operators.pointwise import Table
+from prover_encodings.shapes import size
 from prover_encodings.window import Slide
 
 from .floats import softmax_axes
 from .inference import broadcast
 from .protos import Array
+from .refusals import require, require_within
 from .scope import Call
 from .values import Quantised, Scaling, Value
 from .windows import counted_window, layout, pool_window
@@ -53,7 +56,8 @@ def multiply(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
 
 def _binary(call: Call, kind: type[QLinearAdd | QLinearMultiply], y: Scaling, a: Quantised, b: Quantised) -> Value:
     operator = kind(a.scaling.affine, b.scaling.affine, output=y.affine, offset=_offset(y, a, b))
-    need(operator.converts, "its scales are so far apart that the kernel's conversion to int32 may overflow")
+    rule = "the kernel's ratios of scales must be finite in float32, or it converts an infinity or a NaN to int32"
+    require("scales.finite", np.isfinite(operator.constants).all(), rule)
     if a.value.shape is not None and b.value.shape is not None:
         with suppress(NeedsShape):
             return call.emit(operator, a.value, b.value, zero=y.affine.zero_point)
@@ -64,8 +68,14 @@ def _binary(call: Call, kind: type[QLinearAdd | QLinearMultiply], y: Scaling, a:
 
 def global_pool(call: Call, y: Scaling, x: Quantised) -> Value:
     _offset(y, x)
-    layout(call, x.value.dims)
+    pixels = size(layout(call, x.value.dims)[1])
     operator = QLinearGlobalPool(x.scaling.affine, y.affine, bool(call.get("channels_last", 0)))
+    require_within("pool.pixels", pixels, (0, (1 << 24) - 1), "the runtime raises an error for 2^24 pixels or more")
+    factor = min(max(operator.factor(pixels), 2.0**-150), 2.0**128)
+    rule = (
+        f"the multiplier sx / (sy * pixels) is {factor:.3g}; the runtime raises an error unless it lies in 2^-32..2^8"
+    )
+    require_within("pool.exponent", math.frexp(factor)[1] - 1, (-32, 7), rule)
     return call.emit(operator, x.value, zero=y.affine.zero_point)
 
 
@@ -75,6 +85,7 @@ def average_pool(call: Call, y: Scaling, x: Quantised) -> Value:
     need(all(slide.dilation == 1 for slide in window), "it is dilated")
     if call.get("kernel_shape", ()) == image and not any(call.get("pads", ())) and not any(s.before for s in window):
         return global_pool(call, y, x)
+    need(x.scaling.affine.scale * 256 * size(call.get("kernel_shape", ())) < 2.0**127, "its float sum may be infinite")
     # This kernel counts the whole window, even where rounding up takes it past the padding.
     counted = tuple(Slide(1, before=s.before, after=s.after) for s in window) if counted_window(call, image) else ()
     operator = QLinearAveragePool(x.scaling.affine, window, axis, counted, output=y.affine, offset=_offset(y, x))

@@ -166,6 +166,8 @@ def _gather(call: Call) -> Value:
     expect(index.dtype in ("int32", "int64") or index.shape is None, "its indices must be int32 or int64")
     if index.data is None or index.data.size > _MOST_PLACES or not is_fixed(x.dims):
         need(index.shape is not None, "the shape of an operand is not known")
+        if index.data is None and index.origin is not Origin.SHAPE:
+            call.draft.assume("unclaimed", "each variable index of a Gather lies within its table")
         return call.emit(Gather(axis), x, index)
     length, places = fixed(x.dims)[axis], index.data.ravel()
     expect(((-length <= places) & (places < length)).all(), f"an index lies outside 0..{length - 1}")

@@ -13,18 +13,19 @@ from prover_encodings.operators.floating import FloatArithmetic
 from prover_encodings.operators.logic import Select
 from prover_encodings.operators.movement import Concat
 from prover_encodings.operators.onnxruntime import DynamicQuantise
-from prover_encodings.shapes import is_fixed
+from prover_encodings.shapes import is_fixed, size
 
 from . import kernels, sums
 from .catalogue import DEQUANTISE, QUANTISE
 from .inference import broadcast
 from .protos import TYPE_NAMES
+from .refusals import require
 from .scope import Call, Handler, Scope, Source, from_end
 from .sums import Sum
 from .values import BYTES, HidesIntegers, Quantised, Scaling, Value
 
 
-def scaling(call: Call, place: int, dtype: str, zero_scales: bool = False) -> Scaling:
+def scaling(call: Call, place: int, dtype: str) -> Scaling:
     """The scale at an input, and the zero point after it, whose type is `dtype` if it is left out."""
     scale = call.constant(place)
     zero = call.constant(place + 1) if call.optional(place + 1) else None
@@ -32,15 +33,13 @@ def scaling(call: Call, place: int, dtype: str, zero_scales: bool = False) -> Sc
     need(scale.dtype == np.float32 and dtype in (*BYTES, "int16", "uint16", "int32"), f"{dtype} with {scale.dtype}")
     need(scale.ndim <= 1 and not call.get("block_size", 0), "it is quantised in blocks")
     expect(scale.size and (zero is None or zero.size), "a scale or zero point is empty")
-    least = scale.min()
-    need((least >= 0 if zero_scales else least > 0) and scale.max() < np.inf, "a scale is not a positive number")
     return Scaling(scale.ravel(), np.zeros(1, dtype) if zero is None else zero.ravel())
 
 
-def _operand(call: Call, place: int, zero_scales: bool = False) -> Quantised:
+def _operand(call: Call, place: int) -> Quantised:
     """An input that is followed by its scale and zero point."""
     x = call[place]
-    found = scaling(call, place + 1, x.dtype, zero_scales)
+    found = scaling(call, place + 1, x.dtype)
     need(x.is_integer, "the type of an operand is not known")
     expect(found.dtype == x.dtype, f"input {place} is {x.dtype}, but its zero point is {found.dtype}")
     if found.is_single and x.known is None:
@@ -73,6 +72,7 @@ def is_widened(scope: Scope, name: str) -> bool:
 def _quantise(call: Call) -> Value:
     x, y = call[0], _along_axis(call, scaling(call, 1, quantised_type(call)))
     need(x.dtype == "float32" and y.dtype != "int32" and call.get("precision", 0) in (0, 1), "it is not float32")
+    need(y.is_positive and np.isfinite(y.scale).all(), "a scale is not a positive number")
     if x.stored and x.stored.scaling.same(y):
         return x.stored.value
     if x.stored and y.is_single and x.stored.scaling.dtype == y.dtype and _is_second_pair(call.scope, call.node):
@@ -97,6 +97,9 @@ def _dequantise(call: Call) -> Value:
     """Makes no node yet: a fused group never needs the floats."""
     need(call.get("output_dtype", 0) in (0, 1), "it is not float32")
     x = _operand(call, 0)
+    # Only weights and biases may have other scales: the largest of some integers would not be the largest float.
+    usable = np.isfinite(x.scaling.scale).all() and (x.scaling.is_positive or x.value.data is not None)
+    need(usable, "a scale is not a positive number")
     widened = x.value.dtype == "int8" and x.value.data is None and is_widened(call.scope, call.node.inputs[0])
     found = replace(_along_axis(call, x.scaling), widened=widened)
     need(0 not in (x.value.shape or ()), "an operand is empty")
@@ -104,22 +107,26 @@ def _dequantise(call: Call) -> Value:
 
 
 def _qlinear_sum(call: Call) -> Value:
-    x, weights = _operand(call, 0), _operand(call, 3, zero_scales=True)
+    x, weights = _operand(call, 0), _operand(call, 3)
     y = scaling(call, 6, x.value.dtype)
+    sums.require_kernel(x.value.dtype, weights.value.dtype, y.dtype)
     kernel = sums.conv if call.node.op.endswith("Conv") else sums.matmul
     return kernel(call, Sum.of(x, weights, call.optional(8)), sums.factors(x, weights, y), y)
 
 
 def _qgemm(call: Call) -> Value:
-    x, weights = _operand(call, 0), _operand(call, 3, zero_scales=True)
+    x, weights = _operand(call, 0), _operand(call, 3)
     need(bool(call.optional(7)) == bool(call.optional(8)), "its output has a scale or a zero point, but not both")
     y = scaling(call, 7, x.value.dtype) if call.optional(7) else None
+    sums.require_kernel(x.value.dtype, weights.value.dtype, y.dtype if y else None)
     factor = sums.factors(x, weights, y, call.get("alpha", 1.0))
     return sums.matmul(call, Sum.of(x, weights, call.optional(6)), factor, y)
 
 
 def _integer_sum(call: Call) -> Value:
     kernel = sums.conv if call.node.op == "ConvInteger" else sums.matmul
+    single = call.node.op != "ConvInteger" or not call.optional(3) or size(call[3].dims) == 1
+    require("zero_point.single", single, "the runtime's ConvInteger raises an error for a zero point for each channel")
     return kernel(call, Sum(call[0], call[1], None, call.optional(2), call.optional(3)))
 
 
@@ -139,6 +146,7 @@ def _to_float(call: Call, operands: Sum, scales: Sequence[Value], bias: Value | 
 
 def _matmul_to_float(call: Call) -> Value:
     operands = Sum(call[0], call[1], None, call.optional(4), call.optional(5))
+    sums.require_kernel(call[0].dtype, call[1].dtype, None)
     return _to_float(call, operands, [call[2], call[3]], call.optional(6))
 
 

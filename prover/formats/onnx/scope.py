@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from prover.graph.model import Tensor
 from prover_encodings.errors import NeedsShape, expect
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise, Foreign
+from prover_encodings.operators.faults import KernelFault
 from prover_encodings.operators.floating import (
     FloatArithmetic,
     FloatAveragePool,
@@ -28,15 +29,20 @@ from prover_encodings.operators.floating import (
     FloatFunction,
     FloatMatMul,
     FloatReduce,
+    Gather,
 )
 from prover_encodings.operators.movement import Reshape
+from prover_encodings.operators.ranking import PlaceOfExtreme
 from prover_encodings.shapes import Shape, filled, fixed, is_fixed, size
 
 from .catalogue import QUANTISE
 from .protos import Array, text
-from .values import Value
+from .values import NARROW, Scaling, Value
 
 T = TypeVar("T")
+
+_ANY = Foreign(harmless=True)
+_INEXACT = (Foreign, KernelFault, FloatAveragePool, FloatConv, FloatFunction, FloatMatMul, FloatReduce)
 
 _ATTRIBUTES: dict[type, tuple[int, Callable[[AttributeProto], Any]]] = {
     int: (AttributeProto.INT, lambda a: a.i),
@@ -90,29 +96,50 @@ def _reads(proto: onnx.NodeProto) -> Iterator[str]:
 
 def _makes_nan(operator: Operator, operands: Sequence[Value]) -> bool:
     if not isinstance(operator, FloatArithmetic):
-        return isinstance(operator, (Foreign, FloatAveragePool, FloatConv, FloatFunction, FloatMatMul, FloatReduce))
+        return isinstance(operator, _INEXACT)
     constants, adds = [v.data for v in operands if v.data is not None], operator.kind in ("add", "subtract")
     return not any(np.isfinite(c).all() and (adds or c.all()) for c in constants)
+
+
+@dataclass(frozen=True)
+class File:
+    """A model's nodes and initialisers, as the file has them or as the runtime rewrites them."""
+
+    model: onnx.ModelProto
+    folder: Path | None
+    nodes: Sequence[Source]
+    constants: Mapping[str, Value]
+    dialect: Callable[[], Dialect] | None = None
 
 
 class Scope:
     """The file's nodes, and the values that its names have so far."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
-        self.model, self.folder = model, folder
-        self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
-        self.nodes = [Source.of(proto) for proto in model.graph.node]
-        self.outputs = [text(output.name) for output in model.graph.output]
+    def __init__(self, file: File) -> None:
+        self.file, self.nodes, self.model = file, file.nodes, file.model
+        self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in self.model.opset_import}
+        self.outputs = [text(output.name) for output in self.model.graph.output]
         self.writers = {name: node for node in self.nodes for name in node.outputs if name}
         self.readers: defaultdict[str, list[Source]] = defaultdict(list)
         for node in self.nodes:
             for name in node.reads:
                 self.readers[name].append(node)
         self.values: dict[str, Value] = {}
+        self.unclaimed: list[str] = []
+        """The nodes whose integer arithmetic is assumed to fit."""
+        self.dialect: Dialect = file.dialect() if file.dialect else lambda call: None
         self.draft = Draft()
 
     def call(self, node: Source, inputs: Sequence[Value | None]) -> Call:
         return Call(self.draft, f"{node.op} {node.name!r}", inputs, self, node)
+
+    def call_of(self, node: Source) -> Call:
+        """Operands that are still to come are of no known type."""
+        return self.call(node, tuple(self.values.get(name, Value("", None)) if name else None for name in node.inputs))
+
+    @property
+    def has_batch(self) -> bool:
+        return any(assumption.kind == "batch" for assumption in self.draft.assumptions)
 
     def followers(self, name: str) -> list[Source]:
         """The nodes that read a tensor; none if it is an output of the graph as well."""
@@ -137,18 +164,25 @@ class Scope:
         """Puts a value into the graph, if it is not there yet."""
         if value.tensor is None:
             if stored := value.stored:
-                scaling = stored.scaling
-                operator = Dequantise(tuple(scaling.scale.tolist()), tuple(scaling.zero.tolist()), scaling.axis)
-                (made,) = self.node(operator, [stored.value], [Output("float32")], stored.node, "DequantizeLinear")
+                made = self.dequantised(stored.value, stored.scaling, stored.node, "DequantizeLinear")
             elif value.data is not None and value.data.size:
                 made = replace(value, tensor=self.draft.constant(value.data, value.name, value.dtype))
             else:
-                (made,) = self.unknown([], [value], True, value.name, "")
-            value.tensor, value.loose = made.tensor, made.loose
+                (made,) = self.unknown([], [value], _ANY, value.name, "")
+            value.tensor, value.loose, value.unbounded = made.tensor, made.loose, made.unbounded
             if stored and not stored.early:
                 self.change(value, name=value.name)
         assert value.tensor is not None
         return value.tensor
+
+    def dequantised(self, x: Value, scaling: Scaling, name: str, op: str) -> Value:
+        scale = scaling.scale if scaling.is_positive else np.ones_like(scaling.scale)
+        operator = Dequantise(tuple(scale.tolist()), tuple(scaling.zero.tolist()), scaling.axis)
+        (made,) = self.node(operator, [x], [Output("float32")], name, op)
+        if scaling.is_positive:
+            return made
+        scales = Value.of(scaling.scale.reshape((-1, *(1,) * (-1 - scaling.axis)) if scale.size > 1 else ()))
+        return self.node(FloatArithmetic("multiply"), [made, scales], [Output("float32")], name, op)[0]
 
     def change(self, value: Value, **changes: Any) -> None:
         if value.tensor is not None:
@@ -159,11 +193,11 @@ class Scope:
     ) -> list[Value]:
         ids = [self.tensor(value) for value in operands]
         loose = any(value.loose for value in operands)
-        if loose and not isinstance(operator, Foreign):
+        if loose and not isinstance(operator, Foreign | KernelFault):
             # A size that one operand gets and another does not would no longer match.
             for place, value in enumerate(operands):
                 if not value.loose and not is_fixed(value.shape or ()):
-                    ids[place] = self.tensor(self.unknown([value], [value], True, name, op)[0])
+                    ids[place] = self.tensor(self.unknown([value], [value], _ANY, name, op)[0])
         try:
             ids = self.draft.node(operator, ids, *outputs, name=name, source_op=op)
         except InputError as error:
@@ -171,24 +205,26 @@ class Scope:
         ranked = all(value.shape is not None for value in operands)
         made = [(index, self.draft.tensors[index]) for index in ids]
         nan = any(value.may_be_nan for value in operands) or _makes_nan(operator, operands)
+        unbounded = nan or isinstance(operator, Gather) or any(value.unbounded for value in operands)
         return [
             Value(
                 t.dtype,
                 t.shape if ranked else None,
                 tensor=index,
                 may_be_nan=nan and not t.is_integer,
+                unbounded=unbounded and t.dtype not in (*NARROW, "bool") and not isinstance(operator, PlaceOfExtreme),
                 loose=loose and not is_fixed(t.shape),
             )
             for index, t in made
         ]
 
     def unknown(
-        self, operands: Sequence[Value], results: Sequence[Value], harmless: bool, name: str, op: str
+        self, operands: Sequence[Value], results: Sequence[Value], operator: Foreign | KernelFault, name: str, op: str
     ) -> list[Value]:
         """A node that is not modelled, whose outputs have the types and shapes of `results`."""
         variable = [v for v in operands if (v.stored.value if v.stored else v).tensor is not None and v.data is None]
         outputs = [Output(r.dtype, shape=(None,) if r.shape is None else r.shape) for r in results]
-        made = self.node(Foreign(harmless), variable[: Foreign.arity[1]], outputs, name, op)
+        made = self.node(operator, variable[: operator.arity[1]], outputs, name, op)
         return [
             replace(value, shape=r.shape, loose=r.shape is None or not is_fixed(r.shape))
             for value, r in zip(made, results, strict=True)
@@ -268,13 +304,7 @@ class Call(BaseCall[Value]):
 
     def anything(self, dtype: str, shape: Shape | None) -> Value:
         """Any tensor of that type and shape."""
-        return self.scope.unknown(self.given, [Value(dtype, shape)], True, self.node.name, self.node.proto.op_type)[0]
-
-    def check_depth(self, weights: Value, depth: int | None) -> None:
-        """A sum of one product of variables may well be a sum over the batch."""
-        batched = any(assumption.kind == "batch" for assumption in self.draft.assumptions)
-        doubtful = depth == 1 and weights.known is None and batched
-        need(not doubtful, "it may sum over a first dimension that was taken to be 1; give --shape")
+        return self.scope.unknown(self.given, [Value(dtype, shape)], _ANY, self.node.name, self.node.proto.op_type)[0]
 
     def suited(self, x: Value, axis: int, length: int, rank: int) -> Value:
         """`x`, with the length that the weights show it to have along an axis."""
@@ -288,6 +318,9 @@ class Call(BaseCall[Value]):
 
 
 Handler = Callable[[Call], Value | Sequence[Value]]
+
+Dialect = Callable[[Call], Value | Sequence[Value] | None]
+"""Sees each node first, and gives None for one that it leaves to this reader."""
 
 
 def from_end(axis: int, rank: int) -> int:

@@ -6,13 +6,13 @@ import numpy as np
 
 from prover.formats.reading.call import need
 from prover_encodings.errors import expect
-from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.linear import Conv, MatMul
 from prover_encodings.operators.onnxruntime import WRAPPING_INT32
 from prover_encodings.operators.requantisers import Float32
 from prover_encodings.shapes import fixed, size
 
 from .protos import Array
+from .refusals import require
 from .scope import Call
 from .values import BYTES, Quantised, Scaling, Value
 from .windows import layout, window
@@ -32,13 +32,13 @@ class Sum:
         need(self.x.dtype in BYTES and self.weights.dtype in BYTES, "its operands are not 8-bit")
         for value, dtype in (self.bias, "int32"), (self.x_zero, self.x.dtype), (self.weight_zero, self.weights.dtype):
             expect(not value or value.dtype == dtype, f"a bias or zero point must be {dtype}")
-        need(not self.x_zero or size(self.x_zero.dims) == 1, "its input has a zero point for each row")
+        rule = "the runtime raises an error unless the input has one zero point"
+        require("zero_point.single", not self.x_zero or size(self.x_zero.dims) == 1, rule)
         for value in filter(None, (self.bias, self.weight_zero)):
             need(size(value.dims[:-1]) == 1, "its bias or its weights' zero point varies along more than the channels")
 
     @staticmethod
     def of(x: Quantised, weights: Quantised, bias: Value | None) -> "Sum":
-        need(x.scaling.is_single, "its input has more than one scale")
         return Sum(x.value, weights.value, bias, Value.of(x.scaling.zero), Value.of(weights.scaling.zero))
 
     def emit(self, call: Call, operator: Conv | MatMul, x: Value, weights: Value, y: Scaling | None) -> Value:
@@ -51,18 +51,33 @@ class Sum:
 
 def factors(x: Quantised, weights: Quantised, y: Scaling | None, alpha: float = 1) -> Array:
     """What one unit of the sum is worth, rounded as the runtime rounds it."""
-    need(x.scaling.is_single and (not y or y.is_single), "its input or its output has more than one scale")
+    single = x.scaling.is_single and (not y or y.is_single)
+    require("scales.single", single, "the runtime raises an error unless the input and the output have one scale each")
     with np.errstate(all="ignore"):
         product = np.float32(alpha) * x.scaling.scale * weights.scaling.scale
         result = product / y.scale if y else product
-    need(np.isfinite(result).all() and (result >= 0).all(), "its scales give a negative or infinite factor")
+    rule = "the multiplier sx * sw / sy must be finite in float32, or a sum of 0 becomes a NaN"
+    require("scales.finite", np.isfinite(result).all(), rule)
     return result
 
 
 def _requantiser(factor: Array | None, y: Scaling | None) -> Float32 | None:
     if factor is None or y is None:
         return None
-    return Float32(tuple(factor.tolist()), zero_point=y.affine.zero_point, clamp=y.limit)
+    return Float32(tuple(factor.tolist()), zero_point=y.zero.item(), clamp=y.limit)
+
+
+def require_kernel(x: str, weights: str, y: str | None) -> None:
+    """For the operators with scales. ONNX allows any mix of int8 and uint8."""
+    exists = y in (None, x) and (x, weights) != ("int8", "uint8")
+    rule = f"the runtime has no kernel that multiplies {x} by {weights} into {y or 'floats'}, so it refuses the model"
+    require("kernel.exists", exists, rule)
+
+
+def _require_channels(operands: Sum, factor: Array | None, channels: int | None) -> None:
+    counts = {1 if factor is None else factor.size, size(operands.weight_zero.dims) if operands.weight_zero else 1}
+    rule = "the runtime raises an error unless the weights have one scale and zero point, or one for each output"
+    require("scales.count", channels is None or counts <= {1, channels}, rule)
 
 
 def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
@@ -70,6 +85,9 @@ def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | No
     expect(len(shape) >= 3 and groups >= 1, "its weights or its number of groups make no convolution")
     x = call.suited(operands.x, layout(call, shape)[0], shape[1] * groups, len(shape))
     axis, image = layout(call, x.dims)
+    _require_channels(operands, factor, shape[0])
+    rule = "the runtime raises an error unless a convolution's bias has one value for each output channel"
+    require("bias.count", not operands.bias or operands.bias.shape == shape[:1], rule)
     operator = Conv(
         window(call, image, shape[2:]),
         axis,
@@ -83,7 +101,6 @@ def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | No
 
 def matmul(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
     """With factors but no output scaling, the result is float32."""
-    need(factor is None or y or factor.all(), "its scales give a factor of 0")
     x, weights = operands.x, operands.weights
     swap_x, swap_weights = bool(call.get("transA", 0)), bool(call.get("transB", 0))
     # A vector is a matrix with one row or column, which the result then lacks.
@@ -92,13 +109,15 @@ def matmul(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | 
     weights = call.reshaped(weights, (*weights.dims, 1)) if column else weights
     expect(len(weights.dims) >= 2, "a matrix has at least two axes")
     (depth,) = fixed((weights.dims[-1 if swap_weights else -2],))
-    call.check_depth(weights, depth)
+    _require_channels(operands, factor, weights.dims[-2 if swap_weights else -1])
     need(x.shape is not None or len(weights.dims) == 2, "the shape of an operand is not known")
     x = call.suited(x, -2 if swap_x else -1, depth, 2)
     operator = MatMul(swap_x, swap_weights, accumulator=WRAPPING_INT32, requantiser=_requantiser(factor, y))
     result = operands.emit(call, operator, x, weights, y)
     if factor is not None and y is None:
-        result = call.emit(Dequantise(tuple(factor.tolist())), result, dtype="float32")
+        result = call.scope.dequantised(
+            result, Scaling(factor, np.zeros(1, np.int32)), call.node.name, call.node.proto.op_type
+        )
     if operands.x.shape is None:
         return replace(result, shape=None)
     *batch, rows, columns = result.dims

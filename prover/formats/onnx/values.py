@@ -18,6 +18,7 @@ from prover_encodings.sites import INTEGER_TYPES
 from .protos import Array
 
 BYTES = ("int8", "uint8")
+NARROW = (*BYTES, "int16", "uint16")
 
 FREE = -0x4F4E4E58_46524545
 """Stands for a free dimension in the result of shape arithmetic. Any value that no real shape has will do."""
@@ -33,11 +34,13 @@ class HidesIntegers(NotModelled):
 
 
 class Origin(IntEnum):
-    """Where an integer came from."""
+    """Where a value came from. Only its use shows whether an `EITHER` or a `WIDE_INPUT` is data."""
 
-    POSITION = 0  # a shape, the place of an element, or a constant
-    EITHER = 1  # a wide graph input, a mask or a rounded float: its use shows what it is
-    NETWORK = 2
+    SHAPE = 0  # lengths and constants alone
+    PLACE = 1  # of an element
+    EITHER = 2  # a mask, a rounded float, an entry of a table, or a wide graph input with a given range
+    WIDE_INPUT = 3  # an int32 or int64 graph input that may be anything
+    NETWORK = 4
 
 
 @dataclass(eq=False)
@@ -52,7 +55,7 @@ class Value:
     known: Array | None = None
     tensor: int | None = None
     name: str = ""
-    origin: Origin = Origin.POSITION
+    origin: Origin = Origin.SHAPE
 
     stored: Quantised | None = None
     """The integers of which this is the dequantisation."""
@@ -62,6 +65,9 @@ class Value:
 
     may_be_nan: bool = False
     """Whether a device may hold a NaN in it, which has no place in a range."""
+
+    unbounded: bool = False
+    """Whether it follows from a float or a wide integer of which a proof knows only the type."""
 
     loose: bool = False
     """Whether its free dimensions stay free when the graph's inputs are given a size."""
@@ -112,8 +118,13 @@ class Scaling:
         return self.scale.size == self.zero.size == 1
 
     @property
+    def is_positive(self) -> bool:
+        return bool((self.scale > 0).all())
+
+    @property
     def affine(self) -> Affine:
         need(self.is_single and self.dtype in BYTES, "it needs 8-bit tensors with one scale each")
+        need(self.is_positive and self.scale.item() < np.inf, "a scale is not a positive number")
         return Affine(self.scale.item(), self.zero.item())
 
     def same(self, other: Scaling) -> bool:

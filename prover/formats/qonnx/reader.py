@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
-from prover.formats import onnx
 from prover.formats.models import ReadOptions
+from prover.formats.onnx.reader import graph_of, translation
 from prover.formats.onnx.scope import Call, Source
 from prover.formats.onnx.values import HidesIntegers, Value
 from prover.formats.reading.call import NotModelled
@@ -66,8 +67,8 @@ def _standard(layer: Layer) -> Value | Sequence[Value] | None:
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:
-    dialect = _Dialect(options)
-    graph = onnx.read(data, options, dialect)
+    scope = translation(data, options, lambda: _Dialect(options))
+    graph, dialect = graph_of(scope), cast(_Dialect, scope.dialect)
     if not dialect.applies:
         return graph
     for index in graph.inputs:

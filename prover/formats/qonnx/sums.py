@@ -157,7 +157,6 @@ def _matmul(layer: Layer) -> Value | None:
     if swap_weights:
         scale = np.atleast_2d(scale).T
     total = Sum(MatMul(swap_x, swap_weights), x, weights, -2 if swap_weights else -1)
-    call.check_depth(weights.root, total.taps)
     scale = x_scale * scale * call.get("alpha", 1.0)
     return _finished(layer, total, scale, call.optional(2), -1, call.get("beta", 1.0))
 

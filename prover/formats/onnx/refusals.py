@@ -1,0 +1,21 @@
+"""What a kernel asks of its constants and types. A broken limit is a claim that every input refutes."""
+
+from prover_encodings.algebra import Interval
+from prover_encodings.operators.faults import KernelFault
+
+
+class Refused(Exception):
+    """The runtime cannot run the node, or miscomputes it, whatever the input."""
+
+    def __init__(self, fault: KernelFault) -> None:
+        self.fault = fault
+
+
+def require_within(site: str, value: int, limit: Interval, rule: str) -> None:
+    if not limit[0] <= value <= limit[1]:
+        raise Refused(KernelFault(site, value, limit, rule))
+
+
+def require(site: str, holds: object, rule: str) -> None:
+    """For a condition that is no number. The site is 1 if it holds, and otherwise 0."""
+    require_within(site, int(bool(holds)), (1, 1), rule)

@@ -1,0 +1,150 @@
+"""Translates a model node by node."""
+
+import graphlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from prover.errors import InputError, within
+from prover.formats.models import ReadOptions
+from prover.formats.reading.call import NotModelled, need
+from prover.graph.model import Tensor
+from prover_encodings.errors import InvalidOperator, NeedsShape, expect
+from prover_encodings.operators.conversion import Foreign
+from prover_encodings.shapes import describe, is_fixed
+
+from . import constants, floats, inference, integers, movement, origins, qoperators
+from .catalogue import DEQUANTISE, MOVE
+from .foreign import is_harmless, may_be_fused
+from .fusion import fuse
+from .inputs import input_tensors
+from .refusals import Refused
+from .scope import Call, File, Handler, Scope, Source
+from .values import NARROW, HidesIntegers, Origin, Value
+
+_HANDLERS: dict[str, Handler] = {
+    **constants.HANDLERS,
+    **movement.HANDLERS,
+    **qoperators.HANDLERS,
+    **dict.fromkeys(("ArgMax", "ArgMin"), integers.place_of_extreme),
+    **dict.fromkeys(("Cast", "CastLike"), integers.cast),
+}
+
+
+def translated(file: File, options: ReadOptions, batch: int | None) -> Scope:
+    scope = with_inputs(file, options, batch)
+    for node in ordered(scope):
+        translate(scope, node)
+    return scope
+
+
+def with_inputs(file: File, options: ReadOptions, batch: int | None) -> Scope:
+    """`batch` is the length of each first axis that could be one, or None to leave them free."""
+    scope, graph = Scope(file), file.model.graph
+    scope.values.update((name, replace(value)) for name, value in file.constants.items())
+    if file.model.ir_version >= 4 and (kept := [info.name for info in graph.input if info.name in scope.values]):
+        scope.draft.assume("default", f"inputs that have a default value, such as {kept[0]!r}, keep it")
+    infos = [info for info in graph.input if info.name not in scope.values]
+    for source in input_tensors(scope.draft, infos, options.shapes, batch):
+        value = Value(source.dtype, source.shape, tensor=scope.draft.input(source), origin=_origin(source, options))
+        with within(f"input {source.name!r}"):
+            define(scope, source.name, value)
+    return scope
+
+
+def translate(scope: Scope, node: Source) -> None:
+    try:
+        _translate_call(scope.call_of(node))
+    except (InvalidOperator, InputError) as error:
+        raise InputError(f"node {node.name!r} ({node.op!r}): {error}") from None
+
+
+def _origin(source: Tensor, options: ReadOptions) -> Origin:
+    if not source.is_integer or source.dtype in NARROW:
+        return Origin.NETWORK
+    return Origin.EITHER if source.dtype == "bool" or {"", source.name} & options.ranged else Origin.WIDE_INPUT
+
+
+def define(scope: Scope, name: str, value: Value) -> None:
+    if name in scope.values:
+        raise InputError(f"{name!r} gets its value in more than one place")
+    value.name, scope.values[name] = name, value
+
+
+def ordered(scope: Scope) -> list[Source]:
+    """The nodes that read only constants first, so that a fusion can look ahead; otherwise the file's order."""
+    nodes, defined = scope.nodes, set(scope.values)
+    for node in nodes:
+        if missing := [n for n in node.inputs if n and n not in scope.values and n not in scope.writers]:
+            raise InputError(f"node {node.name!r} reads {missing[0]!r}, which nothing defines")
+    for node in nodes:
+        if not defined.issuperset(filter(None, node.inputs)):
+            needs = {n: [scope.writers[name] for name in n.inputs if name in scope.writers] for n in nodes}
+            try:
+                nodes = list(graphlib.TopologicalSorter(needs).static_order())
+            except graphlib.CycleError as error:
+                raise InputError(f"there is a cycle through node {error.args[1][0].name!r}") from None
+            break
+        defined.update(node.outputs)
+    static = {name for name, value in scope.values.items() if value.tensor is None}
+    for node in nodes:
+        if static.issuperset(node.reads):
+            static.update(node.outputs)
+    return sorted(nodes, key=lambda node: not static.issuperset(node.reads))
+
+
+def _translate_call(call: Call) -> None:
+    scope, node = call.scope, call.node
+    try:
+        made = scope.dialect(call) or fuse(call) or constants.fold(call) or _handler(call)(call)
+        results: Sequence[Value] = [made] if isinstance(made, Value) else made
+        need(not any(node.outputs[len(results) :]), "its optional outputs are used")
+    except Refused as error:
+        results = scope.unknown(call.given, inference.results(call), error.fault, node.name, node.proto.op_type)
+    except (NotModelled, NeedsShape) as error:
+        inferred = inference.results(call)
+        harmless = not isinstance(error, HidesIntegers) and is_harmless(call, inferred)
+        if not harmless and error.args:
+            reason = _ask_for_shape(scope) if isinstance(error, NeedsShape) else error
+            call.warn_not_modelled(reason, topic=(node.op, str(reason)))
+        results = scope.unknown(call.given, inferred, Foreign(harmless), node.name, node.proto.op_type)
+    expect(node.outputs, "it has no output")
+    for name, result in zip(node.outputs, results, strict=False):
+        if name:
+            _bind(call, name, result)
+
+
+def _handler(call: Call) -> Handler:
+    op, given = call.node.op, call.given
+    need(not may_be_fused(call), "the runtime may run it with an integer sum")
+    if op in _HANDLERS:
+        return _HANDLERS[op]
+    if op in integers.HANDLERS and call[0].is_integer:
+        return integers.HANDLERS[op]
+    data = given[:1] if op.startswith("Reduce") else given
+    if op in floats.HANDLERS and data and all(v.dtype == "float32" and v.shape is not None for v in data):
+        return floats.HANDLERS[op]
+    raise NotModelled
+
+
+def _ask_for_shape(scope: Scope) -> str:
+    tensors = [scope.draft.tensors[index] for index in scope.draft.inputs]
+    if free := [f"--shape {t.name}={describe(t.shape)}" for t in tensors if not is_fixed(t.shape)]:
+        return f"it depends on a free dimension; fill in {' '.join(free)}"
+    return "the shape of an operand is not known"
+
+
+def _bind(call: Call, name: str, value: Value) -> None:
+    """Gives a result its name. One that has a name already is an operand that was handed on."""
+    scope, op = call.scope, call.node.op
+    if value.name and value.tensor is not None and value.known is None and not value.stored:
+        computed = value.shape is not None and (value.is_integer or value.dtype == "float32")
+        value = call.reshaped(value, value.dims) if computed else call.anything(value.dtype, value.shape)
+    elif value.name:
+        value = replace(value, tensor=None)
+    if value.tensor is not None:
+        scope.change(value, name=name)
+    value.origin = origins.origin(call, value)
+    if not value.is_integer:
+        moved = op in MOVE or op == "Resize"
+        value.dequantised = op in DEQUANTISE or (moved and any(v.dequantised for v in call.given))
+    define(scope, name, value)
