@@ -17,6 +17,7 @@ from prover.formats.certificate import parse_certificate, read_certificate
 from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json, plain
 from prover.formats.files import write_bytes
+from prover.formats.hls4ml.config import read_config
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
 from prover.graph.model import Graph
@@ -31,10 +32,18 @@ InputRanges = Mapping[str, tuple[int | float, int | float]]
 
 
 def load(
-    model: Model, *, runtime: str | None = None, shapes: Shapes | None = None, input_ranges: InputRanges | None = None
+    model: Model,
+    *,
+    runtime: str | None = None,
+    shapes: Shapes | None = None,
+    input_ranges: InputRanges | None = None,
+    hls4ml: str | Path | None = None,
 ) -> Graph:
-    """Reads a model. `shapes` and `input_ranges` are by input name, where "" stands for every input."""
-    return open_model(model, Reading(runtime, shapes or {}, input_ranges or {})).graph
+    """Reads a model. `shapes` and `input_ranges` are by input name, where "" stands for every input.
+
+    With `hls4ml`, the types in that configuration file become a QONNX model's own claims.
+    """
+    return open_model(model, Reading(runtime, shapes or {}, input_ranges or {}, read_config(hls4ml))).graph
 
 
 def save(graph: Graph, path: str | Path) -> None:

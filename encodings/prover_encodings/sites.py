@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import msgspec
 
-from .algebra import Interval, contains, signed, unsigned
+from .algebra import Interval, contains, signed, signed_bits, unsigned
 from .errors import expect
 from .floats import ORDINALS
 from .primitives.elementwise import Wrap
@@ -51,23 +51,38 @@ class Role(StrEnum):
     PROBE = "probe"  # an intermediate that only some target has
 
 
+class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A register that a user's files give a sum: the sums that it holds, its width, and the claim in words."""
+
+    limit: tuple[int, int]
+    bits: int
+    rule: str
+
+
 class Sizing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """What an FPGA's tools know of a sum, whose register they are free to size.
 
-    `by_type` is its range if each input can be anything of its type. `declared` is the range of the
-    register that the user's files give it, and `rule` names that register.
+    `by_type` is its range if each input can be anything of its type.
     """
 
     by_type: tuple[int, int]
-    declared: tuple[int, int] | None = None
-    rule: str = "the sum must fit int32"
+    declared: Budget | None = None
 
     def __post_init__(self) -> None:
-        expect(all(lo <= hi for lo, hi in (self.by_type, self.limit)), "a sum's range is empty")
+        expect(all(lo <= hi for lo, hi in (self.by_type, self.budget.limit)), "a sum's range is empty")
 
     @property
-    def limit(self) -> Interval:
-        return self.declared or signed(32)
+    def budget(self) -> Budget:
+        return self.declared or Budget(signed(32), 32, "the sum must fit int32")
+
+    def saved_bits(self, proved: Interval) -> int:
+        """Against the declared register or, with none, the one that the types ask for."""
+        return (self.declared.bits if self.declared else register_bits(self.by_type)) - register_bits(proved)
+
+
+def register_bits(limit: Interval) -> int:
+    """Of the narrowest register for a range. It is unsigned if that serves."""
+    return signed_bits(*limit) if limit[0] < 0 else max(limit[1].bit_length(), 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +166,7 @@ class Recorder:
 
     def sized(self, name: str, stage: Stage, sizing: Sizing) -> Stage:
         """Claims that a sum fits the register that it has so far. It stays exact, since that may yet be widened."""
-        self.record(Site(name, Role.ACC, stage, sizing.limit, False, sizing.rule, self.axis, sizing))
+        self.record(Site(name, Role.ACC, stage, sizing.budget.limit, False, sizing.budget.rule, self.axis, sizing))
         return stage
 
     def require(self, name: str, stage: Stage, limit: Interval, rule: str, role: Role = Role.CONDITION) -> Stage:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from prover_encodings.algebra import Interval
 from prover_encodings.bitvectors import Query
+from prover_encodings.sites import Sizing
 
 Verdict = Literal["proved", "refuted", "unknown"]
 
@@ -34,6 +35,7 @@ class Claim:
     unconfirmed: str = ""
     saturates: bool = False
     option: str = ""
+    sizing: Sizing | None = None
 
     @property
     def key(self) -> tuple[int, str]:

@@ -80,7 +80,11 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         if self.widths:
             skipped = Role.INPUT, Role.OPERAND
             return Demands(
-                [Claim(node, s.name, None, "widths") for node, s in program.sites() if s.role not in skipped]
+                [
+                    Claim(node, s.name, None, "widths", sizing=s.sizing)
+                    for node, s in program.sites()
+                    if s.role not in skipped
+                ]
             )
         if self._asks_nothing:
             return Demands(native_claims(program))

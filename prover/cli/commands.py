@@ -69,7 +69,7 @@ def audit(**arguments: Any) -> int:
 
 @commands.command()
 @click.argument("models", type=PATH, metavar="MODEL")
-@options.output("the proved widths as a profile", required=False)
+@options.output("the proved widths: a profile, a FINN .onnx or an hls4ml .yml", required=False)
 @options.deciding
 def widths(models: Path, **arguments: Any) -> int:
     """Find the fewest bits that each stage needs."""

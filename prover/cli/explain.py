@@ -12,7 +12,7 @@ from prover.explain.story import Failure
 from prover.formats.certificate import read_certificate
 from prover.formats.files import expect_apart, is_among, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
-from prover.formats.sources import Reading, open_for_inputs, open_model
+from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.jobs import Job, with_certificate
 from prover.report.explanation import show
 
@@ -21,7 +21,7 @@ def explain_input(
     model: Path, inputs: Path, cert: Path | None, profiles: tuple[str, ...], bits: int | None, kernels: Path | None,
     timeout: float, seed: int, out: Path, as_json: bool, html: Path | None, verbose: bool, **options: Any,
 ) -> int:  # fmt: skip
-    started, reading = time.monotonic(), Reading(**options)
+    started, reading = time.monotonic(), reading_of(**options)
     expect_apart({"--html": html}, [model, inputs, cert, kernels, *profiles])
     request, arrays = claims_request(profiles, bits, kernels), read_arrays(inputs)
     source = open_for_inputs(model, reading, arrays)

@@ -92,6 +92,7 @@ reading = together(
         metavar="[NAME=]LO:HI",
         help="The values that an input may take.",
     ),
+    click.option("--hls4ml", type=PATH, metavar="FILE", help="Claim the types of a QONNX model's configuration."),
 )
 claims = together(
     click.option("--cert", type=PATH, metavar="FILE", help="Decide all that a certificate claims."),

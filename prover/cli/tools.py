@@ -18,7 +18,7 @@ from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json
 from prover.formats.files import expect_apart, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
-from prover.formats.sources import Reading, open_for_inputs, open_model
+from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.formats.vectors import read_vectors
 from prover.graph.model import Graph
 from prover.graph.program import Program
@@ -35,7 +35,7 @@ def _warn(graph: Graph) -> None:
 
 def convert(model: Path, output: Path, **reading: Any) -> int:
     expect_apart({"-o": output}, [model])
-    graph = open_model(model, Reading(**reading)).graph
+    graph = open_model(model, reading_of(**reading)).graph
     write_bytes(output, whg.write(graph))
     _warn(graph)
     left_out = sum(not node.operator.modelled for node in graph.nodes)
@@ -46,7 +46,7 @@ def convert(model: Path, output: Path, **reading: Any) -> int:
 def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
     expect_apart({"-o": output}, [model, inputs])
     arrays = read_arrays(inputs)
-    graph = unassumed(open_for_inputs(model, Reading(**reading), arrays).graph)
+    graph = unassumed(open_for_inputs(model, reading_of(**reading), arrays).graph)
     with within(inputs):
         bound = bind_inputs(graph, arrays)
         program = Program(graph, {tensor: values.shape for tensor, values in bound.items()})
@@ -65,7 +65,7 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
 
 def certify(models: tuple[Path, ...], output: Path, timeout: float, **reading: Any) -> int:
     expect_apart({"-o": output}, models)
-    sources = [open_model(model, Reading(**reading), hashed=True) for model in models]
+    sources = [open_model(model, reading_of(**reading), hashed=True) for model in models]
     try:
         certificate = certifier.certify(sources, timeout)
     except certifier.NotCertified as error:

@@ -15,8 +15,9 @@ from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
 from prover.formats.files import expect_apart, write_bytes
-from prover.formats.sources import Reading, open_model
+from prover.formats.sources import Reading, open_model, reading_of
 from prover.jobs import Job, Outcome, perform, with_certificate
+from prover.report.fpga import Resizing
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Workers, open_workers
 
@@ -52,6 +53,7 @@ class Verification:
     runtime: str | None
     shapes: dict[str, tuple[int, ...]]
     input_ranges: dict[str, tuple[int | float, int | float]]
+    hls4ml: Path | None
     timeout: float
     seed: int
     exhaustive: bool
@@ -83,14 +85,16 @@ class Verification:
 
     def run(self) -> int:
         outputs = {"--html": self.html, "--junit": self.junit, "-o": self.output}
-        expect_apart(outputs, [*self.models, self.cert, self.kernels, *self.profiles])
+        expect_apart(outputs, [*self.models, self.cert, self.kernels, self.hls4ml, *self.profiles])
+        reading = reading_of(self.hls4ml, runtime=self.runtime, shapes=self.shapes, input_ranges=self.input_ranges)
+        resizing = Resizing.asked(self.models[0], self.output, reading, self.hls4ml) if self.output else None
         request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
         certificate = read_certificate(self.cert) if self.cert else None
         if self.proof and len(self.models) == 1:
             from prover.check.bundle import expect_replaceable
 
             expect_replaceable(self.proof)
-        jobs: Iterator[Job] | list[Job] = self._jobs(request)
+        jobs: Iterator[Job] | list[Job] = self._jobs(request, resizing.reading if resizing else reading)
         alone: Iterator[Report] = iter(())
         if certificate:
             jobs, alone = with_certificate(list(jobs), certificate)
@@ -102,14 +106,13 @@ class Verification:
                     self._publish(outcome)
         for report in () if self._unread else alone:
             self._publish(Outcome(report))
-        self._write_files(certificate)
+        self._write_files(certificate, resizing)
         skipped = len(self._reports) + len(self._unread) < len(self.models)
         return exit_code(
             [*(report.exit_code for report in self._reports), *(r.code for r in self._refused), 3 * skipped]
         )
 
-    def _jobs(self, request: Request) -> Iterator[Job]:
-        reading = Reading(self.runtime, self.shapes, self.input_ranges)
+    def _jobs(self, request: Request, reading: Reading) -> Iterator[Job]:
         for path in self.models:
             started = time.monotonic()
             try:
@@ -169,7 +172,7 @@ class Verification:
         self._folders.add(name.lower())
         return name
 
-    def _write_files(self, certificate: Certificate | None) -> None:
+    def _write_files(self, certificate: Certificate | None, resizing: Resizing | None) -> None:
         if self.html:
             from prover.report.page import Section, page
             from prover.report.sketch import sketch_of_entry
@@ -187,4 +190,4 @@ class Verification:
         if self.output and self._reports:
             from prover.report.widths import widths_profile
 
-            write_bytes(self.output, widths_profile(self._reports[0]))
+            write_bytes(self.output, (resizing.contents if resizing else widths_profile)(self._reports[0]))

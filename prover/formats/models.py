@@ -8,6 +8,7 @@ from pathlib import Path
 
 from prover.errors import InputError
 from prover.formats.convertible import assume_convertible
+from prover.formats.hls4ml.config import Config
 from prover.graph.model import Graph
 
 RUNTIMES = ("micro", "litert")
@@ -28,6 +29,7 @@ class ReadOptions:
     """For a run, the names of its arrays. Weights that are writable keep their values unless they are among them."""
     ranged: frozenset[str] = frozenset()
     """The inputs that are given a range."""
+    hls4ml: Config | None = None
 
 
 def format_of(data: bytes) -> str:

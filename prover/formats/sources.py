@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from prover.errors import InputError, within
 from prover.formats.files import read_bytes
-from prover.formats.models import RUNTIMES, ReadOptions, parse_model
+from prover.formats.hls4ml.config import Config, read_config
+from prover.formats.models import RUNTIMES, ReadOptions, format_of, parse_model
 from prover.formats.overrides import with_ranges, with_shapes
 from prover.graph.model import Graph
 from prover_encodings.shapes import is_fixed
@@ -25,6 +27,12 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     runtime: str | None = None
     shapes: Mapping[str, tuple[int, ...]] = {}
     input_ranges: Mapping[str, tuple[int | float, int | float]] = {}
+    hls4ml: Config | None = None
+
+
+def reading_of(hls4ml: str | Path | None = None, **options: Any) -> Reading:
+    """From the options that a user gives."""
+    return Reading(hls4ml=read_config(hls4ml), **options)
 
 
 @dataclass(frozen=True)
@@ -43,14 +51,18 @@ def open_model(
     if reading.runtime not in (None, *RUNTIMES):
         raise InputError(f"there is no runtime {reading.runtime!r}; choose {' or '.join(RUNTIMES)}")
     if isinstance(model, Graph):
+        if reading.hls4ml:
+            raise InputError("an hls4ml configuration needs a QONNX model's file; give it to `load`")
         from prover.formats import whg
 
         return Source("graph", _narrowed(model, reading), reading, sha256(whg.write(model)) if hashed else "")
     with within(model):
         data = read_bytes(Path(model))
         runtime, ranged = reading.runtime or RUNTIMES[0], frozenset(reading.input_ranges)
-        options = ReadOptions(runtime, reading.shapes, Path(model).parent, supplied, ranged)
+        options = ReadOptions(runtime, reading.shapes, Path(model).parent, supplied, ranged, reading.hls4ml)
         graph = parse_model(data, options)
+        if reading.hls4ml and (graph.source != "qonnx" or format_of(data) == "whg"):
+            raise InputError("--hls4ml needs a QONNX model")
         return Source(str(model), _narrowed(graph, reading), reading, sha256(data) if hashed else "")
 
 
@@ -88,7 +100,7 @@ def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLi
     if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in free):
         return source
     try:
-        return open_model(model, Reading(reading.runtime, shapes, reading.input_ranges), supplied=arrays)
+        return open_model(model, msgspec.structs.replace(reading, shapes=shapes), supplied=arrays)
     except InputError:
         return source  # binding the arrays to it names the one that does not fit
 

@@ -18,6 +18,7 @@ from prover.report import text
 from prover.report.charts import Chart, Column, bits
 from prover.report.diagram import Diagram
 from prover.report.pictures import Picture, picture
+from prover.report.savings import SAVINGS, savings
 from prover.report.sketch import Sketch, layers
 from prover.report.text import counted, shortened, span
 from prover.verdicts.results import Report, Result
@@ -80,6 +81,12 @@ class Section:
     @cached_property
     def layers(self) -> list[Result]:
         return _most_urgent(layers(self.report), _MOST_NODES)
+
+    @cached_property
+    def savings(self) -> list[Sequence[str]]:
+        """A heading and its rows, or nothing."""
+        rows = savings(self.report)
+        return [SAVINGS, *rows] if rows else []
 
     @cached_property
     def rows(self) -> list[Result]:

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from prover.claims.claim import worst
+from prover.report.savings import SAVINGS, needed_bits, savings
 from prover.report.text import by_node, counted, details, place, printable, scope, shortened, tightest, urgency
 from prover.verdicts.results import Report, Result
 from prover_encodings.algebra import Interval, signed_bits
@@ -180,16 +181,16 @@ def _widths(console: Console, report: Report, everything: bool) -> None:
         ("bits", "right"),
     ]
 
-    def bits(result: Result) -> str:
-        return _bits(result.proved) if result.open_bits == 0 else f"{_bits(result.reached)} to {_bits(result.proved)}"
-
     table(
         console,
         columns,
-        ([str(r.node), r.name, r.site, _brief(r.reached), _brief(r.proved), bits(r)] for r in shown),
+        ([str(r.node), r.name, r.site, _brief(r.reached), _brief(r.proved), needed_bits(r)] for r in shown),
         name=1,
     )
     _more(console, len(report.claims) - len(shown), "stage")
+    if rows := savings(report):
+        console.print()
+        table(console, [(title, "left" if title == "name" else "right") for title in SAVINGS], rows, name=1)
 
 
 def _slack(console: Console, report: Report, everything: bool) -> None:

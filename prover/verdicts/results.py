@@ -10,7 +10,7 @@ from prover.claims.claim import Claim, Finding, Verdict, worst
 from prover.formats.files import write_bytes
 from prover.formats.npz import Arrays, pack_arrays
 from prover_encodings.algebra import Interval, signed_bits
-from prover_encodings.sites import Role
+from prover_encodings.sites import Role, register_bits
 
 REPORT = "prover/1"
 SIDES = {-1: "lo", 1: "hi"}
@@ -87,7 +87,12 @@ class Result:
 
     @property
     def open_bits(self) -> int | None:
-        return self.proved and signed_bits(*self.proved) - signed_bits(*self.reached or (0,))
+        return self.proved and self.bits(self.proved) - self.bits(self.reached or (0, 0))
+
+    def bits(self, limit: Interval) -> int:
+        """Signed bits; but an FPGA's register is unsigned if the sum is proved never to be negative."""
+        unsigned = self.claim.sizing and self.proved and self.proved[0] >= 0
+        return register_bits(limit) if unsigned else signed_bits(*limit)
 
     @property
     def headroom(self) -> int | None:
@@ -126,6 +131,13 @@ class Result:
                 "after": [{"node": node, "site": site} for node, site in failure.after],
             }),
             "possibly_unreachable": local and _present({"value": str(local.value), "node_input": local.sample.path}),
+            "sizing": claim.sizing and self.proved and _present({
+                "bits": register_bits(self.proved),
+                "signed": self.proved[0] < 0,
+                "declared_bits": claim.sizing.declared and claim.sizing.declared.bits,
+                "by_type_bits": register_bits(claim.sizing.by_type),
+                "saved_bits": claim.sizing.saved_bits(self.proved),
+            }),
             "method": self.method,
             "reason": self.reason,
             "rule": claim.rule,

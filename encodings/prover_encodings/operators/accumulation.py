@@ -32,7 +32,7 @@ class Accumulator(Parameters, frozen=True):
         expect(1 <= self.bits <= 64 and 0 <= self.term_bits <= 64, "a register has at most 64 bits")
 
     def limit(self, bits: int) -> Interval:
-        return self.sizing.limit if self.sizing else signed(bits)
+        return self.sizing.budget.limit if self.sizing else signed(bits)
 
 
 def subsums(x: Stage, weights: Stage, taps: Taps, family: Family, start: Stage | None = None, fill: int = 0) -> Stage:

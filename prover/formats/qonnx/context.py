@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from prover.errors import InputError, within
+from prover.formats.hls4ml.narrowing import Register
 from prover.formats.models import ReadOptions
 from prover.formats.onnx.protos import Array, text
 from prover.formats.onnx.scope import Call
@@ -31,13 +32,18 @@ from .steps import as_floats, counted, rounded
 
 @dataclass
 class Network:
-    """`signals` and `types` are by tensor name. `layers` are tensors that stay in the graph, for `run` to give."""
+    """All is by tensor name. `layers` stay in the graph, for `run` to give.
+
+    `thresholds` are those of FINN's units and `registers` are hls4ml's, each under its node's output.
+    """
 
     options: ReadOptions
     signals: dict[str, Signal] = field(default_factory=dict)
     types: dict[str, DataType] = field(default_factory=dict)
     layers: set[str] = field(default_factory=set)
     input_limits: dict[str, Interval] = field(default_factory=dict)
+    thresholds: dict[str, Array] = field(default_factory=dict)
+    registers: dict[str, Register] = field(default_factory=dict)
 
     def annotate(self, graph: onnx.GraphProto) -> None:
         for annotation in graph.quantization_annotation:
@@ -79,7 +85,12 @@ class Layer:
             if value.data is not None and value.dtype in ("float32", "float64", "int8", "int32", "int64"):
                 return _stored(value.data, kind)
             need(value.dtype == "float32", f"input {place} is not a float32")
-            if kind is None or value.tensor not in self.call.draft.inputs:
+            if value.tensor not in self.call.draft.inputs:
+                return Signal(value)
+            if kind is None and network.options.hls4ml:
+                precision = network.options.hls4ml.of_input(name)
+                kind = DataType(str(precision), precision.limit, unit=2.0**precision.exponent)
+            if kind is None:
                 return Signal(value)
             self.call.draft.assume("input-range", f"input {name!r} holds only values of its type, {kind.name}")
             network.signals[name] = self._typed_input(name, value, kind)

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from prover_encodings.algebra import Interval, signed, signed_bits, unsigned
+from prover_encodings.algebra import Interval, signed, unsigned
 from prover_encodings.errors import expect
+from prover_encodings.sites import Budget, register_bits
 
 _MOST_BITS = 128
 
@@ -18,9 +19,8 @@ class DataType:
     stride: int = 1
     unit: float = 1
 
-    @property
-    def bits(self) -> int:
-        return ((self.limit[1] - self.limit[0]) // self.stride).bit_length()
+    def budget(self, declared_by: str) -> Budget:
+        return Budget(self.limit, register_bits(self.limit), f"the sum must fit {declared_by}, {self.name}")
 
 
 BIPOLAR = DataType("BIPOLAR", (-1, 1), stride=2)
@@ -42,8 +42,5 @@ def parse(name: str) -> DataType | None:
 
 def narrowest(limit: Interval) -> DataType:
     """Unsigned if that serves."""
-    if limit[0] >= 0:
-        bits = max(limit[1].bit_length(), 1)
-        return DataType(f"UINT{bits}", unsigned(bits))
-    bits = signed_bits(*limit)
-    return DataType(f"INT{bits}", signed(bits))
+    bits = register_bits(limit)
+    return DataType(f"INT{bits}", signed(bits)) if limit[0] < 0 else DataType(f"UINT{bits}", unsigned(bits))

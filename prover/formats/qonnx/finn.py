@@ -19,6 +19,7 @@ from prover_encodings.shapes import fixed
 from prover_encodings.window import Slide
 
 from . import datatypes
+from .accumulators import Sum
 from .context import Layer, Translator
 from .datatypes import BIPOLAR, DataType
 from .movement import concatenated, padded, patches, picked
@@ -27,7 +28,6 @@ from .pointwise import added
 from .pools import greatest, shifted, summed
 from .quantisers import thresholded
 from .signals import MOST, Signal, combined, constant, emit
-from .sums import Sum, matrix_popcount
 
 _FORMER_NAMES = {
     "MatrixVectorActivation": "MVAU",
@@ -90,7 +90,7 @@ class _Unit:
         return (2, -1) if self.type("outputDataType") is BIPOLAR else (1, self.call.get("ActVal", 0))
 
     def activation(self, x: Signal, place: int, attribute: str, default: str = "") -> Signal:
-        table = self.call.constant(place)
+        table = self.layer.network.thresholds[self.layer.output] = self.call.constant(place)
         result = thresholded(self.layer, x, table, -1, *self.steps())
         if (table != np.rint(table)).any() or np.abs(table).max() > MOST:
             raise NotModelled("its thresholds are not all integers")
@@ -109,8 +109,7 @@ def _counts_agreement(unit: _Unit, x: Signal, weights: Signal) -> tuple[Signal, 
 
 def _accumulate(unit: _Unit, total: Sum) -> Value:
     unit.state()
-    kind = unit.type("accDataType", "INT32")
-    acc = total.emit(unit.call, kind.limit, f"the sum must fit accDataType, {kind.name}")
+    acc = total.emit(unit.call, unit.type("accDataType", "INT32").budget("accDataType"))
     need(max(map(abs, acc.limit)) <= MOST, "its sum has over 61 bits")
     if unit.call.get("noActivation", 0):
         return unit.give(acc, "outputDataType", "acc")
@@ -124,7 +123,7 @@ def _mvau(layer: Layer) -> Value:
     shape = call.get("MW", 0), call.get("MH", 0)
     expect(weights.root.dims[-2:] == shape, f"its weights are not MW x MH, {shape[0]} x {shape[1]}")
     signs = _counts_agreement(unit, x, weights)
-    return _accumulate(unit, matrix_popcount(*signs) if signs else Sum(MatMul(), x, weights, -1))
+    return _accumulate(unit, Sum(MatMul(), *signs, -1).counting() if signs else Sum(MatMul(), x, weights, -1))
 
 
 def _by_channel(unit: _Unit, x: Signal, channels: int, taps: int) -> Signal:
@@ -227,7 +226,7 @@ def _pool(layer: Layer) -> Value:
         kind = datatypes.parse(f"{sign}{call.get('AccumBits', 0)}")
         assert kind is not None
         unit.state()
-        total = summed(call, rows, window, -1, kind.limit, f"the sum must fit AccumBits, {kind.name}")
+        total = summed(call, rows, window, -1, kind.budget("AccumBits"))
         result = shifted(call, total, call.get("Size", 1))
     return unit.give(replace(result, root=call.reshaped(result.root, (*outer, channels))), "OutputDataType")
 
@@ -240,8 +239,9 @@ def _global_acc_pool(layer: Layer) -> Value:
     extreme = math.prod(image) * kind.limit[0 if kind.limit[0] < 0 else 1]
     output = datatypes.narrowest((extreme, extreme))
     unit.state()
-    rule = f"the sum must fit its output type, {output.name}"
-    return unit.give(summed(layer.call, x, tuple(map(Slide, image)), -1, output.limit, rule), integers="acc")
+    return unit.give(
+        summed(layer.call, x, tuple(map(Slide, image)), -1, output.budget("its output type")), integers="acc"
+    )
 
 
 def _streams(layer: Layer) -> Value:

@@ -10,16 +10,16 @@ from prover.formats.onnx.scope import Call, from_end
 from prover.formats.onnx.values import Value
 from prover.formats.onnx.windows import pool_window
 from prover.formats.reading.call import NotModelled, need
-from prover_encodings.algebra import Interval
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import SumPool
 from prover_encodings.operators.pooling import MaxPool
 from prover_encodings.shapes import Shape, fixed
-from prover_encodings.sites import Sizing
+from prover_encodings.sites import Budget, Sizing
 from prover_encodings.window import Slide
 
 from .context import Layer, Translator
 from .curves import Curve
+from .hls4ml import pool_budget
 from .operands import aligned, plain, worth
 from .signals import MOST, Signal, combined, emit
 from .steps import rounded
@@ -61,24 +61,23 @@ def _max_pool(layer: Layer) -> Value | None:
     return floats
 
 
-def summed(
-    call: Call, x: Signal, window: Window, axis: int, declared: Interval | None = None, rule: str = ""
-) -> Signal:
+def summed(call: Call, x: Signal, window: Window, axis: int, declared: Budget | None = None) -> Signal:
     """Of integers with no curve."""
     count, (lo, hi) = math.prod(slide.kernel for slide in window), x.limit
     if any(slide.pads for slide in window):
         lo, hi = min(lo, 0), max(hi, 0)
     limit = count * lo, count * hi
     need(max(map(abs, limit)) <= MOST, "its sum has over 61 bits")
-    sizing = Sizing(limit, declared, rule) if declared else Sizing(limit)
-    return Signal(emit(call, SumPool(window, axis, sizing), x.root), limit)
+    return Signal(emit(call, SumPool(window, axis, Sizing(limit, declared)), x.root), limit)
 
 
 def _mean(layer: Layer, window: Window, axis: int, divisor: int) -> Signal:
     x = layer.signal(0)
     need(x.is_quantised, "its input is not quantised")
     x, scale = aligned(layer.call, x, _image_axes(window, axis), "its input")
-    return worth(summed(layer.call, x, window, axis), scale).then("divide", divisor)
+    config = layer.network.options.hls4ml
+    declared = pool_budget(layer, config, scale) if config else None
+    return worth(summed(layer.call, x, window, axis, declared), scale).then("divide", divisor)
 
 
 def _average_pool(layer: Layer) -> None:

@@ -67,11 +67,15 @@ def _standard(layer: Layer) -> Value | Sequence[Value] | None:
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:
+    return follow(data, options)[0]
+
+
+def follow(data: bytes, options: ReadOptions) -> tuple[Graph, Network]:
     scope = translation(data, options, lambda: _Dialect(options))
     graph, dialect = graph_of(scope), cast(_Dialect, scope.dialect)
     if not dialect.applies:
-        return graph
+        return graph, dialect.network
     for index in graph.inputs:
         if limit := dialect.network.input_limits.get(graph.tensors[index].name):
             graph = graph.with_tensor(index, limit=limit)
-    return replace(pruned(graph, dialect.network.layers), source="qonnx", runtime="")
+    return replace(pruned(graph, dialect.network.layers), source="qonnx", runtime=""), dialect.network

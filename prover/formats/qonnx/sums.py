@@ -1,86 +1,33 @@
 """Convolutions and matrix products of quantised tensors, as the integer sums that hardware forms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from msgspec.structs import replace as changed
 
 from prover.formats.onnx.protos import Array
-from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
 from prover.formats.onnx.windows import window
 from prover.formats.reading.call import NotModelled, need
-from prover_encodings.algebra import Interval
 from prover_encodings.errors import expect
-from prover_encodings.operators.accumulation import Accumulator
-from prover_encodings.operators.fpga import Popcount
 from prover_encodings.operators.linear import Conv, ConvTranspose, MatMul
 from prover_encodings.operators.movement import Transpose
-from prover_encodings.shapes import fixed, size
-from prover_encodings.sites import Sizing
+from prover_encodings.shapes import fixed
 
+from . import hls4ml
+from .accumulators import Sum
 from .context import Layer, Translator
 from .curves import Curve, whole
 from .operands import aligned, bipolar, plain
-from .signals import Signal, constant, emit
+from .signals import Signal
 
 
-@dataclass(frozen=True, eq=False)
-class Sum:
-    """Integer operands with no curves. The weights have their outputs on `output_axis`.
-
-    A register that `saturates` must hold each product and running sum too.
-    """
-
-    operator: Conv | MatMul
-    x: Signal
-    weights: Signal
-    output_axis: int
-    bias: Array | None = None
-    saturates: bool = False
-
-    @property
-    def taps(self) -> int:
-        dims = fixed(self.weights.root.dims)
-        return size(dims[1:]) if self.output_axis == 0 else dims[-3 - self.output_axis]
-
-    @property
-    def by_type(self) -> Interval:
-        """Each weight against the ends of the input's type, as FINN sizes a sum."""
-        if isinstance(self.operator, Popcount):
-            return 0, self.taps
-        (lo, hi), weights = self.x.limit, self.weights.root.data
-        if isinstance(self.operator, Conv) and any(slide.pads for slide in self.operator.window):
-            lo, hi = min(lo, 0), max(hi, 0)
-        bias = 0 if self.bias is None else self.bias.astype(object)
-        if weights is None or (self.output_axis and weights.ndim > 2):
-            products = [a * b for a in (lo, hi) for b in self.weights.limit]
-            return int(np.min(self.taps * min(products) + bias)), int(np.max(self.taps * max(products) + bias))
-        rows = np.moveaxis(weights, self.output_axis, 0).reshape(-1, self.taps)
-        dtype = object if weights.itemsize == 8 else np.int64
-        up, down = (part(rows, 0).sum(1, dtype).astype(object) for part in (np.maximum, np.minimum))
-        return int(np.min(up * lo + down * hi + bias)), int(np.max(up * hi + down * lo + bias))
-
-    def emit(self, call: Call, declared: Interval | None = None, rule: str = "") -> Signal:
-        by_type = self.by_type
-        sizing = Sizing(by_type, declared, rule) if declared else Sizing(by_type)
-        accumulator = Accumulator(64, 64 * self.saturates, not self.saturates, True, sizing)
-        bias = () if self.bias is None else (constant(self.bias),)
-        root = emit(call, changed(self.operator, accumulator=accumulator), self.x.root, self.weights.root, *bias)
-        return Signal(root, by_type)
-
-
-def matrix_popcount(x: Signal, weights: Signal) -> Sum:
-    need(len(weights.root.dims) == 2, "its weights are not one matrix")
-    return Sum(Popcount((), -1, weight_axes=(1, 0)), x, weights, -1)
-
-
-def annotated(layer: Layer, total: Sum, curve: Curve) -> Signal:
+def _annotated(layer: Layer, total: Sum, curve: Curve) -> Signal:
     """An integer type that the file gives the result is the sum's own, if that is not scaled."""
     kind = layer.network.types.get(layer.output)
     if kind is None or kind.unit != 1 or curve.operations:
         return replace(total.emit(layer.call), curve=curve)
-    return total.emit(layer.call, kind.limit, f"the sum must fit its finn_datatype, {kind.name}")
+    return total.emit(layer.call, kind.budget("its finn_datatype"))
 
 
 def _operands(layer: Layer) -> tuple[Signal, Signal] | None:
@@ -90,6 +37,7 @@ def _operands(layer: Layer) -> tuple[Signal, Signal] | None:
     if x.is_quantised and weights.is_quantised:
         return x, weights
     lacking = "its input is" if weights.is_quantised else "its weights are" if x.is_quantised else "its operands are"
+    need(not layer.network.options.hls4ml, f"{lacking} not quantised, so hls4ml rounds them")
     call.draft.assume("unclaimed", f"{call.place} is a float sum, as {lacking} not quantised")
     return None
 
@@ -100,13 +48,15 @@ def _finished(layer: Layer, total: Sum, scale: Array, bias: Value | None, axis: 
         raise NotModelled("its bias is not a constant")
     real = np.zeros(()) if bias is None or bias.data is None else bias.data.astype(np.float64) * beta
     real = real.reshape(-1, *(1,) * (-1 - axis)) if axis < -1 else real
+    if config := layer.network.options.hls4ml:
+        return layer.give(hls4ml.accumulate(layer, config, total).then("multiply", scale).then("add", real), "acc")
     curve = Curve().then("multiply", scale)
     levels = whole(real / scale) if scale.all() else None
     if levels is None or levels.size not in (1, *levels.shape[axis:][:1]):
         curve = curve.then("add", real)
     elif levels.any():
         total = replace(total, bias=levels.ravel())
-    return layer.give(annotated(layer, total, curve), "acc")
+    return layer.give(_annotated(layer, total, curve), "acc")
 
 
 def _conv(layer: Layer) -> Value | None:
@@ -164,7 +114,7 @@ def _matmul(layer: Layer) -> Value | None:
 def _xnor_popcount(layer: Layer) -> Value:
     call = layer.call
     x, weights = (bipolar(call, plain(call, layer.signal(place), "an operand")) for place in range(2))
-    return layer.give(annotated(layer, matrix_popcount(x, weights), Curve()), "acc")
+    return layer.give(_annotated(layer, Sum(MatMul(), x, weights, -1).counting(), Curve()), "acc")
 
 
 def _unsupported(layer: Layer) -> None:
