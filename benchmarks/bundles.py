@@ -6,7 +6,7 @@ from pathlib import Path
 from measure import PROVE, SHARED, cost, print_table
 
 from prover.solver import ask_cvc5
-from prover_encodings.bitvectors import Query
+from prover_checker.solver import Query
 from prover_encodings.lemmas import lemmas
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "proofs/examples"

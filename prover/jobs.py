@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from prover import solver
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
 from prover.claims.request import Request
 from prover.clock import Progress
 from prover.decide.decider import Decision, Settings, decide
+from prover.decide.ledger import ranges_alone
 from prover.errors import within
 from prover.formats.certificate import Certificate
-from prover.formats.sources import Source
+from prover.formats.sources import Source, as_certified
 from prover.verdicts.results import Report
 from prover.workers import Workers
 
@@ -47,22 +47,22 @@ def perform(job: Job, workers: Workers | None = None, progress: Progress | None 
         return outcome
     from prover.report.sketch import sketch_of_proof
 
-    return replace(outcome, sketch=sketch_of_proof(decision.report, source.graph, decision.ledger))
+    return replace(outcome, sketch=sketch_of_proof(decision.report, decision.judge))
 
 
 def _bundled(job: Job, decision: Decision) -> Outcome:
     from prover.check import bundle
 
-    source, report, ledger = job.source, decision.report, decision.ledger
-    unclosed = tuple(sorted(ledger.sealed.doubts))
-    statement = bundle.Statement(source.sha256, source.reading, job.request, job.settings.exhaustive, unclosed)
-    return Outcome(
-        report, bundle.with_manifest(bundle.contents(statement, ledger, report), solver.version(), report.verdict)
-    )
+    report, judge = decision.report, decision.judge
+    if judge.sealed is None:
+        judge.sealed = ranges_alone(judge.program)  # a bundle has ranges, however soon its run ended
+    return Outcome(report, bundle.contents(job.source, job.request, judge, report))
 
 
 def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[list[Job], Iterator[Report]]:
     """The jobs, each also auditing its entry; and reports on the entries that have no model."""
+    hashes = [entry.graph_sha256.lower() for entry in certificate.graphs]
+    jobs = [replace(job, source=as_certified(job.source, hashes)) for job in jobs]
     paired, alone = audits(certificate, [job.source.sha256 for job in jobs])
 
     def reports() -> Iterator[Report]:

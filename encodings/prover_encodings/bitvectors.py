@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from prover_checker.solver import Query
+
 from .algebra import Interval, Ints, StepFunction, contains, signed, signed_bits
 from .exact import EXACT, integers, thresholds
 
@@ -26,22 +28,6 @@ class Term:
     @property
     def needs(self) -> int:
         return signed_bits(*self.known)
-
-
-@dataclass(frozen=True)
-class Query:
-    """Two checks in SMT-LIB: that the assumptions can hold, then whether a violation can too.
-
-    `as_integers` is a hint to solve the bit-vectors as integers; it does not change the meaning.
-    """
-
-    assumptions: str
-    violation: str
-    as_integers: bool = False
-
-    @property
-    def text(self) -> str:
-        return f"(set-logic QF_BV)\n{self.assumptions}(check-sat)\n(assert {self.violation})\n(check-sat)\n"
 
 
 def literal(value: int, bits: int) -> str:

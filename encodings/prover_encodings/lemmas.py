@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from prover_checker.solver import Query
+
 from .algebra import Bounds, StepFunction, signed, total, unsigned
-from .bitvectors import Query, Script, Term
+from .bitvectors import Script, Term
 from .primitives import elementwise as each
 from .primitives.steps import Steps
 from .primitives.sums import weighted_rule
-from .ramps import offset_after, offset_before
 
 TABLE_ENTRIES = 9
 THRESHOLDS = 4
@@ -139,32 +140,6 @@ def weighted_lemma(rule: Any = weighted_rule) -> Query:
     return script.within(script.multiply(x, weight), rule(script, script.multiply, weight, bounds), as_integers=True)
 
 
-def offset_after_lemma(rule: Any = offset_after) -> Query:
-    """With `offset_before_lemma`: a ramp stays under the line that linear bounds put in its place."""
-    script = _Abstract()
-    (x, bounds), (slope, zero) = script.bounded(WEIGHTED_BITS), _not_negative(script)
-    top = script.symbol(2 * WEIGHTED_BITS)
-    value, offset = script.subtract(top, script.multiply(x, slope)), rule(script, slope, top, bounds.lo)
-    script.multiply(x, zero)
-    return script.within(value, Bounds(value, offset), as_integers=True)
-
-
-def offset_before_lemma(rule: Any = offset_before) -> Query:
-    script = _Abstract()
-    (x, bounds), (rest, zero) = script.bounded(WEIGHTED_BITS), _not_negative(script)
-    error = script.symbol(2 * WEIGHTED_BITS)
-    value, offset = script.add(script.multiply(x, rest), error), rule(script, rest, error, bounds.hi)
-    script.multiply(x, zero)
-    return script.within(value, Bounds(value, offset), as_integers=True)
-
-
-def _not_negative(script: Script) -> tuple[Term, Term]:
-    """A symbol, and the 0 that gives the laws a second factor to compare it with."""
-    symbol, zero = script.symbol(WEIGHTED_BITS), script.constant(0)
-    script.assume(f"(not {script.below(symbol, zero)})")
-    return symbol, zero
-
-
 RULES: dict[str, RuleLemma] = {
     "add": RuleLemma(each.Add, 2, as_integers=True),
     "subtract": RuleLemma(each.Subtract, 2, as_integers=True),
@@ -187,5 +162,4 @@ RULES: dict[str, RuleLemma] = {
 @cache
 def lemmas() -> dict[str, Query]:
     rules = {name: lemma.query() for name, lemma in RULES.items()}
-    ramps = {"ramp_after_pivot": offset_after_lemma(), "ramp_before_pivot": offset_before_lemma()}
-    return rules | {"weighted_sum": weighted_lemma()} | ramps | dict(_law_lemmas())
+    return rules | {"weighted_sum": weighted_lemma()} | dict(_law_lemmas())

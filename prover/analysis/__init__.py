@@ -1,1 +1,1 @@
-"""Everything that a "proved" rests on. It checks evidence and never looks for any."""
+"""Finds ranges, and the evidence for them. Nothing here is trusted: the checker stands behind it."""

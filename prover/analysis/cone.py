@@ -1,5 +1,6 @@
 """The exact cone of one element: every constraint between it and the graph's inputs, or a cut."""
 
+import hashlib
 import heapq
 import math
 from collections.abc import Callable, Iterator
@@ -11,8 +12,9 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.quantiser_levels import float_levels
+from prover_checker.solver import Query
 from prover_encodings.algebra import Algebra, Interval, Ints, T
-from prover_encodings.bitvectors import Query, Script, Term
+from prover_encodings.bitvectors import Script, Term
 from prover_encodings.exact import EXACT, integers
 from prover_encodings.primitives.sources import Input
 from prover_encodings.shapes import fixed
@@ -26,6 +28,10 @@ _BATCH = 1 << 16
 
 class TooLarge(Exception):
     """A cone has more operands than was allowed."""
+
+
+def is_leaf(stage: Stage, ranges: RangeAnalysis, start: int) -> bool:
+    return stage.index < start or not stage.primitive.posable or not ranges.trusted(stage)
 
 
 class Cone:
@@ -48,9 +54,9 @@ class Cone:
         wanted, pending = {top[0].index: {top[1]: None}}, [-top[0].index]
         while pending:
             stage = program.stages[-heapq.heappop(pending)]
-            is_leaf = stage.index < start or not stage.primitive.posable or not (wrap or ranges.trusted(stage))
+            ends_here = is_leaf(stage, ranges, start) and not (wrap and stage.guards and stage.index >= start)
             for element in wanted[stage.index]:
-                if is_leaf:
+                if ends_here:
                     self.leaves.append((stage, element))
                     continue
                 reads = stage.primitive.reads(stage.shapes, element)
@@ -105,6 +111,20 @@ class Cone:
         ]
         value = self._evaluate(script, leaves, lambda place, term: script.narrowed(term, self.limit(place)))
         return script.query([script.below(*(script.constant(bound), value)[::side])]), leaves
+
+    @cached_property
+    def key(self) -> bytes:
+        """The same for two cones that pose the same problem."""
+        names = {place: number for number, place in enumerate([*self.leaves, *(place for place, _ in self._steps)])}
+        parts: list[object] = [(stage.index, self.limit((stage, element))) for stage, element in self.leaves]
+        for (stage, element), reads in self._steps:
+            operands = [
+                [names[arg, e] for e in elements] if arg.data is None else arg.data.flat[elements].tolist()
+                for arg, elements in zip(stage.args, reads, strict=True)
+            ]
+            member = 0 if stage.primitive.stored else element % fixed(stage.shape)[-1]
+            parts.append((stage.index, operands, member))
+        return hashlib.sha256(repr(parts).encode()).digest()
 
     @cached_property
     def _levels(self) -> dict[Stage, Ints]:

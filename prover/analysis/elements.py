@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from prover.analysis.cone import Place
+from prover.analysis.cone import Place, is_leaf
+from prover.analysis.facts import Fact
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
 from prover_encodings.algebra import Ints
-from prover_encodings.exact import integers
+from prover_encodings.exact import integers, uniform
 from prover_encodings.primitives.elementwise import Elementwise
 from prover_encodings.shapes import fixed, free_axes
 from prover_encodings.stage import Stage
@@ -50,14 +51,19 @@ def doubtful_elements(
     return (element for program, position in cover for element in elements(program, position))
 
 
+def cone_fact(ranges: RangeAnalysis, stage: Stage, side: int, bound: int, start: int, enumerated: bool) -> Fact:
+    """That no element passes the bound, given only the ranges of the stages before `start`."""
+    lo, hi = ranges.ends(stage)
+    bounds = uniform((lo, max(bound, lo)) if side > 0 else (min(bound, hi), hi), len(stage.shape))
+    region = ranges.program.ancestors([stage], lambda s: is_leaf(s, ranges, start))
+    leaves = {s.index for s in region if s.data is None and is_leaf(s, ranges, start)}
+    return Fact("enumeration" if enumerated else "solver", stage, bounds, ranges, leaves)
+
+
 def _varying_axes(ranges: RangeAnalysis, stage: Stage, start: int) -> set[int]:
     """The axes, counted from the end, along which cones may differ."""
-
-    def is_leaf(s: Stage) -> bool:
-        return s.index < start or not s.primitive.posable or not ranges.trusted(s)
-
-    stages = ranges.program.ancestors([stage], is_leaf)
-    if not all(is_leaf(s) or isinstance(s.primitive, Elementwise) for s in stages):
+    stages = ranges.program.ancestors([stage], lambda s: is_leaf(s, ranges, start))
+    if not all(is_leaf(s, ranges, start) or isinstance(s.primitive, Elementwise) for s in stages):
         return set(range(-len(stage.shape), 0))
     shapes = [bound.shape for s in stages for bound in (ranges[s].lo, ranges[s].hi)]
     return {axis - len(shape) for shape in shapes for axis, n in enumerate(shape) if n > 1}

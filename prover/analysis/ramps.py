@@ -1,41 +1,32 @@
 """Encloses a chain of elementwise stages in a ramp, by the range rules on many short segments."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from prover.analysis.facts import stated
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain
+from prover_checker.evidence import Ramp
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, magnitude, narrow
-from prover_encodings.ramps import Ramp
 
 _SEGMENTS = 1024
 _MOST_POINTS = 1 << 19
 _SLOPE_BITS = 18
-FRACTION_BITS = 4
-"""The fewest that a ramp's scale has."""
+_LEAST_SCALE = 4
 
 
-@dataclass(frozen=True, eq=False)
-class Enclosure:
-    """The ramp gives the chain's value times `2^scale`."""
-
-    ramp: Ramp[Ints]
-    scale: int
-
-
-def enclose(chain: Chain, ranges: RangeAnalysis) -> Enclosure:
+def enclose(chain: Chain, ranges: RangeAnalysis) -> Ramp:
     """Sound for any chain; tight for one that rises evenly between two clamps."""
     domain = chain.domain(ranges[chain.root])
     knees = chain.knees(domain)
     rise = EXACT.maximum(EXACT.subtract(chain(knees.hi), chain(knees.lo)), EXACT.constant(1))
     run = EXACT.maximum(EXACT.subtract(knees.hi, knees.lo), EXACT.constant(1))
-    scale = max(_SLOPE_BITS + magnitude(run).bit_length() - magnitude(rise).bit_length(), FRACTION_BITS)
+    scale = max(_SLOPE_BITS + magnitude(run).bit_length() - magnitude(rise).bit_length(), _LEAST_SCALE)
     unit = EXACT.constant(1 << scale)
     slope = narrow(EXACT.divide(EXACT.multiply(rise, unit), run))
 
-    x = _segments(domain, knees, min(_SEGMENTS, magnitude(run), max(_MOST_POINTS // slope.size, 4)))
+    count = min(_SEGMENTS, magnitude(run), max(_MOST_POINTS // slope.size, 4))
+    x = _segments(domain, knees, count)
     values = {chain.root: x}
     for stage in chain.stages:
         values[stage] = ranges.rule(stage, [values[arg] if arg.data is None else ranges[arg] for arg in stage.args])
@@ -46,9 +37,8 @@ def enclose(chain: Chain, ranges: RangeAnalysis) -> Enclosure:
     above, below = EXACT.subtract(highs, EXACT.multiply(slope, x.lo)), EXACT.subtract(lows, EXACT.multiply(slope, x.hi))
     error_hi = EXACT.select(highs > least, above, above.min(0, keepdims=True)).max(0, keepdims=True)
     error_lo = EXACT.select(lows < most, below, below.max(0, keepdims=True)).min(0, keepdims=True)
-    return Enclosure(
-        Ramp(slope, Bounds(error_lo[0, ...], error_hi[0, ...]), Bounds(least[0, ...], most[0, ...])), scale
-    )
+    error, limit = Bounds(error_lo[0, ...], error_hi[0, ...]), Bounds(least[0, ...], most[0, ...])
+    return Ramp(chain.root.index, scale, np.asarray(slope), stated(error), stated(limit), stated(knees), count)
 
 
 def _segments(domain: Bounds[Ints], knees: Bounds[Ints], count: int) -> Bounds[Ints]:

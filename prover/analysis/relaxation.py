@@ -14,17 +14,17 @@ from functools import cached_property
 import numpy as np
 
 from prover.analysis.cone import TooLarge
-from prover.analysis.ramps import Enclosure, enclose
+from prover.analysis.ramps import enclose
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain, Chains
 from prover.graph.program import Program
+from prover_checker.evidence import Ramp
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, matmul
 from prover_encodings.primitives.base import Elements
 from prover_encodings.primitives.elementwise import Add, Subtract
 from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.sums import Dot
-from prover_encodings.ramps import Ramp
 from prover_encodings.shapes import fixed, size
 from prover_encodings.stage import Stage
 
@@ -41,10 +41,10 @@ class Form:
 class Block:
     """Values that are leaves within `bounds`; or ramps of a form, which is then within `bounds`."""
 
+    stage: int
     bounds: Bounds[Ints]
     source: Form | None = None
-    ramp: Ramp[Ints] | None = None
-    scale: int = 0
+    ramp: Ramp | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,16 +77,15 @@ class Relaxer:
     """Keeps what the cones of one program share."""
 
     program: Program
-    _enclosures: dict[int, tuple[Bounds[Ints], Enclosure]] = field(default_factory=dict)
+    _enclosures: dict[int, tuple[Bounds[Ints], Ramp]] = field(default_factory=dict)
     _patches: dict[Stage, Elements] = field(default_factory=dict)
 
     @cached_property
     def chains(self) -> Chains:
         return Chains(self.program)
 
-    def enclosure(self, chain: Chain, ranges: RangeAnalysis) -> Enclosure:
+    def enclosure(self, chain: Chain, ranges: RangeAnalysis) -> Ramp:
         index = chain.stages[-1].index
-        # A check must arrive at the same ramp, so it may depend on nothing but the present ranges.
         if index not in self._enclosures or self._enclosures[index][0] is not ranges[chain.root]:
             self._enclosures[index] = ranges[chain.root], enclose(chain, ranges)
         return self._enclosures[index][1]
@@ -141,7 +140,7 @@ class Outline:
     ) -> None:
         self._ranges, self._top = ranges, top
         self._elements: dict[Stage, Elements] = {}
-        self._steps: dict[Stage, list[_Link] | tuple[Stage, Enclosure] | None] = {}
+        self._steps: dict[Stage, list[_Link] | tuple[Stage, Ramp] | None] = {}
         wanted, pending = {top.index: [elements]}, [-top.index]
         while pending:
             stage = relaxer.program.stages[-heapq.heappop(pending)]
@@ -171,15 +170,27 @@ class Outline:
     def ramps(self) -> int:
         return sum(len(self._elements[s]) for s, step in self._steps.items() if isinstance(step, tuple))
 
-    def _at(self, stage: Stage, bounds: Bounds[Ints]) -> Bounds[Ints]:
-        return Bounds(
-            gathered(bounds.lo, stage, self._elements[stage]), gathered(bounds.hi, stage, self._elements[stage])
-        )
+    @property
+    def leaf_stages(self) -> list[int]:
+        return [stage.index for stage, step in self._steps.items() if step is None and stage.data is None]
 
-    def _ramp(self, stage: Stage, ramp: Ramp[Ints]) -> Ramp[Ints]:
-        return Ramp(
-            gathered(ramp.slope, stage, self._elements[stage]), self._at(stage, ramp.error), self._at(stage, ramp.limit)
+    @property
+    def enclosures(self) -> dict[int, Ramp]:
+        return {stage.index: step[1] for stage, step in self._steps.items() if isinstance(step, tuple)}
+
+    def _at(self, stage: Stage, values: Ints) -> Ints:
+        return gathered(values, stage, self._elements[stage])
+
+    def _known(self, stage: Stage) -> Bounds[Ints]:
+        bounds = self._ranges[stage]
+        return Bounds(self._at(stage, bounds.lo), self._at(stage, bounds.hi))
+
+    def _ramp(self, stage: Stage, ramp: Ramp) -> Ramp:
+        """At the cone's elements."""
+        error, limit = (
+            b._replace(lo=self._at(stage, b.lo), hi=self._at(stage, b.hi)) for b in (ramp.error, ramp.limit)
         )
+        return ramp._replace(slope=self._at(stage, ramp.slope), error=error, limit=limit)
 
     def _local(self, source: Stage, reads: Elements) -> Elements:
         return np.searchsorted(self._elements[source], reads)
@@ -187,18 +198,11 @@ class Outline:
     def _facts(self) -> Iterator[Ints]:
         """All that `relaxation` reads."""
         for stage, step in self._steps.items():
-            bounds = self._at(stage, self._ranges[stage])
+            bounds = self._known(stage)
             yield from (np.array([stage.index, len(bounds.lo)]), bounds.lo, bounds.hi)
             if isinstance(step, tuple):
-                ramp = self._ramp(stage, step[1].ramp)
-                yield from (
-                    self._local(step[0], self._elements[stage]),
-                    ramp.slope,
-                    ramp.error.lo,
-                    ramp.error.hi,
-                    ramp.limit.lo,
-                    ramp.limit.hi,
-                )
+                ramp = self._ramp(stage, step[1])
+                yield from (self._local(step[0], self._elements[stage]), ramp.slope, *ramp.error, *ramp.limit)
             for link in step if isinstance(step, list) else ():
                 yield from (
                     np.array([link.source.index]),
@@ -218,7 +222,7 @@ class Outline:
         blocks: list[Block] = []
         forms: dict[Stage, Form] = {}
         for stage, step in reversed(self._steps.items()):
-            count, bounds = len(self._elements[stage]), self._at(stage, self._ranges[stage])
+            count, bounds = len(self._elements[stage]), self._known(stage)
             if stage.data is not None:
                 forms[stage] = Form({}, bounds.lo)
             elif isinstance(step, list):
@@ -226,20 +230,14 @@ class Outline:
             else:
                 forms[stage] = Form({len(blocks): np.eye(count, dtype=np.int8)}, np.zeros(count, np.int8))
                 if step is None:
-                    blocks.append(Block(bounds))
+                    blocks.append(Block(stage.index, bounds))
                     continue
                 (root, enclosure), rows = step, self._local(step[0], self._elements[stage])
-                source, known = forms[root], self._at(root, self._ranges[root])
+                source, known = forms[root], self._known(root)
                 picked = Form({block: matrix[rows] for block, matrix in source.matrices.items()}, source.offset[rows])
-                blocks.append(
-                    Block(
-                        Bounds(known.lo[rows], known.hi[rows]),
-                        picked,
-                        self._ramp(stage, enclosure.ramp),
-                        enclosure.scale,
-                    )
-                )
-        return Relaxation(blocks, forms[self._top], self._at(self._top, self._ranges[self._top]))
+                inputs = Bounds(known.lo[rows], known.hi[rows])
+                blocks.append(Block(stage.index, inputs, picked, self._ramp(stage, enclosure)))
+        return Relaxation(blocks, forms[self._top], self._known(self._top))
 
     def _linear(self, links: list[_Link], forms: dict[Stage, Form], count: int) -> Form:
         matrices: dict[int, Ints] = {}

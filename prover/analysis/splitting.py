@@ -5,67 +5,89 @@ which leaf to halve matters only for speed.
 """
 
 import heapq
-import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from prover.analysis.relaxation import Relaxation
-from prover.analysis.substitution import both_ways, signed_rows, upper_bounds
+from prover.analysis.substitution import Slopes, Substitution
 from prover.clock import Deadline
+from prover_checker.evidence import Tree
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, narrow
+from prover_encodings.floats import Floats
 
 _BATCH = 32
-_ZERO, _ONE = EXACT.constant(0), EXACT.constant(1)
+_ONE = EXACT.constant(1)
+
+
+class _Box(NamedTuple):
+    room: float
+    """Under the goals, at the least; negative if a row passes its goal."""
+    number: int
+    lo: Ints
+    hi: Ints
+    tops: Floats
 
 
 class Splitter:
-    """`goals` are upper bounds to get under: for each row of the top, then for each row negated.
-    `tilts` are for those same rows.
+    """Bounds some `rows` of the top from above, each negated if its side is -1. `goals` are bounds to get under."""
 
-    A box is the range of every block's values in a row, and the bounds that these give the top.
-    """
+    def __init__(self, relaxation: Relaxation, rows: Ints, sides: Ints, goals: Ints) -> None:
+        self.substitution = Substitution(relaxation)
+        self.rows, self.splits = self.substitution.top.signed(rows, sides), 0
+        known = relaxation.bounds
+        self._known = np.where(sides > 0, known.hi[rows].astype(object), -known.lo[rows].astype(object))
+        self._goals = np.where(self._known > goals, goals, np.inf).astype(np.float64)
+        self._leaves = {index: block.bounds for index, block in enumerate(relaxation.blocks) if not block.ramp}
+        self._slopes: Slopes = {}
+        self._boxes: list[_Box] = []
+        self._halved: dict[int, tuple[int, int, int]] = {}
+        """For a box's number: the leaf element, and the numbers of its halves."""
 
-    def __init__(self, relaxation: Relaxation, goals: Ints, tilts: dict[int, Ints]) -> None:
-        self._blocks, self._top = relaxation.blocks, both_ways(relaxation.top)
-        self._goals, self._tilts, self.splits = goals, tilts, 0
-        self._boxes: list[tuple[int, int, Ints, Ints, Ints]] = []
-        self._numbers = itertools.count()
-        lo, hi = (
-            np.concatenate(ends) for ends in zip(*((b.bounds.lo, b.bounds.hi) for b in self._blocks), strict=True)
-        )
-        tops = np.concatenate([relaxation.bounds.hi, EXACT.subtract(_ZERO, relaxation.bounds.lo)])
-        self._add(Bounds(lo[None], hi[None]), tops[None])
-        self._influence = self._find_influence(tops)
+    def begin(self, slopes: Slopes) -> "Splitter":
+        self._slopes, nothing = slopes, [np.zeros(0, np.int64)]
+        lo = np.concatenate(nothing + [bounds.lo for bounds in self._leaves.values()])
+        hi = np.concatenate(nothing + [bounds.hi for bounds in self._leaves.values()])
+        tops = self.substitution.tops(self.rows, self.substitution.whole, slopes)
+        self._add(0, Bounds(lo[None], hi[None]), tops)
+        self._influence = self._find_influence(np.maximum(tops[0] - self._goals, 0))
+        return self
 
-    def _find_influence(self, tops: Ints) -> Ints:
-        """How much a step of each leaf can move the rows that miss their goals; 0 for what is no leaf."""
-        weights = EXACT.maximum(EXACT.subtract(tops, self._goals), _ZERO).astype(object) << 32
-        pulls = {index: weights @ np.abs(matrix.astype(object)) for index, matrix in self._top.matrices.items()}
-        for index, block in reversed(list(enumerate(self._blocks))):
-            if block.ramp and block.source:
-                pull = pulls.pop(index, 0) * block.ramp.slope.astype(object) >> block.scale
-                for earlier, matrix in block.source.matrices.items():
-                    pulls[earlier] = pulls.get(earlier, 0) + pull @ np.abs(matrix.astype(object))
-        influence = np.concatenate(
-            [pulls.get(i, np.zeros(b.bounds.lo.size, object)) for i, b in enumerate(self._blocks)]
-        )
-        is_leaf = np.concatenate([np.full(block.bounds.lo.size, block.source is None) for block in self._blocks])
-        return narrow((influence << 20) // (influence.max() + 1) + is_leaf)
+    def _find_influence(self, excess: Floats) -> Floats:
+        """How much a step of each leaf can move the rows that miss their goals."""
+        pulls = {index: excess @ np.abs(matrix) for index, matrix in self.rows.matrices.items()}
+        for index, ramps in reversed(self.substitution.ramps.items()):
+            pull = pulls.pop(index, 0) * ramps.slope
+            for earlier, matrix in ramps.source.matrices.items():
+                pulls[earlier] = pulls.get(earlier, 0) + pull @ np.abs(matrix)
+        influence = np.concatenate([[], *(pulls.get(i, np.zeros(b.lo.size)) for i, b in self._leaves.items())])
+        return influence + (influence.max(initial=0) + 1) * 1e-6
 
-    def _add(self, boxes: Bounds[Ints], tops: Ints) -> None:
-        for box, excess in enumerate(EXACT.subtract(tops, self._goals).max(1).tolist()):
-            lo, hi = (boxes.lo[box].copy(), boxes.hi[box].copy()) if excess > 0 else (_ZERO, _ZERO)  # never split again
-            heapq.heappush(self._boxes, (-excess, next(self._numbers), lo, hi, tops[box]))
-
-    @property
-    def excess(self) -> int:
-        return -self._boxes[0][0]
+    def _add(self, first: int, boxes: Bounds[Ints], tops: Floats) -> None:
+        for box, room in enumerate((self._goals - tops).min(1).tolist()):
+            heapq.heappush(self._boxes, _Box(room, first + box, boxes.lo[box], boxes.hi[box], tops[box]))
 
     @property
-    def bounds(self) -> Bounds[Ints]:
-        tops = np.stack([box[-1] for box in self._boxes]).max(0)
-        return Bounds(EXACT.subtract(_ZERO, tops[len(tops) // 2 :]), tops[: len(tops) // 2])
+    def excess(self) -> float:
+        return -self._boxes[0].room
+
+    @property
+    def tops(self) -> Ints:
+        """What each row is now proved to stay under."""
+        found = np.stack([box.tops for box in self._boxes]).max(0).tolist()
+        return np.array(
+            [int(top) if top < known else known for top, known in zip(found, self._known, strict=True)], object
+        )
+
+    @property
+    def tree(self) -> Tree:
+        splits, level = [], [0]
+        while level:
+            splits += [self._halved[box][0] if box in self._halved else -1 for box in level]
+            level = [self._halved[box][half] for half in (1, 2) for box in level if box in self._halved]
+        slopes = {self.substitution.blocks[index].stage: some for index, some in self._slopes.items()}
+        return Tree(slopes, narrow(np.array(splits)))
 
     def split_until(self, splits: int, deadline: Deadline) -> None:
         """Stops sooner if the goals are met."""
@@ -74,38 +96,25 @@ class Splitter:
             worst = [heapq.heappop(self._boxes)]
             while self._boxes and self.excess > 0 and len(worst) < _BATCH:
                 worst.append(heapq.heappop(self._boxes))
-            lo, hi, tops = (np.stack(column) for column in list(zip(*worst, strict=True))[2:])
-            halves, tops = self._bound(self._halves(Bounds(lo, hi)), np.concatenate([tops, tops]))
-            self._add(halves, tops)
+            boxes = Bounds(np.stack([box.lo for box in worst]), np.stack([box.hi for box in worst]))
+            chosen = ((boxes.hi.astype(float) - boxes.lo.astype(float)) * self._influence).argmax(1)
+            halves, first = _halves(boxes, chosen), 2 * self.splits + 1
+            for place, (box, element) in enumerate(zip(worst, chosen.tolist(), strict=True)):
+                self._halved[box.number] = element, first + place, first + len(worst) + place
+            self._add(first, halves, self._bound(halves))
             self.splits += len(worst)
 
-    def _halves(self, boxes: Bounds[Ints]) -> Bounds[Ints]:
-        """The lower halves, then the upper. Only a leaf is ever halved."""
-        lo, hi = boxes.lo, boxes.hi
-        scores = EXACT.select(
-            self._influence, EXACT.multiply(EXACT.subtract(hi, lo), self._influence), EXACT.constant(-1)
-        )
-        chosen = np.arange(lo.shape[1]) == scores.argmax(1)[:, None]
-        middle = EXACT.shift_right(EXACT.add(lo, hi), _ONE)
-        upper_lo = EXACT.select(chosen, EXACT.minimum(EXACT.add(middle, _ONE), hi), lo)
-        return Bounds(np.concatenate([lo, upper_lo]), np.concatenate([EXACT.select(chosen, middle, hi), hi]))
+    def _bound(self, boxes: Bounds[Ints]) -> Floats:
+        edges = np.cumsum([bounds.lo.size for bounds in self._leaves.values()])[:-1]
+        lows, highs = (np.split(end.astype(np.float64)[:, None], edges, 2) for end in (boxes.lo, boxes.hi))
+        leaves = dict(zip(self._leaves, map(Bounds, lows, highs), strict=True))
+        tops = self.substitution.tops(self.rows, self.substitution.narrowed(leaves), self._slopes)
+        return np.broadcast_to(tops, (len(boxes.lo), len(self._goals)))
 
-    def _bound(self, boxes: Bounds[Ints], tops: Ints) -> tuple[Bounds[Ints], Ints]:
-        blocks, edges = self._blocks, np.cumsum([block.bounds.lo.size for block in self._blocks])[:-1]
-        bounds = list(map(Bounds, np.split(boxes.lo[:, None], edges, 2), np.split(boxes.hi[:, None], edges, 2)))
-        for index, block in enumerate(blocks):
-            if block.source:
-                count, x = len(block.source.offset), bounds[index]
-                found = upper_bounds(blocks, bounds, both_ways(block.source))[:, None]
-                lo = EXACT.maximum(x.lo, EXACT.subtract(_ZERO, found[..., count:]))
-                # An empty range means that no run falls in the box, and then any range will do.
-                bounds[index] = Bounds(lo, EXACT.maximum(EXACT.minimum(x.hi, found[..., :count]), lo))
-        rows = np.flatnonzero((tops > self._goals).any(0))
-        top, found = signed_rows(self._top, rows, np.ones_like(rows)), tops[:, rows]
-        for tilts in [None, {index: some[:, rows] for index, some in self._tilts.items()}][: 1 + bool(self._tilts)]:
-            found = EXACT.minimum(found, upper_bounds(blocks, bounds, top, tilts))
-        tops = tops.astype(found.dtype)
-        tops[:, rows] = found
-        return Bounds(
-            *(np.concatenate(ends, 2)[:, 0] for ends in zip(*((b.lo, b.hi) for b in bounds), strict=True))
-        ), tops
+
+def _halves(boxes: Bounds[Ints], elements: Ints) -> Bounds[Ints]:
+    """The lower halves, then the upper."""
+    lo, hi = boxes.lo, boxes.hi
+    chosen, middle = np.arange(lo.shape[1]) == elements[:, None], EXACT.shift_right(EXACT.add(lo, hi), _ONE)
+    upper_lo = EXACT.select(chosen, EXACT.minimum(EXACT.add(middle, _ONE), hi), lo)
+    return Bounds(np.concatenate([lo, upper_lo]), np.concatenate([EXACT.select(chosen, middle, hi), hi]))

@@ -1,7 +1,7 @@
-"""Bounds a relaxation by substituting lines for its ramps, from the last to the first, in exact integers.
+"""Bounds a relaxation by substituting lines for its ramps, from the last to the first.
 
-Arrays have a first axis for the boxes that the leaves are split into. The lines' slopes may come from
-anywhere: whatever they are, their offsets are worked out here so that the lines hold.
+Arrays have a first axis for the boxes that the leaves are split into. The checker has to arrive at these bounds from
+the slopes alone, so the lines, and the allowances for rounding, are the ones that `docs/proofs.md` lays down.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,133 +9,169 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prover.analysis.ramps import FRACTION_BITS
-from prover.analysis.relaxation import Block, Form
+from prover.analysis.relaxation import Block, Form, Relaxation
 from prover_encodings.algebra import Bounds, Ints
-from prover_encodings.exact import EXACT, matmul, narrow, summed
-from prover_encodings.ramps import Ramp, ceiling, height, mirrored, negated
+from prover_encodings.floats import Floats
 
-FULL_TILT = 255
-_WEIGHT_BITS = 20
-_ZERO, _ONE = EXACT.constant(0), EXACT.constant(1)
+FULL_SLOPE = 255
+_ALLOWANCE = 2.0**-32
+_MARGIN = 2.0**-30  # for the checker's adding in another order
+
+Slopes = Mapping[int, Ints]
+"""For each block of ramps, as (above or below, row, value), in 255ths of the steepest useful slope."""
+
+
+def _floats(values: Ints) -> Floats:
+    return np.asarray(values, np.float64)
 
 
 @dataclass(frozen=True, eq=False)
-class Envelope:
-    """What decides a ramp's upper lines on a range: all good ones pass through `(knee, top)`, with
-    a slope from 0 up to `chord`."""
+class Rows:
+    """A form in floats."""
 
-    ramp: Ramp[Ints]
-    x: Bounds[Ints]
-    knee: Ints
-    top: Ints
-    chord: Ints
+    matrices: dict[int, Floats]
+    offset: Floats
 
     @staticmethod
-    def of(ramp: Ramp[Ints], x: Bounds[Ints]) -> "Envelope":
-        def upper(at: Ints) -> Ints:
-            line = EXACT.add(EXACT.multiply(ramp.slope, at), ramp.error.hi)
-            return height(EXACT, line, ramp.limit)
+    def of(form: Form) -> "Rows":
+        return Rows({block: _floats(matrix) for block, matrix in form.matrices.items()}, _floats(form.offset))
 
-        knee = EXACT.divide(EXACT.subtract(ramp.limit.hi, ramp.error.hi), EXACT.maximum(ramp.slope, _ONE))
-        knee, top = narrow(EXACT.minimum(EXACT.maximum(knee, x.lo), x.hi)), upper(x.hi)
-        chord = EXACT.divide(EXACT.subtract(top, upper(x.lo)), EXACT.maximum(EXACT.subtract(knee, x.lo), _ONE))
-        return Envelope(ramp, x, knee, top, narrow(EXACT.minimum(chord, ramp.slope)))
+    def signed(self, rows: Ints, sides: Ints) -> "Rows":
+        """Some of the rows, each negated if its side is -1."""
+        return Rows(
+            {b: matrix[rows] * sides[:, None] for b, matrix in self.matrices.items()}, self.offset[rows] * sides
+        )
+
+    def both_ways(self) -> "Rows":
+        rows = np.arange(len(self.offset))
+        return self.signed(np.tile(rows, 2), np.repeat([1, -1], len(rows)))
+
+
+class Envelope:
+    """The good lines above `clamp(slope * x + error, floor, ceiling)` on a range.
+
+    They all pass through `(knee, top)`, with a slope from 0 up to `chord`.
+    """
+
+    def __init__(self, slope: Floats, error: Floats, floor: Floats, ceiling: Floats, lo: Floats, hi: Floats) -> None:
+        def height(at: Floats) -> Floats:
+            return np.minimum(np.maximum(slope * at + error, floor), ceiling)
+
+        self.lo, self.hi = lo, hi
+        self.knee = np.minimum(np.maximum((ceiling - error) / np.maximum(slope, 1e-200), lo), hi)
+        self._bottom, self._at_knee, self.top = height(lo), height(self.knee), height(hi)
+        self.chord = np.minimum((self.top - self._bottom) / np.maximum(self.knee - lo, 1), slope)
 
     @property
-    def usual_tilt(self) -> Ints:
-        """The line that leaves the smaller area."""
-        return FULL_TILT * (EXACT.subtract(self.knee, self.x.lo) > EXACT.subtract(self.x.hi, self.knee))
+    def usual_share(self) -> Floats:
+        """The line that leaves the smaller area. It turns over gradually, so that rounding cannot make it jump."""
+        return np.clip(0.5 + 16 * (2 * self.knee - self.lo - self.hi) / (self.hi - self.lo + 1), 0, 1)
 
-    def line(self, tilt: Ints | None) -> tuple[Ints, Ints]:
+    def line(self, share: Floats | None) -> tuple[Floats, Floats]:
         """Its slope and its offset."""
-        slope = EXACT.divide(
-            EXACT.multiply(self.chord, self.usual_tilt if tilt is None else tilt), EXACT.constant(FULL_TILT)
-        )
-        return slope, ceiling(EXACT, self.ramp, self.x, slope, self.knee)
+        slope = self.chord * (self.usual_share if share is None else share)
+        at_ends = np.maximum(self._bottom - slope * self.lo, self.top - slope * self.hi)
+        return slope, np.maximum(at_ends, self._at_knee - slope * self.knee)
 
 
-def envelopes(ramp: Ramp[Ints], x: Bounds[Ints]) -> tuple[Envelope, Envelope]:
-    """From above; and from below, as the mirrored ramp's from above."""
-    return Envelope.of(ramp, x), Envelope.of(mirrored(EXACT, ramp), negated(EXACT, x))
+class Ramps:
+    """A block of ramps in floats."""
+
+    def __init__(self, block: Block, magnitudes: Sequence[Floats]) -> None:
+        assert block.ramp and block.source
+        unit, ramp = 2.0**-block.ramp.scale, block.ramp
+        self.source, self.slope = Rows.of(block.source), _floats(ramp.slope) * unit
+        self.both_ways = self.source.both_ways()
+        self._error, self._limit = (_floats(np.stack([b.lo, b.hi])) * unit for b in (ramp.error, ramp.limit))
+        self.magnitude = np.abs(self._limit).max(0)
+        reach = np.maximum(_magnitude(self.source, magnitudes), _largest(block.bounds))
+        self.allowance = _ALLOWANCE * (np.abs(self._error).sum(0) + np.abs(self._limit).sum(0) + self.slope * reach)
+
+    def envelopes(self, x: Bounds[Floats]) -> tuple[Envelope, Envelope]:
+        """From above; and from below, as the mirrored ramp's from above."""
+        (error_lo, error_hi), (floor, ceiling) = self._error, self._limit
+        above = Envelope(self.slope, error_hi, floor, ceiling, x.lo, x.hi)
+        return above, Envelope(self.slope, -error_lo, -ceiling, -floor, -x.hi, -x.lo)
 
 
-def _shifted_up(a: Ints, bits: int) -> Ints:
-    return narrow(EXACT.shift_right(EXACT.add(a, EXACT.constant((1 << bits) - 1)), EXACT.constant(bits)))
+def _largest(bounds: Bounds[Ints]) -> Floats:
+    return np.maximum(np.abs(_floats(bounds.lo)), np.abs(_floats(bounds.hi)))
 
 
-def _weighed(weights: Ints, values: Ints) -> Ints:
+def _magnitude(rows: Rows, magnitudes: Sequence[Floats]) -> Floats:
+    return sum((np.abs(matrix) @ magnitudes[block] for block, matrix in rows.matrices.items()), np.abs(rows.offset))
+
+
+def _weighed(weights: Floats, values: Floats) -> Floats:
     """Sums products along the last axis; `values` may be the same for all rows."""
-    if values.shape[-2] == 1:
-        return matmul(weights, values.swapaxes(-1, -2))[..., 0]
-    return summed(EXACT.multiply(weights, values), -1)
+    if values.shape[1] > 1:
+        return (weights * values).sum(-1)
+    return values[:, 0] @ weights[0].T if len(weights) == 1 else (weights @ values.swapaxes(1, 2))[..., 0]
 
 
-def _is_thin(matrix: Ints) -> bool:
-    """With few leaves, it is cheaper to put the slopes into their matrix than into the weights."""
-    return 4 * matrix.shape[1] <= matrix.shape[0]
+def _pulled_through(positive: Floats, up: Floats, negative: Floats, down: Floats, matrix: Floats) -> Floats:
+    # With few leaves, it is cheaper to put the slopes into their matrix than into the weights.
+    if up.shape[1] == 1 and 4 * matrix.shape[1] <= matrix.shape[0]:
+        return positive @ (up.swapaxes(1, 2) * matrix) + negative @ (down.swapaxes(1, 2) * matrix)
+    pulled = positive * up + negative * down
+    return (pulled.reshape(-1, len(matrix)) @ matrix).reshape(*pulled.shape[:2], -1)
 
 
-def upper_bounds(
-    blocks: Sequence[Block], bounds: Sequence[Bounds[Ints]], form: Form, tilts: Mapping[int, Ints] | None = None
-) -> Ints:
-    """For each box and each row of the form. `bounds` are the blocks', as (box, 1, value), and
-    `tilts` a block's slopes, as (above or below, row, value), in 255ths of the steepest."""
-    unit = EXACT.constant(1 << _WEIGHT_BITS)
-    weights = {block: EXACT.multiply(matrix[None], unit) for block, matrix in form.matrices.items()}
-    whole, fractions = EXACT.multiply(form.offset[None], unit), _ZERO
-    for index in range(max(weights, default=-1), -1, -1):
-        if index not in weights:
-            continue
-        block, x, weight = blocks[index], bounds[index], weights.pop(index)
-        positive, negative = EXACT.maximum(weight, _ZERO), EXACT.minimum(weight, _ZERO)
-        if block.ramp is None or block.source is None:
-            whole = EXACT.add(whole, EXACT.add(_weighed(positive, x.hi), _weighed(negative, x.lo)))
-            continue
-        (up_slope, up_offset), (down_slope, down_offset) = (
-            envelope.line(tilts[index][side] if tilts else None)
-            for side, envelope in enumerate(envelopes(block.ramp, x))
-        )
-        # The source's own offset joins the lines'.
-        up_offset = EXACT.add(up_offset, EXACT.multiply(up_slope, block.source.offset))
-        down_offset = EXACT.subtract(down_offset, EXACT.multiply(down_slope, block.source.offset))
-        up_offset, down_offset = (_shifted_up(t, block.scale - FRACTION_BITS) for t in (up_offset, down_offset))
-        fractions = EXACT.add(fractions, EXACT.subtract(_weighed(positive, up_offset), _weighed(negative, down_offset)))
-        scale = EXACT.constant(block.scale)
-        # Either way a weight is rounded down, which drops less than 1 times the value that it weighs.
-        if not tilts and all(
-            blocks[earlier].ramp is None and _is_thin(m) for earlier, m in block.source.matrices.items()
-        ):
-            products = {}
-            for earlier, matrix in block.source.matrices.items():
-                up, down = (EXACT.multiply(slope.swapaxes(1, 2), matrix) for slope in (up_slope, down_slope))
-                products[earlier] = EXACT.shift_right(EXACT.add(matmul(positive, up), matmul(negative, down)), scale)
-                whole = EXACT.add(whole, summed(EXACT.maximum(bounds[earlier].hi, _ZERO), -1))
-        else:
-            weight = EXACT.shift_right(EXACT.multiply(weight, EXACT.select(weight > 0, up_slope, down_slope)), scale)
-            whole = EXACT.add(whole, summed(EXACT.maximum(EXACT.subtract(x.hi, block.source.offset), _ZERO), -1))
-            flat = weight.reshape(-1, weight.shape[-1])
-            products = {
-                earlier: matmul(flat, m).reshape(*weight.shape[:2], -1) for earlier, m in block.source.matrices.items()
-            }
-        for earlier, product in products.items():
-            weights[earlier] = EXACT.add(weights[earlier], product) if earlier in weights else product
-    return narrow(
-        EXACT.shift_right(EXACT.add(whole, _shifted_up(fractions, FRACTION_BITS)), EXACT.constant(_WEIGHT_BITS))
-    )
+class Substitution:
+    """`whole` has each block's range, as (box, 1, value): a leaf's own, or that of a ramp's input."""
 
+    def __init__(self, relaxation: Relaxation) -> None:
+        self.blocks, self.top = relaxation.blocks, Rows.of(relaxation.top)
+        self.whole = [Bounds(_floats(b.bounds.lo)[None, None], _floats(b.bounds.hi)[None, None]) for b in self.blocks]
+        self.ramps: dict[int, Ramps] = {}
+        self._magnitudes: list[Floats] = []
+        for index, block in enumerate(self.blocks):
+            if block.ramp:
+                self.ramps[index] = Ramps(block, self._magnitudes)
+            self._magnitudes.append(self.ramps[index].magnitude if block.ramp else _largest(block.bounds))
+        self._allowances: dict[Rows, Floats] = {}
 
-def signed_rows(form: Form, rows: Ints, sides: Ints) -> Form:
-    """Some rows of a form, each negated if its side is -1."""
-    matrices = {block: EXACT.multiply(matrix[rows], sides[:, None]) for block, matrix in form.matrices.items()}
-    return Form(matrices, EXACT.multiply(form.offset[rows], sides))
+    def _allowance(self, rows: Rows) -> Floats:
+        if rows not in self._allowances:
+            self._allowances[rows] = _ALLOWANCE * _magnitude(rows, self._magnitudes)
+        return self._allowances[rows]
 
+    def upper(self, rows: Rows, boxes: Sequence[Bounds[Floats]], slopes: Slopes) -> Floats:
+        """For each box and each row."""
+        weights = {block: matrix[None] for block, matrix in rows.matrices.items()}
+        total = (rows.offset + self._allowance(rows))[None]
+        while weights:
+            index = max(weights)
+            weight, x = weights.pop(index), boxes[index]
+            positive, negative = np.maximum(weight, 0), np.minimum(weight, 0)
+            if index not in self.ramps:
+                total = total + _weighed(positive, x.hi) + _weighed(negative, x.lo)
+                continue
+            ramps = self.ramps[index]
+            above, below = ramps.envelopes(x)
+            shares = slopes[index][:, None] / FULL_SLOPE if slopes else (None, None)
+            (up, up_offset), (down, down_offset) = above.line(shares[0]), below.line(shares[1])
+            total = total + _weighed(positive, up_offset + up * ramps.source.offset + ramps.allowance)
+            total = total + _weighed(negative, down * ramps.source.offset - down_offset - ramps.allowance)
+            for earlier, matrix in ramps.source.matrices.items():
+                product = _pulled_through(positive, up, negative, down, matrix)
+                weights[earlier] = weights[earlier] + product if earlier in weights else product
+        return total
 
-def both_ways(form: Form) -> Form:
-    """The form's rows, then the same negated."""
-    rows = np.arange(len(form.offset))
-    return signed_rows(form, np.tile(rows, 2), np.repeat([1, -1], len(rows)))
+    def tops(self, rows: Rows, boxes: Sequence[Bounds[Floats]], slopes: Slopes) -> Floats:
+        """Whole numbers that the checker will find each row to stay under, with the usual slopes or with these."""
+        found = self.upper(rows, boxes, {})
+        if slopes:
+            found = np.minimum(found, self.upper(rows, boxes, slopes))
+        return np.floor(found + self._allowance(rows) * (_MARGIN / _ALLOWANCE))
 
-
-def whole_box(blocks: Sequence[Block]) -> list[Bounds[Ints]]:
-    return [Bounds(block.bounds.lo[None, None], block.bounds.hi[None, None]) for block in blocks]
+    def narrowed(self, leaves: Mapping[int, Bounds[Floats]]) -> list[Bounds[Floats]]:
+        """The boxes in which the leaves have these ranges."""
+        boxes = [leaves.get(index, whole) for index, whole in enumerate(self.whole)]
+        for index, ramps in self.ramps.items():
+            found, whole = self.upper(ramps.both_ways, boxes, {})[:, None], self.whole[index]
+            hi, negated_lo = np.split(found, 2, -1)
+            lo = np.clip(-negated_lo, whole.lo, whole.hi)
+            # An empty range means that no run falls in the box, and then any range will do.
+            boxes[index] = Bounds(lo, np.maximum(np.minimum(hi, whole.hi), lo))
+        return boxes

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from prover.analysis.cone import Domain, combinations, count_combinations
+from prover.analysis.facts import Fact
 from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
@@ -36,8 +37,8 @@ def sweep(
     stages: Sequence[Stage],
     deadline: Deadline,
     watch: Callable[[Inputs, Run], None] | None = None,
-) -> None:
-    """Tightens the stages to what they reach, unless something before them is inexact or may overflow."""
+) -> list[Fact]:
+    """What each of the stages reaches, unless something before it is inexact or may overflow."""
     program = ranges.program
     domains = input_domains(program, ranges)
     stages = [
@@ -46,7 +47,7 @@ def sweep(
         if program.fidelity[s.index] is Fidelity.EXACT and not s.is_float
     ]
     if domains is None or not stages:
-        return
+        return []
     widest = max(
         size(s.shape) for s in program.ancestors(stages) if (s.primitive.stored and s.data is None) or not s.args
     )
@@ -64,9 +65,12 @@ def sweep(
                 reached[stage] = union(reached.get(stage, found), found)
         if watch:
             watch(batch, run)
-    for stage, bounds in reached.items():
-        if all(map(ranges.trusted, program.ancestors([stage]))):
-            ranges.tighten(stage, bounds)
+    facts, tightened = [], ranges.copy()
+    for stage, bounds in sorted(reached.items(), key=lambda pair: pair[0].index):
+        if all(map(tightened.trusted, program.ancestors([stage]))):
+            facts.append(Fact("every input", stage, bounds, tightened.copy()))
+            tightened.tighten(stage, bounds)
+    return facts
 
 
 def _reach(run: Run, stage: Stage) -> Bounds[Ints] | None:

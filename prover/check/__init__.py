@@ -1,1 +1,1 @@
-"""Proof bundles: writing them, and checking them without the code that searches and decides."""
+"""Proof bundles: writing them, and tying what the checker accepts to a model and a question."""

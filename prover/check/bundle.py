@@ -1,34 +1,36 @@
 """A proof bundle's files. They follow from the evidence alone, so the same run gives the same bytes."""
 
+import hashlib
 import json
 import os
 import tempfile
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from prover.analysis.facts import ConeBound, EveryInput, Refinement
-from prover.analysis.ledger import Ledger
-from prover.analysis.linear import LinearBound, SplitBound
+import prover
+import prover_encodings
+from prover import solver
+from prover.check.evidence import evidence_files
 from prover.claims.request import Request
 from prover.errors import InputError, within
 from prover.formats import whg
 from prover.formats.documents import parse_json, plain
 from prover.formats.files import decode, explained, read_bytes
-from prover.formats.npz import pack_arrays
-from prover.formats.sources import Reading, sha256
-from prover.verdicts.results import Report, Sample
-from prover_encodings.algebra import Bounds, Ints
-from prover_encodings.bitvectors import Query
-from prover_encodings.lemmas import lemmas
+from prover.formats.sources import Reading, Source, sha256
+from prover.verdicts.judge import Judge
+from prover.verdicts.results import Report
+from prover_checker.bundle import FORMAT
+from prover_checker.solver import Query
 
-FORMAT = "prover-bundle/1"
-MANIFEST, GRAPH, STATEMENT, CLAIMS, FACTS = "manifest.json", "graph.whg", "statement.json", "claims.json", "facts.json"
+FORMATS = "prover-bundle/1", FORMAT
+MANIFEST, GRAPH, STATEMENT = "manifest.json", "graph.whg", "statement.json"
+_LITTER = ".DS_Store", "Thumbs.db", "desktop.ini"
 
 Files = dict[str, bytes]
-AnyFact = Refinement | EveryInput | ConeBound | LinearBound | SplitBound
 
 
 class Manifest(msgspec.Struct, forbid_unknown_fields=True):
@@ -38,30 +40,24 @@ class Manifest(msgspec.Struct, forbid_unknown_fields=True):
     files: dict[str, str]
 
 
-class Statement(msgspec.Struct, forbid_unknown_fields=True):
-    """What was asked of which file. `unclosed` are the nodes that the run did not get to close."""
+class Statement(msgspec.Struct):
+    """What was asked of which file."""
 
     source_sha256: str
     reading: Reading
     request: Request
-    exhaustive: bool
-    unclosed: tuple[int, ...]
+    maker: str = ""
 
 
-class Required(msgspec.Struct, frozen=True):
-    lo: str
-    hi: str
-
-
-class Evidence(msgspec.Struct):
-    """All that a check takes from an entry of `claims.json`; the rest it works out and compares."""
-
-    node: int
-    site: str
-    source: str
-    kernel: str = ""
-    required: Required | None = None
-    counterexample: str | None = None
+@cache
+def maker() -> str:
+    """Names this very code. Another release may read and lower a model in another way, but this one may not."""
+    digest = hashlib.sha256()
+    for package in prover, prover_encodings:
+        for path in sorted(Path(package.__path__[0]).rglob("*")):
+            if path.suffix in (".py", ".toml"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def query_name(query: Query) -> str:
@@ -72,77 +68,29 @@ def _json(value: Any) -> bytes:
     return (json.dumps(plain(value), indent=1, sort_keys=True) + "\n").encode()
 
 
-def _digest(bounds: Bounds[Ints]) -> str:
-    """Of every channel's range, in a form that does not depend on how the arrays are held."""
-
-    def text(end: Ints) -> bytes:
-        small = end.size and max(abs(int(end.min())), abs(int(end.max()))) < 1 << 63
-        return str(end.shape).encode() + (end.astype("<i8").tobytes() if small else str(end.tolist()).encode())
-
-    return sha256(text(bounds.lo) + text(bounds.hi))[:16]
-
-
-def contents(statement: Statement, ledger: Ledger, report: Report) -> Files:
-    """Every file but the manifest."""
-    program, sealed = ledger.program, ledger.sealed
-    names: dict[Sample, str] = {}
-    claims = []
-    for result in (*report.claims, *report.passed_over):
-        entry = {
-            k: v
-            for k, v in result.to_dict().items()
-            if k in ("node", "name", "op", "site", "source", "required", "verdict", "method", "kernel")
-        }
-        if failure := result.counterexample:
-            name = names.setdefault(failure.sample, f"counterexamples/{len(names)}.npz")
-            entry |= {"counterexample": name, "value": str(failure.value)}
-        claims.append(entry)
-    sites: dict[int, list[str]] = {}
-    for node, site in program.sites():
-        sites.setdefault(site.stage.index, []).append(f"{node}:{site.name}")
-    ranges = [
-        {"stage": stage.index, "primitive": type(stage.primitive).__name__, "sites": sites.get(stage.index, [])}
-        | dict(zip(("lo", "hi"), map(str, sealed.ranges.ends(stage)), strict=True))
-        | ({"channels": _digest(sealed.ranges[stage])} if stage.data is None else {})
-        for stage in program.stages
-    ]
-    return {
-        GRAPH: whg.write(program.graph),
-        STATEMENT: _json(statement),
-        CLAIMS: _json(claims),
-        FACTS: _json(sealed.facts),
-        "ranges.json": _json(ranges),
-        **{query_name(query): query.text.encode() for query in sealed.queries},
-        **{f"lemmas/{name}.smt2": query.text.encode() for name, query in lemmas().items()},
-        **{name: pack_arrays(sample.arrays) for sample, name in names.items()},
+def contents(source: Source, request: Request, judge: Judge, report: Report) -> Files:
+    assert judge.sealed
+    files = {
+        GRAPH: whg.write(source.graph),
+        STATEMENT: _json(Statement(source.sha256, source.reading, request, maker())),
+        **evidence_files(judge, report, str(request)),
+        **{query_name(query): query.text.encode() for query in judge.sealed.queries},
     }
-
-
-def with_manifest(files: Files, solver: str, verdict: str) -> Files:
-    return files | {
-        MANIFEST: _json(Manifest(FORMAT, solver, verdict, {name: sha256(data) for name, data in files.items()}))
-    }
+    hashes = {name: sha256(data) for name, data in files.items()}
+    return files | {MANIFEST: _json(Manifest(FORMAT, solver.version(), report.verdict, hashes))}
 
 
 def _listing(folder: Path) -> list[str]:
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+    found = (path for path in folder.rglob("*") if not path.is_dir() and path.name not in _LITTER)
+    return sorted(path.relative_to(folder).as_posix() for path in found)
 
 
 def read_manifest(folder: Path) -> Manifest:
     with within(folder / MANIFEST):
         text = decode(read_bytes(folder / MANIFEST))
-        if (version := parse_json(text, dict).get("bundle")) != FORMAT:
-            raise InputError(f"it has format {version!r}, and this release reads {FORMAT!r}")
+        if (version := parse_json(text, dict).get("bundle")) not in FORMATS:
+            raise InputError(f"it has format {version!r}, and this release reads {' and '.join(FORMATS)}")
         return parse_json(text, Manifest)
-
-
-def read_bundle(folder: Path) -> tuple[Manifest, Files]:
-    """Reads the files that are there, never a path that the manifest names."""
-    manifest, files = read_manifest(folder), {}
-    for name in set(_listing(folder)) & manifest.files.keys():
-        with within(folder / name):
-            files[name] = read_bytes(folder / name)
-    return manifest, files | dict.fromkeys(set(_listing(folder)) - files.keys() - {MANIFEST}, b"")
 
 
 def expect_replaceable(folder: Path) -> None:

@@ -4,16 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from prover_checker.solver import Query
 from prover_encodings.algebra import Interval
-from prover_encodings.bitvectors import Query
 from prover_encodings.sites import Sizing
 
-Verdict = Literal["proved", "refuted", "unknown"]
+Verdict = Literal["proved", "refuted", "unknown", "rejected"]
+"""Only a bundle is ever rejected, which says nothing of its model."""
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict of a whole. Nothing at all is not a proof."""
     found = set(verdicts)
+    if "rejected" in found:
+        return "rejected"
     return "refuted" if "refuted" in found else "proved" if found == {"proved"} else "unknown"
 
 

@@ -1,6 +1,5 @@
 """The commands and their arguments. Each returns its exit code."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +38,7 @@ def commands() -> None:
 
 
 def _verify(**arguments: Any) -> int:
-    # A large model gets two solvers; starting them now hides their loading behind the imports.
-    warm_up(1 + any(os.path.isfile(model) and os.path.getsize(model) > 1 << 20 for model in arguments["models"]))
+    warm_up()
     from prover.cli.verify import Verification
 
     return Verification(**arguments).run()
@@ -149,6 +147,7 @@ def conform(**arguments: Any) -> int:
 @click.argument("bundle", type=PATH)
 @click.option("--model", type=PATH, metavar="FILE", help="Also check that the bundle is about this file.")
 @click.option("--solver", type=click.Choice(["z3", "cvc5"]), default="z3", help="With cvc5, both must agree.")
+@options.reading
 @options.claims
 @options.timeout(600)
 @options.as_json
@@ -157,7 +156,8 @@ def conform(**arguments: Any) -> int:
 def check(**arguments: Any) -> int:
     """Check a proof bundle, taking nothing on its word.
 
-    With --cert, --profile, --bits or --kernels, it must answer just those.
+    With --cert, --profile, --bits or --kernels, it must answer just those. With --model, it may assume only what
+    --shape and --input-range, given here, lead to.
     """
     from prover.cli import tools
 

@@ -22,7 +22,7 @@ from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.formats.vectors import read_vectors
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover.graph.run import bind_inputs, run_graph
+from prover.graph.run import bind_inputs, run_program
 from prover.report.junit import junit as junit_xml
 from prover.report.text import counted
 from prover.verdicts.results import EXIT_CODES
@@ -51,7 +51,7 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
         bound = bind_inputs(graph, arrays)
         program = Program(graph, {tensor: values.shape for tensor, values in bound.items()})
     with within(model):
-        results = run_graph(graph, arrays, every_tensor)
+        results = run_program(program, bound, every_tensor)
     write_bytes(output, pack_arrays(results))
     _warn(graph)
     for node, site in Replay.of(program, RangeAnalysis(program), bound).failures()[:1]:
@@ -117,14 +117,18 @@ def conform(files: tuple[Path, ...], timeout: float, as_json: bool) -> int:
 
 def check(
     bundle: Path, model: Path | None, solver: str, timeout: float, as_json: bool, junit: Path | None, verbose: bool,
-    cert: Path | None, **claims: Any
+    cert: Path | None, profiles: tuple[str, ...], bits: int | None, kernels: Path | None, **options: Any
 ) -> int:  # fmt: skip
-    from prover.check import checker
+    from prover.check import checking
+    from prover.check.ties import Expected
 
-    expect_apart({"--junit": junit}, [model, cert, *claims["profiles"]])
-    request = claims_request(**claims) if cert or any(claims.values()) else None
-    expected = checker.Expected(model, request, read_certificate(cert) if cert else None)
-    report = checker.check(bundle, expected, solver == "cvc5", timeout)
+    expect_apart({"--junit": junit}, [model, cert, *profiles])
+    reading = reading_of(**options)
+    if model is None and any(options.values()):
+        raise InputError("options such as --shape and --input-range say how to read a model, so they need --model")
+    request = claims_request(profiles, bits, kernels) if cert or profiles or bits or kernels else None
+    expected = Expected(model, request, read_certificate(cert) if cert else None, reading)
+    report = checking.check(bundle, expected, solver == "cvc5", timeout)
     print_report(report, as_json, verbose)
     if junit:
         write_bytes(junit, junit_xml([report]))

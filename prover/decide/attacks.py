@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.analysis.ledger import Ledger
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import SiteKey
 from prover.claims.request import Request
 from prover.clock import Deadline
 from prover.decide.goals import Agenda, Goal
+from prover.decide.ledger import Ledger
 from prover.decide.witnesses import Witnesses
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers

@@ -4,10 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from prover.analysis.ledger import Ledger
 from prover.analysis.ranges import RangeAnalysis
 from prover.claims.audit import NODE_PROFILES, fit_claims, output_sites, terms_in_int32
+from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
+from prover.decide.ledger import Ledger
 from prover.decide.oracle import Oracle
 from prover.errors import InputError
 from prover.formats.certificate import (
@@ -25,6 +26,7 @@ from prover.formats.documents import Decimal
 from prover.formats.sources import Source
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
+from prover.verdicts.judge import Judge
 from prover.workers import Workers
 from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.primitives.base import Grain
@@ -44,7 +46,7 @@ def certify(sources: Sequence[Source], timeout: float) -> Certificate:
     for source in sources:
         name, sha256, graph = Path(source.name).stem, source.sha256, source.graph
         program = Program(graph)
-        ranges = _closed_ranges(name, program, Deadline.after(timeout))
+        ranges = _checked_ranges(name, program, Deadline.after(timeout))
         unfit = {
             (claim.node, profile)
             for profile in (*NODE_PROFILES, "npu")
@@ -69,15 +71,25 @@ def certify(sources: Sequence[Source], timeout: float) -> Certificate:
     )
 
 
-def _closed_ranges(name: str, program: Program, deadline: Deadline) -> RangeAnalysis:
+def _checked_ranges(name: str, program: Program, deadline: Deadline) -> RangeAnalysis:
+    """The checker accepts every range, and Z3 decides every site's width."""
+    if not any(site.role is Role.ACC for _, site in program.sites()) and not _is_modelled(program.graph):
+        raise NotCertified(f"{name}: none of its sums is modelled, so there is nothing to certify")
+    judge = Judge(program, Request(widths=True).demands(program), Oracle(Workers(), deadline).statuses, deadline, False)
+    ledger = Ledger(judge, deadline, Grain.TENSOR)
     try:
-        ledger = Ledger(program, {}, Oracle(Workers(), deadline).prove_all, deadline, grain=Grain.TENSOR)
         ledger.seal()
     except OutOfTime:
-        raise NotCertified(f"{name}: the time ran out before Z3 had closed every node") from None
-    if ledger.sealed.doubts:
-        raise NotCertified(f"{name}: {next(iter(ledger.sealed.doubts.values()))}")
-    return ledger.sealed.ranges
+        raise NotCertified(f"{name}: the time ran out before Z3 had decided every node") from None
+    if judge.sealed and judge.sealed.given_up:
+        raise NotCertified(f"{name}: the solver did not settle node {min(judge.sealed.given_up)}")
+    return ledger.ranges
+
+
+def _is_modelled(graph: Graph) -> bool:
+    """Whether the graph has integer arithmetic, and none that is left out."""
+    operators = [node.operator for node in graph.nodes]
+    return all(operator.modelled for operator in operators) and any(operator.computes for operator in operators)
 
 
 def _span(limit: Interval) -> Span:

@@ -6,13 +6,11 @@ from typing import Literal
 import numpy as np
 
 from prover.analysis.cone import Cone, TooLarge, count_combinations
-from prover.analysis.elements import beyond, doubtful_elements, end
-from prover.analysis.facts import ConeBound
-from prover.analysis.ledger import Ledger
+from prover.analysis.elements import beyond, cone_fact, doubtful_elements, end
 from prover.decide.goals import Goal
+from prover.decide.ledger import Ledger
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
-from prover.formats.documents import Decimal
 from prover.search.space import input_boxes
 from prover_encodings.exact import integers, narrow
 
@@ -58,6 +56,7 @@ class Cones:
     def __init__(self, ledger: Ledger, witnesses: Witnesses, oracle: Oracle) -> None:
         self._ledger, self._witnesses, self._oracle = ledger, witnesses, oracle
         self._progress: dict[tuple[int, int, int], _Progress] = {}
+        self._extremes: dict[bytes, dict[int, tuple[int, list[int]]]] = {}
 
     def _of(self, goal: Goal) -> _Progress:
         return self._progress.setdefault((goal.stage.index, goal.side, goal.keep), _Progress())
@@ -137,7 +136,7 @@ class Cones:
                 return "too hard"
             if not cone.exists:
                 continue
-            known = len(context.extremes), self._oracle.asked
+            known = len(self._extremes), self._oracle.asked
             outcome, value, leaves = self._decide(cone, goal, enumerated, effort, refute)
             if outcome == "passed" and refute and start == 0 and not cone.is_whole:
                 self._refute_with_wraps(cone, goal, effort)
@@ -146,14 +145,14 @@ class Cones:
             if outcome != "proved":
                 return outcome
             furthest.append(side * value)
-            is_new = known != (len(context.extremes), self._oracle.asked)
+            is_new = known != (len(self._extremes), self._oracle.asked)
             spent += cone.size + 10 + (effort.total // 32 if is_new else 0)
             if spent > effort.total * 2:
                 return "too hard"
         # Enumerating finds the very extreme, which may be what a later claim needs.
         bound = side * max(furthest, default=side * goal.keep)
-        self._ledger.admit(ConeBound(goal.stage.index, 1 if side > 0 else -1, Decimal(bound), start, enumerated))
-        return "proved"
+        fact = cone_fact(context.ranges, goal.stage, side, bound, start, enumerated)
+        return "proved" if self._ledger.admit([fact]) else "too hard"
 
     def _rule_out(self, cone: Cone, leaves: list[int], goal: Goal, effort: Effort) -> bool:
         """Where a cone's one leaf fails at the very end of its range, as a divisor of 0 does, tries to
@@ -180,7 +179,9 @@ class Cones:
         if enumerated:
             if not effort.can_enumerate(cone):
                 return "too hard", 0, []
-            value, leaves = self._ledger.context.extreme(cone, goal.side)
+            if cone.key not in self._extremes:
+                self._extremes[cone.key] = cone.extremes(self._ledger.context.deadline)
+            value, leaves = self._extremes[cone.key][goal.side]
             if goal.side * value <= goal.side * goal.keep:
                 return "proved", value, []
         else:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from prover.analysis.ledger import Ledger
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
+from prover.decide.ledger import Ledger
 from prover.decide.oracle import Oracle
 from prover.graph.model import Graph
-from prover.verdicts.conclude import conclude, open_ledger
+from prover.verdicts.conclude import conclude
+from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report
 from prover.workers import Workers
 
@@ -22,7 +23,7 @@ class Settings:
 @dataclass(frozen=True)
 class Decision:
     report: Report
-    ledger: Ledger
+    judge: Judge
 
 
 def decide(
@@ -35,13 +36,13 @@ def decide(
 ) -> Decision:
     """At the deadline or on Ctrl-C, what has been decided so far stands."""
     deadline, progress = Deadline.after(settings.timeout), progress or (lambda *_: None)
-    oracle = Oracle(workers or Workers(), deadline, len(graph.nodes))
+    oracle = Oracle(workers or Workers(), deadline)
     program = request.lower(graph)
     demands, rounds, stopped = request.demands(program), None, ""
-    ledger = open_ledger(program, demands, oracle.prove_all, deadline, settings.exhaustive)
+    judge = Judge(program, demands, oracle.statuses, deadline, settings.exhaustive)
+    ledger = Ledger(judge, deadline)
     try:
-        if demands.claims:
-            ledger.seal(progress)
+        ledger.seal(progress)
         if request.widths or not ledger.meets_every_limit:
             from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
 
@@ -51,6 +52,6 @@ def decide(
         stopped = "timeout"
     except KeyboardInterrupt:
         stopped = "interrupt"
-    report = conclude(model, ledger, demands, rounds.witnesses.broken if rounds else {})
+    report = conclude(model, judge, rounds.witnesses.broken if rounds else {}, ledger.methods)
     report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
-    return Decision(rounds.annotate(report) if rounds else report, ledger)
+    return Decision(rounds.annotate(report) if rounds else report, judge)

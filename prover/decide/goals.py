@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from prover.analysis.ledger import Ledger
 from prover.analysis.replay import SiteKey
 from prover.claims.claim import Claim
+from prover.decide.ledger import Ledger
 from prover.decide.witnesses import Witnesses
 from prover_encodings.algebra import contains, signed, signed_bits
 from prover_encodings.sites import Role, Site

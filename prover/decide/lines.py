@@ -4,18 +4,15 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import msgspec
 import numpy as np
 
 from prover.analysis.cone import TooLarge
-from prover.analysis.facts import Side
-from prover.analysis.ledger import Ledger
-from prover.analysis.linear import LinearBound, SplitBound, outlines, tilted_bounds
+from prover.analysis.linear import LinearBound, Row, signed_aims
 from prover.analysis.relaxation import Outline, is_weighted_sum
-from prover.analysis.substitution import both_ways, signed_rows
+from prover.analysis.splitting import Splitter
 from prover.decide.goals import Goal
-from prover.formats.documents import Decimal
-from prover.search.tilts import find_tilts
+from prover.decide.ledger import Ledger
+from prover.search.line_slopes import find_slopes
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, hull, intersection
 from prover_encodings.primitives.sums import Dot
@@ -30,14 +27,13 @@ _FIRST_SPLITS = 1e5
 _WORTHWHILE, _NEAR = 0.3, 0.1
 _TRIPLINGS, _PATIENCE = 3, 10
 
-Rows = tuple[tuple[int, Side], ...]
-
 
 @dataclass
 class _Splitting:
-    fact: SplitBound
+    bound: LinearBound
+    splitters: list[Splitter]
     first_splits: float
-    excess: list[int] = field(default_factory=list)
+    excess: list[float] = field(default_factory=list)
     """How far from the aims each tripling of the splits left it."""
 
     @property
@@ -138,10 +134,10 @@ class Lines:
             elif self._positions(stage) <= _MOST_POSITIONS << 2 * number:
                 self._bound_image(stage, sums[stage], number)
 
-    def _doubtful(self, stage: Stage, aims: Bounds[Ints], every: bool = False) -> Rows:
+    def _doubtful(self, stage: Stage, aims: Bounds[Ints], every: bool = False) -> list[Row]:
         known = self._channel_bounds(stage, self._ledger.ranges[stage])
-        sides: tuple[tuple[Side, Ints], ...] = (-1, known.lo < aims.lo), (1, known.hi > aims.hi)
-        return tuple((int(channel), side) for side, beyond in sides for channel in np.flatnonzero(beyond | every))
+        sides = (-1, known.lo < aims.lo), (1, known.hi > aims.hi)
+        return [(int(channel), side) for side, beyond in sides for channel in np.flatnonzero(beyond | every)]
 
     def _bound_dense(self, stage: Stage, goals: Sequence[Goal], number: int) -> None:
         """Every channel in the first two rounds, and after that those that might still get there."""
@@ -150,7 +146,7 @@ class Lines:
         if not rows or (number >= 2 and stage in self._hopeless) or not (cuts := self._cuts(stage)):
             return
         steps = int(np.clip(3e5 * 6**number / (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, 4)))
-        self._admit(stage, cuts[-1][0], rows, steps)
+        self._admit(LinearBound(self._ledger.context, stage, rows, cuts[-1][0]), aims, steps)
         if number >= 1 and self._gap(stage, aims) > before * (1 - _WORTHWHILE):
             self._hopeless.add(stage)
 
@@ -158,38 +154,32 @@ class Lines:
         """All positions are dear, so they are bounded only once one in the middle nearly meets the aims."""
         aims, steps = self._aims(stage, goals), 25 << min(number, 4)
         rows, before = self._doubtful(stage, aims), self._gap(stage, aims)
+        if not rows or stage in self._hopeless:
+            return
         worst = sorted(rows, key=lambda row: -self._gap(stage, aims, row))[:4]
-        gaps = []
-        for start, outline in self._cuts(stage)[: 2 + number] if rows and stage not in self._hopeless else ():
-            relaxation = outline.relaxation()
-            form = signed_rows(relaxation.top, *map(np.array, zip(*worst, strict=True)))
-            found = tilted_bounds(relaxation, form, find_tilts(relaxation, form, steps, self._ledger.context.deadline))
-            gaps.append(
-                max(
-                    int(top) - side * int((aims.lo, aims.hi)[side > 0][c])
-                    for top, (c, side) in zip(found, worst, strict=True)
-                )
-            )
+        (channels, sides), tops, gaps = zip(*worst, strict=True), signed_aims(aims, worst), []
+        for start, outline in self._cuts(stage)[: 2 + number]:
+            splitter = Splitter(outline.relaxation(), np.array(channels), np.array(sides), tops)
+            gaps.append(int((self._begun(splitter, steps).tops - tops).max()))
             if gaps[-1] <= before * _NEAR:
                 if stage not in self._near or gaps[-1] <= 0:
-                    self._admit(stage, start, rows, steps)
+                    self._admit(LinearBound(self._ledger.context, stage, rows, start), aims, steps)
                 self._near.add(stage)
                 return
         if number and min(gaps, default=before) > before * _WORTHWHILE:
             self._hopeless.add(stage)
 
-    def _gap(self, stage: Stage, aims: Bounds[Ints], row: tuple[int, Side] | None = None) -> int:
+    def _gap(self, stage: Stage, aims: Bounds[Ints], row: Row | None = None) -> int:
         """How far the bounds are from the aims, for one side of a channel or at the worst."""
         known = self._channel_bounds(stage, self._ledger.ranges[stage])
         gaps = EXACT.subtract(aims.lo, known.lo), EXACT.subtract(known.hi, aims.hi)
         return int(gaps[row[1] > 0][row[0]]) if row else max(int(gap.max()) for gap in gaps)
 
-    def _admit(self, stage: Stage, start: int, rows: Rows, steps: int) -> None:
-        context, channels = self._ledger.context, sorted({channel for channel, _ in rows})
-        picked, sides = np.searchsorted(channels, [c for c, _ in rows]), np.array([side for _, side in rows])
-        relaxations = (cone.relaxation() for cone in outlines(context, stage, channels, start))
-        tilts = tuple(find_tilts(r, signed_rows(r.top, picked, sides), steps, context.deadline) for r in relaxations)
-        self._ledger.admit(LinearBound(stage.index, start, rows, tilts))
+    def _begun(self, splitter: Splitter, steps: int) -> Splitter:
+        return splitter.begin(find_slopes(splitter, steps, self._ledger.context.deadline))
+
+    def _admit(self, bound: LinearBound, aims: Bounds[Ints], steps: int) -> None:
+        self._ledger.admit([bound.fact(self._begun(splitter, steps) for splitter in bound.splitters(aims))])
 
     def split(self, goals: Sequence[Goal]) -> None:
         """Splits at the cut before each sum that has the fewest leaves. Deeper sums are harder, so they
@@ -211,25 +201,22 @@ class Lines:
         return self._splitting.get(key)
 
     def _triple(self, work: _Splitting) -> None:
-        fact = msgspec.structs.replace(work.fact, splits=int(work.first_splits * 3 ** len(work.excess)) + 1)
-        work.excess.append(max(splitter.excess for splitter in fact.splitters(self._ledger.context)))
+        for splitter in work.splitters:
+            splitter.split_until(int(work.first_splits * 3 ** len(work.excess)) + 1, self._ledger.context.deadline)
+        work.excess.append(max(splitter.excess for splitter in work.splitters))
         if work.excess[-1] <= 0:
-            self._ledger.admit(fact)
+            self._ledger.admit([work.bound.fact(work.splitters)])
 
     def _begin_splitting(self, stage: Stage, aims: Bounds[Ints]) -> _Splitting | None:
-        context, channels = self._ledger.context, sorted({channel for channel, _ in self._doubtful(stage, aims)})
         # With many leaves, splitting can close only what little the linear bounds leave.
-        most = _MOST_SPLIT_LEAVES if stage in self._near else _FEW_LEAVES
+        most, rows = _MOST_SPLIT_LEAVES if stage in self._near else _FEW_LEAVES, self._doubtful(stage, aims)
         cuts = [(cone.leaves, start, cone.ramps) for start, cone in self._cuts(stage) if 0 < cone.leaves <= most]
-        if not (cuts and channels):
+        if not (cuts and rows):
             return None
         _, start, ramps = min(cuts)
-        cones = list(outlines(context, stage, channels, start))
-        if not all(cone.leaves for cone in cones):
+        bound = LinearBound(self._ledger.context, stage, rows, start)
+        if not all(cone.leaves for cone in bound.cones):
             return None
-        steps = int(np.clip(1e6 / (len(channels) * (ramps + 1)), 1, 40))
-        tilts = tuple(find_tilts(r, both_ways(r.top), steps, context.deadline) for r in map(Outline.relaxation, cones))
-        lo, hi = (tuple(Decimal(end) for end in ends[channels].tolist()) for ends in (aims.lo, aims.hi))
-        return _Splitting(
-            SplitBound(stage.index, start, tuple(channels), lo, hi, 0, tilts), _FIRST_SPLITS / (ramps + 30) ** 1.5
-        )
+        steps = int(np.clip(2e6 / (len(rows) * (ramps + 1)), 1, 40))
+        splitters = [self._begun(splitter, steps) for splitter in bound.splitters(aims)]
+        return _Splitting(bound, splitters, _FIRST_SPLITS / (ramps + 30) ** 1.5)

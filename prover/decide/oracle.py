@@ -8,27 +8,23 @@ from prover import solver
 from prover.clock import Deadline
 from prover.solver import Answer
 from prover.workers import Workers, threads
-from prover_encodings.bitvectors import Query
+from prover_checker.solver import Query
 
-_FEW_NODES = 24
-_SOLVER_THREADS = threads(2)
-"""The solver is a process of its own already, so a thread that waits for a second one costs nothing."""
+_SOLVER_THREADS = threads(solver.CHILDREN)
+"""A solver is a process of its own already, so a thread that waits for one costs nothing."""
 
 
 class Oracle:
-    def __init__(self, workers: Workers, deadline: Deadline, nodes: int = 0) -> None:
-        self.workers = self._solvers = workers
-        self._deadline = deadline
+    def __init__(self, workers: Workers, deadline: Deadline) -> None:
+        self.workers, self._deadline = workers, deadline
+        self._solvers = _SOLVER_THREADS if workers.is_local else workers
         self._answers: dict[Query, Answer] = {}
-        if workers.is_local and nodes > _FEW_NODES:
-            self._solvers = _SOLVER_THREADS
-            solver.warm_up(_SOLVER_THREADS.count)
 
     @property
     def asked(self) -> int:
         return len(self._answers)
 
-    def prove_all(self, queries: Iterable[Query]) -> Iterator[Answer]:
+    def statuses(self, queries: Iterable[Query]) -> Iterator[str]:
         """For queries that should hold."""
         ahead, behind = itertools.tee(queries)
         answers = self._solvers.map(
@@ -37,7 +33,7 @@ class Oracle:
         for query in behind:
             if query not in self._answers:
                 self._answers[query] = next(answers)
-            yield self._answers[query]
+            yield self._answers[query].status
 
     def _fresh(self, queries: Iterable[Query]) -> Iterator[Query]:
         seen = set()

@@ -8,15 +8,14 @@ moves, and more time never gives a worse answer.
 from dataclasses import replace
 
 from prover.analysis.cone import count_combinations
-from prover.analysis.facts import EveryInput, Refinement
-from prover.analysis.ledger import Ledger
-from prover.analysis.sweep import input_domains
+from prover.analysis.sweep import input_domains, sweep
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Progress
 from prover.decide.attacks import Attacks
 from prover.decide.cones import Cones, Effort
 from prover.decide.goals import Agenda, Goal
+from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
@@ -25,6 +24,7 @@ from prover.verdicts.results import Report, Result, Witness
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import size
 from prover_encodings.sites import Role
+from prover_encodings.stage import Stage
 
 _LAST_ROUND = 14
 _BARREN_ROUNDS = 3
@@ -81,38 +81,44 @@ class Rounds:
         ledger, program = self.ledger, self.ledger.program
         held = (size(stage.shape) for stage in program.stages if stage.primitive.stored and stage.args)
         if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
-            ledger.admit(Refinement())
+            ledger.refine()
         self.lines.tighten(self._unproved(), number)
         self._seal_progress()
         self.lines.split(self._unproved())
         self._seal_progress()
-        own, goals = self.agenda.goals(), self._unproved()
-        effort = Effort.of_round(number, sum(not self._waits(goal, goals) for goal in goals))
-        for goal in goals:
-            now = self.agenda.current(goal) if goal in own else goal
-            if (
-                now
-                and self.agenda.unproved(now)
-                and ((number + 1) % _ROUNDS_OF_WAITING == 0 or not self._waits(now, self._unproved()))
-            ):
-                # For a width, an exact method may as well close all the open bits as the next one.
-                for aim in dict.fromkeys([replace(now, keep=now.reach), now]):
-                    if self.cones.work_on(aim, effort, goal in own):
-                        break
-                self._seal_progress()
+        self._prove_with_cones(number)
 
-    def _waits(self, goal: Goal, others: list[Goal]) -> bool:
-        """Whether it lies behind a register that may yet be proved, and so may then come for free."""
-        ranges, pending = self.ledger.ranges, {other.stage for other in others if not self.cones.exhausted(other)}
-        before = self.ledger.program.ancestors([goal.stage])
-        return any(guard in pending for stage in before if not ranges.trusted(stage) for guard, _ in stage.guards)
+    def _prove_with_cones(self, number: int) -> None:
+        own, goals = set(self.agenda.goals()), self._unproved()
+        waiting, may_wait = self._waiting(), (number + 1) % _ROUNDS_OF_WAITING != 0
+        effort = Effort.of_round(number, sum(goal.stage not in waiting for goal in goals))
+        for goal in goals:
+            now = self.agenda.current(goal) if goal in own and not (may_wait and goal.stage in waiting) else goal
+            if now is None or not self.agenda.unproved(now) or (may_wait and now.stage in waiting):
+                continue
+            # For a width, an exact method may as well close all the open bits as the next one.
+            aims = dict.fromkeys([replace(now, keep=now.reach), now])
+            is_proved = any(self.cones.work_on(aim, effort, goal in own) for aim in aims)
+            if is_proved or self.cones.exhausted(now) or not self.ledger.is_sealed:
+                self._seal_progress()
+                waiting = self._waiting()
+
+    def _waiting(self) -> set[Stage]:
+        """The stages behind a register that may yet be proved, whose goals may then come for free."""
+        pending = {goal.stage for goal in self._unproved() if not self.cones.exhausted(goal)}
+        waiting: set[Stage] = set()
+        for stage in self.ledger.program.stages:
+            is_pending = any(guard in pending for guard, _ in stage.guards) and not self.ledger.ranges.trusted(stage)
+            if is_pending or not waiting.isdisjoint(stage.args):
+                waiting.add(stage)
+        return waiting
 
     def _unproved(self) -> list[Goal]:
         goals = self.agenda.goals()
         return sorted(filter(self.agenda.unproved, goals + self.agenda.supports(goals)), key=lambda g: g.stage.index)
 
     def _seal_progress(self) -> None:
-        if len(self.ledger.facts) > len(self.ledger.sealed.facts):
+        if not self.ledger.is_sealed:
             self.ledger.seal()
             self.cones.forget()
 
@@ -136,11 +142,7 @@ class Rounds:
             self.witnesses.offer(program, batch, watched, run)
 
         self.swept = True
-        ledger.context.watch = watch
-        try:
-            ledger.admit(EveryInput(tuple(stage.index for stage in stages)))
-        finally:
-            ledger.context.watch = None
+        ledger.admit(sweep(ledger.ranges, stages, ledger.context.deadline, watch))
         ledger.seal()
 
     def annotate(self, report: Report) -> Report:

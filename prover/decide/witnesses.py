@@ -3,15 +3,48 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from prover.analysis.ledger import Ledger
+from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay, SiteKey
 from prover.claims.claim import Claim
 from prover.claims.request import Request
+from prover.decide.ledger import Ledger
 from prover.graph.program import Program
-from prover.graph.run import Inputs, Run, named_inputs
-from prover.verdicts.conclude import counterexample
+from prover.graph.run import Inputs, Run, bind_inputs, named_inputs
+from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Sample
-from prover_encodings.algebra import contains
+from prover_encodings.algebra import contains, signed, signed_bits
+from prover_encodings.sites import Role
+
+
+def _described(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[Claim]) -> Counterexample | None:
+    reached = claim.limit and replay.violation(claim.key, claim.limit)
+    if not (reached and claim.limit):
+        return None
+    (lo, hi), value = claim.limit, reached.value
+    role, is_register = replay.site(claim.key).role, hi > lo and (hi - lo + 1).bit_count() == 1
+    # Any other range of a value would be given the narrowest register that holds it.
+    least, most = claim.limit if is_register else signed(signed_bits(lo, hi))
+    wraps = role is not Role.CONDITION and (is_register or role is not Role.PROBE)
+    wrapped = (value - least) % (most - least + 1) + least if wraps else None
+    held = min(max(value, lo), hi) if claim.saturates else wrapped
+    alongside = (c for c in refuted if (c.source, c.option) == (claim.source, claim.option))
+    after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in alongside if other.limit])
+    return Counterexample(sample, value, reached.index, reached.channel, held, tuple(after))
+
+
+class Refuter:
+    """Refutes claims with one input. It is replayed afresh, just as it will be saved."""
+
+    def __init__(self, judge: Judge, ranges: RangeAnalysis, inputs: Inputs, sample: Sample) -> None:
+        self._judge, self.sample = judge, sample
+        self.replay = Replay.of(judge.program, ranges, inputs)
+        self._example = judge.export.run(self.replay.program, bind_inputs(judge.program.graph, sample.arrays))
+
+    def refute(self, claim: Claim, refuted: Iterable[Claim]) -> Counterexample | None:
+        """If the input breaks the claim."""
+        if failure := _described(self.replay, claim, self.sample, refuted):
+            self._judge.refute(claim, self._example)
+        return failure
 
 
 @dataclass(frozen=True)
@@ -42,7 +75,7 @@ class Witnesses:
             return
         replay, ranges = Replay(program, self._ledger.ranges, batch, run), self._ledger.ranges
         kept: dict[int, tuple[Inputs, Sample]] = {}
-        confirmations: dict[Sample, Replay] = {}
+        confirmations: dict[Sample, Refuter] = {}
         for key in keys:
             self._ledger.context.deadline.check()
             site = replay.site(key)
@@ -59,12 +92,12 @@ class Witnesses:
             if any(c.limit and c not in self.broken and replay.breaks(site, c.limit).any() for c in self._claims[key]):
                 self.masked.add(key)
 
-    def _confirm(self, key: SiteKey, record: Record, replays: dict[Sample, Replay]) -> None:
-        """Replays an input afresh, just as it will be saved, for each claim that it seems to break."""
+    def _confirm(self, key: SiteKey, record: Record, refuters: dict[Sample, Refuter]) -> None:
         for claim in self._claims[key]:
             if claim.limit and claim not in self.broken and not contains(claim.limit, (record.value,) * 2):
-                if record.sample not in replays:
-                    replays.clear()
-                    replays[record.sample] = Replay.of(self._ledger.program, self._ledger.ranges, record.inputs)
-                if failure := counterexample(replays[record.sample], claim, record.sample, self.broken):
+                if record.sample not in refuters:
+                    refuters.clear()
+                    ledger = self._ledger
+                    refuters[record.sample] = Refuter(ledger.judge, ledger.ranges, record.inputs, record.sample)
+                if failure := refuters[record.sample].refute(claim, self.broken):
                     self.broken[claim] = failure

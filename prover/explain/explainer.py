@@ -13,6 +13,7 @@ from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.decider import Settings
+from prover.decide.witnesses import Refuter
 from prover.errors import InputError, within
 from prover.explain.arithmetic import Working, cause
 from prover.explain.effect import effect_of
@@ -26,7 +27,8 @@ from prover.explain.trial import Trial, Unproved, in_doubt
 from prover.explain.widening import more_bits
 from prover.graph.model import Graph
 from prover.graph.run import Inputs, bind_inputs, named_inputs, sized_for
-from prover.verdicts.conclude import conclude, counterexample, open_ledger
+from prover.verdicts.conclude import conclude
+from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Report, Result, Sample, Witness
 from prover_encodings.algebra import signed_bits
 from prover_encodings.primitives.base import Fidelity
@@ -67,20 +69,21 @@ def explain(
             raise InputError("it is larger than the certificate's max_h and max_w, which claims nothing of it")
         program = sized_for(request.lower(graph), inputs)
     demands = request.demands(program)
-    ledger = open_ledger(program, demands, lambda _: (), Deadline(), False)
-    replay, sample = Replay.of(program, ledger.ranges, inputs), Sample(named_inputs(graph, inputs), file)
+    judge, ranges = Judge(program, demands, lambda _: iter(()), Deadline(), False), RangeAnalysis(program)
+    refuter = Refuter(judge, ranges, inputs, Sample(named_inputs(graph, inputs), file))
+    replay, sample = refuter.replay, refuter.sample
     places = {(node, site.name): place for place, (node, site) in enumerate(program.sites())}
     broken: dict[Claim, Counterexample] = {}
     for claim in sorted(demands.claims, key=lambda claim: places[claim.key]):
-        if in_doubt(ledger.ranges, claim) and (found := counterexample(replay, claim, sample, broken)):
+        if in_doubt(ranges, claim) and (found := refuter.refute(claim, broken)):
             broken[claim] = found
-    report = conclude(model, ledger, demands, broken)
+    report = conclude(model, judge, broken, {})
     report.claims = [_annotated(result, replay, sample) for result in report.claims]
     failed = min((r for r in report.claims if r.counterexample), key=lambda r: places[r.claim.key], default=None)
     failure = None
     if failed:
         trial = Trial(graph, request, failed.claim, [r.claim for r in report.claims], settings.seed, deadline)
-        failure, report.stopped = _failure(failed, replay, ledger.ranges, inputs, trial, progress or (lambda *_: None))
+        failure, report.stopped = _failure(failed, replay, ranges, inputs, trial, progress or (lambda *_: None))
     elif own := replay.failures():
         note = f"the format's own claim on {own[0][1]} of node {own[0][0]} fails on this input, but was not asked for"
         report.notes.append(note)

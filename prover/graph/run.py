@@ -127,9 +127,13 @@ def sized_for(program: Program, inputs: Inputs) -> Program:
 
 
 def run_graph(graph: Graph, arrays: Mapping[str, ArrayLike], every_tensor: bool = False) -> dict[str, NDArray[Any]]:
-    """The outputs; with `every_tensor`, also each other named tensor that can be computed."""
     inputs = bind_inputs(graph, arrays)
-    program = Program(graph, {tensor: values.shape for tensor, values in inputs.items()})
+    return run_program(Program(graph, {t: values.shape for t, values in inputs.items()}), inputs, every_tensor)
+
+
+def run_program(program: Program, inputs: Inputs, every_tensor: bool) -> dict[str, NDArray[Any]]:
+    """The outputs; with `every_tensor`, also each other named tensor that can be computed."""
+    graph = program.graph
     runnable = {
         i for i, stage in program.tensors.items() if program.fidelity[stage.index] > Fidelity.NONE and stage.index >= 0
     }

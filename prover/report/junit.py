@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from prover.report.text import details, printable
 from prover.verdicts.results import Report
 
-_TAGS = {"refuted": "failure", "unknown": "error"}
+_TAGS = {"refuted": "failure", "rejected": "failure", "unknown": "error"}
 
 
 def _cases(report: Report) -> Iterator[tuple[str, str, str, str]]:

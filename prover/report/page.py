@@ -222,6 +222,7 @@ class Section:
         )
         return [
             *findings,
+            *(("assumed", assumption.text) for assumption in report.assumptions),
             *(("not modelled", f"node {n.node} ({n.op} {shortened(n.name, 60)!r})") for n in report.not_modelled),
             *(("unconfirmed", remark) for remark in unconfirmed),
             *(("warning", warning) for warning in report.warnings),

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from prover.analysis.ledger import Ledger
 from prover.analysis.replay import Replay
 from prover.formats.certificate import GraphEntry
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.report.text import by_node, tightest, urgency
+from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report, Result
 from prover_encodings.algebra import Bounds, Interval, Ints, signed_bits
 from prover_encodings.exact import hull
@@ -89,9 +89,11 @@ def _channels(
     return found
 
 
-def sketch_of_proof(report: Report, graph: Graph, ledger: Ledger) -> Sketch:
-    ranges = ledger.sealed.ranges
-    return _sketch(graph, _channels(report, ledger.program, lambda r, site: ranges[site.stage] if r.proved else None))
+def sketch_of_proof(report: Report, judge: Judge) -> Sketch:
+    def proved(result: Result, site: Site) -> Bounds[Ints] | None:
+        return Bounds(*judge.sealed.checked.ranges[site.stage.index]) if judge.sealed and result.proved else None
+
+    return _sketch(judge.program.graph, _channels(report, judge.program, proved))
 
 
 def sketch_of_run(report: Report, replay: Replay) -> Sketch:

@@ -16,7 +16,7 @@ from prover.verdicts.results import Report, Result
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 
-STYLES = {"proved": "green", "refuted": "bold red", "unknown": "yellow"}
+STYLES = {"proved": "green", "refuted": "bold red", "rejected": "bold red", "unknown": "yellow"}
 _ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
 
 Column = tuple[str, Literal["left", "right"]]
@@ -85,6 +85,7 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
     )
     for lines in (
         list(findings),
+        [f"assumed: {assumption.text}" for assumption in report.assumptions],
         [f"not modelled: node {node.node} ({node.op} {shortened(node.name, 40)!r})" for node in report.not_modelled],
         list(kernels.values()),
         list(dict.fromkeys(unconfirmed)),
@@ -95,10 +96,11 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
             say(console, line)
         _more(console, 0 if everything else len(lines) - _LINES, "such line")
     stopped = {"timeout": " (stopped at the time limit)", "interrupt": " (interrupted)"}.get(report.stopped, "")
+    assumed = f", under {counted(len(report.assumptions), 'assumption')}" if report.assumptions else ""
     if report.measures_widths and report.verdict == "proved":
-        say(console, f"{counted(report.open_bits, 'open bit')} over the accumulators{stopped}", "bold")
+        say(console, f"{counted(report.open_bits, 'open bit')} over the accumulators{assumed}{stopped}", "bold")
     else:
-        say(console, f"{report.verdict}: {report.reason}{stopped}", STYLES[report.verdict])
+        say(console, f"{report.verdict}: {report.reason}{assumed}{stopped}", STYLES[report.verdict])
 
 
 def _more(console: Console, count: int, noun: str) -> None:

@@ -9,18 +9,13 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal
 
 from prover.clock import Deadline, OutOfTime
+from prover_checker.solver import ENGINES, Query, turns
 
-if TYPE_CHECKING:
-    from prover_encodings.bitvectors import Query
-
-Engine = Literal["bits", "integers", "sat", "cvc5", "cvc5-integers"]
-"""Z3 bit-blasting in its core, solving bit-vectors as integers, or preprocessing first; or cvc5."""
-
-
-_TURNS: dict[bool, dict[Engine, int]] = {False: {"bits": 1, "sat": 16, "integers": 2}, True: {"integers": 8, "sat": 4}}
+Engine = str
+"""One of the checker's engines of Z3, "cvc5" or "cvc5-integers"."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +27,8 @@ class Answer:
     values: dict[str, int] = field(default_factory=dict)
 
 
+CHILDREN = 2
+"""How many solvers one process keeps busy."""
 _DIED = Answer("unknown", "the solver's process died")
 
 
@@ -87,9 +84,9 @@ def stop_all() -> None:
 atexit.register(stop_all)
 
 
-def warm_up(children: int = 1) -> None:
+def warm_up() -> None:
     """Starts solvers now, so that they load while the caller does something else."""
-    _idle.extend(_Child() for _ in range(children - len(_idle)))
+    _idle.extend(_Child() for _ in range(CHILDREN - len(_idle)))
 
 
 def _ask(request: dict[str, Any], seconds: float) -> Any:
@@ -109,7 +106,7 @@ def _ask(request: dict[str, Any], seconds: float) -> Any:
 
 
 def solve(
-    query: "Query",
+    query: Query,
     engine: Engine,
     deadline: Deadline,
     effort: int = 0,
@@ -121,7 +118,7 @@ def solve(
     Running out of `seconds` is an unknown answer; running past the deadline raises `OutOfTime`.
     """
     deadline.check()
-    request = {"assumptions": query.assumptions, "violation": query.violation}
+    request = {"assumptions": query.assumptions, "violation": query.violation, "setting": ENGINES.get(engine)}
     try:
         reply = _ask(request | {"engine": engine, "effort": effort, "wanted": wanted}, min(seconds, deadline.left))
     except queue.Empty:
@@ -131,22 +128,21 @@ def solve(
     return Answer(**reply) if reply else _DIED
 
 
-def prove_valid(query: "Query", deadline: Deadline) -> Answer:
+def prove_valid(query: Query, deadline: Deadline) -> Answer:
     """For a query that should hold: takes turns with the engines, with ever more effort."""
     answer = Answer("unknown")
-    for turn in range(4):
-        for engine, millions in _TURNS[query.as_integers].items():
-            answer = solve(query, engine, deadline, millions * 10**6 << 2 * turn, seconds=60 << turn)
-            if answer.status != "unknown" or answer == _DIED:
-                return answer
+    for engine, effort in turns(query):
+        answer = solve(query, engine, deadline, effort, seconds=60 + effort / 1e6)
+        if answer.status != "unknown" or answer == _DIED:
+            break
     return answer
 
 
-def ask_cvc5(query: "Query", seconds: float) -> Answer:
+def ask_cvc5(query: Query, seconds: float) -> Answer:
     """As bit-vectors and as integers, the likelier first, for so long each."""
     first, second = ("cvc5-integers", "cvc5") if query.as_integers else ("cvc5", "cvc5-integers")
-    answer = solve(query, cast(Engine, first), Deadline(), seconds=seconds)
-    return answer if answer.status != "unknown" else solve(query, cast(Engine, second), Deadline(), seconds=seconds)
+    answer = solve(query, first, Deadline(), seconds=seconds)
+    return answer if answer.status != "unknown" else solve(query, second, Deadline(), seconds=seconds)
 
 
 def version(engine: Engine = "bits") -> str:

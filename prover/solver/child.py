@@ -14,11 +14,6 @@ import z3
 
 _MEMORY_MB = 3000
 _YEAR = 3e7
-_Z3_CHECKS = {
-    "bits": (0, "(check-sat)"),
-    "integers": (2, "(check-sat-using smt)"),
-    "sat": (0, "(check-sat-using qfbv)"),
-}
 _CONTEXT = z3.Context()
 _engines: list[str] = []
 """The engine that the context was last set up for, if any."""
@@ -30,7 +25,7 @@ def _z3(request: dict[str, Any]) -> tuple[Evaluate, str]:
     def evaluate(commands: str) -> str:
         return str(z3.Z3_eval_smtlib2_string(_CONTEXT.ref(), commands)).strip()
 
-    mode, check = _Z3_CHECKS[request["engine"]]
+    mode, check = request["setting"]
     # Small queries come in hundreds, and a reset costs as much as one. The others must not depend on the past.
     fresh = "(pop)" if _engines == [request["engine"]] == ["bits"] else "(reset)"
     _engines.clear()
@@ -70,7 +65,7 @@ def answer(request: dict[str, Any]) -> Any:
         return (
             f"cvc5 {__import__('cvc5').__version__}" if request["engine"] == "cvc5" else f"z3 {z3.get_version_string()}"
         )
-    evaluate, check = (_z3 if request["engine"] in _Z3_CHECKS else _cvc5)(request)
+    evaluate, check = (_z3 if request["setting"] else _cvc5)(request)
     result = evaluate(request["assumptions"] + check)
     if result == "unsat":
         return {"status": "vacuous", "reason": "the assumptions contradict each other"}

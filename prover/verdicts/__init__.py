@@ -1,1 +1,1 @@
-"""From sealed ranges and replayed counterexamples to verdicts, and the report that holds them."""
+"""The trusted way from the checker to a verdict, and the report that holds it."""

@@ -1,89 +1,90 @@
-"""The one place where a claim gets its verdict, for the prover and the checker alike."""
+"""The one place where a claim gets its verdict: from what the judge has accepted."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from prover.analysis.ledger import Ledger, Solve, Wanted
-from prover.analysis.replay import Replay
 from prover.claims.claim import Claim, Demands, Verdict, worst
-from prover.clock import Deadline
 from prover.graph.model import Graph
-from prover.graph.program import Program
-from prover.verdicts.results import Counterexample, InputScope, Report, Result, Sample, Unmodelled
-from prover_encodings.algebra import contains, signed, signed_bits
+from prover.verdicts.judge import Judge
+from prover.verdicts.results import Counterexample, InputScope, Report, Result, Unmodelled
+from prover_checker.integers import span
+from prover_encodings.algebra import contains
 from prover_encodings.floats import from_ordinals
 from prover_encodings.shapes import describe
 from prover_encodings.sites import Role
 
-
-def open_ledger(program: Program, demands: Demands, solve: Solve, deadline: Deadline, exhaustive: bool) -> Ledger:
-    wanted = {index: Wanted() for index in program.nodes}
-    for claim in demands.claims:
-        if claim.limit:
-            wanted[claim.node].limits.append((program.nodes[claim.node].site(claim.site).stage, claim.limit))
-    for theorem in demands.theorems:
-        wanted[theorem.node].theorems.append(theorem.query)
-    return Ledger(program, wanted, solve, deadline, exhaustive)
+_AT_SOME_SIZES = "the checker confirmed it at a list of sizes; that these stand for all sizes is the prover's word"
 
 
-def counterexample(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[Claim]) -> Counterexample | None:
-    """If the replayed input breaks the claim."""
-    reached = claim.limit and replay.violation(claim.key, claim.limit)
-    if not (reached and claim.limit):
-        return None
-    (lo, hi), value = claim.limit, reached.value
-    role, is_register = replay.site(claim.key).role, hi > lo and (hi - lo + 1).bit_count() == 1
-    # Any other range of a value would be given the narrowest register that holds it.
-    least, most = claim.limit if is_register else signed(signed_bits(lo, hi))
-    wraps = role is not Role.CONDITION and (is_register or role is not Role.PROBE)
-    wrapped = (value - least) % (most - least + 1) + least if wraps else None
-    held = min(max(value, lo), hi) if claim.saturates else wrapped
-    alongside = (c for c in refuted if (c.source, c.option) == (claim.source, claim.option))
-    after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in alongside if other.limit])
-    return Counterexample(sample, value, reached.index, reached.channel, held, tuple(after))
-
-
-def conclude(model: str, ledger: Ledger, demands: Demands, broken: Mapping[Claim, Counterexample]) -> Report:
-    program, sealed = ledger.program, ledger.sealed
-    graph, results = program.graph, [_result(ledger, claim, broken.get(claim)) for claim in demands.claims]
-    report = _outline(model, graph, demands)
-    report.claims, report.queries = list(_chosen(results)), len(set(sealed.queries))
+def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], methods: Mapping[Claim, str]) -> Report:
+    """`broken` and `methods` describe what was found. They decide nothing."""
+    program, demands, sealed = judge.program, judge.demands, judge.sealed
+    results = [_result(judge, claim, broken.get(claim), methods.get(claim, "bounds")) for claim in demands.claims]
+    report = _outline(model, program.graph, demands)
+    report.claims = list(_chosen(results))
     chosen = {result.claim for result in report.claims}
     report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
+    if sealed is None:
+        return report
+    report.queries = len(sealed.queries)
     report.notes += [
-        f"Z3 proves, for node {t.node}, that {t.statement}" for t in demands.theorems if t.node not in sealed.doubts
+        f"Z3 proves, for node {t.node}, that {t.statement}" for t in demands.theorems if t in sealed.theorems
     ]
     for node, site in program.sites():
-        wraps = site.role is Role.WRAP and node not in sealed.doubts
-        if wraps and site.limit and not contains(site.limit, sealed.ranges.ends(site.stage)):
-            report.notes.append(f"{graph.node_place(node)} may wrap at {site.name}, which is legal: {site.rule}")
+        if (
+            site.role is Role.WRAP
+            and site.limit
+            and not contains(site.limit, span(sealed.checked.ranges[site.stage.index]))
+        ):
+            report.notes.append(
+                f"{program.graph.node_place(node)} may wrap at {site.name}, which is legal: {site.rule}"
+            )
+    if count := sum(bool(result.unchecked) for result in report.claims):
+        report.notes.append(
+            f"{count} of the claims rest on the prover's list of sizes, which the checker takes as given"
+        )
     return report
 
 
-def _result(ledger: Ledger, claim: Claim, failure: Counterexample | None) -> Result:
-    graph, site = ledger.program.graph, ledger.program.nodes[claim.node].site(claim.site)
-    doubt = ledger.sealed.doubts.get(claim.node, "")
-    bounds = None if doubt else ledger.sealed.ranges.ends(site.stage)
+def _doubt(judge: Judge, claim: Claim) -> str:
+    """Why a claim that lies inside its checked range is not proved."""
+    sealed = judge.sealed
+    theorems = {theorem for theorem in judge.demands.theorems if theorem.node == claim.node}
+    if sealed and judge.posed(claim) in sealed.settled and theorems <= sealed.theorems:
+        return ""
+    if sealed and claim.node in sealed.given_up:
+        return f"the solver did not settle node {claim.node}"
+    return "the time ran out before Z3 had decided this node"
+
+
+def _result(judge: Judge, claim: Claim, failure: Counterexample | None, method: str) -> Result:
+    graph, site = judge.program.graph, judge.program.nodes[claim.node].site(claim.site)
+    bounds, reason, unchecked = judge.span(claim), "", ""
     verdict: Verdict = "unknown"
-    method = ""
-    if failure:
+    if failure and claim in judge.refuted:
         assert not bounds or contains(bounds, (failure.value,) * 2), f"a replay contradicts the range of {claim.key}"
         verdict, method = "refuted", "replay"
-    elif bounds and contains(claim.limit or bounds, bounds):
-        verdict, method = "proved", ledger.methods.get((site.stage, claim.limit or bounds), "bounds")
-    node, name, reason = graph.nodes[claim.node], graph.node_name(claim.node), "" if failure else doubt
+    elif bounds and not contains(claim.limit or bounds, bounds):
+        method = ""
+    elif reason := _doubt(judge, claim):
+        bounds, method = None, ""
+    else:
+        verdict = "proved"
+        unchecked = _AT_SOME_SIZES if judge.sealed and site.stage.index in judge.sealed.checked.on_sizes else ""
+    node = graph.nodes[claim.node]
     return Result(
         claim,
-        name,
+        graph.node_name(claim.node),
         node.operator.name,
         site.role,
         verdict,
         bounds,
         method,
         reason,
-        counterexample=failure,
+        counterexample=failure if verdict == "refuted" else None,
         source_op=node.source_op,
+        unchecked=unchecked,
     )
 
 
@@ -101,6 +102,7 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
         warnings=list(graph.warnings),
         inputs=[_scope(graph, index) for index in graph.inputs if graph.tensors[index].data is None],
         runtime=graph.runtime,
+        assumptions=list(graph.assumptions),
     )
 
 

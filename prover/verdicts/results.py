@@ -9,12 +9,13 @@ from typing import Any
 from prover.claims.claim import Claim, Finding, Verdict, worst
 from prover.formats.files import write_bytes
 from prover.formats.npz import Arrays, pack_arrays
+from prover.graph.model import Assumption
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role, register_bits
 
 REPORT = "prover/1"
 SIDES = {-1: "lo", 1: "hi"}
-EXIT_CODES = {"proved": 0, "refuted": 1, "unknown": 3}
+EXIT_CODES = {"proved": 0, "refuted": 1, "rejected": 1, "unknown": 3}
 
 
 @dataclass(eq=False)
@@ -66,6 +67,8 @@ class Result:
     counterexample: Counterexample | None = None
     local: Witness | None = None
     source_op: str = ""
+    unchecked: str = ""
+    """The part of its proof that is beyond the checker, if any is."""
 
     @property
     def node(self) -> int:
@@ -144,6 +147,7 @@ class Result:
             "kernel": claim.option,
             "remedy": claim.remedy if self.verdict == "refuted" else "",
             "unconfirmed": claim.unconfirmed,
+            "unchecked": self.unchecked,
         }  # fmt: skip
         return _present(entry)
 
@@ -191,6 +195,8 @@ class Report:
     """In the order in which they were asked for."""
     passed_over: list[Result] = field(default_factory=list)
     """The refuted claims of alternatives that are not in `claims`."""
+    assumptions: list[Assumption] = field(default_factory=list)
+    """All that narrows the verdict."""
 
     @property
     def verdict(self) -> Verdict:
@@ -255,6 +261,7 @@ class Report:
             "reason": self.reason,
             "runtime": self.runtime,
             "inputs": [vars(scope) for scope in self.inputs],
+            "assumptions": [{"kind": each.kind, "text": each.text} for each in self.assumptions],
             "not_modelled": [vars(node) for node in self.not_modelled],
             "open_bits": self.open_bits if self.measures_widths else None,
             "claims": [result.to_dict() for result in self.claims],

@@ -3,27 +3,24 @@
 A whole run settles so small a network by trying every input, which would hide a fault in the others.
 """
 
-import contextlib
 import itertools
 
 import numpy as np
 import pytest
 
 import prover
-from prover import solver
 from prover.analysis.cone import Cone, count_combinations
 from prover.analysis.elements import doubtful_elements
-from prover.analysis.facts import ConeBound, EveryInput, Refinement
-from prover.analysis.ledger import Ledger
-from prover.analysis.linear import LinearBound, SplitBound, outlines
-from prover.analysis.ranges import NotProved, RangeAnalysis
+from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.relaxation import is_weighted_sum
+from prover.analysis.sweep import sweep
 from prover.clock import Deadline
-from prover.formats.documents import Decimal
 from prover.graph.program import Program
 from prover_encodings.algebra import signed
 from prover_encodings.primitives.base import Grain
+from tests.support import proofs
 from tests.support.networks import Network, layered_network, random_network, seeded
+from tests.support.proofs import admits, linear_fact
 
 huge_or_not = pytest.mark.parametrize("huge", [False, True], ids=["small values", "past 64 bits"])
 free_or_not = pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
@@ -31,10 +28,7 @@ by_z3_or_enumerated = pytest.mark.parametrize("enumerated", [False, True], ids=[
 
 
 def open_ledger(network):
-    def solve(queries):
-        return (solver.solve(query, "sat", Deadline(), effort=3_000_000) for query in queries)
-
-    return Ledger(Program(network.graph), {}, solve, Deadline())
+    return proofs.open_ledger(network.graph)
 
 
 def stage_of(program, key):
@@ -50,14 +44,6 @@ def assert_sound(network, ranges):
                 int(end[tuple(i % n for i, n in zip(at, end.shape, strict=True))]) for end in (bounds.lo, bounds.hi)
             )
             assert lo <= least <= most <= hi, (network, key, at)
-
-
-def admits(ledger, stage, side, bound, start=0, enumerated=False):
-    try:
-        ledger.admit(ConeBound(stage.index, side, Decimal(bound), start, enumerated))
-    except NotProved:
-        return False
-    return True
 
 
 def affordable(ledger, stage, side, bound, start):
@@ -99,9 +85,11 @@ def test_the_rules_hold_in_every_grain(free, huge, rng):
 def test_refining_and_then_running_every_input(huge, rng):
     network = random_network(rng, huge=huge)
     ledger = open_ledger(network)
-    ledger.admit(Refinement())
+    ledger.refine()
+    ledger.seal()
     assert_sound(network, ledger.ranges)
-    ledger.admit(EveryInput(tuple(stage_of(ledger.program, key).index for key in network.ends)))
+    assert ledger.admit(sweep(ledger.ranges, [stage_of(ledger.program, key) for key in network.ends], Deadline()))
+    ledger.seal()
     assert_sound(network, ledger.ranges)
     if all(signed(64)[0] <= lo and hi <= signed(64)[1] for lo, hi in network.ends.values()):
         assert not loose_ends(network, ledger), network
@@ -119,6 +107,7 @@ def test_no_cone_proves_a_bound_that_an_input_passes(free, huge, enumerated, rng
         if affordable(ledger, stage, side, reached - side, start):
             assert not admits(ledger, stage, side, reached - side, start, enumerated), (network, stage.index, start)
             admits(ledger, stage, side, reached, start, enumerated)  # the later ones then build on it
+    ledger.seal()
     assert_sound(network, ledger.ranges)
 
 
@@ -131,20 +120,8 @@ def test_a_whole_cone_proves_the_exact_bound(enumerated, rng):
     assert ledger.ranges.ends(stage)[side > 0] == reached
 
 
-def linear_bound(ledger, stage, start, tilts):
-    """On both sides of every channel. `tilts` makes so many bytes; the bound must hold whatever they are."""
-    channels = range(stage.shape[0])
-    rows = tuple(itertools.product(channels, (-1, 1)))
-    relaxations = (cone.relaxation() for cone in outlines(ledger.context, stage, channels, start))
-    counts = [sum(2 * len(rows) * block.bounds.lo.size for block in r.blocks if block.ramp) for r in relaxations]
-    return LinearBound(stage.index, start, rows, tuple(map(tilts, counts)))
-
-
-def split_bound(stage, start, splits):
-    """With aims that cannot be met, so that it uses all its splits."""
-    channels = tuple(range(stage.shape[0]))
-    lo, hi = ((Decimal(aim),) * len(channels) for aim in (1, -1))
-    return SplitBound(stage.index, start, channels, lo, hi, splits)
+def steepest(shape):
+    return np.full(shape, 255)
 
 
 @pytest.mark.parametrize("make", [layered_network, random_network], ids=["layers", "any operators"])
@@ -156,11 +133,13 @@ def test_linear_bounds_hold_for_any_slopes_and_splits(make, free, huge, rng):
     ledger = open_ledger(network)
     for stage in filter(is_weighted_sum, ledger.program.stages):
         start = rng.choice([0, 0, rng.randint(0, stage.index)])
-        tilts = rng.choice([rng.randbytes, bytes, lambda count: b"\xff" * count])
-        with contextlib.suppress(NotProved):  # no list of sizes may cover it
-            ledger.admit(linear_bound(ledger, stage, start, tilts))
-            if len(list(outlines(ledger.context, stage, range(stage.shape[0]), start))) <= 4:
-                ledger.admit(split_bound(stage, start, rng.choice([1, 6, 30])))
+        shares = rng.choice(
+            [lambda shape: np.random.default_rng(rng.getrandbits(32)).integers(256, size=shape), np.zeros, steepest]
+        )
+        if ledger.context.sizes.cover(stage) is not None:
+            for splits in 0, rng.choice([1, 6, 30]):
+                assert ledger.admit([linear_fact(ledger, stage, start, shares, splits)])
+    ledger.seal()
     assert_sound(network, ledger.ranges)
 
 
@@ -169,9 +148,9 @@ def test_linear_bounds_and_then_splitting_see_what_intervals_cannot():
     ledger = open_ledger(Network([((1,), -100, 100)], twins))
     stage = list(filter(is_weighted_sum, ledger.program.stages))[-1]
     assert ledger.ranges.ends(stage) == (-300, 300)
-    ledger.admit(linear_bound(ledger, stage, 0, lambda count: bytes([255] * (count // 2) + [128] * (count // 2))))
+    ledger.admit([linear_fact(ledger, stage, 0, steepest)])
     assert 0 < ledger.ranges.ends(stage)[1] < 300
-    ledger.admit(split_bound(stage, 0, 100))
+    ledger.admit([linear_fact(ledger, stage, 0, steepest, 100)])
     assert max(map(abs, ledger.ranges.ends(stage))) <= 3
 
 
@@ -181,7 +160,7 @@ def test_splitting_loses_no_input(peak):
     tent = [("dense", [0], ramps), ("relu", [1], {}), ("dense", [2], {"weights": [[50, -100, 50]]})]
     network = Network([((1,), -3, 3)], tent)
     ledger = open_ledger(network)
-    ledger.admit(split_bound(list(filter(is_weighted_sum, ledger.program.stages))[-1], 0, 20))
+    ledger.admit([linear_fact(ledger, list(filter(is_weighted_sum, ledger.program.stages))[-1], 0, steepest, 20)])
     assert network.ends[2, "out"] == (0, 50)
     assert_sound(network, ledger.ranges)
 
@@ -191,7 +170,7 @@ def test_after_a_register_that_may_break_proofs_start_from_its_whole_range():
     ledger = open_ledger(network)
     result = stage_of(ledger.program, (1, "out"))
     assert network.ends[1, "out"] == (0, 0)
-    ledger.admit(EveryInput((result.index,)))
+    assert sweep(ledger.ranges, [result], Deadline()) == []
     assert not admits(ledger, result, 1, 6) and not admits(ledger, result, 1, 6, enumerated=True)
     assert ledger.ranges.ends(result) == (0, 7)
 

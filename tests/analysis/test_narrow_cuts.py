@@ -1,19 +1,19 @@
 """Splitting behind a layer much narrower than the next, which substitutes lines in its own way."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import prover
-from prover.analysis.ledger import Ledger
-from prover.analysis.linear import SplitBound
 from prover.analysis.relaxation import is_weighted_sum
-from prover.clock import Deadline
-from prover.formats.documents import Decimal
-from prover.graph.program import Program
+from prover_checker.errors import Rejected
+from prover_encodings.algebra import Bounds
+from tests.support.proofs import linear_fact, open_ledger
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_bounds_hold_for_every_input(seed):
+def test_the_bounds_hold_for_every_input_and_none_tighter_is_accepted(seed):
     rng, net = np.random.default_rng(seed), prover.Builder()
     lo = int(rng.integers(-60, 20))
     x = net.input([2], lo, lo + 40)
@@ -24,12 +24,20 @@ def test_the_bounds_hold_for_every_input(seed):
         x = net.clamp(net.dense(x, weights, bias, shift=shift), -40, 200)
         values = np.clip((values @ weights.T + bias) >> shift, -40, 200)
     weights = rng.integers(-99, 100, (3, 9))
-    program, sums = Program(net.build(net.dense(x, weights))), values @ weights.T
+    ledger, sums = open_ledger(net.build(net.dense(x, weights))), values @ weights.T
 
-    ledger, top = Ledger(program, {}, None, Deadline()), [s for s in program.stages if is_weighted_sum(s)][-1]
-    aims = [tuple(map(Decimal, end.tolist())) for end in (sums.min(0), sums.max(0))]
-    before = ledger.ranges[top]
-    ledger.admit(SplitBound(top.index, 0, (0, 1, 2), *aims, splits=int(rng.integers(20, 400))))
+    top = [s for s in ledger.program.stages if is_weighted_sum(s)][-1]
+    before, aims = ledger.ranges[top], Bounds(sums.min(0), sums.max(0))
+    fact = linear_fact(ledger, top, 0, np.zeros, int(rng.integers(20, 400)), aims)
+    channel = np.arange(3) == seed % 3
+    for false in [
+        Bounds(np.where(channel, aims.lo + 1, before.lo), before.hi),
+        Bounds(before.lo, np.where(channel, aims.hi - 1, before.hi)),
+    ]:
+        with pytest.raises(Rejected, match=r"the lines let stage \d+ pass its bound|is empty"):
+            ledger.admit([replace(fact, bounds=false)])
+    assert ledger.admit([fact])
+    ledger.seal()
 
     after = ledger.ranges[top]
     assert (after.lo <= sums.min(0)).all()

@@ -1,108 +1,114 @@
-"""A bundle checks only if it is all there and says no more than its evidence shows."""
+"""A bundle checks, alone and tied to its model and question, for as long as it is kept."""
 
-import hashlib
 import json
-import random
+import os
 import shutil
-from dataclasses import replace
+import subprocess
+import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import prover
-from prover.analysis.facts import ConeBound
-from prover.check import bundle, checker
-from prover.formats import whg
-from prover.formats.npz import pack_arrays
+from prover.check import checking
+from prover.check.ties import profile_digest, released_profiles
+from prover.claims.profile import built_in, built_in_names
 from prover.solver import Answer
-from tests.support.documents import command
+from prover_checker import terms
+from prover_checker.bundle import read_files
+from tests.conftest import ROOT
+from tests.support.bundles import copy_of, edit, whg_check
+from tests.support.documents import EXAMPLES, command
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "proofs" / "examples"
-
-
-def correlated(seed=3):
-    """Too many inputs to try, and a last sum that only linear bounds keep within 12 bits."""
-    rng = np.random.default_rng(seed)
-    net = prover.Builder()
-    x = net.input([40], -100, 100)
-    rows = rng.integers(-9, 10, (12, 40))
-    hidden = net.clamp(net.dense(x, np.concatenate([rows, rows + np.eye(12, 40, dtype=int)]), 19000, shift=5), 0, 2000)
-    return net.build(net.dense(hidden, [[1] * 12 + [-1] * 12]))
-
-
-@pytest.fixture(scope="module")
-def bundles(tmp_path_factory):
-    from prover.cli import execute
-
-    folder = tmp_path_factory.mktemp("bundles")
-    prover.save(correlated(), folder / "correlated.whg")
-    net = prover.Builder()
-    pair = net.relu(net.dense(net.input([2], 0, 99), [[1, 2]] * 2))
-    prover.save(net.build(net.dense(pair, [[900, -900]])), folder / "small.whg")
-    runs = {
-        "bounds": (0, EXAMPLES / "synth.whg", "--profile", "npu"),
-        "audit": (0, EXAMPLES / "synth.whg", "--cert", EXAMPLES / "synth.cert.json"),
-        "cone": (0, EXAMPLES / "twins.whg", "--bits", 21),
-        "every-input": (0, folder / "small.whg", "--bits", 10),
-        "linear": (0, folder / "correlated.whg", "--profile", folder / "last.toml"),
-        "refuted": (1, EXAMPLES / "synth.whg", "--bits", 15),
-    }
-    (folder / "last.toml").write_text('[[rule]]\nnodes = [2]\nstages = ["acc"]\nbits = 12\n')
-    for name, (code, *arguments) in runs.items():
-        assert execute([*map(str, arguments), "--proof", str(folder / name), "--out", str(folder / "out")]) == code
-    return folder
+STORED = Path(__file__).with_name("stored")
+PROVED = ["bounds", "audit", "cone", "every-input", "enumeration", "linear", "split", "widths"]
+ALONE = """
+import runpy, sys
+try:
+    runpy.run_module("prover_checker", run_name="__main__")
+finally:
+    assert not [name for name in sys.modules if name.split(".")[0] in ("prover", "prover_encodings")]
+"""
 
 
-def copy_of(bundles, name, tmp_path):
-    return Path(shutil.copytree(bundles / name, tmp_path / name))
+def check_alone(folder):
+    """In a process that loads no module of the prover."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "proofs")}
+    ran = subprocess.run([sys.executable, "-c", ALONE, folder], capture_output=True, text=True, env=environment)
+    assert ran.stderr == ""
+    return ran.returncode
 
 
-def mend(folder):
-    manifest = json.loads((folder / "manifest.json").read_text())
-    files = [path for path in folder.rglob("*") if path.is_file() and path.name != "manifest.json"]
-    manifest["files"] = {p.relative_to(folder).as_posix(): hashlib.sha256(p.read_bytes()).hexdigest() for p in files}
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+def checked(capsys, *arguments):
+    capsys.readouterr()
+    return command(capsys, "check", *arguments, "--json")
 
 
-def edit(folder, name, change):
-    document = json.loads((folder / name).read_text())
-    change(document)
-    (folder / name).write_text(json.dumps(document, indent=1, sort_keys=True) + "\n")
-
-
-@pytest.mark.parametrize("name", ["bounds", "audit", "cone", "every-input", "linear"])
-def test_every_way_of_proving_leaves_evidence_that_checks(bundles, capsys, name):
-    methods = {fact["method"] for fact in json.loads((bundles / name / "facts.json").read_text())}
-    assert name in methods or (name in ("bounds", "audit") and not methods)
-    assert command(capsys, "check", bundles / name).code == 0
-
-
-def test_the_same_run_writes_the_same_bytes(bundles, capsys, tmp_path):
-    command(capsys, bundles / "correlated.whg", "--profile", bundles / "last.toml", "--proof", tmp_path / "again")
-    assert bundle.read_bundle(tmp_path / "again") == bundle.read_bundle(bundles / "linear")
+@pytest.mark.parametrize("name", PROVED)
+def test_every_way_of_proving_leaves_evidence_that_checks(bundles, capsys, tmp_path, name):
+    method, *arguments = bundles.commands[name]
+    ran = command(capsys, *arguments, "--proof", tmp_path / "b", "--out", tmp_path / "out", "--json")
+    assert method in {claim["method"] for claim in ran.report["claims"]}
+    again = checked(capsys, tmp_path / "b")
+    assert (again.code, again.report["findings"]) == (0, [])
+    assert [claim["proved"] for claim in again.report["claims"]] == [claim["proved"] for claim in ran.report["claims"]]
+    assert check_alone(tmp_path / "b") == 0
+    assert read_files(tmp_path / "b") == read_files(bundles / name), "the same run writes the same bytes"
 
 
 def test_a_refuted_run_checks_as_refuted_by_replay(bundles, capsys):
-    ran = command(capsys, "check", bundles / "refuted", "--json")
-    assert ran.code == 1
-    assert ran.report["findings"] == []
-    assert ran.report["claims"][0]["verdict"] == "refuted"
+    ran = checked(capsys, bundles / "refuted")
+    assert (ran.code, ran.report["verdict"], ran.report["findings"]) == (1, "refuted", [])
+    code, out = whg_check(capsys, bundles / "refuted")
+    assert code == 1 and "refuted: convT.acc of node 0 leaves -16384..16383" in out
 
 
-def test_an_unknown_run_checks_as_unknown(capsys, tmp_path, shared):
-    model = shared / "data/models/tflm_dtln.tflite"
-    assert command(capsys, model, "--proof", tmp_path / "b").code == 3
-    assert command(capsys, "check", tmp_path / "b", "--model", model).code == 3
+@pytest.mark.parametrize("options", [["--profile", "x86-avx2"], ["--timeout", 0]])
+def test_an_unknown_run_checks_as_unknown(capsys, tmp_path, options):
+    assert command(capsys, EXAMPLES / "needle.whg", *options, "--proof", tmp_path / "b").code == 3
+    assert checked(capsys, tmp_path / "b", "--model", EXAMPLES / "needle.whg").code == 3
+    assert whg_check(capsys, tmp_path / "b")[0] == 3
     edit(tmp_path / "b", "manifest.json", lambda manifest: manifest.update(verdict="proved"))
-    assert command(capsys, "check", tmp_path / "b").code == 1
+    assert checked(capsys, tmp_path / "b").report["reason"] == "it says proved, but its evidence says unknown"
+
+
+def test_a_proof_for_free_sizes_says_what_the_checker_cannot_confirm(bundles, capsys):
+    ran = checked(capsys, bundles / "free")
+    assert ran.code == 0
+    assert ["unchecked" in claim for claim in ran.report["claims"]] == [False, True]
+    code, out = whg_check(capsys, bundles / "free")
+    assert code == 3 and "not checked in full: dense.acc of node 2" in out
 
 
 def test_model_ties_the_bundle_to_its_file(bundles, capsys):
-    assert command(capsys, "check", bundles / "cone", "--model", EXAMPLES / "twins.whg").code == 0
-    ran = command(capsys, "check", bundles / "cone", "--model", EXAMPLES / "needle.whg")
-    assert ran.code == 1
-    assert "is not about" in ran.out
+    ran = checked(capsys, bundles / "cone", "--model", EXAMPLES / "twins.whg")
+    assert ran.code == 0 and any(note.startswith("tied to") for note in ran.report["notes"])
+    ran = checked(capsys, bundles / "cone", "--model", EXAMPLES / "needle.whg")
+    assert (ran.code, ran.report["verdict"]) == (1, "rejected")
+    assert "is not about" in ran.report["reason"]
+
+
+def test_model_accepts_only_the_assumptions_that_are_given_again(capsys, tmp_path):
+    model, narrow = EXAMPLES / "synth.whg", ["--input-range", "0:0"]
+    assert command(capsys, model, "--bits", 15, "--out", tmp_path / "out").code == 1
+    ran = command(capsys, model, "--bits", 15, *narrow, "--proof", tmp_path / "b")
+    assert ran.code == 0 and ran.out.endswith("under 1 assumption\n")
+    assert "assumed (input-range)" in whg_check(capsys, tmp_path / "b")[1]
+    assert [each["kind"] for each in checked(capsys, tmp_path / "b").report["assumptions"]] == ["input-range"]
+    assert checked(capsys, tmp_path / "b", "--model", model, *narrow).code == 0
+    for options in [], ["--input-range", "0:1"]:
+        ran = checked(capsys, tmp_path / "b", "--model", model, *options)
+        assert ran.code == 1 and "it was made assuming that input '0' lies in 0..0" in ran.report["reason"]
+    assert command(capsys, "check", tmp_path / "b", *narrow).refuses("need --model")
+
+
+def test_a_forger_cannot_hide_an_assumption_behind_an_earlier_release(capsys, tmp_path):
+    model = EXAMPLES / "synth.whg"
+    command(capsys, model, "--bits", 15, "--input-range", "0:0", "--proof", tmp_path / "b")
+    edit(tmp_path / "b", "statement.json", lambda statement: statement.update(reading={}))
+    assert "its graph is not that of" in checked(capsys, tmp_path / "b", "--model", model).report["reason"]
+    edit(tmp_path / "b", "statement.json", lambda statement: statement.update(maker="another"))
+    assert checked(capsys, tmp_path / "b", "--model", model).report["verdict"] == "refuted"
 
 
 def test_claim_options_tie_the_bundle_to_a_question(bundles, capsys):
@@ -111,134 +117,39 @@ def test_claim_options_tie_the_bundle_to_a_question(bundles, capsys):
         ("bounds", ["--profile", "npu"], ["--profile", "acc32"]),
         ("audit", ["--cert", EXAMPLES / "synth.cert.json"], ["--cert", EXAMPLES / "synth.wrong.cert.json"]),
     ]:
-        assert [command(capsys, "check", bundles / name, *options).code for options in (right, wrong)] == [0, 1]
+        assert checked(capsys, bundles / name, *right).code == 0
+        assert "and not just what was asked here" in checked(capsys, bundles / name, *wrong).report["reason"]
+
+
+@pytest.mark.parametrize("options", [[], ["--profile", "native"]])
+def test_native_is_the_question_that_no_option_asks(capsys, tmp_path, options):
+    assert command(capsys, EXAMPLES / "synth.whg", *options, "--proof", tmp_path / "b").code == 0
+    assert checked(capsys, tmp_path / "b", "--profile", "native").code == 0
 
 
 def test_a_weak_profile_cannot_pass_for_a_built_in_one(capsys, tmp_path):
     (weak := tmp_path / "acc32.toml").write_text('[[rule]]\nstages = ["acc"]\nbits = 200\n')
     assert command(capsys, EXAMPLES / "twins.whg", "--profile", weak, "--proof", tmp_path / "b").code == 0
-    assert command(capsys, "check", tmp_path / "b").code == 3
-    assert command(capsys, "check", tmp_path / "b", "--profile", weak).code == 0
+    assert checked(capsys, tmp_path / "b").report["reason"] == "its profile acc32 is not the built-in one"
+    assert checked(capsys, tmp_path / "b", "--profile", weak).code == 0
 
 
-def _graph_edit(folder, change):
-    (folder / "graph.whg").write_bytes(whg.write(change(whg.read((folder / "graph.whg").read_bytes()))))
+@pytest.mark.parametrize("name", built_in_names())
+def test_each_built_in_profile_is_on_the_list_of_released_ones(name):
+    digest = profile_digest(built_in(name))
+    assert digest in released_profiles(), f"add '{name} {digest}' to prover/check/released_profiles.txt"
 
 
-def a_weight(folder, rng):
-    def change(graph):
-        index = rng.choice([i for i, t in enumerate(graph.tensors) if t.data is not None and t.data.ndim > 1])
-        return graph.with_tensor(index, data=np.full_like(graph.tensors[index].data, 127))
-
-    _graph_edit(folder, change)
-
-
-def a_node_dropped(folder, rng):
-    _graph_edit(folder, lambda g: replace(g, nodes=g.nodes[:-1], outputs=g.nodes[-2].outputs))
-
-
-def a_range(folder, rng):
-    def change(ranges):
-        entry = rng.choice(ranges)
-        entry["hi"] = str(int(entry["hi"]) - 1)
-
-    edit(folder, "ranges.json", change)
-
-
-def a_claim_dropped(folder, rng):
-    edit(folder, "claims.json", lambda claims: claims.pop(rng.randrange(len(claims))))
-
-
-def a_claim_tightened(folder, rng):
-    edit(folder, "claims.json", lambda claims: rng.choice(claims)["required"].update(hi="0"))
-
-
-def a_harder_question(folder, rng):
-    edit(folder, "statement.json", lambda statement: statement["request"].update(bits=4))
-
-
-def _a_query(folder, rng, kind):
-    return rng.choice(sorted((folder / kind).iterdir()))
-
-
-def a_trivial_query(folder, rng):
-    _a_query(folder, rng, "queries").write_text("(set-logic QF_BV)\n(check-sat)\n(assert false)\n(check-sat)\n")
-
-
-def contradictory_assumptions(folder, rng):
-    path = _a_query(folder, rng, rng.choice(["queries", "lemmas"]))
-    path.write_text(path.read_text().replace("(check-sat)", "(assert false)\n(check-sat)", 1))
-
-
-def a_query_dropped(folder, rng):
-    _a_query(folder, rng, "queries").unlink()
-
-
-ALTERATIONS = [
-    a_weight, a_node_dropped, a_range, a_claim_dropped, a_claim_tightened, a_harder_question, a_trivial_query,
-    contradictory_assumptions, a_query_dropped,
-]  # fmt: skip
-
-
-@pytest.mark.parametrize("alter", ALTERATIONS)
-@pytest.mark.parametrize("name", ["bounds", "cone", "linear"])
-def test_an_altered_bundle_with_mended_hashes_is_rejected(bundles, capsys, tmp_path, name, alter):
-    folder = copy_of(bundles, name, tmp_path)
-    alter(folder, random.Random(f"{name} {alter.__name__}"))
-    mend(folder)
-    assert command(capsys, "check", folder).code in (1, 2)
-
-
-def test_mending_alone_changes_nothing(bundles, capsys, tmp_path):
-    folder = copy_of(bundles, "cone", tmp_path)
-    edit(folder, "ranges.json", lambda ranges: None)
-    mend(folder)
-    assert command(capsys, "check", folder).code == 0
-
-
-def test_deleting_any_one_file_is_noticed(bundles, capsys, tmp_path):
-    folder = copy_of(bundles, "every-input", tmp_path)
-    for path in [path for path in folder.rglob("*") if path.is_file()]:
-        kept, manifest = path.read_bytes(), (folder / "manifest.json").read_bytes()
-        path.unlink()
-        assert command(capsys, "check", folder).code in (1, 2), path
-        if path.name != "manifest.json" and path.parent.name != "lemmas":
-            mend(folder)
-            assert command(capsys, "check", folder).code in (1, 2), path
-        path.write_bytes(kept)
-        (folder / "manifest.json").write_bytes(manifest)
-
-
-def test_a_counterexample_that_breaks_nothing_is_rejected(bundles, capsys, tmp_path):
-    folder = copy_of(bundles, "refuted", tmp_path)
-    (folder / "counterexamples/0.npz").write_bytes(pack_arrays({"0": np.zeros((2, 3, 3), np.int64)}))
-    mend(folder)
-    assert "does not break" in command(capsys, "check", folder).out
-
-
-def test_a_forger_with_a_lying_solver_is_caught(capsys, tmp_path, monkeypatch):
-    """Every file agrees with every other; only solving the queries shows the lie."""
-    with monkeypatch.context() as lying:
-        lying.setattr("prover.solver.solve", lambda *_, **__: Answer("holds"))
-        lying.setattr("prover.decide.attacks.Attacks.attack", lambda *_: None)
-        assert command(capsys, EXAMPLES / "needle.whg", "--bits", 16, "--proof", tmp_path / "b").code == 0
-    ran = command(capsys, "check", tmp_path / "b")
-    assert ran.code == 1
-    assert "is not shown to stay" in ran.out
-
-
-@pytest.mark.parametrize("field", [{"stage": 10**6}, {"bound": "-5"}, {"enumerated": True}, {"start": 10**6}])
-def test_a_false_fact_is_rejected(bundles, capsys, tmp_path, field):
-    folder, tag = copy_of(bundles, "cone", tmp_path), ConeBound.__struct_config__.tag
-    edit(
-        folder, "facts.json", lambda facts: next(f for f in facts if f["method"] == tag and f["side"] > 0).update(field)
-    )
-    mend(folder)
-    assert command(capsys, "check", folder).code == 1
+def test_stray_files_are_ignored(bundles, capsys, tmp_path):
+    folder = copy_of(bundles / "cone", tmp_path)
+    for name in ".DS_Store", "queries/.DS_Store", "notes.txt":
+        (folder / name).write_bytes(b"\0")
+    assert checked(capsys, folder).code == whg_check(capsys, folder)[0] == 0
 
 
 def test_a_bundle_replaces_only_a_bundle(bundles, capsys, tmp_path):
-    folder = copy_of(bundles, "refuted", tmp_path)
+    folder = copy_of(bundles / "refuted", tmp_path)
+    (folder / ".DS_Store").write_bytes(b"\0")
     assert command(capsys, EXAMPLES / "synth.whg", "--proof", folder).code == 0
     assert not (folder / "counterexamples").exists()
     (folder / "notes.txt").write_text("mine")
@@ -246,18 +157,27 @@ def test_a_bundle_replaces_only_a_bundle(bundles, capsys, tmp_path):
     assert (folder / "notes.txt").read_text() == "mine"
 
 
+def test_writing_the_queries_otherwise_breaks_no_bundle(bundles, capsys, monkeypatch):
+    folder, query = bundles / "cone", terms.Script.query
+
+    def renamed(*arguments):
+        found = query(*arguments)
+        return found._replace(assumptions="(declare-const spare Bool)\n" + found.assumptions)
+
+    monkeypatch.setattr(terms.Script, "query", renamed)
+    assert checked(capsys, folder).code == whg_check(capsys, folder)[0] == 0
+
+
 def test_what_cvc5_does_not_settle_is_named_and_not_passed(bundles, capsys, monkeypatch):
-    monkeypatch.setattr(checker, "_CVC5_SECONDS", 0.2)
-    monkeypatch.setattr(checker, "lemmas", lambda real=checker.lemmas: {n: real()[n] for n in ["divide_law_dividend"]})
-    ran = command(capsys, "check", bundles / "every-input", "--solver", "cvc5", "--json")
+    monkeypatch.setattr(checking.solver, "ask_cvc5", lambda *_: Answer("unknown", "it gave up"))
+    ran = checked(capsys, bundles / "bounds", "--solver", "cvc5")
     assert ran.code == 3
-    assert "lemmas/divide_law_dividend.smt2 is not cross-checked" in ran.report["findings"][-1]["message"]
+    assert ran.report["findings"][-1]["message"].endswith(".smt2 is not cross-checked: it gave up")
 
 
-@pytest.mark.slow
-def test_cvc5_confirms_the_queries(bundles, capsys, monkeypatch):
-    monkeypatch.setattr(checker, "lemmas", lambda real=checker.lemmas: {"less": real()["less"]})
-    assert command(capsys, "check", bundles / "bounds", "--solver", "cvc5").code == 0
+def test_cvc5_confirms_the_queries(bundles, capsys):
+    ran = checked(capsys, bundles / "bounds", "--solver", "cvc5")
+    assert ran.code == 0 and f"confirms {ran.report['queries']} of" in ran.report["notes"][-1]
 
 
 @pytest.mark.slow
@@ -266,15 +186,71 @@ def test_cvc5_confirms_the_queries(bundles, capsys, monkeypatch):
     [
         *(f"models/mlperf_{name}.tflite" for name in ("anomaly", "kws", "resnet8", "vww")),
         "tosa/net_cnn_int8/graph.tosa",
+        "models/onnxzoo_shufflenet_v2_int8.onnx",
     ],
 )
 def test_bundles_of_published_models_check(capsys, tmp_path, shared, model):
-    assert command(capsys, shared / "data" / model, "--proof", tmp_path / "b").code == 0
-    assert command(capsys, "check", tmp_path / "b", "--model", shared / "data" / model).code == 0
+    path, options = shared / "data" / model, ["--profile", "acc64"] * model.endswith(".onnx")
+    assert command(capsys, path, *options, "--proof", tmp_path / "b").code == 0
+    assert checked(capsys, tmp_path / "b", "--model", path).code == 0
+    assert check_alone(tmp_path / "b") == 0
 
 
-@pytest.mark.parametrize("name", ["cone", "linear", "refuted"])
-def test_stored_bundles_of_version_1_still_check(capsys, tmp_path, name):
-    shutil.unpack_archive(Path(__file__).with_name("stored") / "version1.tar.xz", tmp_path, filter="data")
-    report = command(capsys, "check", tmp_path / name, "--json").report
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    for version in "version1", "version2":
+        shutil.unpack_archive(STORED / f"{version}.tar.xz", folder / version, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("name", [*PROVED, "free", "refuted"])
+@pytest.mark.parametrize("version", ["version1", "version2"])
+def test_stored_bundles_still_check(capsys, stored, version, name):
+    report = checked(capsys, stored / version / name).report
     assert (report["verdict"], report["findings"]) == ("refuted" if name == "refuted" else "proved", [])
+    assert ("open_bits" in report) == (name == "widths")
+    code, out = whg_check(capsys, stored / version / name)
+    if version == "version1":
+        assert code == 2 and "`prove check` reads older ones" in out
+    else:
+        assert code == {"refuted": 1, "free": 3}.get(name, 0)
+
+
+@pytest.mark.parametrize("model", ["matmul.onnx", "quantised.tflite"])
+def test_a_stored_bundle_is_still_tied_to_its_model(capsys, stored, model):
+    folder = stored / "version1" / Path(model).stem
+    assert checked(capsys, folder).code == checked(capsys, folder, "--model", stored / "version1" / model).code == 0
+
+
+def test_a_bundle_of_an_earlier_profile_is_good_for_what_it_asked(capsys, stored):
+    for options, rules in ([], "old"), (["--profile", "arm-neon"], "new"):
+        ran = checked(capsys, stored / "version1/matmul", *options)
+        assert ran.code == 0
+        assert (
+            f"the profile arm-neon has changed since; this is the verdict on its {rules} rules"
+            in ran.report["warnings"]
+        )
+
+
+def test_a_false_bundle_of_version_1_is_not_believed(capsys, stored, tmp_path):
+    folder = copy_of(stored / "version1/refuted", tmp_path)
+    edit(folder, "manifest.json", lambda manifest: manifest.update(verdict="proved"))
+    assert checked(capsys, folder).report["verdict"] == "refuted"
+    folder = copy_of(stored / "version1/cone", tmp_path)
+    edit(folder, "manifest.json", lambda manifest: manifest.update(verdict="refuted"))
+    assert checked(capsys, folder).report["reason"] == "it says refuted, but none of its counterexamples breaks a claim"
+
+
+def test_a_bundle_outlives_a_change_in_how_its_graph_is_lowered(bundles, capsys, tmp_path, monkeypatch):
+    folder, lower = copy_of(bundles / "cone", tmp_path), prover.graph.program.Program._lower
+
+    def with_a_spare_stage(program, index, node):
+        program._adopt([program.tensors[node.inputs[0]] + 1], index)
+        return lower(program, index, node)
+
+    monkeypatch.setattr(prover.graph.program.Program, "_lower", with_a_spare_stage)
+    assert checked(capsys, folder).report["reason"] == "its program is not that of its graph"
+    monkeypatch.setattr("prover.check.bundle.maker", lambda: "a later release")
+    ran = checked(capsys, folder)
+    assert ran.code == 0 and "decided again" in json.dumps(ran.report["notes"])

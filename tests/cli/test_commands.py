@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import prover
-from prover.analysis.ledger import Ledger
 from prover.clock import Deadline, OutOfTime
+from prover.decide.ledger import Ledger
 from tests.support.documents import EXAMPLES, command
 
 SYNTH, NEEDLE = EXAMPLES / "synth.whg", EXAMPLES / "needle.whg"

@@ -9,12 +9,12 @@ import z3
 import prover
 from prover import solver
 from prover.clock import Deadline
+from prover_checker.errors import Rejected
 from prover_encodings.algebra import Bounds
-from prover_encodings.lemmas import RULES, lemmas, offset_after_lemma, offset_before_lemma, weighted_lemma
+from prover_encodings.lemmas import RULES, lemmas, weighted_lemma
 from prover_encodings.operators import by_opcode
 from prover_encodings.primitives import elementwise as each
 from prover_encodings.primitives.sums import weighted_rule
-from prover_encodings.ramps import offset_after, offset_before
 from tests.conftest import ROOT
 
 EFFORT = 100_000_000  # a count, so that a lemma that has become too hard fails instead of hanging
@@ -50,7 +50,7 @@ def test_every_elementwise_primitive_has_a_lemma():
     while pending:
         kind = pending.pop()
         pending += kind.__subclasses__()
-        if kind.__module__.startswith("prover_encodings") and kind.apply is not each.Elementwise.apply:
+        if kind.__module__.startswith("prover_encodings") and "apply" in vars(kind) and kind is not each.Elementwise:
             found.add(kind)
     assert found == {lemma.primitive for lemma in RULES.values()}
 
@@ -116,7 +116,7 @@ def test_a_plausible_but_wrong_rule_fails_its_lemma(name, rule):
 def narrow(monkeypatch):
     """The status of one of the lemmas about sums, for another rule and narrow operands."""
     monkeypatch.setattr("prover_encodings.lemmas.WEIGHTED_BITS", 4)
-    return lambda lemma, rule: status(replace(lemma(rule), as_integers=False))
+    return lambda lemma, rule: status(lemma(rule)._replace(as_integers=False))
 
 
 def test_a_slip_in_the_weighted_sums_rule_fails_its_lemma(narrow):
@@ -124,13 +124,6 @@ def test_a_slip_in_the_weighted_sums_rule_fails_its_lemma(narrow):
     for slip in SLIPS.values():
         assert narrow(weighted_lemma, lambda ops, *args, slip=slip: slip(ops, weighted_rule(ops, *args))) == "violated"
     assert narrow(weighted_lemma, lambda _, weigh, w, x: Bounds(weigh(x.lo, w), weigh(x.hi, w))) == "violated"
-
-
-@pytest.mark.parametrize(("lemma", "rule"), [(offset_after_lemma, offset_after), (offset_before_lemma, offset_before)])
-def test_a_slip_in_a_ramps_offset_fails_its_lemma(lemma, rule, narrow):
-    assert narrow(lemma, rule) == "holds"
-    assert narrow(lemma, lambda ops, *args: ops.subtract(rule(ops, *args), ops.constant(1))) == "violated"
-    assert narrow(lemma, lambda ops, *args: ops.subtract(ops.constant(0), rule(ops, *args))) == "violated"
 
 
 NODES = {
@@ -147,12 +140,11 @@ NODES = {
 
 @pytest.mark.parametrize("primitive", NODES, ids=lambda primitive: primitive.__name__)
 @pytest.mark.parametrize("slip", SLIPS)
-def test_a_run_with_a_wrong_rule_ends_unknown(primitive, slip, monkeypatch):
+def test_a_run_with_a_wrong_rule_is_rejected(primitive, slip, monkeypatch):
     net = prover.Builder()
     graph = net.build(net.relu(NODES[primitive](net, net.input(1, -100, 120), net.input(1, -7, 30))))
     assert prover.prove(graph).verdict == "proved"
     shipped = primitive.rule
     monkeypatch.setattr(primitive, "rule", lambda self, ops, *args: SLIPS[slip](ops, shipped(self, ops, *args)))
-    report = prover.prove(graph)
-    assert {result.verdict for result in report.claims} == {"unknown"}  # the next node's too
-    assert "contradicts a range rule" in report.claims[0].reason
+    with pytest.raises(Rejected, match=r"does not follow from those before|is empty"):
+        prover.prove(graph)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from prover_checker.solver import Query
 from prover_encodings.algebra import Algebra, T
-from prover_encodings.bitvectors import Query, Script, Term
+from prover_encodings.bitvectors import Script, Term
 from prover_encodings.shapes import Shape
 
 ROWS = 16

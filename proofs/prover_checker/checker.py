@@ -1,0 +1,116 @@
+"""Checks evidence about one program.
+
+Ranges are checked by induction along the program. For each stage, the checker's own rule on the stated ranges of its
+arguments, cut down by any certificates, must lie inside the stated range. How a range was found plays no part.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from . import exact, lines, queries, runs
+from .errors import Rejected, require
+from .evidence import Certificate, Claim, Lines, Program, Ranges
+from .integers import Bounds, fits, intersection, span, uniform, within
+from .rules import check_order, guards_hold, rule
+from .solver import Query, Solve
+
+
+class Checker:
+    """It remembers what it has accepted, so checking again is quick. `tick` may raise to end the work."""
+
+    def __init__(self, program: Program, solve: Solve, tick: Callable[[], None]) -> None:
+        check_order(program)
+        self.program, self._solve, self._tick = program, solve, tick
+        self.accepted: dict[Certificate, list[Query]] = {}  # with what Z3 was asked for each
+        self._constants = {i: Bounds(*[s.params["data"]] * 2) for i, s in enumerate(program) if s.op == "constant"}
+        self._steps: dict[int, tuple[list[object], bool]] = {}
+
+    def accept(self, certificates: Iterable[Certificate]) -> None:
+        """Checks that each shows its bounds from its premises. Whether those hold is for `check_ranges`."""
+        swept = []
+        for certificate in (c for c in certificates if c not in self.accepted):
+            top, premises = certificate.stage, certificate.premises
+            require(0 <= top < len(self.program), f"there is no stage {top}")
+            require(all(0 <= index < top for index in premises), f"a premise for stage {top} does not come before it")
+            for index, bounds in (*premises.items(), (top, certificate.bounds), (top, certificate.known)):
+                self._check_shape(index, bounds)
+            for index in set(runs.ancestors(self.program, [top], certificate.leaves)) - set(certificate.leaves):
+                require(guards_hold(self.program[index], premises), f"the register of stage {index} may not hold")
+            if isinstance(certificate.method, Lines):
+                lines.check(self.program, certificate, certificate.method, self._tick)
+                self.accepted[certificate] = []
+            elif certificate.method == "every input":
+                swept.append(certificate)
+            else:
+                self.accepted[certificate] = exact.check(self.program, certificate, self._solve, self._tick)
+        if swept:
+            runs.check_every_input(self.program, swept, self._tick)
+            self.accepted |= {certificate: [] for certificate in swept}
+
+    def _check_shape(self, index: int, bounds: Bounds) -> None:
+        shape = self.program[index].shape
+        for end in bounds:
+            suits = end.ndim == len(shape) and all(n in (1, m) for n, m in zip(end.shape, shape, strict=True))
+            require(suits, f"a range of stage {index} does not suit its shape")
+        require(np.all(bounds.lo <= bounds.hi), f"a range of stage {index} is empty")
+
+    def check_ranges(self, stated: Ranges, certificates: Sequence[Certificate]) -> queries.Checked:
+        ranges = {**stated, **self._constants}
+        require(ranges.keys() == set(range(len(self.program))), "not every stage has a range")
+        self.accept(certificates)
+        by_stage, free, on_sizes = defaultdict(list), set[int](), set[int]()
+        for certificate in certificates:
+            by_stage[certificate.stage].append(certificate)
+        for index, stage in enumerate(self.program):
+            own = by_stage.get(index, [])
+            sources = (*stage.args, *(guard for guard, _ in stage.guards), *(i for c in own for i in c.premises))
+            basis: list[object] = [ranges[index], *own, *(ranges[source] for source in sources)]
+            earlier = self._steps.get(index, ([], False))[0]
+            if stage.op != "constant" and list(map(id, earlier)) != list(map(id, basis)):
+                self._tick()
+                self._steps[index] = basis, self._check_range(index, ranges, own)
+            if None in stage.shape or not free.isdisjoint(stage.args):
+                free.add(index)
+            if (own and index in free) or not on_sizes.isdisjoint(sources):
+                on_sizes.add(index)
+        by_element = {index for index, (_, needed) in self._steps.items() if needed}
+        return queries.Checked(self.program, ranges, set(by_stage), by_element, on_sizes)
+
+    def _check_range(self, index: int, ranges: Ranges, certificates: Sequence[Certificate]) -> bool:
+        """Returns whether it took a range for each element."""
+        stage = self.program[index]
+        self._check_shape(index, ranges[index])
+        for source, premise in (pair for certificate in certificates for pair in certificate.premises.items()):
+            require(within(ranges[source], premise), f"stage {source} does not meet a premise for stage {index}")
+        can_refine = stage.op in ("dot", "largest") and None not in self.program[stage.args[0]].shape
+        for by_element in (False, True) if can_refine else (False,):
+            if guards_hold(stage, ranges):
+                known = rule(self.program, stage, [ranges[arg] for arg in stage.args], by_element)
+            else:
+                known = uniform(stage.params["register"], len(stage.shape))
+            for certificate in certificates:
+                if within(known, certificate.known):
+                    known = intersection(known, certificate.bounds)
+            if within(known, ranges[index]):
+                return by_element
+        raise Rejected(f"the range of stage {index} ({stage.op}, node {stage.node}) does not follow from those before")
+
+    def check_claims(
+        self, checked: queries.Checked, claims: Iterable[Claim], exhaustive: bool
+    ) -> Iterator[tuple[list[Claim], list[Query], bool]]:
+        """For each node in turn: its claims, what Z3 was asked about them, and whether it settled all of that."""
+        by_node = defaultdict(list)
+        for claim in claims:
+            inside = fits(span(checked.ranges[claim.stage]), claim.limit)
+            require(inside, f"the range of {claim.site} of node {claim.node} does not prove its claim")
+            by_node[claim.node].append(claim)
+        # The solver works on one node while the next is written.
+        ahead, behind = itertools.tee(queries.pose(checked, some, exhaustive, self._tick) for some in by_node.values())
+        answers = self._solve(itertools.chain.from_iterable(ahead))
+        for (node, some), asked in zip(by_node.items(), behind, strict=True):
+            found = {next(answers) for _ in asked}
+            require(found <= {"holds", "unknown"}, f"Z3 finds that a claim on node {node} does not hold")
+            yield some, asked, "unknown" not in found

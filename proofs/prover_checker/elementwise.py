@@ -1,0 +1,182 @@
+"""The value and the range rule of each primitive that works on single elements."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from .errors import require
+from .evidence import Stage
+from .integers import Array, Bounds, absolute, add, array, clip, magnitude, multiply, subtract, widened
+
+INFINITY = 0x7F800000  # the greatest *ordinal*: a float32 is held as an integer in the same order
+STEPS = "thresholds", "ieee"  # these never decrease in their first argument, and their others are constants
+
+
+def to_float(ordinals: Array) -> Array:
+    size = np.minimum(absolute(ordinals), INFINITY).astype(np.int32).view(np.float32)
+    return np.where(ordinals < 0, -size, size)
+
+
+def to_ordinal(floats: Array) -> Array:
+    size = np.abs(floats.astype(np.float32)).view(np.int32)
+    return np.where(floats < 0, -size, size)
+
+
+def _converted(x: Array, dtype: str) -> Array:
+    """To the nearest float, ties to even."""
+    if x.dtype != object:
+        return x.astype(dtype)
+
+    def nearest(value: int) -> float:
+        dropped = max(abs(value).bit_length() - (24 if dtype == "float32" else 53), 0)
+        return round(Fraction(value, 1 << dropped)) * 2.0**dropped
+
+    return np.vectorize(nearest, [np.float64])(x).astype(dtype)
+
+
+@np.errstate(all="ignore")
+def _ieee(stage: Stage, x: Array, *constants: Array) -> Array:
+    source, rounding, operands = stage.params["source"], stage.params["rounding"], list(constants)
+    value = to_float(x) if source == "ordinal" else _converted(x, source)
+    for operation in stage.params["operations"]:
+        if operation == "narrow":
+            value = value.astype(np.float32)
+            continue
+        operand = operands.pop(0).astype(np.int64).view(np.float64).astype(value.dtype)
+        require(np.isfinite(operand).all(), "a float constant is not finite")
+        require(operation == "add" or (operand >= 0).all(), "a float scale is negative")
+        require(operation != "divide" or (operand > 0).all(), "a float divisor is 0")
+        value = {"add": np.add, "multiply": np.multiply, "divide": np.divide}[operation](value, operand)
+    require(not np.isnan(value).any(), "a float operation gives NaN")
+    if rounding is None:
+        return to_ordinal(value)
+    lo, hi = stage.params["limit"]
+    value = np.clip(value.astype(np.float64), float(lo), float(hi))
+    whole = np.trunc(value)
+    away = whole + np.sign(value) * (np.abs(value - whole) >= 0.5)
+    rounded = {"even": np.rint(value), "away": away, "truncate": whole}[rounding]
+    return rounded.astype(np.int64) if max(-lo, hi) < 1 << 62 else np.vectorize(int, [object])(rounded)
+
+
+def _thresholds(stage: Stage, x: Array, row: Array) -> Array:
+    count = np.zeros(np.broadcast_shapes(x.shape, row.shape), np.int64)
+    for column in stage.params["table"].T:
+        count += column[row.astype(np.intp)] <= x
+    return count
+
+
+def _shift_right(stage: Stage, a: Array, amount: Array) -> Array:
+    most = magnitude(a)
+    return widened(a, most) >> widened(clip(amount, 0, most.bit_length()), most)
+
+
+def _divide(stage: Stage, a: Array, divisor: Array) -> Array:
+    most = max(magnitude(a), magnitude(divisor))
+    return widened(a, most) // np.maximum(widened(divisor, most), 1)
+
+
+def _wrap(stage: Stage, a: Array) -> Array:
+    lo, hi = stage.params["register"]
+    if lo <= int(a.min()) and int(a.max()) <= hi:
+        return a
+    wrapped = (a.astype(object) - lo) % (hi - lo + 1) + lo
+    return widened(wrapped, magnitude(wrapped))
+
+
+VALUES: dict[str, Callable[..., Array]] = {
+    "add": lambda _, a, b: add(a, b),
+    "subtract": lambda _, a, b: subtract(a, b),
+    "multiply": lambda _, a, b: multiply(a, b),
+    "shift_right": _shift_right,  # rounds down; a negative amount counts as 0
+    "divide": _divide,  # rounds down; a divisor below 1 counts as 1
+    "minimum": lambda _, a, b: np.minimum(a, b),
+    "maximum": lambda _, a, b: np.maximum(a, b),
+    "absolute": lambda _, a: absolute(a),
+    "less": lambda _, a, b: (a < b).astype(np.int8),
+    "select": lambda _, condition, a, b: np.where(condition > 0, a, b),
+    "bit_and": lambda _, a, b: a & b,
+    "wrap": _wrap,
+    "lookup": lambda stage, index: stage.params["table"][clip(index, 0, len(stage.params["table"]) - 1)],
+    "thresholds": _thresholds,
+    "ieee": _ieee,
+}
+"""Each takes the stage, and arrays of at least one axis that broadcast against each other."""
+
+
+def _corners(stage: Stage, *args: Bounds) -> Bounds:
+    """For a primitive that is monotone in each argument while the others stand still."""
+    ends = []
+    for place, (lo, hi) in enumerate(args):
+        both = lo[None] if lo is hi else np.stack(np.broadcast_arrays(lo, hi))
+        ends.append(both.reshape(*(len(both) if axis == place else 1 for axis in range(len(args))), *both.shape[1:]))
+    values = VALUES[stage.op](stage, *ends)
+    values = values.reshape(-1, *values.shape[len(args) :])
+    return Bounds(values.min(0), values.max(0))
+
+
+def _absolute_rule(stage: Stage, a: Bounds) -> Bounds:
+    ends = _corners(stage, a)
+    return Bounds(np.where((a.lo <= 0) & (a.hi >= 0), 0, ends.lo), ends.hi)
+
+
+def _bit_and_rule(stage: Stage, a: Bounds, b: Bounds) -> Bounds:
+    """An operand that cannot be negative is a ceiling. Of two negative ones, `a & b` is at least `a + b`."""
+    hi = np.maximum(a.hi, b.hi)
+    hi = np.where(a.lo >= 0, np.minimum(hi, a.hi), hi)
+    hi = np.where(b.lo >= 0, np.minimum(hi, b.hi), hi)
+    return Bounds(np.where((a.lo < 0) & (b.lo < 0), add(a.lo, b.lo), 0), hi)
+
+
+def _wrap_rule(stage: Stage, a: Bounds) -> Bounds:
+    lo, hi = _wrap(stage, a.lo), _wrap(stage, a.hi)
+    if lo is a.lo and hi is a.hi:
+        return a
+    same_turn = subtract(hi, lo) == subtract(a.hi, a.lo)
+    least, most = array(stage.params["register"])[:, None]
+    return Bounds(np.where(same_turn, lo, least), np.where(same_turn, hi, most))
+
+
+def _lookup_rule(stage: Stage, index: Bounds) -> Bounds:
+    table = stage.params["table"]
+    keys = clip(index.lo, 0, len(table) - 1) * len(table) + clip(index.hi, 0, len(table) - 1)
+    distinct, which = np.unique(keys, return_inverse=True)
+    first, last = np.divmod(distinct, len(table))
+    # Every other slice of these edges is one that is wanted.
+    edges, padded = np.stack([first, last + 1], 1).ravel(), np.concatenate([table, table[:1]])
+    lo, hi = np.minimum.reduceat(padded, edges)[::2], np.maximum.reduceat(padded, edges)[::2]
+    return Bounds(lo[which].reshape(keys.shape), hi[which].reshape(keys.shape))
+
+
+_RULES: dict[str, Callable[..., Bounds]]
+_RULES = {"absolute": _absolute_rule, "bit_and": _bit_and_rule, "wrap": _wrap_rule, "lookup": _lookup_rule}
+
+
+def rule(stage: Stage, args: Sequence[Bounds]) -> Bounds:
+    """A range that holds the value whenever the arguments are in theirs."""
+    rank = max(end.ndim for bounds in args for end in bounds) + 1  # one spare axis keeps scalars arrays
+
+    def raised(a: Array) -> Array:
+        return a.reshape((1,) * (rank - a.ndim) + a.shape)
+
+    aligned = [Bounds(*[raised(lo)] * 2) if lo is hi else Bounds(raised(lo), raised(hi)) for lo, hi in args]
+    lo, hi = _RULES.get(stage.op, _corners)(stage, *aligned)
+    return Bounds(lo[0, ...], hi[0, ...])
+
+
+def staircase(stage: Stage, x: tuple[int, int], constants: Sequence[int], most: int) -> tuple[Array, Bounds]:
+    """Cuts a range of the first argument into pieces, and returns their starts and the stage's range on each.
+
+    Pieces are halved until the stage is constant on each, or there are more than `most`.
+    """
+    points = [Bounds(*[array(value)] * 2) for value in constants]
+    starts, last = array([x[0]]), array([x[1]])
+    while True:
+        ends = np.concatenate([subtract(starts, array([1]))[1:], last])
+        y = rule(stage, [Bounds(starts, ends), *points])
+        flat = y.lo == y.hi
+        is_new = np.concatenate([[True], ~(flat[1:] & flat[:-1] & (y.lo[1:] == y.lo[:-1]))])
+        if flat.all() or is_new.sum() > most:
+            return starts[is_new], Bounds(y.lo[is_new], y.hi[is_new])
+        middles = add(starts, ends)[~flat] // 2 + 1
+        starts = np.sort(np.concatenate([starts[is_new], middles]))

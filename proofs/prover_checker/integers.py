@@ -1,0 +1,97 @@
+"""Arithmetic on integer arrays that never wraps: in int64 where that suffices, and in Python's ints elsewhere."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Interval = tuple[int, int]
+
+
+class Bounds(NamedTuple):
+    """A range for each element of a tensor. Both arrays have its rank, and length 1 where they do not vary."""
+
+    lo: Array
+    hi: Array
+
+
+def magnitude(a: Array) -> int:
+    """At least 1, and at least every absolute value."""
+    return 256 if a.itemsize == 1 else max(int(a.max()), -int(a.min()), 1)
+
+
+def widened(a: Array, most: int) -> Array:
+    """`a` in a type that holds magnitudes up to `most`."""
+    return a.astype(np.int64 if most < 1 << 62 else object, copy=False)
+
+
+def array(values: Any) -> Array:
+    exact = np.array(values, object)
+    return widened(exact, magnitude(exact))
+
+
+def _exactly(operation: np.ufunc, a: Array, b: Array) -> Array:
+    most = magnitude(a) * magnitude(b) if operation is np.multiply else magnitude(a) + magnitude(b)
+    return operation(widened(a, most), widened(b, most))
+
+
+add, subtract, multiply = (partial(_exactly, operation) for operation in (np.add, np.subtract, np.multiply))
+
+
+def clip(a: Array, lo: int, hi: int) -> Array:
+    return np.clip(widened(a, magnitude(a)), lo, hi).astype(np.intp)
+
+
+def absolute(a: Array) -> Array:
+    return np.abs(a.astype(np.int16) if a.itemsize == 1 else widened(a, magnitude(a)))
+
+
+def summable(a: Array) -> Array:
+    """`a` in a type that holds any sum along its last axis."""
+    return widened(a, magnitude(a) * a.shape[-1])
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """Floats hold every partial sum exactly if it is an integer of at most 53 bits."""
+    size_a, size_b = magnitude(a), magnitude(b)
+    if size_a * size_b * a.shape[-1] <= 1 << 53:
+        return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
+    if size_a < size_b:
+        return matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
+    base = 1 << size_a.bit_length() // 2
+    wide = widened(a, size_a)
+    return add(multiply(matmul(wide // base, b), array([base])), matmul(wide % base, b))
+
+
+def span(bounds: Bounds) -> Interval:
+    return int(bounds.lo.min()), int(bounds.hi.max())
+
+
+def uniform(interval: Interval, rank: int) -> Bounds:
+    return Bounds(array(interval[0]).reshape((1,) * rank), array(interval[1]).reshape((1,) * rank))
+
+
+def hull(bounds: Bounds, axes: Iterable[int]) -> Bounds:
+    """Merges the ranges along some axes, which keep length 1."""
+    over = tuple(axes)
+    return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True)) if over else bounds
+
+
+def intersection(a: Bounds, b: Bounds) -> Bounds:
+    return Bounds(np.maximum(a.lo[None], b.lo[None])[0, ...], np.minimum(a.hi[None], b.hi[None])[0, ...])
+
+
+def within(inner: Bounds, outer: Bounds) -> bool:
+    return bool(np.all(outer.lo <= inner.lo) and np.all(inner.hi <= outer.hi))
+
+
+def fits(inner: Interval, outer: Interval) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def cell(a: Array, index: tuple[int, ...]) -> int:
+    """The entry of a broadcast array at an index of the whole."""
+    return int(a[tuple(i if n > 1 else 0 for i, n in zip(index[len(index) - a.ndim :], a.shape, strict=True))])

@@ -1,0 +1,190 @@
+"""Runs a program exactly: to replay a counterexample, or on every input."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from . import elementwise, moves, sums
+from .errors import Rejected, require
+from .evidence import Certificate, Claim, Counterexample, Limited, Program, Ranges, Shape, Stage
+from .integers import Array, Bounds, Interval, add, array, clip, fits, span, uniform, within
+from .windows import Window
+
+Domain = Interval | Array
+_MOST_LEVELS = 1 << 18
+_MOST_COMBINATIONS = 1 << 48
+ELEMENTS_AT_ONCE = 1 << 20
+
+
+def ancestors(program: Program, tops: Iterable[int], leaves: Collection[int] = ()) -> list[int]:
+    """The stages and all that they read, as far back as the leaves, in running order."""
+    found = set(tops)
+    pending = list(found)
+    while pending:
+        index = pending.pop()
+        fresh = set() if index in leaves else set(program[index].args) - found
+        found |= fresh
+        pending += fresh
+    return sorted(found)
+
+
+def at_size(program: Program, shapes: Mapping[int, Shape]) -> Program:
+    sized = list(program)
+    for index, shape in shapes.items():
+        own = program[index].shape
+        suits = len(shape) == len(own) and all(n in (None, m) and m >= 1 for n, m in zip(own, shape, strict=True))
+        require(suits, f"stage {index} cannot have the shape {list(shape)}")
+        sized[index] = replace(program[index], shape=shape)
+    return sized
+
+
+def _take(stage: Stage, values: Array, index: Array) -> Array:
+    runs, length = max(len(values), len(index)), values.shape[-1]
+    places = clip(index, 0, length - 1)
+    rows = np.broadcast_to(values, (runs, *stage.shape, length))
+    return np.take_along_axis(rows, np.broadcast_to(places, (runs, *stage.shape))[..., None], -1)[..., 0]
+
+
+@np.errstate(all="ignore")
+def _float32(stage: Stage, a: Array, b: Array) -> Array:
+    operations = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
+    result = operations[stage.params["operation"]](elementwise.to_float(a), elementwise.to_float(b))
+    return np.where(np.isnan(result), stage.params["nan"], elementwise.to_ordinal(result))
+
+
+def _value(stage: Stage, args: list[Array]) -> Array:
+    if stage.op in elementwise.VALUES or stage.op == "float32":
+        aligned = [a.reshape(len(a), *(1,) * (len(stage.shape) + 1 - a.ndim), *a.shape[1:]) for a in args]
+        return elementwise.VALUES.get(stage.op, _float32)(stage, *aligned)
+    if stage.op in moves.MOVES:
+        runs = max(map(len, args))
+        joined = np.concatenate([np.broadcast_to(a, (runs, *a.shape[1:])).reshape(runs, -1) for a in args], 1)
+        return joined[:, moves.sources(stage, tuple(a.shape[1:] for a in args))].reshape(runs, *stage.shape)
+    match stage.op:
+        case "constant":
+            return stage.params["data"][None]
+        case "choice":
+            return args[0]
+        case "peak":
+            return args[0].reshape(len(args[0]), -1).max(1)
+        case "take":
+            return _take(stage, *args)
+        case "dot":
+            return sums.dot(Window(stage, args[0].shape[1:]), *args)
+        case "largest":
+            return sums.largest(Window(stage, args[0].shape[1:]), *args)
+    raise Rejected(f"a stage of kind {stage.op!r} has no value here")
+
+
+class Run:
+    """A batch of runs. Values have a first axis for the runs, of length 1 where they are all the same."""
+
+    def __init__(self, program: Program, inputs: Mapping[int, Array], tick: Callable[[], None]) -> None:
+        self._program, self._values, self._tick = program, dict(inputs), tick
+
+    def value(self, top: int) -> Array:
+        for index in ancestors(self._program, [top], self._values):
+            if index not in self._values:
+                self._tick()
+                stage = self._program[index]
+                value = _value(stage, [self._values[arg] for arg in stage.args])
+                require(value.shape[1:] == stage.shape, f"stage {index} does not have the shape that is stated")
+                self._values[index] = value
+        return self._values[top]
+
+    def reach(self, index: int) -> Bounds | None:
+        """The range that the runs give a stage; None if it has no element."""
+        stage = self._program[index]
+        if stage.op not in sums.INSIDE:
+            values = self.value(index)
+            return Bounds(values.min(0, keepdims=True)[0, ...], values.max(0, keepdims=True)[0, ...])
+        args = [self.value(arg) for arg in stage.args]
+        found = sums.inside_span(stage, Window(stage, args[0].shape[1:]), *args)
+        return uniform(found, len(stage.shape)) if found else None
+
+
+class Replay:
+    """One run of the whole program, to see which claims it breaks."""
+
+    def __init__(
+        self, program: Program, requirements: Sequence[Limited], example: Counterexample, tick: Callable[[], None]
+    ) -> None:
+        self._program, self._requirements = at_size(program, example.shapes), requirements
+        self._reached: dict[int, Bounds | None] = {}
+        self._opaque: set[int] = set()
+        for index, stage in enumerate(self._program):
+            if stage.op == "opaque" or not self._opaque.isdisjoint(stage.args):
+                self._opaque.add(index)
+        for index, values in example.inputs.items():
+            stage = self._program[index]
+            require(stage.op == "input" and values.shape == stage.shape, f"stage {index} is no input of that shape")
+            inside = values.size == 0 or fits(span(Bounds(values, values)), stage.params["limit"])
+            require(inside, f"a counterexample lies outside the range of its input, stage {index}")
+        self._run = Run(self._program, {index: values[None] for index, values in example.inputs.items()}, tick)
+
+    def _leaves(self, index: int, limit: Interval) -> bool:
+        """Whether the run is sure to take a stage out of a limit. Behind an opaque stage nothing is sure."""
+        if index not in self._reached:
+            self._reached[index] = None if index in self._opaque else self._run.reach(index)
+        return (reached := self._reached[index]) is not None and not fits(span(reached), limit)
+
+    def check(self, claim: Claim, ranges: Ranges) -> None:
+        """The requirements that checked `ranges` prove need not be replayed."""
+        what = f"{claim.site} of node {claim.node}"
+        require(self._leaves(claim.stage, claim.limit), f"the counterexample does not break {what}")
+        for index, limit in self._requirements[: claim.after]:
+            is_met = (index in ranges and fits(span(ranges[index]), limit)) or not self._leaves(index, limit)
+            require(is_met, f"the counterexample for {what} fails an earlier requirement first")
+
+
+def domain(program: Program, region: Sequence[int], tops: Collection[int], leaf: int, span: Interval) -> Domain:
+    """Values of a leaf that stand for all: its range, or one for each result of the steps that alone read it."""
+    if program[leaf].op != "input" or span[1] - span[0] < 1 << 16:
+        return span
+    copies, starts = {leaf}, [array([span[0]])]
+    for index in (index for index in region if not copies.isdisjoint(program[index].args)):
+        stage = program[index]
+        if stage.op in moves.MOVES:
+            copies.add(index)
+            continue
+        if stage.op not in elementwise.STEPS or any(program[a].params["data"].size > 1 for a in stage.args[1:]):
+            return span
+        constants = [int(program[arg].params["data"].item()) for arg in stage.args[1:]]
+        pieces, y = elementwise.staircase(stage, span, constants, _MOST_LEVELS)
+        if not (y.lo == y.hi).all():
+            return span
+        starts.append(pieces)
+    return np.unique(np.concatenate(starts)) if copies.isdisjoint(tops) else span
+
+
+def combinations(domains: Sequence[Domain], batch: int) -> Iterator[Array]:
+    """Every choice of one value from each range or list, as (choice, domain), some at a time."""
+    counts = [d[1] - d[0] + 1 if isinstance(d, tuple) else len(d) for d in domains]
+    total = math.prod(counts)
+    require(total <= _MOST_COMBINATIONS, "there are too many inputs to try")
+    for first in range(0, total, batch):
+        rest = np.arange(first, min(first + batch, total))
+        columns = [np.zeros((len(rest), 0), np.int8)]
+        for values, count in zip(domains, counts, strict=True):
+            rest, place = np.divmod(rest, count)
+            columns.append((add(place, array([values[0]])) if isinstance(values, tuple) else values[place])[:, None])
+        yield np.concatenate(columns, 1)
+
+
+def check_every_input(program: Program, certificates: Sequence[Certificate], tick: Callable[[], None]) -> None:
+    tops = [certificate.stage for certificate in certificates]
+    region = ancestors(program, tops)
+    require(not any(certificate.leaves for certificate in certificates), "a run of every input has no leaves")
+    require(all(program[index].op != "choice" for index in region), "one run does not show all that a device may do")
+    counts = {index: math.prod(program[index].shape) for index in region if program[index].op == "input"}
+    domains = {index: domain(program, region, tops, index, program[index].params["limit"]) for index in counts}
+    widest = max(math.prod(program[i].shape) if program[i].op not in ("constant", *sums.INSIDE) else 1 for i in region)
+    for batch in combinations([domains[i] for i in counts for _ in range(counts[i])], ELEMENTS_AT_ONCE // widest + 1):
+        parts = dict(zip(counts, np.split(batch, np.cumsum([*counts.values()], dtype=int), 1), strict=False))
+        run = Run(program, {i: part.reshape(len(batch), *program[i].shape) for i, part in parts.items()}, tick)
+        for certificate in certificates:
+            reached = run.reach(certificate.stage)
+            inside = reached is None or within(reached, certificate.bounds)
+            require(inside, f"an input takes stage {certificate.stage} out of its range")

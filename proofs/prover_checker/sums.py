@@ -1,0 +1,196 @@
+"""The values and range rules of the primitives that have a window.
+
+`dot` is each output's sum of terms times weights, and `largest` its greatest term; padding takes no part in either.
+`terms` and `subsums` look inside a sum, so they have one more axis: for each product, or each member of a family of
+partial sums. Those tensors are too large to hold, so only their extremes are worked out.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .evidence import Shape, Stage
+from .integers import Array, Bounds, absolute, add, array, hull, matmul, multiply, span, subtract, summable, uniform
+from .windows import Window
+
+INSIDE = "terms", "subsums"
+WINDOWED = "dot", "largest", *INSIDE
+_AT_ONCE = 1 << 21
+_CACHED = 1 << 16  # weights that fit a processor's cache as floats
+
+
+def _patches(window: Window, x: Array, fill: int, spread: int = 1) -> Iterator[tuple[Array, Array]]:
+    """Some positions at a time: what the terms read, as (run, group, position, term), and which lie inside."""
+    padding = np.broadcast_to(array(fill), (len(x), 1))
+    flat = np.concatenate([x.reshape(len(x), -1), padding], 1)
+    count, step = math.prod(window.positions), max(_AT_ONCE // (len(x) * window.groups * window.terms * spread), 1)
+    for first in range(0, count, step):
+        sources = window.sources(np.arange(first, min(first + step, count)), np.arange(window.groups)[:, None])
+        yield flat[:, sources], sources >= 0
+
+
+def _laid_out(window: Window, pieces: Sequence[Array]) -> Array:
+    """From pieces of (run, group, position, output of the group)."""
+    whole = np.concatenate(pieces, 2).swapaxes(1, 2)
+    return np.moveaxis(whole.reshape(len(whole), *window.positions, window.outputs), -1, window.axis + 1)
+
+
+def dot(window: Window, x: Array, weights: Array) -> Array:
+    columns = weights.reshape(len(weights), window.groups, -1, window.terms).swapaxes(2, 3)
+    return _laid_out(window, [matmul(patches, columns) for patches, _ in _patches(window, x, 0)])
+
+
+def largest(window: Window, x: Array) -> Array:
+    return _laid_out(window, [patches.max(-1, keepdims=True) for patches, _ in _patches(window, x, int(x.min()))])
+
+
+def fold(stage: Stage, terms: Array) -> Array:
+    """Each member of the family, from its starting value and then the products along the last axis."""
+    family, terms = stage.params["family"], summable(terms)
+    if family == "prefixes":
+        return np.cumsum(terms[..., : stage.shape[-1]], -1)
+    if family == "any_order":
+        return np.stack([np.minimum(terms, 0).sum(-1), np.maximum(terms, 0).sum(-1)], -1)
+    padded = np.concatenate([terms, np.zeros_like(terms[..., :1])], -1)
+    picked = summable(padded[..., np.where(stage.params["taps"] < 0, -1, stage.params["taps"] + 1)])
+    return add(picked.sum(-1), terms[..., :1])
+
+
+def member_terms(stage: Stage, member: int, count: int) -> Array:
+    """Which of so many products a member holds."""
+    if stage.params["family"] == "groups":
+        return stage.params["taps"][member][stage.params["taps"][member] >= 0]
+    return np.arange(member if stage.params["family"] == "prefixes" else count)
+
+
+def furthest_member(stage: Stage, terms: Array, side: int) -> Array:
+    """Which of the starting value and the products make it up."""
+    if stage.params["family"] == "any_order":
+        return np.flatnonzero(side * terms > 0)
+    member = int((side * fold(stage, terms)).argmax())
+    return np.concatenate([[0], member_terms(stage, member, len(terms) - 1) + 1])
+
+
+def _started(start: Array, products: Array) -> Array:
+    return np.concatenate([np.broadcast_to(start, (*products.shape[:-1], 1)), products], -1)
+
+
+def inside_span(stage: Stage, window: Window, x: Array, weights: Array, *start: Array) -> tuple[int, int] | None:
+    """The least and the greatest value over a batch of runs; None if there is no element."""
+    runs = max(map(len, (x, weights, *start)))
+    x = np.broadcast_to(x, (runs, *x.shape[1:]))
+    rows, found = weights.reshape(len(weights), window.groups, 1, -1, window.terms), []
+    for patches, inside in _patches(window, x, stage.params.get("fill", 0), rows.shape[3]):
+        products = multiply(patches[..., None, :], rows)
+        if stage.op == "terms":
+            values = products[np.broadcast_to(inside[..., None, :], products.shape)]
+        else:
+            first = np.broadcast_to(start[0], (runs, window.outputs)).reshape(runs, window.groups, 1, -1, 1)
+            values = fold(stage, _started(first, products))
+        found += [int(values.min()), int(values.max())] if values.size else []
+    return (min(found), max(found)) if found else None
+
+
+def product_bounds(x: Bounds, weights: Bounds) -> Bounds:
+    ends = weights[:1] if weights.lo is weights.hi else weights
+    corners = np.stack(np.broadcast_arrays(*(multiply(end, weight) for end in x for weight in ends)))
+    return Bounds(corners.min(0), corners.max(0))
+
+
+def _per_channel(window: Window, x: Bounds) -> Bounds:
+    merged = hull(x, [axis for axis in range(len(window.shape)) if axis != window.axis])
+    return Bounds(*(np.broadcast_to(end.ravel(), window.channels).reshape(window.groups, 1, 1, -1) for end in merged))
+
+
+def operands(stage: Stage, shapes: Sequence[Shape], x: Bounds, weights: Bounds) -> tuple[Window, Bounds, Bounds]:
+    """The window, and both ranges as (group, output of the group, tap, channel of the group)."""
+    window = Window(stage, shapes[0])
+    layout = window.groups, window.outputs // window.groups, window.taps, window.channels // window.groups
+    lo, hi = (np.broadcast_to(end, shapes[1]).reshape(layout) for end in weights)
+    return window, _per_channel(window, x), Bounds(lo, lo if weights.lo is weights.hi else hi)
+
+
+def factors(x: Bounds, weights: Bounds) -> tuple[Bounds, Bounds]:
+    """For each input channel, its range and that of the weights that multiply it."""
+    return Bounds(*map(np.ravel, x)), Bounds(*map(np.ravel, hull(hull(weights, [1]), [2])))
+
+
+def _deciding_masks(window: Window, x: Bounds, fill: int) -> tuple[Bounds, Array]:
+    """If every channel can take the value that padding has, only the fullest masks matter."""
+    masks = None if int(x.lo.max()) <= fill <= int(x.hi.min()) else window.masks(fullest=False)
+    if masks is None:
+        x, masks = Bounds(np.minimum(x.lo, array([fill])), np.maximum(x.hi, array([fill]))), window.masks(fullest=True)
+    assert masks is not None
+    return x, masks
+
+
+def _about_the_middle(centre: Array, radius: Array) -> Bounds:
+    """Both are doubled, which keeps them whole."""
+    return Bounds(subtract(centre, radius) // 2, add(centre, radius) // 2)
+
+
+def _tap_bounds(x: Bounds, weights: Bounds) -> Bounds:
+    """Each tap's sum over its channels, as (group, output of the group, tap)."""
+    if weights.lo is not weights.hi:
+        products = product_bounds(x, weights)
+        return Bounds(summable(products.lo).sum(-1), summable(products.hi).sum(-1))
+    middle, width = add(x.hi, x.lo)[:, 0].swapaxes(1, 2), subtract(x.hi, x.lo)[:, 0].swapaxes(1, 2)
+    rows = weights.lo.reshape(len(middle), -1, middle.shape[1])
+    parts = np.array_split(rows, min(rows.size // _CACHED + 1, rows.shape[1]), 1)
+    centre = np.concatenate([matmul(part, middle) for part in parts], 1).reshape(weights.lo.shape[:3])
+    radius = np.concatenate([matmul(absolute(part), width) for part in parts], 1).reshape(weights.lo.shape[:3])
+    return _about_the_middle(centre, radius)
+
+
+def borders(window: Window, x: Bounds, fill: int) -> list[Bounds]:
+    """For each mask that matters, the range of what each term reads."""
+    x, masks = _deciding_masks(window, x, fill)
+    return [Bounds(*(np.where(mask[:, None], end, array([fill])) for end in x)) for mask in masks]
+
+
+def _subsums_rule(stage: Stage, window: Window, x: Bounds, weights: Bounds, start: Bounds) -> Bounds:
+    """No member ever falls when a product grows."""
+    whole = stage.params["family"] == "prefixes" and stage.shape[-1] == window.terms + 1
+    if whole and stage.params["fill"] == 0 and int(x.lo.max()) <= 0 <= int(x.hi.min()):
+        # Every product can be 0, so no running sum goes further than the finished one.
+        return Bounds(*map(add, _dot_rule(window, x, weights), start))
+    lows, highs = [], []
+    for read in borders(window, x, stage.params["fill"]):
+        products = product_bounds(read, weights)
+        lows.append(fold(stage, _started(start.lo[:, None], products.lo.reshape(window.outputs, -1))).min(-1))
+        highs.append(fold(stage, _started(start.hi[:, None], products.hi.reshape(window.outputs, -1))).max(-1))
+    return Bounds(np.stack(lows).min(0), np.stack(highs).max(0))
+
+
+def _dot_rule(window: Window, x: Bounds, weights: Bounds) -> Bounds:
+    x, masks = _deciding_masks(window, x, 0)
+    taps, columns = _tap_bounds(x, weights), masks.T.astype(np.int8)
+    return Bounds(matmul(taps.lo, columns).min(-1).ravel(), matmul(taps.hi, columns).max(-1).ravel())
+
+
+def rule(stage: Stage, shapes: Sequence[Shape], x: Bounds, *rest: Bounds) -> Bounds:
+    """A range for each output channel."""
+    if stage.op == "largest":  # with padding a window may lack some taps, but it has all the channels of one
+        window = Window(stage, shapes[0])
+        found = Bounds(*(end.max(-1) for end in _per_channel(window, x)))
+    else:
+        window, x, weights = operands(stage, shapes, x, rest[0])
+        if stage.op == "terms":
+            return uniform(span(product_bounds(*factors(x, weights))), len(stage.shape))
+        found = (
+            _dot_rule(window, x, weights) if stage.op == "dot" else _subsums_rule(stage, window, x, weights, rest[1])
+        )
+    shape = [-1 if axis == window.axis else 1 for axis in range(len(stage.shape))]
+    return Bounds(found.lo.reshape(shape), found.hi.reshape(shape))
+
+
+def rule_by_element(stage: Stage, shapes: Sequence[Shape], x: Bounds, *rest: Bounds) -> Bounds:
+    window = Window(stage, shapes[0])
+    lo, hi = (np.broadcast_to(end, window.shape)[None] for end in x)
+    if stage.op == "largest":
+        return Bounds(largest(window, lo)[0], largest(window, hi)[0])
+    if rest[0].lo is not rest[0].hi:
+        return rule(stage, shapes, x, *rest)
+    weights = np.broadcast_to(rest[0].lo, shapes[1])[None]
+    return _about_the_middle(dot(window, add(hi, lo), weights)[0], dot(window, subtract(hi, lo), absolute(weights))[0])

@@ -1,0 +1,150 @@
+"""`prove check`: has the checker accept a bundle's evidence, and ties that to a graph and a question."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from prover import solver
+from prover.analysis.facts import covering
+from prover.check import bundle
+from prover.check.again import Widths, decide_again, replayed, widths_of_version_1
+from prover.check.bundle import Files, Statement
+from prover.check.evidence import counterexample_file, evidence_of, same
+from prover.check.ties import Expected, Ties
+from prover.claims.claim import Claim, Finding
+from prover.clock import Deadline, OutOfTime
+from prover.decide.ledger import Ledger
+from prover.decide.oracle import Oracle
+from prover.errors import InputError, within
+from prover.formats.documents import parse_json
+from prover.formats.files import decode
+from prover.solver import Answer
+from prover.verdicts.conclude import conclude
+from prover.verdicts.judge import Judge, Sealed
+from prover.verdicts.results import Report
+from prover.workers import Workers
+from prover_checker import verdict
+from prover_checker.bundle import FORMAT, read_evidence, read_files
+from prover_checker.errors import Rejected, Undecided, damage, require
+from prover_checker.evidence import Evidence
+from prover_checker.solver import Query
+
+SOURCE = "check"
+_CVC5_SECONDS = 10
+
+
+def check(folder: Path, expected: Expected = Expected(), cvc5: bool = False, timeout: float = 600) -> Report:
+    """The verdict that the evidence supports, or "rejected" if the bundle is not what it says."""
+    try:
+        return _check(folder, expected, cvc5, Deadline.after(timeout))
+    except Rejected as fault:
+        return Report(str(folder), findings=[Finding("rejected", str(fault), source=SOURCE)])
+    except Undecided as doubt:
+        return Report(str(folder), findings=[Finding("unknown", str(doubt), source=SOURCE)])
+    except OutOfTime:
+        return Report(str(folder), findings=[Finding("unknown", "the time ran out", source=SOURCE)], stopped="timeout")
+
+
+def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> Report:
+    stated = bundle.read_manifest(folder).verdict
+    with damage():
+        manifest, files = read_files(folder)
+    for name in bundle.GRAPH, bundle.STATEMENT:
+        require(name in files, f"{name} is missing")
+    with within(folder):
+        statement = parse_json(decode(files[bundle.STATEMENT]), Statement)
+        ties = Ties(statement, files, expected)
+    oracle, found = Oracle(Workers(), deadline), None
+    widths: Widths
+    if manifest["bundle"] == FORMAT:
+        with damage(OutOfTime):
+            evidence = read_evidence(manifest, files)
+            accepted = verdict.check(evidence, stated, oracle.statuses, deadline.check)
+        widths = {(claim.node, claim.site): claim.limit for claim, *_ in evidence.outcomes}
+        if not ties.are_outdated:
+            found = _tied(folder, files, evidence, accepted, ties, statement.maker == bundle.maker(), oracle, deadline)
+    else:
+        with damage():
+            widths = widths_of_version_1(files) if ties.request.widths else {}
+    with within(folder):
+        report, judge = found or decide_again(folder, files, stated, ties.graph, ties.request, widths, oracle, deadline)
+    if not found:
+        report.notes.append(f"it says {stated}; an earlier release made it, so its question was decided again")
+    report.notes += ties.notes
+    report.warnings += ties.warnings
+    report.findings += ties.findings
+    if cvc5 and judge.sealed:
+        _cross_check(report, judge.sealed.queries, deadline)
+    return report
+
+
+def _tied(
+    folder: Path,
+    files: Files,
+    evidence: Evidence,
+    accepted: verdict.Accepted,
+    ties: Ties,
+    is_ours: bool,
+    oracle: Oracle,
+    deadline: Deadline,
+) -> tuple[Report, Judge] | None:
+    """The report on accepted evidence; None if an earlier release lowered its graph in another way."""
+    program = ties.request.lower(ties.graph)
+    judge = Judge(program, ties.request.demands(program), oracle.statuses, deadline, evidence.exhaustive)
+    proved = {outcome.claim for outcome in evidence.outcomes if outcome.verdict == "proved"}
+    judge.sealed = Sealed(accepted.checked, evidence.certificates, proved - accepted.unsettled)
+    judge.sealed.queries, judge.sealed.given_up = dict.fromkeys(accepted.queries), {c.node for c in accepted.unsettled}
+    ledger = Ledger(judge, deadline)
+    if fault := _difference(ledger, evidence):
+        require(not is_ours, fault)
+        return None
+    judge.prove_theorems(judge.sealed)
+    offered: dict[str, list[Claim]] = {}
+    for claim, outcome in zip(judge.demands.claims, evidence.outcomes, strict=True):
+        if outcome.verdict == "refuted" and outcome.counterexample is not None:
+            offered.setdefault(counterexample_file(outcome.counterexample), []).append(claim)
+    for name in offered:
+        require(name in files, f"{name} is missing")
+    with within(folder):
+        broken = replayed(folder, files, ledger, ties.request, offered)
+    for name, claims in offered.items():
+        require(all(claim in broken for claim in claims), f"{name} is not the counterexample that was checked")
+    methods = {claim: "its evidence" for claim in judge.demands.claims if not ledger.meets(claim)}
+    report = conclude(str(folder), judge, broken, methods)
+    own = evidence_of(judge, report, str(ties.request))
+    require(same(own.assumptions, evidence.assumptions), "its assumptions are not those of its graph")
+    if is_ours and not judge.sealed.given_up:
+        for part in "question", "outcomes", "remarks":
+            require(same(getattr(own, part), getattr(evidence, part)), f"it does not state its {part} truly")
+    return report, judge
+
+
+def _difference(ledger: Ledger, evidence: Evidence) -> str:
+    """How the evidence fails to be about the ledger's program and claims, if it does."""
+    judge, program = ledger.judge, ledger.program
+    if not same((judge.export.stages, judge.export.requirements), (evidence.program, evidence.requirements)):
+        return "its program is not that of its graph"
+    if [judge.posed(claim) for claim in judge.demands.claims] != [outcome.claim for outcome in evidence.outcomes]:
+        return "its claims are not those of its question"
+    for certificate in evidence.certificates:
+        stage = program.stages[certificate.stage]
+        region = program.ancestors([stage], lambda s: s.index in certificate.leaves)  # noqa: B023
+        if not same(covering(ledger.context.sizes, stage, region), certificate.sizes):
+            return f"the sizes of a certificate for stage {stage.index} do not stand for all"
+    return ""
+
+
+def _cross_check(report: Report, queries: Iterable[Query], deadline: Deadline) -> None:
+    version = solver.version("cvc5")
+    if not version.startswith("cvc5"):
+        raise InputError("--solver cvc5 needs cvc5: install this package with its `cvc5` extra")
+    named, settled = {bundle.query_name(query): query for query in queries}, 0
+    for name, query in named.items():
+        seconds = min(_CVC5_SECONDS, deadline.left / 2)
+        answer = solver.ask_cvc5(query, seconds) if seconds > 0 else Answer("unknown", "the time ran out")
+        if answer.status == "holds":
+            settled += 1
+        elif answer.status == "unknown":
+            report.findings.append(Finding("unknown", f"{name} is not cross-checked: {answer.reason}", source="cvc5"))
+        else:
+            report.findings.append(Finding("rejected", f"cvc5 finds {name} {answer.status}", source="cvc5"))
+    report.notes.append(f"{version} confirms {settled} of {len(named)} queries")

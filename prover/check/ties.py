@@ -1,0 +1,111 @@
+"""Ties a bundle to the file and the question that its reader has in mind. Only the reader can say what those are."""
+
+import json
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from prover.check.bundle import GRAPH, STATEMENT, Files, Statement, maker
+from prover.claims.audit import audits
+from prover.claims.claim import Finding
+from prover.claims.profile import built_in, built_in_names
+from prover.claims.request import Request
+from prover.formats import whg
+from prover.formats.certificate import Certificate
+from prover.formats.documents import canonical_json
+from prover.formats.sources import Reading, as_certified, open_model, sha256
+from prover.graph.model import Graph
+from prover_checker.errors import Rejected, require
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the person who checks says that the bundle should be about."""
+
+    model: Path | None = None
+    request: Request | None = None
+    certificate: Certificate | None = None
+    reading: Reading = field(default_factory=Reading)
+
+
+def profile_digest(profile: Any) -> str:
+    return sha256(canonical_json(profile))[:32]
+
+
+def released_profiles() -> set[str]:
+    """The digests of every version that a built-in profile has had."""
+    lines = files("prover.check").joinpath("released_profiles.txt").read_text().splitlines()
+    return {line.split()[-1] for line in lines if not line.startswith("#")}
+
+
+class Ties:
+    """`graph` and `request` are what is to be decided: the bundle's own, unless they have changed since it was made."""
+
+    def __init__(self, statement: Statement, contents: Files, expected: Expected) -> None:
+        self._statement, self._stored = statement, contents[GRAPH]
+        self.graph, self.request, self.are_outdated = whg.read(self._stored), statement.request, False
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.findings: list[Finding] = []
+        profiles = json.loads(contents[STATEMENT])["request"].get("profiles", [])
+        self._tie_question(expected, {p["name"] for p in profiles if profile_digest(p) in released_profiles()})
+        audit = statement.request.audit
+        require(not audit or audit.sha256 == statement.source_sha256, "its certificate is for another file")
+        if expected.model:
+            self._tie_model(expected.model, expected.reading)
+        elif sha256(self._stored) != statement.source_sha256:
+            message = f"that it is about the file with hash {statement.source_sha256} is checked only with --model"
+            if audit:
+                self.findings.append(Finding("unknown", message, source="check"))
+            else:
+                self.notes.append(message)
+
+    def _tie_question(self, expected: Expected, released: set[str]) -> None:
+        asked, wanted = self._statement.request, expected.request
+        unlike = [p.name for p in asked.profiles if p.name in built_in_names() and p != built_in(p.name)]
+        changed = [name for name in unlike if name in released]
+        profiles = tuple(built_in(p.name) if p.name in changed else p for p in asked.profiles)
+        renewed = msgspec.structs.replace(asked, profiles=profiles)
+        if wanted is None:
+            self.notes.append(f"it answers {renewed}; --cert, --profile, --bits or --kernels would hold it to yours")
+            for name in unlike:
+                if name in changed:
+                    self.warnings.append(f"the profile {name} has changed since; this is the verdict on its old rules")
+                else:
+                    self.findings.append(
+                        Finding("unknown", f"its profile {name} is not the built-in one", source="check")
+                    )
+            return
+        if expected.certificate:
+            wanted = wanted.auditing(audits(expected.certificate, [self._statement.source_sha256])[0][0])
+        if wanted != asked:
+            require(wanted == renewed, f"it answers {asked}, and not just what was asked here")
+            self.warnings += [
+                f"the profile {name} has changed since; this is the verdict on its new rules" for name in changed
+            ]
+            self.request, self.are_outdated = renewed, True
+        self.notes.append(f"it answers {self.request}, as asked")
+
+    def _tie_model(self, model: Path, given: Reading) -> None:
+        statement = self._statement
+        # The runtime is part of the question, and no assumption.
+        given = msgspec.structs.replace(given, runtime=given.runtime or statement.reading.runtime)
+        source = as_certified(open_model(model, given, hashed=True), [statement.source_sha256])
+        require(source.sha256 == statement.source_sha256, f"it is not about {model}")
+        if (graph := whg.write(source.graph)) != self._stored:
+            as_made = open_model(model, statement.reading).graph
+            if whg.write(as_made) != graph:
+                require(_under(as_made) != _under(source.graph), f"it was made with other options for reading {model}")
+                raise Rejected(f"it was made {_under(as_made)}, but these options read {model} {_under(source.graph)}")
+            require(statement.maker != maker(), f"its graph is not that of {model}")
+            self.graph, self.are_outdated = source.graph, True
+        self.notes.append(f"tied to {model}: the program and the claims are those of this file")
+
+
+def _under(graph: Graph) -> str:
+    assumed = " and ".join(assumption.text for assumption in graph.assumptions)
+    runtime = f"for the runtime {graph.runtime}, " if graph.runtime else ""
+    return runtime + (f"assuming that {assumed}" if assumed else "with no assumption")

@@ -1,0 +1,79 @@
+"""Keeps the prover's ranges and the facts behind them, and hands both to the judge."""
+
+from collections.abc import Sequence
+
+from prover.analysis.facts import Context, Fact, Statement
+from prover.analysis.ranges import RangeAnalysis
+from prover.claims.claim import Claim, Demands
+from prover.clock import Deadline, Progress
+from prover.graph.program import Program
+from prover.graph.sizes import Sizes
+from prover.verdicts.judge import Judge, Sealed
+from prover_checker.errors import Undecided
+from prover_checker.evidence import Certificate
+from prover_encodings.algebra import contains
+from prover_encodings.primitives.base import Grain
+
+
+class Ledger:
+    def __init__(self, judge: Judge, deadline: Deadline, grain: Grain = Grain.CHANNEL) -> None:
+        self.judge, self.program = judge, judge.program
+        self.context = Context(RangeAnalysis(self.program, grain), Sizes(self.program), deadline)
+        self._stages = {claim: self.program.nodes[claim.node].site(claim.site).stage for claim in judge.demands.claims}
+        self._statement = Statement()
+        self._certificates: list[Certificate] = []
+        self._sealed: RangeAnalysis | None = None
+        self.methods: dict[Claim, str] = {}
+        """What first proved each claim that the rules alone did not."""
+
+    @property
+    def ranges(self) -> RangeAnalysis:
+        return self.context.ranges
+
+    @property
+    def is_sealed(self) -> bool:
+        return self._sealed is self.ranges
+
+    @property
+    def meets_every_limit(self) -> bool:
+        return all(map(self.meets, self._stages))
+
+    def meets(self, claim: Claim) -> bool:
+        return claim.limit is None or contains(claim.limit, self.ranges.ends(self._stages[claim]))
+
+    def refine(self) -> None:
+        """Gives each element of a sum its own range. The checker's rules can too, so that takes no certificate."""
+        ranges = self.ranges.copy()
+        ranges.refine(self.context.deadline)
+        self.context.ranges = ranges
+
+    def admit(self, facts: Sequence[Fact]) -> bool:
+        """Takes the facts if the checker accepts them. If it cannot decide, or is cut short, nothing changes."""
+        news = [fact for fact in facts if self.ranges.is_tighter(fact.stage, fact.bounds)]
+        if not news:
+            return True
+        certificates = [self._statement.certificate(fact, self.context.sizes) for fact in news]
+        try:
+            self.judge.checker.accept(certificates)
+        except Undecided:
+            return False
+        ranges, unmet = self.ranges.copy(), [claim for claim in self._stages if not self.meets(claim)]
+        for fact in news:
+            ranges.tighten(fact.stage, fact.bounds)
+        self._certificates += certificates
+        self.context.ranges = ranges
+        self.methods |= dict.fromkeys(filter(self.meets, unmet), news[0].title)
+        return True
+
+    def seal(self, progress: Progress = lambda *_: None) -> None:
+        """Only sealed ranges are ever reported."""
+        if not self.is_sealed:
+            self.judge.seal(self._statement.ranges(self.ranges, self.context.deadline), self._certificates, progress)
+            self._sealed = self.ranges
+
+
+def ranges_alone(program: Program) -> Sealed | None:
+    """What the checker accepts of the rules' ranges, with no claim and no deadline."""
+    judge = Judge(program, Demands(), lambda _: iter(()), Deadline(), False)
+    Ledger(judge, Deadline()).seal()
+    return judge.sealed
