@@ -9,7 +9,7 @@ import numpy as np
 from prover.errors import InputError
 from prover.formats import convertible
 from prover.formats.reading.inputs import narrowing
-from prover.graph.model import Assumption, Graph
+from prover.graph.model import Assumption, Graph, Tensor
 from prover_encodings.algebra import Interval, contains
 from prover_encodings.floats import FINITE_ORDINALS, from_ordinals, to_ordinals
 from prover_encodings.shapes import describe
@@ -44,7 +44,9 @@ def with_ranges(graph: Graph, ranges: Mapping[str, Bounds]) -> Graph:
         if not lo <= hi:
             raise InputError(f"--input-range: lo {lo} is above hi {hi}")
         for index in _inputs_called(graph, name, "--input-range"):
-            if not graph.tensors[index].is_integer:
+            if graph.tensors[index].grid:
+                least, most = _on_grid(graph.tensors[index], lo, hi)
+            elif not graph.tensors[index].is_integer:
                 with np.errstate(over="ignore"):
                     least, most = np.clip(to_ordinals([float(lo), float(hi)]), *FINITE_ORDINALS).tolist()
             elif all(isinstance(end, int) or (math.isfinite(end) and end == int(end)) for end in (lo, hi)):
@@ -55,6 +57,18 @@ def with_ranges(graph: Graph, ranges: Mapping[str, Bounds]) -> Graph:
                 )
             graph = _with_limit(convertible.unassumed(graph, index), index, (least, most))
     return graph
+
+
+def _on_grid(tensor: Tensor, lo: float, hi: float) -> Interval:
+    """The ordinals of the first and the last value of an input's type that lie in a range."""
+    assert tensor.grid is not None
+    first, last = from_ordinals(np.array(tensor.input_range)).tolist()
+    if lo <= last and hi >= first:
+        first = tensor.grid.rounded(np.array(max(lo, first)), np.ceil).item()
+        last = tensor.grid.rounded(np.array(min(hi, last)), np.floor).item()
+        if first <= last:
+            return int(to_ordinals(first)), int(to_ordinals(last))
+    raise InputError(f"--input-range: the type of input {tensor.name!r} has no value in {lo}:{hi}")
 
 
 def _with_limit(graph: Graph, index: int, limit: Interval) -> Graph:

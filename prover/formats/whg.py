@@ -2,6 +2,7 @@
 
 import math
 import struct
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -9,7 +10,7 @@ import numpy as np
 
 from prover.errors import InputError, Refusal
 from prover.formats.models import ReadOptions
-from prover.graph.model import Assumption, Graph, Node, Tensor, tensor_fault
+from prover.graph.model import Assumption, Graph, Grid, Node, Tensor, tensor_fault
 from prover.graph.program import checked
 from prover_encodings.algebra import signed
 from prover_encodings.errors import InvalidOperator
@@ -71,11 +72,12 @@ class _Extension(_Extra):
 
 
 class _Extension2(_Extension):
-    """Written only for a graph with assumptions, so that any other keeps its bytes and its hash."""
+    """Written only for a graph with assumptions or grids, so that any other keeps its bytes and its hash."""
 
     version: ClassVar[int] = 2
 
     assumptions: tuple[Assumption, ...] = ()
+    grids: dict[int, Grid] = {}
 
 
 _EXTENSIONS = {kind.version: kind for kind in (_Extension, _Extension2)}
@@ -133,7 +135,8 @@ def read(data: bytes, options: ReadOptions = ReadOptions()) -> Graph:
     ]
     named = [Node(*node, *msgspec.structs.astuple(extras.get(i, _NodeExtra()))) for i, node in enumerate(nodes)]
     facts = extension.source, extension.runtime, extension.strict, extension.warnings
-    assumptions = extension.assumptions if isinstance(extension, _Extension2) else ()
+    assumptions, grids = (extension.assumptions, extension.grids) if isinstance(extension, _Extension2) else ((), {})
+    tensors = [replace(t, grid=grids[i]) if i in grids and not t.is_integer else t for i, t in enumerate(tensors)]
     return checked(Graph(tuple(tensors), tuple(named), inputs, outputs, *facts, assumptions))
 
 
@@ -218,7 +221,12 @@ def write(graph: Graph) -> bytes:
     seen = [value for _, _, value in _SEEN_IN_HEADER.values()]
     parts = [_HEADER.pack(MAGIC, *seen[:3], *counts, *seen[3:]), _numbers(*graph.inputs, *graph.outputs)]
     facts = graph.source, graph.runtime, graph.strict, graph.warnings
-    extension = _Extension2({}, {}, *facts, graph.assumptions) if graph.assumptions else _Extension({}, {}, *facts)
+    grids = {index: tensor.grid for index, tensor in enumerate(graph.tensors) if tensor.grid}
+    extension = (
+        _Extension2({}, {}, *facts, graph.assumptions, grids)
+        if graph.assumptions or grids
+        else _Extension({}, {}, *facts)
+    )
     inputs = set(graph.inputs)
     for index, tensor in enumerate(graph.tensors):
         limit = tensor.input_range if index in inputs else (0, 0)

@@ -34,6 +34,21 @@ class Assumption(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     text: str
 
 
+class Grid(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The only values that a float input takes, because it carries integers: `origin` plus multiples of `step`."""
+
+    step: float
+    origin: float = 0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.step < math.inf and math.isfinite(self.origin)):
+            raise InputError("a grid needs a positive step and a finite origin")
+
+    def rounded(self, values: NDArray[Any], rounding: np.ufunc = np.rint) -> NDArray[np.float32]:
+        steps = rounding((values.astype(np.float64) - self.origin) / self.step)
+        return np.asarray(steps * self.step + self.origin, np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """`dtype` is one of `INTEGER_TYPES` or `FLOAT_TYPES`, or any other name for data that only
@@ -48,6 +63,7 @@ class Tensor:
     data: NDArray[Any] | None = None
     limit: Interval | None = None
     zero_point: int = 0
+    grid: Grid | None = None
 
     @property
     def is_integer(self) -> bool:

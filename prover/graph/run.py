@@ -107,6 +107,9 @@ def _checked(tensor: Tensor, what: str, array: NDArray[Any]) -> Ints:
     if not tensor.is_integer and not contains(tensor.limit or ORDINALS, (int(values.min()), int(values.max()))):
         lo, hi = from_ordinals(np.array(tensor.input_range))
         raise Refusal(f"{what} is outside its range {lo}..{hi}", "out_of_range")
+    # Fixed-point inputs are cast from any float, but integers must be given as they are.
+    if tensor.grid and tensor.grid.step >= 1 and (stray := array[array != tensor.grid.rounded(array)]).size:
+        raise Refusal(f"{what} holds {stray.flat[0]:g}, which is not a value of its type", "out_of_range")
     if tensor.data is not None and not np.array_equal(array, tensor.data):
         raise InputError(f"{what} must be {tensor.data.tolist()}")
     return values
@@ -117,7 +120,8 @@ def named_inputs(graph: Graph, inputs: Inputs) -> dict[str, NDArray[Any]]:
     arrays = {}
     for index in graph.inputs:
         tensor = graph.tensors[index]
-        arrays[graph.labels[index]] = from_integers(tensor, inputs[index]) if tensor.data is None else tensor.data
+        values = from_integers(tensor, inputs[index]) if tensor.data is None else tensor.data
+        arrays[graph.labels[index]] = tensor.grid.rounded(values) if tensor.grid else values
     return arrays
 
 

@@ -17,9 +17,7 @@ from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import need
 from prover.graph.model import Tensor
-from prover_encodings.algebra import Interval
 from prover_encodings.errors import InvalidOperator
-from prover_encodings.floats import to_ordinals
 from prover_encodings.operators.fpga import Declaration, Typed
 from prover_encodings.shapes import fixed
 
@@ -41,7 +39,7 @@ class Network:
     signals: dict[str, Signal] = field(default_factory=dict)
     types: dict[str, DataType] = field(default_factory=dict)
     layers: set[str] = field(default_factory=set)
-    input_limits: dict[str, Interval] = field(default_factory=dict)
+    input_types: dict[str, DataType] = field(default_factory=dict)
     thresholds: dict[str, Array] = field(default_factory=dict)
     registers: dict[str, Register] = field(default_factory=dict)
 
@@ -102,7 +100,7 @@ class Layer:
         if self.call[place].data is None or (supplied is not None and name not in supplied):
             return self.signal(place, kind)
         # Each node has a memory of its own.
-        name += f"#{self.call.node.name}" * (name in self.network.input_limits)
+        name += f"#{self.call.node.name}" * (name in self.network.input_types)
         shape = fixed(self.call[place].dims)
         value = Value("float32", shape, tensor=self.call.draft.input(Tensor(name, "float32", shape)))
         return self._typed_input(name, value, kind)
@@ -110,8 +108,8 @@ class Layer:
     def _typed_input(self, name: str, value: Value, kind: DataType) -> Signal:
         """It stays a float, as the tools want it, and is read as the nearest value of its type."""
         lo, hi = kind.limit
-        need(max(-lo, hi) < MOST, f"{kind.name} has over 61 bits")
-        self.network.input_limits[name] = tuple(to_ordinals([lo * kind.unit, hi * kind.unit]).tolist())
+        need(max(-lo, hi) < MOST and 2.0**-100 < kind.unit < 2.0**60, f"{kind.name} is too wide, or too fine")
+        self.network.input_types[name] = kind
         x = Signal(value).then("divide", kind.unit)
         naming = replace(self.call, node=replace(self.call.node, name=name))
         levels = counted(naming, x, np.zeros(1), -1, 2) if kind.stride == 2 else rounded(naming, x, lo, hi, "even")

@@ -3,8 +3,12 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
+from prover.graph.model import Grid
 from prover_encodings.algebra import Interval, signed, unsigned
 from prover_encodings.errors import expect
+from prover_encodings.floats import to_ordinals
 from prover_encodings.sites import Budget, register_bits
 
 _MOST_BITS = 128
@@ -18,6 +22,18 @@ class DataType:
     limit: Interval
     stride: int = 1
     unit: float = 1
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.stride * self.unit, self.limit[0] % self.stride * self.unit)
+
+    @property
+    def ordinals(self) -> Interval:
+        """Of the least and the greatest float32 that it has."""
+        ends = np.array(self.limit, np.float64) * self.unit
+        nearest = ends.astype(np.float32)
+        lo, hi = to_ordinals(np.where(np.abs(nearest) > np.abs(ends), np.nextafter(nearest, np.float32(0)), nearest))
+        return int(lo), int(hi)
 
     def budget(self, declared_by: str) -> Budget:
         return Budget(self.limit, register_bits(self.limit), f"the sum must fit {declared_by}, {self.name}")

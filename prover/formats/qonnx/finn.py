@@ -9,12 +9,10 @@ import numpy as np
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import NotModelled, need
-from prover.graph.draft import Output
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import CountReached, Declaration, Popcount
 from prover_encodings.operators.linear import Conv, MatMul
 from prover_encodings.operators.movement import Transpose
-from prover_encodings.operators.ranking import PlaceOfExtreme
 from prover_encodings.shapes import fixed
 from prover_encodings.window import Slide
 
@@ -25,7 +23,7 @@ from .datatypes import BIPOLAR, DataType
 from .movement import concatenated, padded, patches, picked
 from .operands import bipolar, plain
 from .pointwise import added
-from .pools import greatest, shifted, summed
+from .pools import best_place, greatest, shifted, summed
 from .quantisers import thresholded
 from .signals import MOST, Signal, combined, constant, emit
 
@@ -268,10 +266,8 @@ def _label_select(layer: Layer) -> Value:
     unit, call = _Unit(layer), layer.call
     x = unit.operand()
     unit.state()
-    shape = (*x.root.dims[:-1], call.get("K", 1))
-    if shape[-1] != 1:
-        return call.anything("int64", shape)
-    return call.scope.node(PlaceOfExtreme(-1), [x.root], [Output("int64", shape=shape)], call.node.name, layer.op)[0]
+    count = call.get("K", 1)
+    return best_place(call, x.root, -1) if count == 1 else call.anything("int64", (*x.root.dims[:-1], count))
 
 
 def _concat(layer: Layer) -> Value:

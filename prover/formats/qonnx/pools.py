@@ -10,9 +10,11 @@ from prover.formats.onnx.scope import Call, from_end
 from prover.formats.onnx.values import Value
 from prover.formats.onnx.windows import pool_window
 from prover.formats.reading.call import NotModelled, need
+from prover.graph.draft import Output
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import SumPool
 from prover_encodings.operators.pooling import MaxPool
+from prover_encodings.operators.ranking import PlaceOfExtreme
 from prover_encodings.shapes import Shape, fixed
 from prover_encodings.sites import Budget, Sizing
 from prover_encodings.window import Slide
@@ -119,9 +121,25 @@ def _quant_avg_pool(layer: Layer) -> Value:
     return layer.give(shifted(call, total, max(shift, 0)))
 
 
+def best_place(call: Call, x: Value, axis: int, least: bool = False) -> Value:
+    """Of the first greatest element along an axis from the end, which stays with length 1."""
+    shape = tuple(1 if a == axis else n for a, n in enumerate(x.dims, -len(x.dims)))
+    operator, outputs = PlaceOfExtreme(axis, least), [Output("int64", shape=shape)]
+    return call.scope.node(operator, [x], outputs, call.node.name, call.node.proto.op_type)[0]
+
+
+def _top(layer: Layer) -> list[Value]:
+    """FINN ends a classifier with the place of its best class."""
+    call = layer.call
+    need(call.integers(1) == (1,) and call[0].data is None, "it picks more than one")
+    place = best_place(call, call[0], from_end(call.get("axis", -1), len(call[0].dims)), not call.get("largest", 1))
+    return [call.anything("float32", place.shape), place]
+
+
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("AveragePool", "GlobalAveragePool"), _average_pool),
     **dict.fromkeys(("GlobalMaxPool", "MaxPool", "MaxPoolNHWC"), _max_pool),
     **dict.fromkeys(("ReduceMean", "ReduceSum"), _reduce),
     "QuantAvgPool2d": _quant_avg_pool,
+    "TopK": _top,
 }

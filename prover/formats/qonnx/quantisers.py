@@ -7,7 +7,7 @@ from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
 from prover_encodings.errors import InvalidOperator, expect
 from prover_encodings.operators.fpga import Declaration
-from prover_encodings.shapes import broadcast, describe
+from prover_encodings.shapes import describe
 
 from . import datatypes
 from .context import Layer, Translator
@@ -33,7 +33,9 @@ def _parameter(call: Call, place: int, what: str) -> Array:
     if data is None:
         raise InvalidOperator(f"its {what} must be a constant")
     data = data.reshape(()) if data.size == 1 else data
-    suits = data.size and (call[0].shape is None or broadcast([call[0].dims, data.shape]) == call[0].shape)
+    dims = data.shape if call[0].shape is None else call[0].dims
+    pairs = zip(reversed(data.shape), reversed(dims), strict=False)
+    suits = data.size and data.ndim <= len(dims) and all(n in (1, m) for n, m in pairs)
     expect(suits, f"its {what} has shape {describe(data.shape)}, which does not suit its input")
     return data.astype(np.float64)
 

@@ -76,6 +76,6 @@ def follow(data: bytes, options: ReadOptions) -> tuple[Graph, Network]:
     if not dialect.applies:
         return graph, dialect.network
     for index in graph.inputs:
-        if limit := dialect.network.input_limits.get(graph.tensors[index].name):
-            graph = graph.with_tensor(index, limit=limit)
+        if kind := dialect.network.input_types.get(graph.tensors[index].name):
+            graph = graph.with_tensor(index, limit=kind.ordinals, grid=kind.grid)
     return replace(pruned(graph, dialect.network.layers), source="qonnx", runtime=""), dialect.network
