@@ -16,3 +16,12 @@ def shared():
             pytest.fail(reason)
         pytest.skip(reason)
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def child():
+    """The TFLite runtimes, in a process that may abort."""
+    from tests.support.tflite_child import Child
+
+    with Child() as runtimes:
+        yield runtimes

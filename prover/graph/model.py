@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _STORED_AS = {"int4": "int8", "uint4": "uint8", "int48": "int64"}
 FLOAT_TYPES = ("float16", "float32", "float64")
 
-AssumptionKind = Literal["input-range", "shape", "batch", "default", "conversion", "unclaimed"]
+AssumptionKind = Literal["input-range", "shape", "batch", "default", "conversion", "unclaimed", "runtime"]
 
 
 class Assumption(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -32,14 +32,9 @@ def changed(op, place, **fields):
 
 UNMODELLED = {
     "hybrid kernel": dense("float32", bias="float32"),
-    "shuffled": dense(weightsFormat=1),
-    "not a clamp": dense(fusedActivationFunction=4),
-    "reads the bias as int32": dense(bias="int64"),
     "int16 weights": dense("int16", "int16", "int64"),
-    "no usable scale": changed(dense(), 0, scale=None),
-    "one positive scale": changed(dense(), 3, scale=0.0),
-    "does not fit its type": changed(dense(), 0, zero=300),
-    "cannot apply": changed(dense(), 3, scale=1e-20),
+    "negative scale": changed(dense(), 0, scale=-0.1),
+    "far outside its type": changed(dense(), 0, zero=1 << 30),
     "is sparse": changed(dense(), 1, fields={"sparsity": schema.SparsityParametersT()}),
     "is a state": unary("RELU", isVariable=True),
     "plain integers": Op("ADD", [T("int32", (2,)), T("int32", (2,))], [T("int32", (2,))]),

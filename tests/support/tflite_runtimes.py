@@ -52,6 +52,11 @@ def read(data, runtime="micro", **shapes):
     return parse_model(data, ReadOptions(runtime, shapes))
 
 
+def oracle_for(graph):
+    """The runtime that can run a one-operator graph."""
+    return "litert" if any("stand in" in assumption.text for assumption in graph.assumptions) else graph.runtime
+
+
 def sample_inputs(graph, seed=0, randoms=2):
     """Random inputs; then all lowest, all highest, and a random mixture of the two."""
     random = np.random.default_rng(seed)

@@ -9,7 +9,7 @@ from ..errors import expect
 from ..exact import integers, thresholds
 from ..floats import FINITE_ORDINALS, ORDINALS, Floats, Rounding, Ties, from_bits, to_bits
 from ..sites import Recorder, Role, hold, opaque, type_limit
-from ..stage import Stage, along, clamp, constant, ieee, less, select, wrap
+from ..stage import Stage, along, clamp, constant, ieee, less, lookup, select, wrap
 from .base import Operator
 
 _INT32 = signed(32)
@@ -133,6 +133,25 @@ class Quantise(_Scaled, Conversion, frozen=True):
         at.mark("quantise.stray", stray, Role.CONDITION, room, rule)
         # On x86 the cast then gives -2^31, which a negative zero point wraps round to the top.
         return hold(select(below + above, rails[self.zero_point[0] < 0], y), rails, at.sites[-1:])
+
+
+class NarrowedTable(Operator, frozen=True):
+    """`entries[x - first]`, which a kernel holds in `bits` before it saturates it to the output's type.
+    With `from_floats`, it gets there by a cast."""
+
+    name = "narrowed_table"
+    opcode = 0xE1
+
+    entries: tuple[int, ...]
+    first: int = 0
+    bits: int = 32
+    from_floats: bool = True
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        expect(1 <= self.bits <= 64, "a register has 1 to 64 bits")
+        y = lookup(self.entries, inputs[0] - self.first)
+        y = cast(at, "table.y", y, signed(self.bits)) if self.from_floats else at.register("table.y", y, self.bits)
+        return clamp(y, *type_limit(at.outputs[0].dtype))
 
 
 class Dequantise(_Scaled, frozen=True):

@@ -84,7 +84,7 @@ class Reduced(_Requantiser, frozen=True, tag="reduced"):
 
     def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
         _within(self.multiplier, 0, (1 << 31) - 1, "a multiplier")
-        _within(self.exponent, -31, 7, "an exponent")
+        _within(self.exponent, -31, 14, "an exponent")
         at.require(f"{prefix}.x", x, (-(1 << 47), (1 << 47) - 1), "the sum must fit 48 bits", Role.PRODUCT)
         product, shift = self._product(x, axis)
         p = at.register(f"{prefix}.p", product + power_of_two(shift - 1), 64, Role.PRODUCT)

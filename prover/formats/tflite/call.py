@@ -9,14 +9,19 @@ from numpy.typing import NDArray
 
 from prover.errors import InputError
 from prover.formats.reading.call import BaseCall, need
+from prover.formats.tflite.faults import MISCOMPUTES, fit, insist
 from prover.formats.tflite.schema import FileTensor
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.base import Operator
+from prover_encodings.shapes import broadcast, fixed
 from prover_encodings.sites import type_limit
 
 QUANTISED = ("int8", "uint8", "int16")
 INDICES = ("int32", "int64")
 MOVABLE = (*QUANTISED, *INDICES, "float32")
+
+_STRAY = 1 << 20
+"""The kernels take a zero point off in int32, so it may lie outside its type."""
 
 LONGEST_LIST = 1 << 20
 """For the axes of an operator that lists every place along them."""
@@ -47,20 +52,28 @@ class Operand(FileTensor):
         return self.dtype in INDICES and not self.scales.any()
 
     def channel_scales(self) -> NDArray[np.float32]:
-        usable = len(self.scales) and np.isfinite(self.scales).all() and (self.scales >= 0).all()
-        need(usable and len(self.zero_points), f"tensor {self.name!r} has no usable scale and zero point")
+        rule = f"tensor {self.name!r} must have a scale and a zero point"
+        insist("scale", len(self.scales) and len(self.zero_points), rule, MISCOMPUTES)  # both are then taken as 0
+        insist("scale", np.isfinite(self.scales).all(), f"tensor {self.name!r} must have finite scales", MISCOMPUTES)
+        need((self.scales >= 0).all(), f"tensor {self.name!r} has a negative scale")
         return self.scales
 
     @property
     def scale(self) -> float:
+        """It may be 0, so divide by it with `scaling.ratio`."""
         scales = self.channel_scales()
-        need(len(scales) == 1 and scales[0] > 0, f"tensor {self.name!r} must have one positive scale")
+        need(len(scales) == 1, f"tensor {self.name!r} has more than one scale")
         return float(scales[0])
 
     @property
     def zero(self) -> int:
         zero = int(self.zero_points[0]) if len(self.zero_points) else 0
-        need(self.limit[0] <= zero <= self.limit[1], f"the zero point of tensor {self.name!r} does not fit its type")
+        need(len(self.zero_points) <= 1, f"tensor {self.name!r} has more than one zero point")
+        for end in self.limit if self.dtype in QUANTISED else ():
+            rule = f"each value of tensor {self.name!r}, less its zero point, must fit an int32"
+            fit("zero_point", end - zero, type_limit("int32"), rule, MISCOMPUTES)
+        near = self.limit[0] - _STRAY <= zero <= self.limit[1] + _STRAY
+        need(near, f"the zero point of tensor {self.name!r} lies far outside its type")
         return zero
 
     def integers(self) -> list[int]:
@@ -72,6 +85,10 @@ class Operand(FileTensor):
         values = self.integers()
         valid(len(values) == 1, f"tensor {self.name!r} must hold one value")
         return values[0]
+
+
+def broadcast_shape(*operands: Operand) -> tuple[int, ...]:
+    return fixed(broadcast([x.shape for x in operands]))
 
 
 @dataclass(frozen=True)
@@ -89,7 +106,8 @@ class Call(BaseCall[Operand]):
     name: str
     outputs: Sequence[Operand]
     options: dict[str, Any]
-    runtime: str
+    micro: bool
+    """Whether TFLite Micro's kernel runs, and not LiteRT's."""
     resized: bool
     """Whether the graph's inputs were given other shapes, so that the file's no longer hold."""
 
@@ -107,9 +125,13 @@ class Call(BaseCall[Operand]):
         return values.tolist() if isinstance(values, np.ndarray) else []
 
     @property
-    def micro(self) -> bool:
-        """Whether TFLite Micro's kernel runs. It has none that computes on uint8."""
-        return self.runtime == "micro" and self.outputs[0].dtype != "uint8"
+    def runtime(self) -> str:
+        return "TFLite Micro" if self.micro else "LiteRT"
+
+    def quantisation(self, x: Operand) -> tuple[np.float32, int]:
+        """The scale and zero point that a kernel compares. Of several, TFLite Micro sees the first and LiteRT none."""
+        seen = len(x.scales) and len(x.zero_points) and (self.micro or len(x.scales) == 1)
+        return (x.scales[0], int(x.zero_points[0])) if seen else (np.float32(0), 0)
 
     @property
     def trusts_shapes(self) -> bool:

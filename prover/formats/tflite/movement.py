@@ -7,9 +7,11 @@ from tflite import MirrorPadMode
 
 from prover.formats.reading import regrouping
 from prover.formats.reading.call import need
-from prover.formats.tflite.call import MOVABLE, Call, Operand, Translation, axis_of, translates, valid
+from prover.formats.tflite.call import MOVABLE, QUANTISED, Call, Operand, Translation, axis_of, translates, valid
 from prover.formats.tflite.curves import tabulated
-from prover.formats.tflite.scaling import away
+from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit
+from prover.formats.tflite.preparation import check_alike
+from prover.formats.tflite.scaling import away, no_activation
 from prover_encodings.operators.movement import Concat, Pad, Reshape, Slice, Transpose
 
 
@@ -60,6 +62,8 @@ def expand_dims(call: Call) -> Translation:
 @translates("TRANSPOSE")
 def transpose(call: Call) -> Translation:
     x = moved(call)
+    if call.micro:
+        fit("axis", min(call[1].integers(), default=0), (0, len(x.shape)), "its axes must not be negative", STOPS)
     return Translation(Transpose(tuple(axis_of(axis, len(x.shape)) for axis in call[1].integers())), [x])
 
 
@@ -80,7 +84,9 @@ def _parts(call: Call) -> list[Operand]:
 
 @translates(CONCATENATION="ConcatenationOptions")
 def concatenation(call: Call) -> Translation:
-    need(call.option("FusedActivationFunction") == 0, "it has a fused activation")
+    no_activation(call)
+    if call.micro:
+        fit("inputs", len(call.inputs), (1, 10), "it may have at most 10 inputs", STOPS)
     parts = [_on_scale_of(call.output, x) for x in _parts(call) if 0 not in x.shape]
     return Translation(Concat(call.option("Axis")), parts)
 
@@ -99,7 +105,14 @@ def _pairs(operand: Operand, count: int) -> tuple[tuple[int, int], ...]:
 def _padded(call: Call, widths: tuple[tuple[int, int], ...], fill: Operand | None = None) -> Translation:
     x, y = moved(call), call.output
     need(not fill or fill.dtype == x.dtype, "its padding value has another type")
-    return Translation(Pad(widths), [x, fill or np.array(0 if y.dtype == "float32" else y.zero, y.dtype)])
+    quantised = x.dtype in QUANTISED and (call.micro or x.dtype == "uint8" or len(x.scales))
+    if fill and quantised and not (call.micro and x.dtype == "int16"):
+        check_alike(call, fill, y)
+    zero = call.quantisation(y)[1] if quantised and not fill else 0
+    if call.micro and y.dtype == "int16":
+        fit("zero_point", zero, (0, 0), "its int16 output's zero point must be the 0 that it pads with", MISCOMPUTES)
+    fit("zero_point", zero, y.limit, "the zero point that it pads with must fit its type", MISCOMPUTES)
+    return Translation(Pad(widths), [x, fill or np.array(zero, y.dtype)])
 
 
 @translates("PAD", "PADV2")
@@ -111,7 +124,9 @@ def pad(call: Call) -> Translation:
 def mirror_pad(call: Call) -> Translation:
     x, reflects = moved(call), call.option("Mode") == MirrorPadMode.REFLECT
     widths = _pairs(call[1], len(x.shape))
-    need(all(max(w) <= n - reflects for w, n in zip(widths, x.shape, strict=True)), "it pads more than it can mirror")
+    for width, length in zip(widths, x.shape, strict=True):
+        rule = "it must pad no more than it can mirror"
+        fit("padding", max(*width, 0), (0, max(length - reflects, 0)), rule, MISCOMPUTES)
     return Translation(Pad(widths, "reflect" if reflects else "symmetric"), [x])
 
 
@@ -142,7 +157,9 @@ def depth_to_space(call: Call) -> Translation:
 def space_to_batch(call: Call) -> Translation:
     n, h, w, c = _image(call, *call[1].integers())
     (r, s), (rows, columns) = call[1].integers(), _pairs(call[2], 2)
-    need(not (call.micro and any(rows + columns)), "TFLite Micro pads with a value that it never sets")
+    if call.micro:
+        rule = "it must not pad, since the kernel never sets the value that it pads with"
+        fit("padding", max(*rows, *columns, 0), (0, 0), rule, MISCOMPUTES)
     h, w = (h + sum(rows)) // r, (w + sum(columns)) // s
     steps = regrouping.regroup("n hr ws c", "rsn h w c", n=n, h=h, w=w, c=c, r=r, s=s)
     return _regrouped(_padded(call, ((0, 0), rows, columns, (0, 0))), steps)

@@ -12,13 +12,18 @@ from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, need
 from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
 from prover.formats.tflite.call import TRANSLATORS, Call, Operand, Translation, valid
+from prover.formats.tflite.faults import BrokenLimit
 from prover.formats.tflite.folding import fold_indices
 from prover.formats.tflite.harmless import is_harmless
+from prover.formats.tflite.kernels import data_type, micro_has
+from prover.formats.tflite.preparation import check_loading, check_preparation
 from prover.formats.tflite.schema import File, FileOperator
+from prover.formats.tflite.specification import breaches
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Graph, Tensor
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.conversion import Foreign
+from prover_encodings.operators.faults import KernelFault
 from prover_encodings.shapes import describe, fixed
 from prover_encodings.sites import INTEGER_TYPES
 
@@ -41,6 +46,8 @@ class Reader:
         """For each of the file's tensors that the draft has, its number there."""
         self.nans: set[int] = set()
         """The float tensors behind an operator that is not modelled, which may hold a NaN."""
+        self.stand_ins: dict[str, None] = {}
+        """The kernels of LiteRT's that take the place of missing ones."""
         self._read_inputs(options.shapes)
         self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
 
@@ -49,6 +56,9 @@ class Reader:
             self._read_operator(number, operator)
         for name in self.file.other_entries:
             self.draft.node(Foreign(), [], name=name, source_op="SIGNATURE")
+        if self.stand_ins:
+            listed = ", ".join(self.stand_ins)
+            self.draft.assume("runtime", f"LiteRT's reference kernels stand in where TFLite Micro has none: {listed}")
         valid(self.file.outputs, "the subgraph has no output")
         with within("the subgraph's outputs"):
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
@@ -87,34 +97,42 @@ class Reader:
         inputs = [self.tensors[index] if index >= 0 else None for index in operator.inputs]
         outputs = [self.tensors[index] for index in operator.outputs]
         options = operator.options if table == operator.options_table else {}
-        place = f"operator {number} ({operator.name})"
-        call = Call(self.draft, place, inputs, operator.name, outputs, options, self.runtime, self.resized)
-        with within(place):
+        stored = [self.file.tensors[index] if index >= 0 else None for index in operator.inputs]
+        micro = self.runtime == "micro" and (not translator or micro_has(operator.name, stored, outputs))
+        place = f"node {len(self.draft.nodes)} ({operator.name}{''.join(f' {y.name!r}' for y in outputs[:1])})"
+        call = Call(self.draft, place, inputs, operator.name, outputs, options, micro, self.resized)
+        with within(f"operator {number} ({operator.name})"), np.errstate(all="ignore"):  # scales of any size may meet
             for y in outputs:
                 fresh = y.index not in self.ids and (y.data is None or not y.data.size)
                 valid(fresh, f"it writes tensor {y.name!r}, which already has a value")
+            first = len(self.draft.nodes)
             try:
                 self._translate(call)
             except InvalidOperator as error:
                 raise InputError(str(error)) from None
+            except BrokenLimit as broken:
+                fault = broken.as_operator(call.runtime)
+                self.draft.warn(f"{place} breaks a limit of its kernel: {fault.rule}", (fault.site, call.name))
+                self._add_opaque(call, fault)
             except NotModelled as reason:
-                # A later sum may be longer than a placeholder in the file makes it look.
-                harmless, unsized = is_harmless(call), any(any(y.free) for y in outputs)
-                if harmless and unsized:
-                    call.warn_not_modelled("the file leaves its output's size open")
-                elif translator and not harmless:
-                    call.warn_not_modelled(reason)
-                self._add_foreign(call, harmless and not unsized)
+                self._add_foreign(call, reason)
+            for topic, breach in breaches(call):
+                self.draft.warn(f"{place} breaks the quantisation specification: {breach}", (topic, call.name))
+        if self.runtime == "micro" and not micro and len(self.draft.nodes) > first:
+            self.stand_ins[f"{call.name} on {data_type(call.name, inputs)}"] = None
 
     def _translate(self, call: Call) -> None:
+        if not call.micro:
+            check_loading(call)
         need(call.name in TRANSLATORS, "it has no translator")
         need(not any(x and x.obscure for x in (*call.inputs, *call.outputs)), "a tensor is sparse, or is a state")
         valid(call.outputs, "it has no output")
         if any(x and x.index in self.nans for x in call.inputs):
             need(call.name not in _CLAMPS, "a NaN may pass it")
             self.nans.update(y.index for y in call.outputs if y.dtype == "float32")
-        with np.errstate(all="ignore"):  # scales of any size may meet; translators check the results
-            found = TRANSLATORS[call.name][0](call)
+        valid(call.given, "it has no input")
+        check_preparation(call)
+        found = TRANSLATORS[call.name][0](call)
         parts = (
             zip(found, ([y] for y in call.outputs), strict=True) if isinstance(found, list) else [(found, call.outputs)]
         )
@@ -137,12 +155,21 @@ class Reader:
             results = [replace(result, shape=translation.shape) for result in results]
         return self.draft.node(translation.operator, operands, *results, source_op=source_op)
 
-    def _add_foreign(self, call: Call, harmless: bool) -> None:
+    def _add_foreign(self, call: Call, reason: NotModelled) -> None:
+        # A later sum may be longer than a placeholder in the file makes it look.
+        harmless, unsized = is_harmless(call), any(any(y.free) for y in call.outputs)
+        if harmless and unsized:
+            call.warn_not_modelled("the file leaves its output's size open")
+        elif call.name in TRANSLATORS and not harmless:
+            call.warn_not_modelled(reason)
+        self._add_opaque(call, Foreign(harmless and not unsized))
+
+    def _add_opaque(self, call: Call, operator: Foreign | KernelFault) -> None:
         unsized = self.resized and any(y.free for y in call.outputs)
         valid(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
         read = [self._id(x) for x in call.inputs if x and not x.obscure and (x.data is None or x.data.size)]
         results = [Output(y.dtype, y.name, y.shape, _zero_point(y)) for y in call.outputs]
-        ids = self.draft.node(Foreign(harmless), read[: Foreign.arity[1]], *results, source_op=call.name)
+        ids = self.draft.node(operator, read[: operator.arity[1]], *results, source_op=call.name)
         self._define(call.outputs, ids)
         self.nans.update(y.index for y in call.outputs if y.dtype == "float32")
 

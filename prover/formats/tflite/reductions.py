@@ -4,7 +4,9 @@ import math
 
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import INDICES, QUANTISED, Call, Translation, axis_of, translates
-from prover.formats.tflite.scaling import fused_range, split_all
+from prover.formats.tflite.faults import STOPS, insist
+from prover.formats.tflite.preparation import check_output
+from prover.formats.tflite.scaling import fused_range, no_activation, ratio, split_all
 from prover.formats.tflite.windows import pool_window
 from prover_encodings.operators.averages import InsideAveragePool, RescaledSum
 from prover_encodings.operators.normalising import L2Normalise
@@ -29,6 +31,7 @@ def max_pool(call: Call) -> Translation:
 def _reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes that go, and the result's shape."""
     shape, keep = call[0].shape, call.option("KeepDims")
+    insist("type", call[1].dtype == "int32" or "ARG" in call.name, "its axes must be int32", STOPS)
     axes = {axis_of(axis, len(shape)) for axis in call[1].integers()}
     return tuple(sorted(axes)), tuple(1 if a in axes else n for a, n in enumerate(shape) if keep or a not in axes)
 
@@ -38,7 +41,7 @@ def mean_or_sum(call: Call) -> Translation:
     x, y = call[0], call.output
     call.typed(x)
     axes, shape = _reduced(call)
-    (multiplier,), (exponent,) = split_all([float(x.scale) / float(y.scale)])
+    (multiplier,), (exponent,) = split_all([ratio(x.scale, y.scale)])
     if call.name == "MEAN":  # the division is folded into the multiplier
         count = math.prod(x.shape[axis] for axis in axes) or 1
         room = min(count.bit_length() - 1, 31 + exponent)
@@ -66,5 +69,7 @@ def place_of_extreme(call: Call) -> Translation:
 @translates(L2_NORMALIZATION="L2NormOptions")
 def l2_normalise(call: Call) -> Translation:
     call.typed(call[0], among=("int8", "uint8"))
-    need(call.option("FusedActivationFunction") == 0, "it has a fused activation")
+    no_activation(call)
+    if not call.micro:
+        check_output(call, 128, call.output.limit[0] + 128)
     return Translation(L2Normalise(call[0].zero), [call[0]])

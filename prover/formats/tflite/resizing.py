@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, translates, valid
+from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit, insist
 from prover.formats.tflite.scaling import away
 from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick
@@ -36,7 +37,8 @@ def nearest(call: Call) -> Translation:
 @translates(RESIZE_BILINEAR="ResizeBilinearOptions")
 def bilinear(call: Call) -> Translation:
     centred = call.option("HalfPixelCenters")
-    need(not (centred and call.option("AlignCorners")), "its options contradict each other")
+    both = centred and call.option("AlignCorners")
+    insist("options", not both, "it must not set both align_corners and half_pixel_centers", STOPS)
     if call.typed(call[0]) == "uint8":
         reals = (tuple((_centres(call, *axis) - centred / 2).tolist()) for axis in _axes(call))
         return Translation(FloatBilinear(*reals), [call[0]])
@@ -44,7 +46,8 @@ def bilinear(call: Call) -> Translation:
     def places(old: int, new: int, aligned: int) -> tuple[int, ...]:
         step = (((old - aligned) << 10) + (new - aligned) // 2) // (new - aligned)
         first = step // 2 - 512 if centred else 0
-        need(first + step * (new - 1) < old << 10 < 1 << 30, "its rounded step leads outside the input")
+        rule = "its step, rounded to 1024ths, must not lead outside the input"
+        fit("place", first + step * (new - 1), (first, (old << 10) - 1), rule, MISCOMPUTES)
         return tuple(first + step * i for i in range(new))
 
     return Translation(Bilinear(*(places(*axis) for axis in _axes(call))), [call[0]])

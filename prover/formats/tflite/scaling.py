@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from tflite import ActivationFunctionType as Fused
 
-from prover.formats.reading.call import need
 from prover.formats.tflite.call import Call, Operand
-from prover_encodings.algebra import Interval
-from prover_encodings.operators.requantisers import Double
+from prover.formats.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+from prover_encodings.algebra import Interval, signed
+from prover_encodings.operators.requantisers import Double, Reduced
 
 _FUSED = {
     Fused.NONE: (-math.inf, math.inf),
@@ -30,10 +30,19 @@ def away(values: Any) -> Any:
     return whole + np.trunc((values - whole) * np.float32(2))
 
 
+def ratio(dividend: float, divisor: float) -> float:
+    """As C divides, by 0 too."""
+    return float(np.float64(dividend) / divisor)
+
+
+def finite(factor: float) -> float:
+    insist("multiplier", math.isfinite(factor), "its scales must give a finite multiplier", MISCOMPUTES)
+    return factor
+
+
 def split(factor: float) -> tuple[int, int]:
     """`m` and `e` such that the factor is close to `m * 2^(e - 31)`."""
-    need(math.isfinite(factor), "its scales give a factor that is not finite")
-    fraction, exponent = math.frexp(factor)
+    fraction, exponent = math.frexp(finite(factor))
     multiplier = int(away(np.float64(fraction * (1 << 31))))
     if multiplier == 1 << 31:
         multiplier, exponent = multiplier >> 1, exponent + 1
@@ -42,8 +51,17 @@ def split(factor: float) -> tuple[int, int]:
 
 def split_all(factors: Iterable[float], most: int = 30) -> tuple[tuple[int, ...], tuple[int, ...]]:
     multipliers, exponents = zip(*map(split, factors), strict=True)
-    need(max(exponents) <= most, f"its scales give a factor of 2^{most} or more, which the kernel cannot apply")
+    rule = f"its scales must give a multiplier below 2^{most}, for the sake of the shift that applies it"
+    fit("exponent", max(exponents), (-31, most), rule, MISCOMPUTES)
     return multipliers, exponents
+
+
+def below_one(factor: float, otherwise: Outcome = STOPS) -> float:
+    """For a kernel that only ever shifts right."""
+    rule = "its scales must give multipliers between 0 and 1"
+    insist("multiplier", 0 < factor < math.inf, rule, STOPS)
+    fit("exponent", split(factor)[1], (-31, 0), rule, otherwise)
+    return factor
 
 
 def double(factor: float, output: Operand | None = None, clamp: Interval | None = None) -> Double:
@@ -53,25 +71,51 @@ def double(factor: float, output: Operand | None = None, clamp: Interval | None 
     return Double(*split_all([factor]), zero_point=output.zero, clamp=clamp or output.limit)
 
 
+def short(call: Call, factors: Iterable[float], clamp: Interval) -> Reduced:
+    """The requantisation of an int64 to the output."""
+    multipliers, exponents = split_all(factors, 14)
+    if max(exponents) > 7:
+        text = f"{call.runtime} is built without C's assert, which stops at an int64 sum's multiplier of 2^7 or more"
+        call.draft.assume("runtime", text)
+    return Reduced(multipliers, exponents, zero_point=call.output.zero, clamp=clamp)
+
+
 def quantised_range(tensor: Operand, lo: float, hi: float) -> Interval:
     """The stored values that stand for the reals from `lo` to `hi`."""
 
     def stored(real: float, otherwise: int) -> int:
         if math.isinf(real):
             return otherwise
-        steps = away(np.float32(real) / tensor.scale)
-        need(abs(steps) < (1 << 31) - (1 << 16), "its activation's limit does not fit an int32")
-        return min(max(tensor.zero + int(steps), tensor.limit[0]), tensor.limit[1])
+        steps = away(np.float32(real) / np.float32(tensor.scale))
+        rule = f"its activation's limit, {real} / scale, must fit an int32"
+        insist("clamp", np.isfinite(steps), rule, MISCOMPUTES)
+        for value in int(steps), int(steps) + tensor.zero:
+            fit("clamp", value, signed(32), rule, MISCOMPUTES)
+        return value
 
-    return stored(lo, tensor.limit[0]), stored(hi, tensor.limit[1])
+    least, most = max(stored(lo, tensor.limit[0]), tensor.limit[0]), min(stored(hi, tensor.limit[1]), tensor.limit[1])
+    insist("clamp", least <= most, f"some result of its activation must fit {tensor.dtype}", MISCOMPUTES)
+    return least, most
+
+
+def fused_ends(call: Call) -> tuple[float, float]:
+    """The kernels leave out any other activation without a word."""
+    fused = call.option("FusedActivationFunction")
+    fit("activation", fused, (min(_FUSED), max(_FUSED)), "its fused activation must be a clamp", MISCOMPUTES)
+    return _FUSED[fused]
 
 
 def fused_range(call: Call) -> Interval:
-    need(call.option("FusedActivationFunction") in _FUSED, "its fused activation is not a clamp")
-    return quantised_range(call.output, *_FUSED[call.option("FusedActivationFunction")])
+    return quantised_range(call.output, *fused_ends(call))
+
+
+def no_activation(call: Call) -> None:
+    fit("activation", call.option("FusedActivationFunction"), (0, 0), "it may have no fused activation", STOPS)
 
 
 def power_of_two(scale: float) -> int | None:
     """The scale's exponent, if the kernels take it for a power of two."""
+    if not 0 < scale < math.inf:
+        return None
     exponent = np.float32(math.log(scale)) * (1 / np.float32(math.log(2)))
     return int(away(exponent)) if abs(exponent - away(exponent)) < np.float32(1e-3) else None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, axis_of, translates, valid
+from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit, insist
 from prover.formats.tflite.movement import moved, reshaped
 from prover_encodings.operators.movement import Pick, Slice, Split
 
@@ -16,18 +17,25 @@ def plain_slice(call: Call) -> Translation:
     x, starts, sizes = moved(call), call[1].integers(), call[2].integers()
     valid(len(starts) == len(sizes) == len(x.shape), "it needs a start and a size for each axis")
     ranges = [(i, n if size == -1 else i + size, 1) for i, size, n in zip(starts, sizes, x.shape, strict=True)]
-    need(all(0 <= i < j <= n for (i, j, _), n in zip(ranges, x.shape, strict=True)), "its part is empty or outside")
+    for (start, stop, _), length in zip(ranges, x.shape, strict=True):
+        for place in start, stop:
+            fit("place", place, (0, length), "its part must lie inside its input", MISCOMPUTES)
+        need(start < stop, "its part is empty")
     return Translation(Slice(tuple(ranges)), [x])
 
 
 def _entries(call: Call, count: int) -> Iterator[int | None]:
     """For each axis of the input, and each new one, the entry that describes it; None takes it whole."""
     ellipsis, fresh = call.option("EllipsisMask") % (1 << count), call.option("NewAxisMask") % (1 << count)
-    need(not call.micro or not (ellipsis or fresh), "TFLite Micro ignores its ellipsis and its new axes")
     need(ellipsis.bit_count() <= 1 and not ellipsis & fresh, "its masks contradict each other")
     rest = len(call[0].shape) - (count - ellipsis.bit_count() - fresh.bit_count())
     valid(rest >= 0, "it has more ranges than its input has axes")
-    need(rest or not ellipsis, "LiteRT misreads an ellipsis that stands for no axis")
+    misread = ellipsis and not rest and ellipsis.bit_length() < count
+    insist("options", not misread, "an ellipsis before another range must stand for an axis", MISCOMPUTES)
+    if call.micro:
+        spelt_out = rest == 0 or (rest == 1 and ellipsis & call.option("BeginMask") & call.option("EndMask"))
+        rule = "it must give a range for each axis and add none, since the kernel ignores ellipses and new axes"
+        insist("options", spelt_out and not fresh, rule, MISCOMPUTES)
     for entry in range(count):
         yield from [None] * rest if ellipsis >> entry & 1 else [entry]
     yield from [] if ellipsis else [None] * rest
@@ -37,7 +45,10 @@ def _entries(call: Call, count: int) -> Iterator[int | None]:
 def strided_slice(call: Call) -> Translation:
     x, (starts, stops, steps) = moved(call), (call[place].integers() for place in (1, 2, 3))
     valid(len(starts) == len(stops) == len(steps) < 32 and all(steps), "its starts, stops and steps do not suit")
-    need(not call.option("Offset"), "its stops are offsets")
+    if call.option("Offset") and any(starts):
+        insist("options", not call.micro, "its stops must not be offsets", MISCOMPUTES)
+        need(min(*starts, *stops, *steps) >= 0, "its stops are offsets, and count from the end")
+        stops = [start + stop for start, stop in zip(starts, stops, strict=True)]
 
     def masked(mask: str, entry: int | None) -> bool:
         return entry is not None and bool(call.option(f"{mask}Mask") >> entry & 1)
@@ -56,7 +67,8 @@ def strided_slice(call: Call) -> Translation:
             )
             part = slice(start, stop, steps[entry])
         if masked("ShrinkAxis", entry):
-            need(part.step > 0 and -length <= (part.start or 0) < length, "it drops an axis at no place inside it")
+            inside = part.step > 0 and -length <= (part.start or 0) < length
+            insist("place", inside, "it must drop an axis at a place inside it, with a positive step", MISCOMPUTES)
             part = slice((part.start or 0) % length, (part.start or 0) % length + 1, 1)
             drop.append(len(ranges))
         else:
@@ -101,7 +113,9 @@ def gather(call: Call) -> Translation:
     axis = axis_of(call.option("Axis"), len(x.shape))
     need(max(x.shape) <= LONGEST_LIST, "an axis of its input is too long")
     need(call.option("BatchDims") == 0, "it has batch axes")
-    need(places and min(places) >= 0 and max(places) < x.shape[axis], "an index lies outside its input")
+    need(places and x.shape[axis], "its result is empty")
+    for place in min(places), max(places):
+        fit("index", place, (0, x.shape[axis] - 1), "each index must lie inside its input", MISCOMPUTES)
     picked = Translation(Pick(tuple(tuple(places) if a == axis else None for a in range(len(x.shape)))), [x])
     return picked if len(call[1].shape) == 1 else reshaped(picked, x.shape[:axis] + call[1].shape + x.shape[axis + 1 :])
 
@@ -110,4 +124,5 @@ def gather(call: Call) -> Translation:
 def reverse(call: Call) -> Translation:
     x = moved(call)
     axes = {axis_of(axis, len(x.shape)) for axis in call[1].integers()}
+    insist("axis", not axes or max(axes) - min(axes) < len(axes), "its axes must be neighbours", STOPS)
     return Translation(Slice(tuple((None, None, -1) if a in axes else _WHOLE for a in range(len(x.shape)))), [x])

@@ -1,6 +1,5 @@
 """SOFTMAX, and the tables of its int16 kernel."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +7,12 @@ import numpy as np
 
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import QUANTISED, Call, Translation, translates
+from prover.formats.tflite.faults import STOPS, insist
+from prover.formats.tflite.preparation import check_output
 from prover.formats.tflite.scaling import away, double, split
 from prover_encodings.operators.softmax import Softmax8, Softmax16
+
+_NEARLY = 0.001
 
 
 def _table(real: type[np.floating[Any]], function: Callable[[Any], Any], width: float, zero: int) -> tuple[int, ...]:
@@ -33,11 +36,15 @@ def _table(real: type[np.floating[Any]], function: Callable[[Any], Any], width: 
 def softmax(call: Call) -> Translation:
     x, y, beta = call[0], call.output, call.option("Beta")
     need(x.dtype in QUANTISED and y.dtype in (x.dtype, "int16"), f"it goes from {x.dtype} to {y.dtype}")
-    need(0 < beta < math.inf, "its beta is not positive")
     if x.dtype != "int16":
+        if call.micro or x.dtype == y.dtype == "int8":
+            exactly = call.micro and y.dtype == "int8"
+            check_output(call, y.limit[1] - y.limit[0] + 1, y.limit[0], 0 if exactly else _NEARLY)
         factor = min(beta * x.scale * (1 << 26), (1 << 31) - 1)
-        need(factor > 1, "its input's scale is so small that the runtime aborts")
+        insist("multiplier", factor > 1, "beta times its input's scale must be above 2^-26", STOPS)
         return Translation(Softmax8(*split(factor)), [x])
+    check_output(call, 1 << 15, 0, _NEARLY)
+    need(beta >= 0, "its beta is negative")
     real = np.float32 if call.micro else np.float64
     exponentials = _table(real, lambda v: np.exp(np.float64(v)), 10, 32767)
     reciprocals = _table(real, lambda v: 1 / (1 + v), 1, -32768)

@@ -4,6 +4,8 @@ from tflite import Padding
 
 from prover.formats.reading.padding import same_padded
 from prover.formats.tflite.call import Call, valid
+from prover.formats.tflite.faults import MISCOMPUTES, fit
+from prover_encodings.algebra import signed
 from prover_encodings.window import Slide
 
 
@@ -15,7 +17,25 @@ def window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated:
         Slide(taps, call.option(f"Stride{axis}"), call.option(f"Dilation{axis}Factor") if dilated else 1)
         for axis, taps in zip("HW", kernel, strict=True)
     )
-    return tuple(map(same_padded, slides, image[1:3])) if call.option("Padding") == Padding.SAME else slides
+    if call.option("Padding") == Padding.SAME:
+        slides = tuple(map(same_padded, slides, image[1:3]))
+    for slide, length in zip(slides, image[1:3], strict=True):
+        _check_int16(call, slide, length)
+    return slides
+
+
+def _check_int16(call: Call, slide: Slide, length: int) -> None:
+    """A stride or a dilation that is never taken does no harm, unless the kernel checks it."""
+    checks = not call.micro and call.name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
+    strides = "POOL" not in call.name and slide.before + length + slide.after >= slide.span + slide.stride
+    held = (
+        ("stride", slide.stride, checks or strides),
+        ("dilation", slide.dilation, checks or slide.kernel > 1),
+        ("padding", slide.before, True),
+    )
+    for site, value, matters in held:
+        if matters:
+            fit(site, value, signed(16), f"its {site} must fit the int16 that the kernel holds it in", MISCOMPUTES)
 
 
 def pool_window(call: Call, image: tuple[int, ...]) -> tuple[Slide, ...]:

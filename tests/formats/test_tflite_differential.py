@@ -1,0 +1,66 @@
+"""Extreme constants against the real runtimes: where no claim breaks, the runtime runs and agrees with us.
+
+`TFLITE_SEEDS=0:300` makes it a long run.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import prover
+from prover.formats.convertible import unassumed
+from prover.formats.tflite.faults import STOPS
+from prover.graph.program import Program
+from prover.graph.run import Run, bind_inputs, run_graph
+from prover_encodings.algebra import contains
+from prover_encodings.operators.faults import KernelFault
+from prover_encodings.sites import Role
+from tests.support.tflite_cases import CASES
+from tests.support.tflite_extremes import extreme_model
+from tests.support.tflite_files import write
+from tests.support.tflite_runtimes import oracle_for, read, sample_inputs
+
+SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "0:3").split(":")))
+KERNELS = [(name, runtime) for name, (_, types) in CASES.items() for runtime in types if types[runtime]]
+
+
+def keeps_every_claim(program, arrays):
+    run = Run.single(program, bind_inputs(program.graph, arrays))
+    claimed = [site for _, site in program.sites() if site.limit and site.role is not Role.WRAP]
+    reached = ((site.limit, run.extremes(site.stage)) for site in claimed)
+    return all(contains(limit, (found.lo[0], found.hi[0])) for limit, found in reached if found)
+
+
+def compare(child, data, runtime, seed):
+    graph = unassumed(read(data, runtime))
+    inputs, operator = list(sample_inputs(graph, seed, randoms=1)), graph.nodes[-1].operator
+    if isinstance(operator, KernelFault):
+        if operator.rule.endswith(STOPS):
+            assert isinstance(child.run(oracle_for(graph), data, *inputs), str), operator.rule
+        return
+    if operator.name == "foreign":
+        assert not operator.modelled or not isinstance(child.run(oracle_for(graph), data, *inputs), str)
+        return
+    program = Program(graph)
+    safe = [arrays for arrays in inputs if keeps_every_claim(program, arrays)]
+    if len(safe) < len(inputs):
+        assert prover.prove(graph, timeout=0.2).verdict != "proved"
+    if operator.name == "narrowed_table":  # a run follows x86 past the limit too, which confirms the refutation
+        safe = inputs
+    steps = any("C library" in assumption.text for assumption in graph.assumptions)
+    results = child.run(oracle_for(graph), data, *safe)
+    assert not isinstance(results, str), results
+    for arrays, theirs in zip(safe, results, strict=True):
+        for name, ours in run_graph(graph, arrays).items():
+            np.testing.assert_allclose(ours, theirs[name], rtol=0, atol=steps, strict=True)
+
+
+@pytest.mark.parametrize(("name", "runtime"), KERNELS)
+def test_extreme_constants(child, name, runtime):
+    for seed in SEEDS:
+        op = extreme_model(name, runtime, seed)
+        try:
+            compare(child, write(op), runtime, seed)
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}") from error
