@@ -1,5 +1,6 @@
 """The operators of networks for FPGAs, whose integers have any width and whose steps are thresholds."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,9 +10,9 @@ from ..errors import expect
 from ..floats import Rounding, from_bits
 from ..primitives.elementwise import Multiply
 from ..primitives.steps import Operation
-from ..shapes import broadcast, size
+from ..shapes import broadcast, fixed, is_fixed, size
 from ..sites import Recorder, Role, Sizing
-from ..stage import Stage, clamp, constant, dot, elementwise, ieee, maximum, minimum, thresholds
+from ..stage import Stage, clamp, concatenate, constant, dot, elementwise, gather, ieee, maximum, minimum, thresholds
 from ..window import Taps
 from .accumulation import Accumulator, window_sum
 from .base import Operator, Parameters
@@ -41,7 +42,15 @@ def _constants(stages: Sequence[Stage]) -> None:
 
 def _directed(x: Stage, signs: Stage) -> Stage:
     expect((np.abs(signs.known) == 1).all(), "a direction must be 1 or -1")
-    return x if (signs.known == 1).all() else elementwise(Multiply(), x, signs, is_float=x.is_float)
+    if (signs.known == 1).all():
+        return x
+    rank, (length, *rest) = len(x.shape), signs.known.shape or (1,)
+    axis = rank - 1 - len(rest)
+    if x.is_float or not is_fixed(x.shape) or axis < 0 or math.prod(rest) > 1 or length not in (1, x.shape[axis]):
+        return elementwise(Multiply(), x, signs, is_float=x.is_float)
+    # Linear bounds pass through a choice between x and -x, and then meet only steps that rise.
+    count = fixed(x.shape)[axis]
+    return gather(concatenate([x, -x], axis), {axis: np.arange(count) + count * (signs.known.ravel() < 0)})
 
 
 class Staircase(_Glue, frozen=True):
