@@ -11,6 +11,8 @@ import numpy as np
 from prover.claims.formulas import evaluate
 from prover.graph.model import Graph, Node
 from prover_encodings.algebra import signed_bits
+from prover_encodings.operators.averages import RescaledSum
+from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import Shape, is_fixed, size
 from prover_encodings.sites import INTEGER_TYPES, Mac, Recorder, Role, type_limit
 from prover_encodings.stage import Stage
@@ -119,6 +121,22 @@ def _elements(layer: Layer) -> int:
     return size(_operand(layer, 0))
 
 
+def _kept_axes(layer: Layer) -> int:
+    """How many of the first axes a transposition leaves in place."""
+    operator = layer.node.operator
+    if not isinstance(operator, Transpose):
+        raise Lacking
+    return next((place for place, axis in enumerate(operator.axes) if axis != place), len(operator.axes))
+
+
+def _reduced(layer: Layer, axis: int) -> int:
+    """The length of an axis that a mean or sum runs along, and 1 for any other."""
+    operator = layer.node.operator
+    if not isinstance(operator, RescaledSum):
+        raise Lacking
+    return _length(layer, axis) if axis + len(_operand(layer, 0)) in operator.axes else 1
+
+
 def _taps(layer: Layer) -> Taps:
     """Of the sum, or of a pool that has none."""
     if layer.at.sums:
@@ -127,7 +145,8 @@ def _taps(layer: Layer) -> Taps:
 
 
 def _slide(layer: Layer, axis: int) -> Slide:
-    window = _taps(layer).window
+    """The operator's own, since a sum may be written in a mirror."""
+    window = getattr(layer.node.operator, "window", None) or _taps(layer).window
     return _present((Slide(1), *window)[axis] if window else None)
 
 
@@ -199,6 +218,8 @@ SIZES: dict[str, Callable[[Layer], int]] = {
     **{f"other_axis_{n}": partial(_length, axis=-n, place=1) for n in range(1, 5)},
     "output_rank": lambda layer: len(layer.at.outputs[0].shape),
     "float_input": lambda layer: any(operand.dtype not in INTEGER_TYPES for operand in layer.at.inputs[:1]),
+    "kept_axes": _kept_axes,
+    **{f"reduced_{n}": partial(_reduced, axis=-n) for n in range(1, 5)},
     # Of a window.
     "batch": _batch,
     "channels": _channels,

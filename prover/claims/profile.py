@@ -160,6 +160,13 @@ class Rule(_Table, frozen=True):
         return msgspec.structs.replace(self, about="", remedy="", required=None, also=None)
 
 
+class Doubt(_Table, frozen=True):
+    """Nodes of which the profile does not know that the target gets them right. `about` says why."""
+
+    when: Condition
+    about: str
+
+
 class Profile(_Table, frozen=True, eq=False):
     """`native` adds the format's own claims. A weighted sum that meets none of the conditions in
     `requires`, or a TFLite model read for another `runtime`, is outside what the profile knows.
@@ -183,11 +190,13 @@ class Profile(_Table, frozen=True, eq=False):
     requires: tuple[Condition, ...] = ()
     rule: tuple[Rule, ...] = ()
     fallback: tuple[Condition, ...] = ()
+    unknown: tuple[Doubt, ...] = ()
     beside: tuple["Profile", ...] = ()
 
     def _meaning(self) -> tuple[object, ...]:
         rules = tuple(rule.without_words() for rule in self.rule)
-        return self.name, self.native, self.runtime, self.requires, rules, self.fallback, self.beside
+        doubts = tuple(doubt.when for doubt in self.unknown)
+        return self.name, self.native, self.runtime, self.requires, rules, self.fallback, doubts, self.beside
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Profile) and self._meaning() == other._meaning()
@@ -216,7 +225,7 @@ def _expect_formula(formula: str) -> None:
 
 _TABLES: dict[str, type[_Table]] = {
     "": Profile, "rule": Rule, "probe": Probe, "when": Condition, "unless": Condition, "requires": Condition,
-    "fallback": Condition, "also": Remedy,
+    "fallback": Condition, "also": Remedy, "unknown": Doubt,
 }  # fmt: skip
 
 
@@ -282,6 +291,7 @@ def _on_top_of(base: Profile, profile: Profile) -> Profile:
         runtime=profile.runtime or base.runtime,
         requires=profile.requires or base.requires,
         fallback=base.fallback + profile.fallback,
+        unknown=base.unknown + profile.unknown,
     )
 
 

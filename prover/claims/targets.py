@@ -63,7 +63,9 @@ def _ruling(profile: Profile, layer: Layer) -> _Ruling:
             types = " by ".join(operand.dtype for operand in layer.at.inputs[:2])
             return _Ruling(profile.name, doubt=f"it does not know how this target multiplies {types}")
         rules = [rule for rule in profile.rule if applies(rule, layer)]
-        return _Ruling(profile.name, rules, any(meets(layer, condition) for condition in profile.fallback))
+        falls_back = any(meets(layer, condition) for condition in profile.fallback)
+        doubts = (doubt.about for doubt in profile.unknown if not falls_back and meets(layer, doubt.when))
+        return _Ruling(profile.name, rules, falls_back, next(doubts, ""))
     except Undecided as error:
         return _Ruling(profile.name, doubt=f"which rules apply is not known: {error}")
 
