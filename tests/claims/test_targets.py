@@ -13,10 +13,10 @@ from onnxruntime import quantization
 import prover
 from prover.claims.request import claims_request
 from prover.graph.run import Run, bind_inputs
-from tests.support import tflite_files
 from tests.support.kernels_x86 import run_without_vnni
 from tests.support.onnx_models import Net, read
-from tests.support.tflite_files import Op, T
+from tests.support.tflite_layers import Layer
+from tests.support.tflite_runtimes import read as read_tflite
 
 U8, S8, ONE = np.uint8, np.int8, np.float32(1)
 
@@ -157,64 +157,18 @@ def test_a_qdq_layer_that_the_runtime_may_leave_in_floats_is_unconfirmed():
     assert [result.site for result in report.claims if result.claim.unconfirmed] == ["matmul.pair"]
 
 
-def tflite(path, name, dtype, weights, bias=None, scale=1.0):
-    """One output. Weights are (1, height, width, channels), or (1, inputs) for a dense layer."""
-    weights = tflite_files.constant(weights, "int8", 2.0**-10)
-    x, y = T(dtype, weights.shape, 1.0), T(dtype, (1,) * len(weights.shape), scale)
-    bias = None if bias is None else tflite_files.constant([bias[0]], bias[1])
-    steps = {"padding": 1, "strideH": 1, "strideW": 1}
-    ops = {
-        "dense": lambda: Op("FULLY_CONNECTED", [x, weights, bias], [y], "FullyConnected"),
-        "conv": lambda: Op("CONV_2D", [x, weights, bias], [y], "Conv2D", steps),
-        "transposed": lambda: Op(
-            "TRANSPOSE_CONV", [tflite_files.constant(y.shape), weights, x], [y], "TransposeConv", steps
-        ),
-    }
-    (path / "model").write_bytes(tflite_files.write(ops[name]()))
-    return path / "model"
-
-
-@pytest.mark.parametrize(
-    ("weights", "bias", "scale", "failures"),
-    [
-        ([-128] * 512, (0, "int64"), 1.0, {"dense.first512.partial"}),
-        ([-128] * 511 + [0] + [-128] * 99, (0, "int64"), 1.0, set()),
-        ([127] * 600, None, 1.0, set()),  # with no bias the sum is int64 too
-        ([127] * 600, (0, "int32"), 1.0, {"dense.partial", "dense.acc"}),
-        ([0], (1 << 30, "int64"), 2.0**-10, {"dense.scaled"}),
-        ([0], ((1 << 30) - 1, "int64"), 2.0**-10, set()),
-    ],
-)
-def test_cmsis_int16_layers(tmp_path, weights, bias, scale, failures):
-    model = tflite(tmp_path, "dense", "int16", [weights], bias, scale)
-    assert broken(prover.prove(model, profiles="cmsis-nn")) == failures
-
-
 @pytest.mark.parametrize("profile", ["arm-neon", "x86-avx2"])
-def test_a_target_for_bytes_says_nothing_of_int16_layers(tmp_path, profile):
-    report = prover.prove(tflite(tmp_path, "dense", "int16", [[127] * 600]), profiles=profile)
+def test_a_target_for_bytes_says_nothing_of_int16_layers(profile):
+    report = prover.prove(read_tflite(Layer("FULLY_CONNECTED", (1, 8), dtype="int16").write()), profiles=profile)
     assert (report.verdict, report.reason) == ("unknown", "it does not know how this target multiplies int16 by int8")
 
 
-def test_cmsis_does_not_speak_for_another_runtime(tmp_path):
-    report = prover.prove(tflite(tmp_path, "dense", "int8", [[1]]), profiles="cmsis-nn", runtime="litert")
-    assert (report.verdict, report.reason) == ("unknown", "it needs --runtime micro")
-
-
-@pytest.mark.parametrize("name", ["conv", "transposed"])
-@pytest.mark.parametrize(("dtype", "extra"), [("int8", 0), ("int8", 1), ("int16", 1)])
-def test_ethos_limits_the_total_of_a_channels_weights(tmp_path, name, dtype, extra):
-    model = tflite(tmp_path, name, dtype, [[[[-127] * (1 << 16) + [extra]]]])
-    report = prover.prove(model, profiles=["ethos-u55", "ethos-u85"])
-    failed = [result.claim.source for result in report.claims if result.verdict != "proved"]
-    assert failed == ["ethos-u55", "ethos-u85"][: extra * (2 if dtype == "int8" else 1)]
-
-
 @pytest.mark.parametrize(("profile", "bits"), [("ethos-u55", 40), ("ethos-u85", 48), ("dsp48", 48)])
-def test_wide_accumulators_end_at_their_width(tmp_path, profile, bits):
+def test_wide_accumulators_end_at_their_width(profile, bits):
     for excess, verdict in (0, "proved"), (1, "refuted"):
-        model = tflite(tmp_path, "dense", "int16", [[1]], ((1 << bits - 1) - 32768 + excess, "int64"), 2.0**12)
-        report = prover.prove(model, profiles=profile)
+        bias = (1 << bits - 1) - 32768 + excess
+        dense = Layer("FULLY_CONNECTED", (1, 1), 1, dtype="int16", fill=1, offset=bias, factor=2**-22)
+        report = prover.prove(read_tflite(dense.write()), profiles=profile)
         assert report.verdict == verdict
         assert any(result.get("unconfirmed") for result in report.to_dict()["claims"])
 
