@@ -246,6 +246,8 @@ SIZES: dict[str, Callable[[Layer], int]] = {
     "variable_weight_zero": lambda layer: any(zero.data is None for zero in _weight_zero(layer)),
     "input_offset": lambda layer: _is_offset(layer.mac.x_zero),
     "weight_offset": lambda layer: any(map(_is_offset, _weight_zero(layer))),
+    "in_floats": lambda layer: getattr(layer.node.operator, "in_floats", False),
+    "exact_on_x86": lambda layer: getattr(layer.node.operator, "exact_on_x86", False),
     # Of a requantisation.
     "output_offset": lambda layer: layer.requantiser.zero_point != 0,
     "factors": lambda layer: len(layer.exponents),

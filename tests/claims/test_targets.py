@@ -149,12 +149,13 @@ def test_an_x86_counterexample_changes_the_runtimes_result_and_reduce_range_mend
     assert list(map(np.array_equal, real, exact)) == [False, True]
 
 
-def test_a_qdq_layer_that_the_runtime_may_leave_in_floats_is_unconfirmed():
+def test_an_int8_qdq_layer_that_x86_leaves_in_floats_has_no_pairs():
     net = Net()
     x, weights = (net("DequantizeLinear", v, ONE, S8(0)) for v in (net.input(S8, [1, 2]), np.full((2, 1), 127, S8)))
     net.requantised(net("MatMul", x, weights), (np.float32(512), S8(0)))
-    report = prover.prove(read(net.model()), profiles="x86-avx2")
-    assert [result.site for result in report.claims if result.claim.unconfirmed] == ["matmul.pair"]
+    graph, inputs = read(net.model()), {"x": np.full((1, 2), 127, S8)}
+    assert prover.prove(graph, profiles="x86-avx2").verdict == "proved"
+    assert np.array_equal(run_without_vnni([(net.model(), inputs)])[0], list(prover.run(graph, inputs).values()))
 
 
 @pytest.mark.parametrize("profile", ["arm-neon", "x86-avx2"])

@@ -17,8 +17,11 @@ ONE = f32(1)
 
 INDEX = SHARED / "data/edges/index.json"
 EDGES = [c for c in json.loads(INDEX.read_text()) if c["file"].endswith(".onnx")] if INDEX.exists() else []
-PENDING = ("float_bias_overflow.onnx", "times_one.onnx")
-CASES = {c["file"]: c for c in EDGES if c["topic"] == "limits" and c["file"] not in PENDING}
+CASES = {
+    c["file"]: c
+    for c in EDGES
+    if c["topic"] == "limits" or c["file"] in ("gemm_transpose.onnx", "two_activations.onnx")
+}
 EXIT_CODES = {"proved": {0}, "refuted": {1}, "not proved": {1, 3}}
 
 

@@ -18,6 +18,9 @@ class Linear(Operator, frozen=True, kw_only=True):
     the weights' zero point one for each output channel.
 
     `weight_axes` orders the weights' axes as (outputs, *kernel, channels of a group).
+
+    Two fields tell profiles what onnxruntime makes of a QDQ layer, and change no result. It leaves one that is
+    `in_floats` as it is. On x86, it never multiplies uint8 by int8 for one that is `exact_on_x86`.
     """
 
     prefix: ClassVar[str]
@@ -26,6 +29,8 @@ class Linear(Operator, frozen=True, kw_only=True):
     weight_axes: tuple[int, ...] = ()
     accumulator: Accumulator = Accumulator()
     requantiser: Requantiser | None = None
+    in_floats: bool = False
+    exact_on_x86: bool = False
 
     def _accumulate(self, at: Recorder, taps: Taps, x: Stage, weights: Stage, *rest: Stage) -> Stage:
         bias, x_zero, weight_zero = (*rest, *(constant(0),) * (3 - len(rest)))

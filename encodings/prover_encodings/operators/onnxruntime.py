@@ -11,11 +11,26 @@ import numpy as np
 
 from ..algebra import Interval, Ints
 from ..errors import expect
-from ..floats import ORDINALS, Floats, round_to_integers, to_ordinals
+from ..floats import FINITE_ORDINALS, ORDINALS, Floats, from_bits, round_to_integers, to_bits, to_ordinals
 from ..primitives.elementwise import Multiply
+from ..primitives.sources import Choice
 from ..shapes import fixed
 from ..sites import INTEGER_TYPES, Recorder, Role, hold, opaque
-from ..stage import Stage, any_between, clamp, constant, dot, elementwise, float32, ieee, maximum, peak, select
+from ..stage import (
+    Stage,
+    along,
+    any_between,
+    apply,
+    clamp,
+    constant,
+    dot,
+    elementwise,
+    float32,
+    ieee,
+    maximum,
+    peak,
+    select,
+)
 from ..window import Slide, Taps
 from .accumulation import Accumulator, window_counts, window_sum
 from .base import Operator, Parameters
@@ -235,6 +250,30 @@ class QLinearSoftmax(Operator, frozen=True):
         levels = math.floor(np.float32(min(1 / self.output.scale, _LARGEST)))
         shares = round_to_integers(powers * float(levels) / powers.sum(axes, keepdims=True), "even", (0, 255))
         return np.clip(shares + self.output.zero_point, *limit)
+
+
+class FloatSum(Operator, frozen=True):
+    """What a runtime gets when it forms in floats the sum that is the operand, of which a unit is worth `factor`.
+
+    A run takes what an integer back end gets. A proof takes any finite float, and so covers both.
+    """
+
+    name = "float_sum"
+    opcode = 0xE8
+
+    factor: tuple[float, ...]
+    axis: int = -1
+
+    @property
+    def computes(self) -> bool:
+        return False
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        (acc,) = inputs
+        factor = from_bits(along(to_bits(self.factor), self.axis, acc.shape))
+        usual = ieee(acc * np.where(factor < 0, -1, 1), ("multiply", np.abs(factor)))
+        lo, hi = (constant(end, is_float=True) for end in FINITE_ORDINALS)
+        return clamp(apply(Choice(), [usual], usual.shape, is_float=True), lo, hi)
 
 
 class DynamicQuantise(Operator, frozen=True):

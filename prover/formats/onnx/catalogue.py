@@ -21,6 +21,9 @@ MOVE = _names(
 )
 """On any type, these only move, compare or convert values."""
 
+AFFINE = _names("Add Div Mean Mul Neg Sub Sum")
+"""With constants for all operands but one, an optimiser may remove these, or fold them into a neighbour."""
+
 PREDICATES = _names("And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor")
 POSITIONS = _names("ArgMax ArgMin NonMaxSuppression NonZero Shape Size TopK")
 _SOURCES = _names("Constant ConstantOfShape DynamicQuantizeLinear EyeLike OneHot Range Sign")

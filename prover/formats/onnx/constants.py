@@ -27,7 +27,7 @@ _MOST_FILLED = 1 << 20
 
 def stored_value(tensor: TensorProto, raw: memoryview | None, folder: Path | None) -> Value:
     data = protos.array(tensor, raw, folder)
-    return Value(TYPE_NAMES[tensor.data_type], tuple(tensor.dims)) if data is None else Value.of(data)
+    return Value(TYPE_NAMES[tensor.data_type], tuple(tensor.dims), data)
 
 
 def _attribute_value(scope: Scope, attribute: AttributeProto) -> Value:

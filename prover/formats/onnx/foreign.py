@@ -5,16 +5,28 @@ from collections.abc import Sequence
 from . import catalogue
 from .origins import leave_unclaimed, may_go_unclaimed
 from .scope import Call
-from .values import Value
+from .values import Origin, Value
+
+_FOLDED_IN = {"Add", "BatchNormalization", "Mul", "Sum"}
+"""The runtime may fold these into the constants of the layer before them."""
 
 
 def may_be_fused(call: Call) -> bool:
-    """Whether the runtime might give a float node an integer sum. With dequantised weights alone it
-    may do so for a matrix product, by quantising the other operand as it runs."""
-    if call.node.op in ("AveragePool", "GlobalAveragePool"):
-        return call[0].dequantised and call.scope.is_quantised(call.node, catalogue.CROSSED | catalogue.ACTIVATIONS)
-    operands = call.given[:1] if "Conv" in call.node.op else call.given[:2]
-    return call.node.op in catalogue.PRODUCTS and any(value.dequantised for value in operands)
+    """Whether some runtime might give a float node an integer sum."""
+    op, scope, across = call.node.op, call.scope, catalogue.CROSSED | catalogue.ACTIVATIONS
+    if op not in catalogue.PRODUCTS or len(call.given) < 2:
+        return False
+    x, weights = call.given[:2]
+    if op == "Einsum" or (x.dequantised and weights.dequantised):
+        return sum(value.dequantised for value in call.given) > 1
+    if weights.dequantised:
+        # With constant weights, a matrix product may quantise its other operand as it runs.
+        return "Conv" not in op and not (weights.stored and weights.stored.value.data is None)
+    # Float weights are quantised by the runtime, in a Conv or in what it makes a Gemm of.
+    readers = {reader.op for name in call.node.outputs for reader in scope.readers[name]}
+    is_layer = op != "MatMul" or not readers.isdisjoint(_FOLDED_IN)
+    may_be_constant = weights.origin <= Origin.EITHER
+    return x.dequantised and may_be_constant and is_layer and scope.is_quantised(call.node, across | _FOLDED_IN)
 
 
 def is_harmless(call: Call, results: Sequence[Value]) -> bool:

@@ -10,131 +10,79 @@ from dataclasses import replace
 import numpy as np
 
 from prover.formats.reading.call import NotModelled, need
+from prover_encodings.errors import NeedsShape
+from prover_encodings.operators.pointwise import Table
 
-from . import movement, sums
-from .catalogue import ACTIVATIONS, CROSSED, QUANTISE
+from .catalogue import ACTIVATIONS, CROSSED, DEQUANTISE
+from .groups import dequantised, ending, moved
 from .kernels import KERNELS
-from .qoperators import is_widened, quantised_type, scaling
-from .scope import Call, Scope, Source
-from .sums import Sum
+from .layers import LAYERS, layer
+from .refusals import Refused, require
+from .scope import Call
 from .values import BYTES, HidesIntegers, Quantised, Scaling, Value
 
 
 def fuse(call: Call) -> Value | Sequence[Value] | None:
     """None if the node is no part of a group."""
-    op, stored = call.node.op, [value.stored for value in call.given]
-    if op in (*ACTIVATIONS, "Add") and (early := [v for v in call.given if v.stored and v.stored.early]):
-        return replace(early[0])
-    if not (stored and stored[0] and call.inputs[0]):
+    op, first = call.node.op, call.optional(0)
+    if not first:
         return None
-    if op in movement.OF_ONE_TENSOR and stored[0].scaling.is_single and stored[0].scaling.is_positive:
-        return _moved(call, stored[0])
-    if op in ("Conv", "Gemm", "MatMul"):
-        return _sum(call, stored[0])
-    if op in KERNELS:
-        return _kernel(call, [x for x in stored if x and x.fuses])
-    return None
-
-
-def _moved(call: Call, x: Quantised) -> list[Value]:
-    """Moving the integers is moving the floats."""
-    moved = movement.HANDLERS[call.node.op](call.on(x.value))
-    x = replace(x, fuses=x.fuses and call.node.op in CROSSED)
-    return [_dequantised(replace(x, value=value)) for value in ([moved] if isinstance(moved, Value) else moved)]
-
-
-def _dequantised(stored: Quantised) -> Value:
-    return Value("float32", stored.value.shape, stored=stored)
-
-
-def _target(scope: Scope, node: Source) -> Scaling | None:
-    """The scaling of the QuantizeLinear that the runtime finds behind a node, if it finds one."""
-    activations: list[Call] = []
-    for _ in scope.nodes:
-        name = node.outputs[0] if node.outputs else ""
-        readers = scope.followers(name)
-        if not readers or any(node.outputs[1:]) or any(reader.inputs[:1] != (name,) for reader in readers):
-            return None
-        node = readers[0]
-        # The runtime makes one node of those that are alike in every name.
-        if node.op in QUANTISE and all(_key(reader) == _key(node) for reader in readers):
-            call = scope.call_of(node)
-            y = scaling(call, 1, quantised_type(call))
-            if not (y.is_single and y.dtype in BYTES and all(_is_redundant(a, y) for a in activations)):
-                return None
-            return replace(y, widened=y.dtype == "int8" and any(is_widened(scope, n) for n in node.outputs))
-        if len(readers) > 1 or node.op not in (*CROSSED, *ACTIVATIONS):
-            return None
-        if node.op in ACTIVATIONS:
-            activations.append(scope.call_of(node))
-    return None
-
-
-def _key(node: Source) -> object:
-    return node.op, node.inputs, list(node.proto.attribute)
-
-
-def _is_redundant(activation: Call, y: Scaling) -> bool:
-    """Whether quantising saturates wherever the activation clamps."""
-    ends = (0, np.inf) if activation.node.op == "Relu" else movement.clip_ends(activation)
-    return tuple(y.quantise(np.array(ends, np.float32)).tolist()) == y.limit
-
-
-def _kernel(call: Call, operands: list[Quantised]) -> Value | None:
-    count, kernel = KERNELS[call.node.op]
+    if first.stored and first.stored.early and op in ACTIVATIONS:
+        return replace(first)
+    if first.stored and (results := moved(call, first.stored)):
+        return [dequantised(result) for result in results]
+    is_kernel = op in KERNELS and len(call.inputs) == len(call.given) == KERNELS[op][0]
     try:
-        y = _target(call.scope, call.node) if len(operands) == len(call.inputs) == count else None
-    except NotModelled:
-        return None
-    if not y or any(x.scaling.dtype != y.dtype or not x.scaling.is_single for x in operands):
-        return None
-    # Where only some int8 tensors become uint8, x86 runtimes compute in floats. A sum is claimed even so.
-    if any(x.scaling.widened != y.widened for x in operands) and "Pool" not in call.node.op:
-        return None
-    try:
-        return _dequantised(Quantised(kernel(call, y, *operands), y, early=True))
+        return layer(call) if op in LAYERS else _kernel(call) if is_kernel else None
     except NotModelled as error:
         raise HidesIntegers(*error.args) from None
+    except NeedsShape:
+        raise HidesIntegers(call.scope.ask_for_shape()) from None
 
 
-def _sum(call: Call, x: Quantised) -> Value:
-    op, weights, bias, last = call.node.op, call[1].stored, call.optional(2), call.node
-    need(weights and weights.fuses and x.fuses, "only some of its operands come straight from DequantizeLinear")
-    assert weights
-    rank = len(weights.value.dims)
-    channels = -rank if op == "Conv" or call.get("transB", 0) else -1
-    need(weights.scaling.is_single or weights.scaling.axis == channels, "its weights' scales are not by output")
-    readers = [reader for name in last.outputs for reader in call.scope.followers(name)]
-    if op == "MatMul" and rank == 2 and [reader.op for reader in readers] == ["Add"]:
-        # The runtime makes one Gemm of the two; with more axes, only under conditions that change by release.
-        (last,) = readers
-        others = [call.scope.values.get(name) for name in last.inputs if name not in call.node.outputs]
-        bias = others[0] if len(others) == 1 else None
-        need(bias and len(x.value.dims) == 2 and bias.shape, "the runtime may take the Add after it into its sum")
-    need(op != "Gemm" or bias or [r.op for r in readers] != ["Sum"], "the runtime may take the Sum after it as a bias")
-    y = _target(call.scope, last)
-    floats_out = op != "Conv" and last is call.node and (not bias or bias.stored)
-    need(y or (floats_out and not call.scope.is_quantised(last)), "no QuantizeLinear that can be fused follows it")
-    need(not y or y.dtype == x.scaling.dtype, "its input and output differ in type")
-    alpha = call.get("alpha", 1.0)
-    need(not bias or alpha == call.get("beta", 1.0) == 1, "it has a bias, and alpha or beta is not 1")
-    operands = Sum.of(x, weights, bias and _integer_bias(bias, x, weights))
-    result = (sums.conv if op == "Conv" else sums.matmul)(call, operands, sums.factors(x, weights, y, alpha), y)
-    return _dequantised(Quantised(result, y, early=True)) if y else result
+def _kernel(call: Call) -> Value | None:
+    op, operands = call.node.op, [value.stored for value in call.given if value.stored and value.stored.fuses]
+    unread = [name for name, value in zip(call.node.inputs, call.given, strict=True) if _is_unread(call, name, value)]
+    if len(operands) + len(unread) < len(call.given) or not (end := ending(call.scope, call.node)) or not end.fuses:
+        return None
+    need(not unread, "the runtime may fuse it, but the DequantizeLinear before it is not modelled")
+    y, scalings = end.scaling, [end.scaling, *(x.scaling for x in operands)]
+    on_x86, elsewhere = (len(set(types)) == 1 for types in zip(*((s.held, s.dtype) for s in scalings), strict=True))
+    single = all(s.is_single for s in scalings)
+    # Where only some int8 tensors become uint8, x86 runtimes compute in floats. A sum is claimed even so.
+    if not (on_x86 or (elsewhere and "Pool" in op)) or (len(operands) > 1 and not single):
+        return None
+    try:
+        require("scales.single", single, "the runtime fuses it, and then raises an error for a list of scales")
+        require("kernel.exists", not call.node.has("dilations"), "the runtime fuses it into a kernel with no dilations")
+        result = KERNELS[op][1](call, y, *operands) if elsewhere else _as_uint8(call, y, operands)
+    except Refused as error:
+        need(on_x86, f"x86 leaves it in floats, but where int8 groups are fused, {error.fault.rule}")
+        raise
+    return dequantised(Quantised(result, y, early=True))
 
 
-def _integer_bias(bias: Value, x: Quantised, weights: Quantised) -> Value:
-    unit = sums.factors(x, weights, None)
-    if stored := bias.stored:
-        scale = stored.scaling.scale
-        agrees = (scale.size == unit.size or 1 in (scale.size, unit.size)) and np.allclose(scale, unit, 1e-3, 0)
-        need(stored.value.dtype == "int32" and not stored.scaling.zero.any(), "its bias is not plain int32")
-        need(agrees and stored.fuses, "its bias does not have the scale of its sum")
-        return stored.value
-    # The runtime quantises a constant float bias itself.
-    data = bias.data
-    need(data is not None and data.ndim == 1 and unit.size in (1, data.size), "its bias is not quantised")
-    with np.errstate(all="ignore"):
-        whole = np.rint(data / unit)
-    need((np.abs(whole) < 2.0**31).all(), "its float bias does not fit int32 at the scale of its sum")
-    return Value.of(whole.astype(np.int32))
+def _is_unread(call: Call, name: str, value: Value) -> bool:
+    """Whether it comes from bytes, through a DequantizeLinear that is not modelled."""
+    writer = call.scope.writers.get(name)
+    for _ in call.scope.nodes:
+        if value.stored or not value.dequantised or not writer or writer.op not in CROSSED:
+            break
+        writer = call.scope.writers.get(writer.inputs[0])
+    if value.stored or value.dtype != "float32" or not writer or writer.op not in DEQUANTISE:
+        return False
+    return call.scope.values[writer.inputs[0]].dtype in BYTES
+
+
+def _as_uint8(call: Call, y: Scaling, operands: Sequence[Quantised]) -> Value:
+    """The kernel for a mix of uint8 tensors and int8 ones that the runtime holds as uint8."""
+
+    def unsigned(scaling: Scaling) -> Scaling:
+        return Scaling(scaling.scale, (scaling.zero.astype(int) + 128 * scaling.widened).astype(np.uint8))
+
+    def retyped(x: Value, dtype: str, scaling: Scaling) -> Value:
+        table = Table(tuple(range(256)), -128) if dtype == "uint8" else Table(tuple(range(-128, 128)))
+        return x if x.dtype == dtype else call.emit(table, x, dtype=dtype, zero=scaling.zero.item())
+
+    held = [Quantised(retyped(x.value, "uint8", unsigned(x.scaling)), unsigned(x.scaling)) for x in operands]
+    return retyped(KERNELS[call.node.op][1](call, unsigned(y), *held), y.dtype, y)

@@ -1,5 +1,7 @@
 """Plain operators on integers. Casts too."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from prover.formats.reading.call import need
@@ -54,7 +56,7 @@ def cast(call: Call) -> Value:
     dtype = call[1].dtype if call.node.op == "CastLike" else TYPE_NAMES.get(call.get("to", 0), "")
     expect(dtype, "there is no such type")
     if dtype == x.dtype:
-        return x
+        return replace(x, stored=replace(x.stored, fuses=False)) if x.stored else x
     need(dtype in _NUMPY_TYPES and x.dtype in _NUMPY_TYPES, "of its types")
     if x.data is not None and (x.is_integer or dtype not in INTEGER_TYPES or _fits(x.data, dtype)):
         with np.errstate(all="ignore"):

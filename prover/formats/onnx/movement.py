@@ -131,7 +131,12 @@ def _empty(call: Call, axis: int) -> Value:
     return Value.of(np.take(x.known, np.zeros(0, np.intp), axis))  # type: ignore[arg-type]
 
 
-def _pad(call: Call) -> list[Value]:
+def pads_with_zero(call: Call) -> bool:
+    fill = call[2].data if call.optional(2) else np.array(call.get("value", 0.0))
+    return fill is not None and not fill.any()
+
+
+def pad(call: Call) -> list[Value]:
     x, pads = call[0], call.integers(1, "pads")
     axes = [from_end(axis, len(x.dims)) for axis in call.integers(3) or range(len(x.dims))]
     expect(len(pads) == 2 * len(axes), f"{len(pads)} pads do not suit {len(axes)} axes")
@@ -304,7 +309,7 @@ HANDLERS: dict[str, Handler] = {
     "Gather": _gather,
     "Identity": _identity,
     "MaxPool": _max_pool,
-    "Pad": _pad,
+    "Pad": pad,
     "Relu": _relu,
     "Reshape": _reshape,
     "Resize": _resize,

@@ -127,10 +127,12 @@ def checked_shape(dims: Any) -> tuple[int, ...]:
 
 
 def array(tensor: TensorProto, raw: memoryview | bytes | None, folder: Path | None) -> Array | None:
-    """None for a type that numpy lacks."""
+    """Four bits become a byte. None for any other type that numpy lacks."""
     shape = checked_shape(tensor.dims)
     if tensor.data_type not in TYPE_NAMES or not tensor.data_type:
         raise InputError(f"there is no data type {tensor.data_type}")
+    if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4):
+        return _unpacked(tensor, raw, folder).reshape(shape)
     if tensor.data_type not in _TYPES:
         return None
     name, field = _TYPES[tensor.data_type]
@@ -149,6 +151,17 @@ def array(tensor: TensorProto, raw: memoryview | bytes | None, folder: Path | No
         return (values.view(np.uint8) != 0 if name == "bool" else values).reshape(shape)
     listed = np.array(getattr(tensor, field), np.uint64 if field == "uint64_data" else None)
     return (listed.astype(np.uint16).view(dtype) if name == "float16" else listed.astype(dtype)).reshape(shape)
+
+
+def _unpacked(tensor: TensorProto, raw: memoryview | bytes | None, folder: Path | None) -> Array:
+    """Each byte holds two elements, the first in its low half."""
+    count, packed = math.prod(tensor.dims), TensorProto()
+    packed.CopyFrom(tensor)
+    packed.data_type, packed.dims[:] = TensorProto.UINT8, [(count + 1) // 2]
+    pairs = array(packed, raw, folder)
+    assert pairs is not None
+    high = np.stack([pairs << 4, pairs], -1).ravel()[:count]
+    return (high.view(np.int8) if tensor.data_type == TensorProto.INT4 else high) >> 4
 
 
 def _external(entries: dict[str, str], size: int, folder: Path | None) -> bytes:

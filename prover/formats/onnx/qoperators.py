@@ -20,20 +20,21 @@ from .catalogue import DEQUANTISE, QUANTISE
 from .inference import broadcast
 from .protos import TYPE_NAMES
 from .refusals import require
-from .scope import Call, Handler, Scope, Source, from_end
+from .scope import Call, Handler, Scope, from_end
 from .sums import Sum
-from .values import BYTES, HidesIntegers, Quantised, Scaling, Value
+from .values import NARROW, NIBBLES, Quantised, Scaling, Value
 
 
 def scaling(call: Call, place: int, dtype: str) -> Scaling:
     """The scale at an input, and the zero point after it, whose type is `dtype` if it is left out."""
     scale = call.constant(place)
     zero = call.constant(place + 1) if call.optional(place + 1) else None
-    dtype = dtype if zero is None else zero.dtype.name
-    need(scale.dtype == np.float32 and dtype in (*BYTES, "int16", "uint16", "int32"), f"{dtype} with {scale.dtype}")
+    dtype = dtype if zero is None else call[place + 1].dtype
+    need(scale.dtype == np.float32 and dtype in (*NARROW, "int32"), f"{dtype} with {scale.dtype}")
     need(scale.ndim <= 1 and not call.get("block_size", 0), "it is quantised in blocks")
     expect(scale.size and (zero is None or zero.size), "a scale or zero point is empty")
-    return Scaling(scale.ravel(), np.zeros(1, dtype) if zero is None else zero.ravel())
+    zeros = np.zeros(1, dtype.replace("4", "8")) if zero is None else zero.ravel()
+    return Scaling(scale.ravel(), zeros, has_zero=zero is not None, nibbles=dtype in NIBBLES)
 
 
 def _operand(call: Call, place: int) -> Quantised:
@@ -66,31 +67,26 @@ def is_widened(scope: Scope, name: str) -> bool:
     writer, readers = scope.writers.get(name), scope.followers(name)
     if not (writer and writer.op in QUANTISE and len(readers) == 1 and readers[0].op in DEQUANTISE):
         return False
+    first, second = (zero.data if (zero := scope.call_of(node).optional(2)) else None for node in (writer, readers[0]))
+    if first is None or second is None or not first.size == second.size == 1 or first != second:
+        return False
     return sum(len(scope.readers[n]) + (n in scope.outputs) for n in readers[0].outputs) == 1
 
 
 def _quantise(call: Call) -> Value:
     x, y = call[0], _along_axis(call, scaling(call, 1, quantised_type(call)))
     need(x.dtype == "float32" and y.dtype != "int32" and call.get("precision", 0) in (0, 1), "it is not float32")
-    need(y.is_positive and np.isfinite(y.scale).all(), "a scale is not a positive number")
-    if x.stored and x.stored.scaling.same(y):
+    if x.stored and x.stored.scaling.same(y) and (x.stored.early or _round_trips(y)):
         return x.stored.value
-    if x.stored and y.is_single and x.stored.scaling.dtype == y.dtype and _is_second_pair(call.scope, call.node):
-        raise HidesIntegers("the runtime merges two pairs of QuantizeLinear and DequantizeLinear, with a new scale")
+    need(y.is_positive and np.isfinite(y.scale).all(), "a scale is not a positive number")
     operator = Quantise(tuple(y.scale.tolist()), tuple(y.zero.tolist()), y.axis)
     (result,) = call.move(operator, x, dtype=y.dtype)
     call.scope.change(result, zero_point=y.zero.item() if y.is_single else 0)
     return result
 
 
-def _is_second_pair(scope: Scope, node: Source) -> bool:
-    readers = [reader for name in node.outputs for reader in scope.followers(name)]
-    for ops in DEQUANTISE, QUANTISE:
-        writer = scope.writers.get(node.inputs[0])
-        if not (writer and writer.op in ops and len(scope.followers(node.inputs[0])) == 1):
-            return False
-        node = writer
-    return bool(readers) and all(reader.op in DEQUANTISE for reader in readers)
+def _round_trips(scaling: Scaling) -> bool:
+    return bool(0 < scaling.scale[0] < 1e30)
 
 
 def _dequantise(call: Call) -> Value:

@@ -1,4 +1,4 @@
-"""Settles whether a model has a batch, and makes a graph of its translation."""
+"""Settles whether a model has a batch and how the runtime rewrites it, and makes a graph of its translation."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +11,7 @@ from prover_encodings.operators.unclaimed import Unclaimed
 
 from . import constants, origins, protos
 from .batch import mixes_rows
+from .rewrites import rewritten
 from .scope import Dialect, File, Scope, Source
 from .translation import translated, with_inputs
 from .values import NARROW, Origin, Value
@@ -22,7 +23,10 @@ def read(data: bytes, options: ReadOptions) -> Graph:
 
 def translation(data: bytes, options: ReadOptions, dialect: Callable[[], Dialect] | None = None) -> Scope:
     """A model may be translated several times, each with a dialect of its own."""
-    return _with_batch_or_free(replace(_parsed(data, options), dialect=dialect), options)
+    scope = _with_batch_or_free(replace(_parsed(data, options), dialect=dialect), options)
+    while file := rewritten(scope):
+        scope = translated(file, options, 1 if scope.has_batch else None)
+    return scope
 
 
 def graph_of(scope: Scope) -> Graph:

@@ -33,7 +33,7 @@ from prover_encodings.operators.floating import (
 )
 from prover_encodings.operators.movement import Reshape
 from prover_encodings.operators.ranking import PlaceOfExtreme
-from prover_encodings.shapes import Shape, filled, fixed, is_fixed, size
+from prover_encodings.shapes import Shape, describe, filled, fixed, is_fixed, size
 
 from .catalogue import QUANTISE
 from .protos import Array, text
@@ -140,6 +140,12 @@ class Scope:
     @property
     def has_batch(self) -> bool:
         return any(assumption.kind == "batch" for assumption in self.draft.assumptions)
+
+    def ask_for_shape(self) -> str:
+        tensors = [self.draft.tensors[index] for index in self.draft.inputs]
+        if free := [f"--shape {t.name}={describe(t.shape)}" for t in tensors if not is_fixed(t.shape)]:
+            return f"it depends on a free dimension; fill in {' '.join(free)}"
+        return "the shape of an operand is not known"
 
     def followers(self, name: str) -> list[Source]:
         """The nodes that read a tensor; none if it is an output of the graph as well."""
@@ -285,14 +291,14 @@ class Call(BaseCall[Value]):
             return self.emit_many(operator, operands, dtypes)
         need(not any(v.dtype == "float32" and np.isnan(v.known).any() for v in operands), "a constant is NaN")  # type: ignore[arg-type]
         constants = [Tensor("", v.dtype, v.dims, v.known) for v in operands]
-        return [Value.of(data) for data in fold(operator, constants, dtypes)]
+        return [replace(Value.of(data), dtype=dtypes[0]) for data in fold(operator, constants, dtypes)]
 
     def reshaped(self, x: Value, shape: Shape) -> Value:
         """`x` in a shape in which None is a free dimension. Unless that can be told from the rest or
         from `x`, the result is any tensor of that shape."""
         if x.known is not None and is_fixed(shape):
             expect(x.known.size == np.prod(fixed(shape), dtype=object), "the shape has another number of elements")
-            return Value.of(x.known.reshape(fixed(shape)))
+            return Value(x.dtype, shape, x.known.reshape(fixed(shape)))
         free = shape.count(None)
         if x.shape is None or 0 in shape or free != x.shape.count(None):
             return self.anything(x.dtype, shape)

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
 from prover.formats.reading.call import need
 from prover_encodings.errors import expect
-from prover_encodings.operators.linear import Conv, MatMul
+from prover_encodings.operators.accumulation import Accumulator
+from prover_encodings.operators.linear import Conv, ConvTranspose, MatMul
+from prover_encodings.operators.movement import Transpose
 from prover_encodings.operators.onnxruntime import WRAPPING_INT32
 from prover_encodings.operators.requantisers import Float32
 from prover_encodings.shapes import fixed, size
@@ -14,8 +17,8 @@ from prover_encodings.shapes import fixed, size
 from .protos import Array
 from .refusals import require
 from .scope import Call
-from .values import BYTES, Quantised, Scaling, Value
-from .windows import layout, window
+from .values import BYTES, NIBBLES, Quantised, Scaling, Value
+from .windows import layout, transposed_window, window
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,21 @@ class Sum:
     bias: Value | None = None
     x_zero: Value | None = None
     weight_zero: Value | None = None
+    in_floats: bool = False
+    exact_on_x86: bool = False
 
-    def __post_init__(self) -> None:
-        need(self.x.dtype in BYTES and self.weights.dtype in BYTES, "its operands are not 8-bit")
+    @staticmethod
+    def of(x: Quantised, weights: Quantised, bias: Value | None) -> "Sum":
+        zeros = (replace(Value.of(q.scaling.zero), dtype=q.scaling.dtype) for q in (x, weights))
+        return Sum(x.value, weights.value, bias, next(zeros), next(zeros))
+
+    @property
+    def accumulator(self) -> Accumulator:
+        narrow = {self.x.dtype, self.weights.dtype} <= {*BYTES, *NIBBLES}
+        return WRAPPING_INT32 if narrow else Accumulator(bits=64, term_bits=0, wraps=True)
+
+    def check(self) -> None:
+        need(self.in_floats or {self.x.dtype, self.weights.dtype} <= set(BYTES), "its operands are not 8-bit")
         for value, dtype in (self.bias, "int32"), (self.x_zero, self.x.dtype), (self.weight_zero, self.weights.dtype):
             expect(not value or value.dtype == dtype, f"a bias or zero point must be {dtype}")
         rule = "the runtime raises an error unless the input has one zero point"
@@ -37,16 +52,16 @@ class Sum:
         for value in filter(None, (self.bias, self.weight_zero)):
             need(size(value.dims[:-1]) == 1, "its bias or its weights' zero point varies along more than the channels")
 
-    @staticmethod
-    def of(x: Quantised, weights: Quantised, bias: Value | None) -> "Sum":
-        return Sum(x.value, weights.value, bias, Value.of(x.scaling.zero), Value.of(weights.scaling.zero))
-
     def emit(self, call: Call, operator: Conv | MatMul, x: Value, weights: Value, y: Scaling | None) -> Value:
+        operator = msgspec.structs.replace(
+            operator, accumulator=self.accumulator, in_floats=self.in_floats, exact_on_x86=self.exact_on_x86
+        )
         optional = (self.bias, "int32"), (self.x_zero, x.dtype), (self.weight_zero, weights.dtype)
         rest = [value or Value.of(np.zeros((), dtype)) for value, dtype in optional]
         if self.x_zero and self.x_zero.data is not None:
             call.scope.change(x, zero_point=self.x_zero.data.item())
-        return call.emit(operator, x, weights, *rest, dtype=y.dtype if y else "int32", zero=y.zero.item() if y else 0)
+        dtype, zero = (y.dtype, y.zero.item()) if y else (f"int{self.accumulator.bits}", 0)
+        return call.emit(operator, x, weights, *rest, dtype=dtype, zero=zero)
 
 
 def factors(x: Quantised, weights: Quantised, y: Scaling | None, alpha: float = 1) -> Array:
@@ -81,6 +96,7 @@ def _require_channels(operands: Sum, factor: Array | None, channels: int | None)
 
 
 def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
+    operands.check()
     shape, groups = fixed(operands.weights.dims), call.get("group", 1)
     expect(len(shape) >= 3 and groups >= 1, "its weights or its number of groups make no convolution")
     x = call.suited(operands.x, layout(call, shape)[0], shape[1] * groups, len(shape))
@@ -93,14 +109,30 @@ def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | No
         axis,
         groups,
         weight_axes=(0, *range(2, len(shape)), 1),
-        accumulator=WRAPPING_INT32,
         requantiser=_requantiser(factor, y),
     )
     return operands.emit(call, operator, x, operands.weights, y)
 
 
+def conv_transpose(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
+    """The weights are (input channels, outputs of a group, *kernel)."""
+    operands.check()
+    shape, groups = fixed(operands.weights.dims), call.get("group", 1)
+    suits = len(shape) >= 3 and groups >= 1 and shape[0] % groups == 0
+    expect(suits, "its weights or its number of groups make no convolution")
+    inputs, outputs, *kernel = shape
+    grouped = call.reshaped(operands.weights, (groups, inputs // groups, outputs, *kernel))
+    (ordered,) = call.move(Transpose((0, *range(2, len(shape) + 1), 1)), grouped)
+    weights = call.reshaped(ordered, (groups * outputs, *kernel, inputs // groups))
+    x = call.suited(operands.x, 1 - len(shape), inputs, len(shape))
+    axis, image = layout(call, x.dims)
+    slides = transposed_window(call, image, shape[2:])
+    return operands.emit(call, ConvTranspose(slides, axis, groups, requantiser=_requantiser(factor, y)), x, weights, y)
+
+
 def matmul(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
     """With factors but no output scaling, the result is float32."""
+    operands.check()
     x, weights = operands.x, operands.weights
     swap_x, swap_weights = bool(call.get("transA", 0)), bool(call.get("transB", 0))
     # A vector is a matrix with one row or column, which the result then lacks.
@@ -112,7 +144,7 @@ def matmul(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | 
     _require_channels(operands, factor, weights.dims[-2 if swap_weights else -1])
     need(x.shape is not None or len(weights.dims) == 2, "the shape of an operand is not known")
     x = call.suited(x, -2 if swap_x else -1, depth, 2)
-    operator = MatMul(swap_x, swap_weights, accumulator=WRAPPING_INT32, requantiser=_requantiser(factor, y))
+    operator = MatMul(swap_x, swap_weights, requantiser=_requantiser(factor, y))
     result = operands.emit(call, operator, x, weights, y)
     if factor is not None and y is None:
         result = call.scope.dequantised(

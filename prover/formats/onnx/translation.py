@@ -10,10 +10,9 @@ from prover.formats.reading.call import NotModelled, need
 from prover.graph.model import Tensor
 from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.conversion import Foreign
-from prover_encodings.shapes import describe, is_fixed
 
 from . import constants, floats, inference, integers, movement, origins, qoperators
-from .catalogue import DEQUANTISE, MOVE
+from .catalogue import AFFINE, DEQUANTISE, MOVE
 from .foreign import is_harmless, may_be_fused
 from .fusion import fuse
 from .inputs import input_tensors
@@ -104,7 +103,7 @@ def _translate_call(call: Call) -> None:
         inferred = inference.results(call)
         harmless = not isinstance(error, HidesIntegers) and is_harmless(call, inferred)
         if not harmless and error.args:
-            reason = _ask_for_shape(scope) if isinstance(error, NeedsShape) else error
+            reason = scope.ask_for_shape() if isinstance(error, NeedsShape) else error
             call.warn_not_modelled(reason, topic=(node.op, str(reason)))
         results = scope.unknown(call.given, inferred, Foreign(harmless), node.name, node.proto.op_type)
     expect(node.outputs, "it has no output")
@@ -126,13 +125,6 @@ def _handler(call: Call) -> Handler:
     raise NotModelled
 
 
-def _ask_for_shape(scope: Scope) -> str:
-    tensors = [scope.draft.tensors[index] for index in scope.draft.inputs]
-    if free := [f"--shape {t.name}={describe(t.shape)}" for t in tensors if not is_fixed(t.shape)]:
-        return f"it depends on a free dimension; fill in {' '.join(free)}"
-    return "the shape of an operand is not known"
-
-
 def _bind(call: Call, name: str, value: Value) -> None:
     """Gives a result its name. One that has a name already is an operand that was handed on."""
     scope, op = call.scope, call.node.op
@@ -145,6 +137,7 @@ def _bind(call: Call, name: str, value: Value) -> None:
         scope.change(value, name=name)
     value.origin = origins.origin(call, value)
     if not value.is_integer:
-        moved = op in MOVE or op == "Resize"
-        value.dequantised = op in DEQUANTISE or (moved and any(v.dequantised for v in call.given))
+        variable = [v for v in call.given if v.data is None]
+        follows = op in MOVE or op == "Resize" or (op in AFFINE and len(variable) == 1)
+        value.dequantised = op in DEQUANTISE or (follows and any(v.dequantised for v in variable))
     define(scope, name, value)

@@ -18,7 +18,8 @@ from prover_encodings.sites import INTEGER_TYPES
 from .protos import Array
 
 BYTES = ("int8", "uint8")
-NARROW = (*BYTES, "int16", "uint16")
+NIBBLES = ("int4", "uint4")
+NARROW = (*NIBBLES, *BYTES, "int16", "uint16")
 
 FREE = -0x4F4E4E58_46524545
 """Stands for a free dimension in the result of shape arithmetic. Any value that no real shape has will do."""
@@ -61,7 +62,7 @@ class Value:
     """The integers of which this is the dequantisation."""
 
     dequantised: bool = False
-    """Whether it was dequantised and then at most moved, so that a runtime might use the integers."""
+    """Whether it was dequantised and then at most moved, clamped or scaled, so that a runtime may use the integers."""
 
     may_be_nan: bool = False
     """Whether a device may hold a NaN in it, which has no place in a range."""
@@ -97,17 +98,26 @@ class Value:
 class Scaling:
     """A constant scale and zero point, or one of each for every index of `axis`.
 
-    If `widened`, x86 runtimes hold the int8 tensor as uint8.
+    If `widened`, x86 runtimes hold the int8 tensor as uint8. That takes one that `has_zero` in the file.
+    If `nibbles`, the type has 4 bits, though `zero` has 8.
     """
 
     scale: Array
     zero: Array
     axis: int = -1
     widened: bool = False
+    has_zero: bool = True
+    nibbles: bool = False
 
     @property
     def dtype(self) -> str:
-        return _name(self.zero.dtype)
+        name = _name(self.zero.dtype)
+        return name.replace("8", "4") if self.nibbles else name
+
+    @property
+    def held(self) -> str:
+        """The type that x86 runtimes hold it in."""
+        return "uint8" if self.widened else self.dtype
 
     @property
     def limit(self) -> Interval:
@@ -134,8 +144,8 @@ class Scaling:
         return self.dtype, self.scale.item(), self.zero.item()
 
     def quantise(self, real: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.clip(np.rint(real / self.scale) + self.zero, *self.limit).astype(self.dtype)
+        with np.errstate(all="ignore"):
+            return np.clip(np.rint(real / self.scale) + self.zero, *self.limit).astype(self.zero.dtype)
 
 
 @dataclass(frozen=True, eq=False)
