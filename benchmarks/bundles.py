@@ -7,7 +7,6 @@ from measure import PROVE, SHARED, cost, print_table
 
 from prover.solver import ask_cvc5
 from prover_checker.solver import Query
-from prover_encodings.lemmas import lemmas
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "proofs/examples"
 RUNS: dict[str, list[object]] = {
@@ -51,4 +50,3 @@ def row(title: str, arguments: list[object]) -> list[str]:
 if __name__ == "__main__":
     header = ["Run", "kB", "Seconds to check", "Times proving", "Queries that cvc5 confirms"]
     print_table(header, (row(*run) for run in RUNS.items()))
-    print("Lemmas that cvc5 leaves:", *(name for name, query in lemmas().items() if not cvc5_holds(query)))

@@ -6,8 +6,8 @@ For another solver, drop the option and make each check a plain `(check-sat)`.
 
 from pathlib import Path
 
+from prover.analysis.rules.lemmas import lemmas
 from prover_checker.solver import Query
-from prover_encodings.lemmas import lemmas
 
 FOLDER = Path(__file__).with_name("lemmas")
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from prover.analysis.facts import Context, Fact
 from prover.analysis.relaxation import Outline
+from prover.analysis.rules.sums import to_channel_axis
 from prover.analysis.splitting import Splitter
 from prover_checker.evidence import Lines, Tree
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import integers, narrow
-from prover_encodings.primitives.sums import Dot, to_channel_axis
+from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import fixed, free_axes
 from prover_encodings.stage import Stage
 

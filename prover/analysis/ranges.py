@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prover.analysis import rules
+from prover.analysis.rules.grain import Grain
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover_encodings.algebra import Bounds, Interval, Ints, contains
 from prover_encodings.exact import ends, hull, intersection, uniform
-from prover_encodings.primitives.base import Grain
 from prover_encodings.stage import Stage
 
 
@@ -47,7 +48,7 @@ class RangeAnalysis:
     def rule(self, stage: Stage, args: Sequence[Bounds[Ints]]) -> Bounds[Ints]:
         if not self.trusted(stage):
             return uniform(stage.guards[0][1], len(stage.shape))
-        return stage.primitive.bounds(stage.shapes, self.grain, *args)
+        return rules.bounds(stage, self.grain, *args)
 
     def _apply(self, stage: Stage) -> Bounds[Ints]:
         return self.rule(stage, [self[arg] for arg in stage.args])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.rules.grain import Grain
 from prover.claims.audit import NODE_PROFILES, fit_claims, output_sites, terms_in_int32
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
@@ -29,7 +30,6 @@ from prover.graph.program import Lowered, Program
 from prover.verdicts.judge import Judge
 from prover.workers import Workers
 from prover_encodings.algebra import Interval, contains, signed_bits
-from prover_encodings.primitives.base import Grain
 from prover_encodings.sites import Role
 
 _LISTED = Role.TERM, Role.ACC, Role.PRODUCT, Role.VALUE, Role.CONDITION, Role.WRAP

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from prover.analysis.facts import Context, Fact, Statement
 from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.rules.grain import Grain
 from prover.claims.claim import Claim, Demands
 from prover.clock import Deadline, Progress
 from prover.graph.program import Program
@@ -12,7 +13,6 @@ from prover.verdicts.judge import Judge, Sealed
 from prover_checker.errors import Undecided
 from prover_checker.evidence import Certificate
 from prover_encodings.algebra import contains
-from prover_encodings.primitives.base import Grain
 
 
 class Ledger:

@@ -12,6 +12,7 @@ from prover.clock import Deadline
 from prover.explain.elements import flat, summands
 from prover.explain.story import Shrunk
 from prover.graph.run import Inputs, Run, named_inputs
+from prover.search.slopes import slopes
 from prover.verdicts.results import Sample
 from prover_encodings.floats import Floats, from_ordinals
 from prover_encodings.shapes import fixed
@@ -150,8 +151,8 @@ def _slopes(run: Run, stage: Stage, element: int) -> dict[Stage, Floats]:
         pulls[stage].flat[source] += slope
     for step in reversed(run.program.ancestors([stage])):
         if step.args and step in pulls:
-            slopes = step.primitive.slopes(step.shapes, pulls.pop(step), _LEAK, *map(run.value, step.args))
-            for arg, pull in zip(step.args, slopes, strict=True):
+            found = slopes(step, pulls.pop(step), _LEAK, *map(run.value, step.args))
+            for arg, pull in zip(step.args, found, strict=True):
                 if pull is not None and arg.data is None:
                     pulls[arg] = pulls[arg] + pull if arg in pulls else pull
     return pulls

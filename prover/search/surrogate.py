@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain, Chains
 from prover.graph.program import Program
+from prover.search.slopes import slopes, through_weights
 from prover_encodings.floats import Floats, round_to_integers
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.elementwise import Add, Subtract
@@ -158,24 +159,22 @@ class Surrogate:
             pull = pulls.pop(stage, None)
             if pull is None or stage.data is not None:
                 continue
-            primitive, slopes = stage.primitive, []
+            primitive, found = stage.primitive, []
             if fitted:
                 root, line = fitted
                 past = (self._unclamped[stage] - values[stage]) * np.float32(1 / (softness * line.spread))
                 if inwards_only:
                     pull = pull * (past * pull <= 0)
-                slopes = [(root, pull * line.slope / (1 + np.abs(past)))]
+                found = [(root, pull * line.slope / (1 + np.abs(past)))]
             elif isinstance(primitive, Dot) and stage.args[1].data is not None:
                 weights = self._cache.weights(stage.args[1], values)
-                slopes = [(stage.args[0], primitive.transposed(stage.shapes, pull, weights, np.matmul))]
+                found = [(stage.args[0], through_weights(primitive, stage.shapes, pull, weights))]
             else:
                 unread = isinstance(primitive, Move | Add | Subtract)
                 args = [values[arg] if unread else _whole(values[arg]) for arg in stage.args]
-                slopes = [
-                    (a, s)
-                    for a, s in zip(stage.args, primitive.slopes(stage.shapes, pull, leak, *args), strict=True)
-                    if s is not None
+                found = [
+                    (a, s) for a, s in zip(stage.args, slopes(stage, pull, leak, *args), strict=True) if s is not None
                 ]
-            for source, slope in slopes:
+            for source, slope in found:
                 pulls[source] = pulls[source] + slope if source in pulls else slope
         return pulls

@@ -13,11 +13,11 @@ from prover.analysis.cone import Cone, count_combinations
 from prover.analysis.elements import doubtful_elements
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.relaxation import is_weighted_sum
+from prover.analysis.rules.grain import Grain
 from prover.analysis.sweep import sweep
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover_encodings.algebra import signed
-from prover_encodings.primitives.base import Grain
 from tests.support import proofs
 from tests.support.networks import Network, layered_network, random_network, seeded
 from tests.support.proofs import admits, linear_fact

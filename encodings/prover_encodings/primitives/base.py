@@ -1,27 +1,18 @@
 """What every primitive provides."""
 
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..algebra import Algebra, Bounds, Ints, T
-from ..floats import Floats
-from ..shapes import Shapes, fixed
+from ..algebra import Algebra, Ints, T
+from ..shapes import Shapes
 
 Elements = NDArray[np.intp]
 """Flat, row-major indices into a tensor."""
-
-
-class Grain(Enum):
-    """How finely a weighted sum looks at its input's ranges."""
-
-    TENSOR = auto()  # one range, and every tap at once: the method of a certificate
-    CHANNEL = auto()
-    ELEMENT = auto()  # fixed shapes only, and as dear as a few runs
 
 
 class Fidelity(IntEnum):
@@ -57,8 +48,7 @@ class Extremes:
 
 
 class Primitive:
-    """Values and slopes have a leading batch axis, of length 1 for a constant. Bounds have none;
-    they have the tensor's rank, with length 1 along any axis over which they do not vary."""
+    """Values have a leading batch axis, of length 1 for a constant."""
 
     fidelity = Fidelity.EXACT
 
@@ -75,9 +65,6 @@ class Primitive:
         """None if no element exists."""
         return Extremes.of(self.value(shapes, *args))
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        raise NotImplementedError
-
     def reads(self, shapes: Shapes, element: int) -> list[Elements] | None:
         """The elements of each argument that one element depends on; None if it does not exist."""
         raise NotImplementedError
@@ -85,10 +72,6 @@ class Primitive:
     def combine(self, ops: Algebra[T], shapes: Shapes, element: int, *operands: list[T]) -> T:
         """One element, from those that it `reads`."""
         raise NotImplementedError
-
-    def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
-        """Carries a gradient back to the arguments. Where the true slope is flat, `leak` stands in."""
-        return [None] * len(args)
 
     def footprints(self, shapes: Shapes) -> list[Footprint] | None:
         """One for each free axis, or None if it does not treat all positions alike."""
@@ -98,25 +81,3 @@ class Primitive:
 def aligned(value: NDArray[np.generic], rank: int) -> Ints:
     """A batch with axes of length 1 put in, so that it broadcasts against batches of that rank."""
     return value.reshape(len(value), *(1,) * (rank + 1 - value.ndim), *value.shape[1:])
-
-
-def pulled_back(pull: Floats, slope: Any, arg: Ints) -> Floats | None:
-    """The gradient at an argument that was broadcast; None if it has no slope or is the same in all runs."""
-    if slope is None or len(arg) != len(pull):
-        return None
-    spread = tuple(axis for axis, n in enumerate(aligned(arg, pull.ndim - 1).shape) if n != pull.shape[axis])
-    pulled = pull * np.asarray(slope, pull.dtype)
-    return (pulled.sum(spread) if spread else pulled).reshape(arg.shape)
-
-
-def stretched(bounds: Bounds[Ints], shape: tuple[int | None, ...]) -> Bounds[Ints]:
-    return Bounds(np.broadcast_to(bounds.lo, fixed(shape)), np.broadcast_to(bounds.hi, fixed(shape)))
-
-
-def compressed(values: Ints) -> Ints:
-    """Shrinks to length 1 each axis along which nothing changes."""
-    for axis in range(values.ndim):
-        first = values[(slice(None),) * axis + (slice(1),)]
-        if values.shape[axis] > 1 and (values.strides[axis] == 0 or (values == first).all()):
-            values = first
-    return values

@@ -7,19 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..algebra import Algebra, Bounds, Ints, T
-from ..exact import ends, hull, uniform
-from ..floats import Floats
-from ..shapes import Shape, Shapes, filled, fixed, free_axes, is_fixed, size
-from .base import Elements, Footprint, Grain, Primitive, compressed, stretched
+from ..algebra import Algebra, Ints, T
+from ..shapes import Shape, Shapes, fixed, free_axes, is_fixed, size
+from .base import Elements, Footprint, Primitive
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
 class Move(Primitive):
-    sample_length: int | None = 1
-    """A length for free axes at which it shows all that it does. With None, any element may go anywhere."""
-
     def rearrange(self, shape: Shape, *args: Ints) -> Ints:
         """`shape` is the result's."""
         raise NotImplementedError
@@ -38,21 +33,6 @@ class Move(Primitive):
         joined = np.concatenate(rows, 1) if len(rows) > 1 else rows[0]
         return joined.take(self.sources(shapes), 1).reshape(runs, *fixed(shapes.result))
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        limits = {ends(a) for a in args}
-        alike = len(limits) == 1 and all(a.lo.size == a.hi.size == 1 for a in args)
-        if alike or not (self.sample_length or all(map(is_fixed, shapes.args))):
-            return uniform((min(lo for lo, _ in limits), max(hi for _, hi in limits)), len(shapes.result))
-        dtype = np.result_type(*(end for a in args for end in (a.lo, a.hi)))
-        samples = [
-            stretched(Bounds(a.lo.astype(dtype), a.hi.astype(dtype)), filled(shape, self.sample_length or 1))
-            for a, shape in zip(args, shapes.args, strict=True)
-        ]
-        lo = self.rearrange(shapes.result, *(a.lo for a in samples))
-        hi = self.rearrange(shapes.result, *(a.hi for a in samples))
-        moved = hull(Bounds(np.asarray(lo, dtype), np.asarray(hi, dtype)), free_axes(shapes.result))
-        return Bounds(compressed(moved.lo), compressed(moved.hi))
-
     def reads(self, shapes: Shapes, element: int) -> list[Elements]:
         source, reads = int(self.sources(shapes)[element]), []
         for count in map(size, shapes.args):
@@ -63,13 +43,6 @@ class Move(Primitive):
     def combine(self, ops: Algebra[T], shapes: Shapes, element: int, *operands: list[T]) -> T:
         return next(source for sources in operands for source in sources)
 
-    def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
-        counts = [size(shape) for shape in shapes.args]
-        joined = np.zeros(len(pull) * sum(counts), pull.dtype)
-        np.add.at(joined, (np.arange(len(pull))[:, None] * sum(counts) + self.sources(shapes)).ravel(), pull.ravel())
-        parts = np.split(joined.reshape(len(pull), -1), np.cumsum(counts)[:-1], 1)
-        return [part.reshape(len(pull), *fixed(shape)) for part, shape in zip(parts, shapes.args, strict=True)]
-
     def footprints(self, shapes: Shapes) -> list[Footprint] | None:
         return [] if all(map(is_fixed, shapes.args)) else self.free_footprints(shapes)
 
@@ -79,8 +52,6 @@ class Move(Primitive):
 
 class Reshape(Move):
     """Row-major, to the stage's own shape."""
-
-    sample_length = None
 
     def rearrange(self, shape: Shape, *args: Ints) -> Ints:
         return args[0].reshape(fixed(shape))
@@ -103,7 +74,6 @@ class Slice(Move):
 
     ranges: tuple[tuple[int | None, int | None, int], ...]
     drop: tuple[int, ...] = ()
-    sample_length = 2
 
     def rearrange(self, shape: Shape, *args: Ints) -> Ints:
         return args[0][(*(slice(*r) for r in self.ranges), ...)].squeeze(self.drop)

@@ -5,11 +5,11 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from ..algebra import Bounds, Interval, Ints, contains, signed
-from ..exact import ends, uniform
-from ..floats import ORDINALS, Floats, from_ordinals, to_ordinals
+from ..algebra import Bounds, Interval, Ints, contains
+from ..exact import ends
+from ..floats import from_ordinals, to_ordinals
 from ..shapes import Shapes, fixed, free_axes
-from .base import Fidelity, Footprint, Grain, Primitive, aligned, pulled_back
+from .base import Fidelity, Footprint, Primitive, aligned
 
 
 @dataclass(eq=False)
@@ -20,9 +20,6 @@ class Constant(Primitive):
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         return self.data[None]
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        return Bounds(self.data, self.data)
-
     def footprints(self, shapes: Shapes) -> list[Footprint]:
         return []
 
@@ -31,9 +28,6 @@ class Constant(Primitive):
 class Input(Primitive):
     limit: Interval
     posable = False
-
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        return uniform(self.limit, len(shapes.result))
 
     def footprints(self, shapes: Shapes) -> list[Footprint]:
         return [Footprint() for _ in free_axes(shapes.result)]
@@ -63,9 +57,6 @@ class Opaque(Primitive):
         assert contains(self.limit, ends(Bounds(estimate, estimate))), "an estimate does not fit its type"
         return estimate
 
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        return uniform(self.limit, len(shapes.result))
-
 
 class Choice(Primitive):
     """Any integer of 128 bits that a device may choose. A run takes the argument."""
@@ -75,12 +66,6 @@ class Choice(Primitive):
 
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         return args[0]
-
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        return uniform(signed(128), len(shapes.result))
-
-    def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
-        return [pull]
 
 
 @dataclass(eq=False)
@@ -101,12 +86,3 @@ class Float32(Primitive):
         return np.broadcast_to(
             np.where(np.isnan(result), self.nan, to_ordinals(result)), (len(result), *fixed(shapes.result))
         )
-
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        return uniform(ORDINALS, len(shapes.result))
-
-    def slopes(self, shapes: Shapes, pull: Floats, leak: float, *args: Ints) -> list[Floats | None]:
-        a, b = (from_ordinals(aligned(arg, len(shapes.result))) for arg in args)
-        # A divisor is a scale that follows from the dividend, and pulling on it only misleads a search.
-        derivatives = {"add": (1, 1), "subtract": (1, -1), "multiply": (b, a), "divide": (1 / b, None)}
-        return [pulled_back(pull, slope, arg) for arg, slope in zip(args, derivatives[self.operation], strict=True)]

@@ -1,6 +1,5 @@
 """Step functions, which never decrease in their first argument. Any other arguments are constants."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,14 +16,7 @@ class Steps(Elementwise):
     def apply(self, ops: Algebra[T], *args: T) -> T:
         return ops.steps(self.function, *args)
 
-    def derivatives(self, leak: float, *args: Ints) -> Sequence[Any]:
-        return self.slope(*args[1:]), *(None for _ in args[1:])
-
     def function(self, x: Ints, *constants: Ints) -> Ints:
-        raise NotImplementedError
-
-    def slope(self, *constants: Ints) -> Any:
-        """Its usual rise for each unit of the argument, with floats taken at their values."""
         raise NotImplementedError
 
 
@@ -44,10 +36,6 @@ class Thresholds(Steps):
             more = np.minimum(count + (1 << bit), length)
             count = np.where(self.table[row, more - 1] <= x, more, count)
         return count
-
-    def slope(self, *constants: Ints) -> Any:
-        spans = (self.table[:, -1].astype(float) - self.table[:, 0].astype(float))[constants[0]]
-        return self.table.shape[1] / (spans + 1)
 
 
 @dataclass(eq=False)
@@ -74,14 +62,6 @@ class Ieee(Steps):
                 else:
                     value = getattr(np, operation)(value, next(operands).astype(value.dtype))
             return round_to_integers(value, self.rounding, self.limit) if self.rounding else to_ordinals(value)
-
-    def slope(self, *constants: Ints) -> Any:
-        slope: Any = 1.0
-        arithmetic = (operation for operation in self.operations if operation != "narrow")
-        for operation, constant in zip(arithmetic, constants, strict=True):
-            if operation != "add":
-                slope = getattr(np, operation)(slope, from_bits(constant))
-        return slope
 
     def is_monotone(self, *constants: Ints) -> bool:
         """Whether the constants are finite, and scale by nothing negative. An infinite ordinal times 0 is NaN."""

@@ -4,29 +4,23 @@ Such a tensor has the sum's shape and one more axis, for the *members* of a fami
 sums. That is too large to hold, so it is only ever reduced to its extremes, piece by piece.
 """
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..algebra import Algebra, Bounds, Ints, T, total
-from ..exact import EXACT, ends, hull, summed, uniform, union, widen
+from ..exact import EXACT, ends, summed, widen
 from ..shapes import Shapes, fixed, size
-from ..window import Pattern, Taps
-from .base import Elements, Extremes, Footprint, Grain, Primitive, stretched
-from .elementwise import Multiply
-from .sums import deciding_patterns, holds, per_channel, sum_bounds, term_bounds, to_channel_axis, window_footprints
+from ..window import Taps
+from .base import Elements, Extremes, Footprint, Primitive
+from .sums import window_footprints
 
 _PIECE = 1 << 22
 
 
 class Family:
     """Sums of some of `length` terms. None ever decreases when a term grows."""
-
-    whole = False
-    """Whether the complete sum bounds every member, if each term can be 0."""
 
     def count(self, length: int) -> int:
         raise NotImplementedError
@@ -47,10 +41,6 @@ class Prefixes(Family):
     """The running sum before the first term and after each, in tap order, for `first` terms or all."""
 
     first: int | None = None
-
-    @property
-    def whole(self) -> bool:  # type: ignore[override]
-        return self.first is None
 
     def count(self, length: int) -> int:
         return min(self.first or length, length) + 1
@@ -147,23 +137,6 @@ class _Inside(Primitive):
             places.append(np.ravel_multi_index((*index, member), fixed(shapes.result)))
         return Extremes(found[0][0], places[0], found[0][1], places[1])
 
-    def _member_bounds(self, shapes: Shapes, *args: Bounds[Ints]) -> Iterator[tuple[Pattern, Bounds[Ints]]]:
-        """For each deciding pattern, ranges as (output channel, member)."""
-        raise NotImplementedError
-
-    def peaks(self, shapes: Shapes, side: int, count: int, *args: Bounds[Ints]) -> list[int]:
-        """The elements whose ranges reach furthest up (+1) or down (-1), each in another channel."""
-        scored = []
-        for pattern, members in self._member_bounds(shapes, *args):
-            scores = (members.hi if side > 0 else members.lo).astype(float) * side
-            for channel in np.argsort(-scores.max(1), kind="stable")[:count]:
-                index = [0] * (len(shapes.result) - 2 - len(pattern.position)) + list(pattern.position)
-                index.insert(len(index) + 1 + self.taps.axis, int(channel))
-                element = np.ravel_multi_index((*index, scores[channel].argmax()), fixed(shapes.result))
-                if self.reads(shapes, int(element)) is not None:
-                    scored.append((-scores[channel].max(), int(element)))
-        return [element for _, element in sorted(scored)[:count]]
-
     def footprints(self, shapes: Shapes) -> list[Footprint]:
         return window_footprints(self.taps, shapes.args[0])
 
@@ -173,7 +146,6 @@ class Terms(_Inside):
     """Each product of a tap and its weight. A tap outside the input has none."""
 
     taps: Taps
-    _factors: tuple[Bounds[Ints], Bounds[Ints]] | None = field(default=None, init=False, repr=False)
 
     def extremes(self, shapes: Shapes, *args: Ints) -> Extremes | None:
         x, weights = args
@@ -191,30 +163,6 @@ class Terms(_Inside):
                 yield some, positions.start, lows, highs
 
         return self._extremes(shapes, max(len(x), len(weights)), pieces())
-
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        x = per_channel(self.taps, shapes.args[0], hull(args[0]) if grain is Grain.TENSOR else args[0])
-        factors = self.factors(shapes, args[1])
-        return uniform(ends(Multiply().rule(EXACT, x, factors)), len(shapes.result))
-
-    def factors(self, shapes: Shapes, weights: Bounds[Ints]) -> Bounds[Ints]:
-        """The range of the weights that multiply each input channel, as (group, channel of the group)."""
-        if self._factors is None or self._factors[0] is not weights:
-            self._factors = weights, self._find_factors(shapes, weights)
-        return self._factors[1]
-
-    def _find_factors(self, shapes: Shapes, weights: Bounds[Ints]) -> Bounds[Ints]:
-        full = stretched(weights, shapes.args[1])
-        lo, hi = (end.reshape(self.taps.groups, -1, *end.shape[1:]) for end in (full.lo, full.hi))
-        shape = self.taps.groups, math.prod(self.taps.kernel), -1
-        return Bounds(lo.min(1).reshape(shape).min(1), hi.max(1).reshape(shape).max(1))
-
-    def _member_bounds(self, shapes: Shapes, *args: Bounds[Ints]) -> Iterator[tuple[Pattern, Bounds[Ints]]]:
-        terms = term_bounds(self.taps, shapes.args[1], per_channel(self.taps, shapes.args[0], args[0]), args[1])
-        for pattern in self.taps.patterns(shapes.args[0], maximal=True):
-            real, outputs = pattern.inside[:, None], fixed(shapes.args[1])[0]
-            lo, hi = np.where(real, terms.lo, np.inf), np.where(real, terms.hi, -np.inf)
-            yield pattern, Bounds(lo.reshape(outputs, -1), hi.reshape(outputs, -1))
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements] | None:
         output, tap = divmod(element, fixed(shapes.result)[-1])
@@ -249,36 +197,6 @@ class Subsums(_Inside):
                 yield some, positions.start, sums, sums
 
         return self._extremes(shapes, runs, pieces())
-
-    def bounds(self, shapes: Shapes, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-        x, weights, start = args
-        if self.family.whole and self.fill == 0 and holds(x, 0):
-            sums = sum_bounds(self.taps, shapes.args[:2], grain, x, weights)
-            channels = Bounds(EXACT.add(sums.lo, start.lo), EXACT.add(sums.hi, start.hi))
-        else:
-            ranges = (hull(members, [1]) for _, members in self._member_bounds(shapes, *args))
-            channels = next(ranges)
-            for other in ranges:
-                channels = union(channels, other)
-        bounds = to_channel_axis(self.taps, channels, len(shapes.result) - 1)
-        return Bounds(bounds.lo[..., None], bounds.hi[..., None])
-
-    def _member_bounds(self, shapes: Shapes, *args: Bounds[Ints]) -> Iterator[tuple[Pattern, Bounds[Ints]]]:
-        taps, (x, weights, start) = self.taps, args
-        x, patterns = deciding_patterns(taps, shapes.args[0], per_channel(taps, shapes.args[0], x), self.fill)
-        real = term_bounds(taps, shapes.args[1], x, weights)
-        for pattern in patterns:
-            terms = real if pattern.inside.all() else self._padded(shapes, pattern.inside, real, weights)
-            lo, hi = (end.reshape(fixed(shapes.args[1])[0], -1) for end in (terms.lo, terms.hi))
-            yield pattern, Bounds(self.family.fold(lo, start.lo), self.family.fold(hi, start.hi))
-
-    def _padded(
-        self, shapes: Shapes, inside: NDArray[np.bool_], real: Bounds[Ints], weights: Bounds[Ints]
-    ) -> Bounds[Ints]:
-        padding = term_bounds(self.taps, shapes.args[1], uniform((self.fill, self.fill), 2), weights)
-        return Bounds(
-            EXACT.select(inside[:, None], real.lo, padding.lo), EXACT.select(inside[:, None], real.hi, padding.hi)
-        )
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements]:
         """The weights of the taps inside the input come first, then those of the padding."""

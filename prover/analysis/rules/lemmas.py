@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from prover.analysis.rules.elementwise import rule
+from prover.analysis.rules.sums import weighted_rule
 from prover_checker.solver import Query
-
-from .algebra import Bounds, StepFunction, signed, total, unsigned
-from .bitvectors import Script, Term
-from .primitives import elementwise as each
-from .primitives.steps import Steps
-from .primitives.sums import weighted_rule
+from prover_encodings.algebra import Bounds, StepFunction, signed, total, unsigned
+from prover_encodings.bitvectors import Script, Term
+from prover_encodings.primitives import elementwise as each
+from prover_encodings.primitives.steps import Steps
 
 TABLE_ENTRIES = 9
 THRESHOLDS = 4
@@ -28,11 +28,7 @@ Law = tuple[list[str], str]
 """Premises, and what they rule out."""
 
 _LEAST_SECOND = {"multiply": None, "divide": 1, "shift_right": 0}
-_LAW_BITS = {
-    "multiply": each.Multiply.lemma_bits,
-    "divide": each.Divide.lemma_bits,
-    "shift_right": each.ShiftRight.lemma_bits,
-}
+_LAW_BITS = {"multiply": 64, "divide": 64, "shift_right": 128}
 
 
 def _laws(script: Script, name: str, f: Operation, x: tuple[Term, Term], y: tuple[Term, Term]) -> dict[str, Law]:
@@ -124,13 +120,14 @@ class RuleLemma:
     primitive: type[each.Elementwise]
     arity: int
     as_integers: bool = False
+    bits: int = 128
     parameters: Callable[[Script], tuple[Any, ...]] = lambda _: ()
 
-    def query(self) -> Query:
+    def query(self, rule: Any = rule) -> Query:
         script = _Abstract()
         primitive = self.primitive(*self.parameters(script))
-        values, ranges = zip(*(script.bounded(primitive.lemma_bits) for _ in range(self.arity)), strict=True)
-        return script.within(primitive.apply(script, *values), primitive.rule(script, *ranges), self.as_integers)
+        values, ranges = zip(*(script.bounded(self.bits) for _ in range(self.arity)), strict=True)
+        return script.within(primitive.apply(script, *values), rule(primitive, script, *ranges), self.as_integers)
 
 
 def weighted_lemma(rule: Any = weighted_rule) -> Query:
@@ -143,15 +140,15 @@ def weighted_lemma(rule: Any = weighted_rule) -> Query:
 RULES: dict[str, RuleLemma] = {
     "add": RuleLemma(each.Add, 2, as_integers=True),
     "subtract": RuleLemma(each.Subtract, 2, as_integers=True),
-    "multiply": RuleLemma(each.Multiply, 2, as_integers=True),
-    "divide": RuleLemma(each.Divide, 2, as_integers=True),
+    "multiply": RuleLemma(each.Multiply, 2, as_integers=True, bits=64),
+    "divide": RuleLemma(each.Divide, 2, as_integers=True, bits=64),
     "shift_right": RuleLemma(each.ShiftRight, 2, as_integers=True),
     "minimum": RuleLemma(each.Minimum, 2, as_integers=True),
     "maximum": RuleLemma(each.Maximum, 2, as_integers=True),
     "absolute": RuleLemma(each.Absolute, 1),
     "less": RuleLemma(each.Less, 2),
     "select": RuleLemma(each.Select, 3, as_integers=True),
-    "bit_and": RuleLemma(each.BitAnd, 2),
+    "bit_and": RuleLemma(each.BitAnd, 2, bits=64),
     "wrap_signed": RuleLemma(each.Wrap, 1, parameters=lambda _: (signed(32),)),
     "wrap_unsigned": RuleLemma(each.Wrap, 1, parameters=lambda _: (unsigned(8),)),
     "lookup": RuleLemma(each.Lookup, 1, parameters=lambda script: ([script.symbol(4) for _ in range(TABLE_ENTRIES)],)),

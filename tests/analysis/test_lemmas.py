@@ -2,19 +2,21 @@
 
 import runpy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import z3
 
 import prover
 from prover import solver
+from prover.analysis.rules import elementwise
+from prover.analysis.rules.lemmas import RULES, lemmas, weighted_lemma
+from prover.analysis.rules.sums import weighted_rule
 from prover.clock import Deadline
 from prover_checker.errors import Rejected
 from prover_encodings.algebra import Bounds
-from prover_encodings.lemmas import RULES, lemmas, weighted_lemma
 from prover_encodings.operators import by_opcode
 from prover_encodings.primitives import elementwise as each
-from prover_encodings.primitives.sums import weighted_rule
 from tests.conftest import ROOT
 
 EFFORT = 100_000_000  # a count, so that a lemma that has become too hard fails instead of hanging
@@ -68,15 +70,9 @@ SLIPS = {
 
 def with_rule(name, rule):
     """The lemma for another rule, which is given the shipped one. Narrow operands keep it quick."""
-    shipped = RULES[name].primitive
-
-    class Mutant(shipped):
-        lemma_bits = 34 if name == "wrap_signed" else 9 if name == "wrap_unsigned" else 5
-
-        def rule(self, ops, *args):
-            return rule(super().rule, ops, *args)
-
-    return replace(RULES[name], primitive=Mutant, as_integers=False).query()
+    bits = 34 if name == "wrap_signed" else 9 if name == "wrap_unsigned" else 5
+    lemma = replace(RULES[name], bits=bits, as_integers=False)
+    return lemma.query(lambda primitive, ops, *args: rule(partial(elementwise.rule, primitive), ops, *args))
 
 
 @pytest.mark.parametrize("name", RULES)
@@ -115,7 +111,7 @@ def test_a_plausible_but_wrong_rule_fails_its_lemma(name, rule):
 @pytest.fixture
 def narrow(monkeypatch):
     """The status of one of the lemmas about sums, for another rule and narrow operands."""
-    monkeypatch.setattr("prover_encodings.lemmas.WEIGHTED_BITS", 4)
+    monkeypatch.setattr("prover.analysis.rules.lemmas.WEIGHTED_BITS", 4)
     return lambda lemma, rule: status(lemma(rule)._replace(as_integers=False))
 
 
@@ -144,7 +140,11 @@ def test_a_run_with_a_wrong_rule_is_rejected(primitive, slip, monkeypatch):
     net = prover.Builder()
     graph = net.build(net.relu(NODES[primitive](net, net.input(1, -100, 120), net.input(1, -7, 30))))
     assert prover.prove(graph).verdict == "proved"
-    shipped = primitive.rule
-    monkeypatch.setattr(primitive, "rule", lambda self, ops, *args: SLIPS[slip](ops, shipped(self, ops, *args)))
+    shipped = elementwise.rule
+
+    def wrong(own, ops, *args):
+        return SLIPS[slip](ops, shipped(own, ops, *args)) if type(own) is primitive else shipped(own, ops, *args)
+
+    monkeypatch.setattr(elementwise, "rule", wrong)
     with pytest.raises(Rejected, match=r"does not follow from those before|is empty"):
         prover.prove(graph)
