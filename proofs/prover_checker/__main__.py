@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from . import bundle, solver, verdict
+from . import bundle, checker, solver
 from .errors import Rejected, Undecided, Unreadable, damage
 
 
@@ -26,11 +26,10 @@ def _check(folder: Path, seconds: float) -> int:
 
     manifest, files = bundle.read_files(folder)
     evidence, stated = bundle.read_evidence(manifest, files), manifest["verdict"]
-    checked, queries, unsettled = verdict.check(evidence, stated, lambda some: (solver.ask(q, end) for q in some), tick)
+    checked = checker.check(evidence, stated, lambda queries: (solver.ask(query, end) for query in queries), tick)
     counted = [outcome for outcome in evidence.outcomes if outcome.counts]
     proved = [outcome.claim for outcome in counted if outcome.verdict == "proved"]
-    doubts = dict.fromkeys(unsettled, "Z3 did not settle it")
-    doubts |= {c: "it was checked at some sizes only" for c in proved if c.stage in checked.on_sizes}
+    doubts = [claim for claim in proved if claim.stage in checked.on_sizes]
     _say(f"question: {evidence.question}")
     for kind, text in evidence.assumptions:
         _say(f"assumed ({kind}): {text}")
@@ -38,11 +37,11 @@ def _check(folder: Path, seconds: float) -> int:
         _say(f"on the prover's word ({said}): {text}")
     for claim in (outcome.claim for outcome in counted if outcome.verdict == "refuted"):
         _say(f"refuted: {claim.site} of node {claim.node} leaves {claim.limit[0]}..{claim.limit[1]}")
-    for claim, why in doubts.items():
-        _say(f"not checked in full: {claim.site} of node {claim.node}; {why}")
+    for claim in doubts:
+        _say(f"not checked in full: {claim.site} of node {claim.node}; it was checked at some sizes only")
     _say("that this program and these claims are a model's is checked by `prove check --model`")
     found = "unknown" if doubts and stated == "proved" else stated
-    _say(f"{folder}: {found}: {len(proved)} of {len(counted)} claims are proved, with {len(set(queries))} Z3 queries")
+    _say(f"{folder}: {found}: {len(proved)} of {len(counted)} claims are proved")
     return {"proved": 0, "refuted": 1, "unknown": 3}[found]
 
 

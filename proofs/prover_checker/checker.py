@@ -4,34 +4,45 @@ Ranges are checked by induction along the program. For each stage, the checker's
 arguments, cut down by any certificates, must lie inside the stated range. How a range was found plays no part.
 """
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from . import exact, lines, queries, runs
-from .errors import Rejected, require
-from .evidence import Certificate, Claim, Lines, Program, Ranges
+from . import exact, lines, runs
+from .errors import Rejected, Tick, require
+from .evidence import Certificate, Claim, Evidence, Lines, Program, Ranges
 from .integers import Bounds, fits, intersection, span, uniform, within
 from .rules import check_order, guards_hold, rule
 from .solver import Query, Solve
 
 
-class Checker:
-    """It remembers what it has accepted, so checking again is quick. `tick` may raise to end the work."""
+class Checked(NamedTuple):
+    """Ranges that have been accepted."""
 
-    def __init__(self, program: Program, solve: Solve, tick: Callable[[], None]) -> None:
+    program: Program
+    ranges: Ranges
+    certified: set[int]  # the stages that have certificates
+    by_element: set[int]  # the sums that were bounded element by element
+    on_sizes: set[int]  # the stages that rest on a certificate that was checked at only some sizes
+    queries: list[Query]  # about cones, which Z3 found to hold
+
+
+class Checker:
+    """It remembers what it has accepted, so checking again is quick."""
+
+    def __init__(self, program: Program, solve: Solve, tick: Tick) -> None:
         check_order(program)
         self.program, self._solve, self._tick = program, solve, tick
-        self.accepted: dict[Certificate, list[Query]] = {}  # with what Z3 was asked for each
+        self._accepted: dict[Certificate, list[Query]] = {}  # with what Z3 was asked for each
         self._constants = {i: Bounds(*[s.params["data"]] * 2) for i, s in enumerate(program) if s.op == "constant"}
         self._steps: dict[int, tuple[list[object], bool]] = {}
 
     def accept(self, certificates: Iterable[Certificate]) -> None:
         """Checks that each shows its bounds from its premises. Whether those hold is for `check_ranges`."""
         swept = []
-        for certificate in (c for c in certificates if c not in self.accepted):
+        for certificate in (c for c in certificates if c not in self._accepted):
             top, premises = certificate.stage, certificate.premises
             require(0 <= top < len(self.program), f"there is no stage {top}")
             require(all(0 <= index < top for index in premises), f"a premise for stage {top} does not come before it")
@@ -41,14 +52,14 @@ class Checker:
                 require(guards_hold(self.program[index], premises), f"the register of stage {index} may not hold")
             if isinstance(certificate.method, Lines):
                 lines.check(self.program, certificate, certificate.method, self._tick)
-                self.accepted[certificate] = []
+                self._accepted[certificate] = []
             elif certificate.method == "every input":
                 swept.append(certificate)
             else:
-                self.accepted[certificate] = exact.check(self.program, certificate, self._solve, self._tick)
+                self._accepted[certificate] = exact.check(self.program, certificate, self._solve, self._tick)
         if swept:
             runs.check_every_input(self.program, swept, self._tick)
-            self.accepted |= {certificate: [] for certificate in swept}
+            self._accepted |= {certificate: [] for certificate in swept}
 
     def _check_shape(self, index: int, bounds: Bounds) -> None:
         shape = self.program[index].shape
@@ -57,7 +68,7 @@ class Checker:
             require(suits, f"a range of stage {index} does not suit its shape")
         require(np.all(bounds.lo <= bounds.hi), f"a range of stage {index} is empty")
 
-    def check_ranges(self, stated: Ranges, certificates: Sequence[Certificate]) -> queries.Checked:
+    def check_ranges(self, stated: Ranges, certificates: Sequence[Certificate]) -> Checked:
         ranges = {**stated, **self._constants}
         require(ranges.keys() == set(range(len(self.program))), "not every stage has a range")
         self.accept(certificates)
@@ -77,7 +88,8 @@ class Checker:
             if (own and index in free) or not on_sizes.isdisjoint(sources):
                 on_sizes.add(index)
         by_element = {index for index, (_, needed) in self._steps.items() if needed}
-        return queries.Checked(self.program, ranges, set(by_stage), by_element, on_sizes)
+        queries = [query for certificate in certificates for query in self._accepted[certificate]]
+        return Checked(self.program, ranges, set(by_stage), by_element, on_sizes, queries)
 
     def _check_range(self, index: int, ranges: Ranges, certificates: Sequence[Certificate]) -> bool:
         """Returns whether it took a range for each element."""
@@ -98,19 +110,27 @@ class Checker:
                 return by_element
         raise Rejected(f"the range of stage {index} ({stage.op}, node {stage.node}) does not follow from those before")
 
-    def check_claims(
-        self, checked: queries.Checked, claims: Iterable[Claim], exhaustive: bool
-    ) -> Iterator[tuple[list[Claim], list[Query], bool]]:
-        """For each node in turn: its claims, what Z3 was asked about them, and whether it settled all of that."""
-        by_node = defaultdict(list)
-        for claim in claims:
-            inside = fits(span(checked.ranges[claim.stage]), claim.limit)
-            require(inside, f"the range of {claim.site} of node {claim.node} does not prove its claim")
-            by_node[claim.node].append(claim)
-        # The solver works on one node while the next is written.
-        ahead, behind = itertools.tee(queries.pose(checked, some, exhaustive, self._tick) for some in by_node.values())
-        answers = self._solve(itertools.chain.from_iterable(ahead))
-        for (node, some), asked in zip(by_node.items(), behind, strict=True):
-            found = {next(answers) for _ in asked}
-            require(found <= {"holds", "unknown"}, f"Z3 finds that a claim on node {node} does not hold")
-            yield some, asked, "unknown" not in found
+
+def check_claim(checked: Checked, claim: Claim) -> None:
+    inside = fits(span(checked.ranges[claim.stage]), claim.limit)
+    require(inside, f"the range of {claim.site} of node {claim.node} does not prove its claim")
+
+
+def check(evidence: Evidence, stated: str, solve: Solve, tick: Tick) -> Checked:
+    """Raises `Rejected` unless the evidence bears out each outcome, and those the `stated` verdict."""
+    checked = Checker(evidence.program, solve, tick).check_ranges(evidence.ranges, evidence.certificates)
+    for outcome in evidence.outcomes:
+        if outcome.verdict == "proved":
+            check_claim(checked, outcome.claim)
+    refuted = [outcome for outcome in evidence.outcomes if outcome.verdict == "refuted"]
+    examples = dict(enumerate(evidence.counterexamples))
+    require(all(outcome.counterexample in examples for outcome in refuted), "a counterexample is missing")
+    for number, example in examples.items():
+        replay = runs.Replay(evidence.program, evidence.requirements, example, tick)
+        for outcome in (outcome for outcome in refuted if outcome.counterexample == number):
+            replay.check(outcome.claim, checked.ranges)
+    verdicts: set[str] = {outcome.verdict for outcome in evidence.outcomes if outcome.counts} or {"unknown"}
+    verdicts |= {verdict for verdict, _ in evidence.remarks}
+    found = "refuted" if "refuted" in verdicts else "proved" if verdicts == {"proved"} else "unknown"
+    require(found == stated, f"it says {stated}, but its evidence says {found}")
+    return checked

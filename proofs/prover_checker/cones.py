@@ -33,7 +33,7 @@ def _reads(program: Program, stage: Stage, elements: Array) -> list[Array]:
         raise Rejected(f"a cone cannot pass through a stage of kind {stage.op!r}")
     window = Window(stage, shapes[0])
     positions, channels = window.locate(elements // stage.shape[-1] if stage.op in sums.INSIDE else elements)
-    taps = window.sources(positions, window.group_of(channels))
+    taps = window.sources(positions, channels // (window.outputs // window.groups))
     if stage.op == "largest":
         return [taps]
     weights = channels[:, None] * window.terms + np.arange(window.terms)

@@ -7,7 +7,20 @@ import numpy as np
 
 from .errors import require
 from .evidence import Stage
-from .integers import Array, Bounds, absolute, add, array, clip, magnitude, multiply, subtract, widened
+from .integers import (
+    Array,
+    Bounds,
+    absolute,
+    add,
+    array,
+    clip,
+    floor_divide,
+    magnitude,
+    multiply,
+    shift_right,
+    subtract,
+    widened,
+)
 
 INFINITY = 0x7F800000  # the greatest *ordinal*: a float32 is held as an integer in the same order
 STEPS = "thresholds", "ieee"  # these never decrease in their first argument, and their others are constants
@@ -38,6 +51,7 @@ def _converted(x: Array, dtype: str) -> Array:
 @np.errstate(all="ignore")
 def _ieee(stage: Stage, x: Array, *constants: Array) -> Array:
     source, rounding, operands = stage.params["source"], stage.params["rounding"], list(constants)
+    require(source in ("ordinal", "float32", "float64"), f"there is no float {source!r}")
     value = to_float(x) if source == "ordinal" else _converted(x, source)
     for operation in stage.params["operations"]:
         if operation == "narrow":
@@ -66,16 +80,6 @@ def _thresholds(stage: Stage, x: Array, row: Array) -> Array:
     return count
 
 
-def _shift_right(stage: Stage, a: Array, amount: Array) -> Array:
-    most = magnitude(a)
-    return widened(a, most) >> widened(clip(amount, 0, most.bit_length()), most)
-
-
-def _divide(stage: Stage, a: Array, divisor: Array) -> Array:
-    most = max(magnitude(a), magnitude(divisor))
-    return widened(a, most) // np.maximum(widened(divisor, most), 1)
-
-
 def _wrap(stage: Stage, a: Array) -> Array:
     lo, hi = stage.params["register"]
     if lo <= int(a.min()) and int(a.max()) <= hi:
@@ -88,8 +92,8 @@ VALUES: dict[str, Callable[..., Array]] = {
     "add": lambda _, a, b: add(a, b),
     "subtract": lambda _, a, b: subtract(a, b),
     "multiply": lambda _, a, b: multiply(a, b),
-    "shift_right": _shift_right,  # rounds down; a negative amount counts as 0
-    "divide": _divide,  # rounds down; a divisor below 1 counts as 1
+    "shift_right": lambda _, a, amount: shift_right(a, clip(amount, 0, magnitude(a).bit_length())),
+    "divide": lambda _, a, divisor: floor_divide(a, np.maximum(divisor, 1)),
     "minimum": lambda _, a, b: np.minimum(a, b),
     "maximum": lambda _, a, b: np.maximum(a, b),
     "absolute": lambda _, a: absolute(a),
@@ -148,10 +152,6 @@ def _lookup_rule(stage: Stage, index: Bounds) -> Bounds:
     return Bounds(lo[which].reshape(keys.shape), hi[which].reshape(keys.shape))
 
 
-_RULES: dict[str, Callable[..., Bounds]]
-_RULES = {"absolute": _absolute_rule, "bit_and": _bit_and_rule, "wrap": _wrap_rule, "lookup": _lookup_rule}
-
-
 def rule(stage: Stage, args: Sequence[Bounds]) -> Bounds:
     """A range that holds the value whenever the arguments are in theirs."""
     rank = max(end.ndim for bounds in args for end in bounds) + 1  # one spare axis keeps scalars arrays
@@ -160,7 +160,9 @@ def rule(stage: Stage, args: Sequence[Bounds]) -> Bounds:
         return a.reshape((1,) * (rank - a.ndim) + a.shape)
 
     aligned = [Bounds(*[raised(lo)] * 2) if lo is hi else Bounds(raised(lo), raised(hi)) for lo, hi in args]
-    lo, hi = _RULES.get(stage.op, _corners)(stage, *aligned)
+    rules: dict[str, Callable[..., Bounds]]
+    rules = {"absolute": _absolute_rule, "bit_and": _bit_and_rule, "wrap": _wrap_rule, "lookup": _lookup_rule}
+    lo, hi = rules.get(stage.op, _corners)(stage, *aligned)
     return Bounds(lo[0, ...], hi[0, ...])
 
 

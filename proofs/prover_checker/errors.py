@@ -1,7 +1,9 @@
 """The ways in which a check can fail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+Tick = Callable[[], None]  # called often, and may raise to end the work
 
 
 class Rejected(Exception):

@@ -1,6 +1,6 @@
 """Checks a bound on each element from its exact cone: by trying every value of its leaves, or with Z3."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from . import elementwise, moves, runs, sums
 from .cones import Cone, sizes
-from .errors import Undecided, require
+from .errors import Tick, Undecided, require
 from .evidence import Certificate, Program, Stage
 from .integers import Array, Interval, add, array, cell, multiply
 from .solver import Query, Solve
@@ -17,7 +17,7 @@ from .terms import Script, below, number
 _MOST_PIECES = 1 << 17
 
 
-def check(program: Program, certificate: Certificate, solve: Solve, tick: Callable[[], None]) -> list[Query]:
+def check(program: Program, certificate: Certificate, solve: Solve, tick: Tick) -> list[Query]:
     """Returns the queries that it rests on."""
     require(certificate.method in ("enumeration", "solver"), f"there is no method {certificate.method!r}")
     seen, queries = set(), []
@@ -80,9 +80,7 @@ class _Numbers:
         return reduce(add, terms, array([0]))
 
     def piecewise(self, x: Array, starts: Sequence[int], values: Sequence[Array]) -> Array:
-        return reduce(
-            lambda found, k: np.where(x >= array([starts[k]]), values[k], found), range(len(values)), values[0]
-        )
+        return np.select([x >= start for start in starts[:0:-1]] or [False], values[:0:-1] or [0], values[0])
 
     def elementwise(self, stage: Stage, args: Sequence[Array], domain: Interval) -> Array:
         return elementwise.VALUES[stage.op](stage, *args)
@@ -97,7 +95,8 @@ def _evaluate(cone: Cone, member: int, ops: Any, leaves: list[Any]) -> Any:
     values = {leaf: [next(rest) for _ in cone.elements[leaf]] for leaf in cone.leaves}
     for index in sorted(cone.steps):
         stage, operands, values[index] = cone.program[index], cone.steps[index], []
-        domains = _limits(cone, operands[0].source) if operands[0].values is None else []
+        first = operands[0]
+        domains = _limits(cone, first.source) if first.values is None else [(v, v) for v in first.values.flat]
         for element, limit in enumerate(_limits(cone, index)):
             args = []
             for source, present, places, constants in operands:
@@ -105,10 +104,7 @@ def _evaluate(cone: Cone, member: int, ops: Any, leaves: list[Any]) -> Any:
                 row = zip((places if constants is None else constants)[element].tolist(), present[element], strict=True)
                 args.append([get(key) if inside else None for key, inside in row])
             if stage.op in elementwise.VALUES:
-                first = operands[0]
-                domain = (
-                    domains[first.places[element, 0]] if first.values is None else (int(first.values[element, 0]),) * 2
-                )
+                domain = domains[first.places[element, 0] if first.values is None else element]
                 value = ops.elementwise(stage, [arg[0] for arg in args], domain)
             else:
                 value = _combined(stage, member, args, ops)

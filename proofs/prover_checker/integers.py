@@ -20,7 +20,7 @@ class Bounds(NamedTuple):
 
 def magnitude(a: Array) -> int:
     """At least 1, and at least every absolute value."""
-    return 256 if a.itemsize == 1 else max(int(a.max()), -int(a.min()), 1)
+    return 256 if a.itemsize == 1 else max(int(a.max(initial=1)), -int(a.min(initial=0)))
 
 
 def widened(a: Array, most: int) -> Array:
@@ -39,6 +39,7 @@ def _exactly(operation: np.ufunc, a: Array, b: Array) -> Array:
 
 
 add, subtract, multiply = (partial(_exactly, operation) for operation in (np.add, np.subtract, np.multiply))
+floor_divide, shift_right = (partial(_exactly, operation) for operation in (np.floor_divide, np.right_shift))
 
 
 def clip(a: Array, lo: int, hi: int) -> Array:

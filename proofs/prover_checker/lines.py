@@ -8,14 +8,14 @@ multiplying. For sums of at most `_MOST_VALUES` terms those stay under 2^-36 of 
 line and bound is moved outwards by `ROUNDING` times those.
 """
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import elementwise, moves
 from .cones import Cone, sizes
-from .errors import Rejected, require
+from .errors import Tick, require
 from .evidence import Certificate, Lines, Program, Ramp, Tree
 from .integers import Array, Bounds, add, array, clip, fits, hull, matmul, multiply, span, subtract, within
 from .rules import guards_hold
@@ -26,33 +26,33 @@ _MOST_VALUES = 1 << 16
 _BOXES_AT_ONCE = 1 << 18  # times rows times values
 
 
-def check(program: Program, certificate: Certificate, lines: Lines, tick: Callable[[], None]) -> None:
+def check(program: Program, certificate: Certificate, lines: Lines, tick: Tick) -> None:
     top, where = program[certificate.stage], f"stage {certificate.stage}"
     require(top.op == "dot" and certificate.stage not in lines.ramps, f"{where} is no sum")
     for index, ramp in lines.ramps.items():
         _check_ramp(program, certificate, index, ramp)
     axis, count = top.params["axis"] + len(top.shape), top.shape[top.params["axis"]]
     others = [other for other in range(len(top.shape)) if other != axis]
-    known = [np.broadcast_to(end.ravel(), count).tolist() for end in hull(certificate.known, others)]
+    known_lo, known_hi = (np.broadcast_to(end.ravel(), count).tolist() for end in hull(certificate.known, others))
     # The tightest bound anywhere in a channel is the one to show.
     hi, lo = (np.broadcast_to(end.ravel(), count).tolist() for end in hull(Bounds(*certificate.bounds[::-1]), others))
-    needed = [(c, -1) for c in range(count) if known[0][c] < lo[c]] + [
-        (c, 1) for c in range(count) if known[1][c] > hi[c]
-    ]
-    require(set(needed) <= set(lines.rows), f"a bound on {where} has no lines")
+    needed = {(c, -1) for c in range(count) if known_lo[c] < lo[c]}
+    needed |= {(c, 1) for c in range(count) if known_hi[c] > hi[c]}
+    require(needed <= set(lines.rows), f"a bound on {where} has no lines")
     require(all(0 <= c < count and side in (-1, 1) for c, side in lines.rows), f"{where} has no such row")
     channels, rows = np.unique([channel for channel, _ in lines.rows], return_inverse=True)
     sides = np.array([side for _, side in lines.rows])
     goals = np.array([hi[c] if side > 0 else -lo[c] for c, side in lines.rows], object)
+    arrays = {index: (ramp.slope, *ramp.error, *ramp.limit) for index, ramp in lines.ramps.items()}
     checked, uses = set(), iter(lines.uses.tolist())
     for sized, elements in sizes(program, certificate):
         for position in np.moveaxis(elements, axis, -1)[..., channels].reshape(-1, len(channels)):
             tick()
             cone = Cone(sized, certificate, position, {index: ramp.root for index, ramp in lines.ramps.items()})
-            ramps = {index: _picked(cone, index, ramp) for index, ramp in lines.ramps.items() if index in cone.steps}
+            ramps = {i: [cone.pick(i, a) for a in arrays[i]] for i in arrays if i in cone.steps}
             use = next(uses, -1)
             require(use >= 0, f"a position of {where} has no lines")
-            if (key := (use, cone.key(*(a for arrays in ramps.values() for a in arrays)))) not in checked:
+            if (key := (use, cone.key(*(a for some in ramps.values() for a in some)))) not in checked:
                 checked.add(key)
                 problem, here = _Problem(cone, lines.ramps, ramps), cone.bounds(cone.top)
                 met = np.where(sides > 0, here.hi[rows] <= goals, here.lo[rows] >= -goals)
@@ -67,9 +67,8 @@ def _check_ramp(program: Program, certificate: Certificate, index: int, ramp: Ra
     alike = [axis for axis, n in enumerate(ramp.slope.shape) if n == 1]
     lo, hi = (np.broadcast_to(end, ramp.slope.shape)[None] for end in hull(certificate.premises[ramp.root], alike))
     shares = np.arange(ramp.segments + 1).reshape(-1, *(1,) * ramp.slope.ndim)
-    inner = add(
-        ramp.knees.lo[None], multiply(subtract(ramp.knees.hi[None], ramp.knees.lo[None]), shares) // ramp.segments
-    )
+    first, last = (knee[None] for knee in ramp.knees)
+    inner = add(first, multiply(subtract(last, first), shares) // ramp.segments)
     starts = np.concatenate([lo, np.sort(np.minimum(np.maximum(inner, lo), hi), 0)])
     ends = np.maximum(starts, np.concatenate([subtract(starts[1:], array([1])), hi]))
     values = {ramp.root: Bounds(starts, ends)}
@@ -87,10 +86,6 @@ def _check_ramp(program: Program, certificate: Certificate, index: int, ramp: Ra
     require(within(y, ramp.limit) and under.all() and over.all(), f"{where} does not enclose it")
 
 
-def _picked(cone: Cone, index: int, ramp: Ramp) -> list[Array]:
-    return [cone.pick(index, a) for a in (ramp.slope, *ramp.error, *ramp.limit)]
-
-
 class _Form(NamedTuple):
     """Rows, each an offset plus a matrix times the values of each of some leaves and ramps."""
 
@@ -98,13 +93,9 @@ class _Form(NamedTuple):
     offset: Array
 
     def signed(self, rows: Array, signs: Array) -> "_Form":
-        matrices = {index: matrix[rows] * signs[:, None] for index, matrix in self.matrices.items()}
-        return _Form(matrices, self.offset[rows] * signs)
-
-    def in_floats(self) -> "_Form":
-        return _Form(
-            {index: m.astype(np.float64) for index, m in self.matrices.items()}, self.offset.astype(np.float64)
-        )
+        """Some rows, each times its sign, in floats."""
+        matrices = {index: matrix[rows].astype(float) * signs[:, None] for index, matrix in self.matrices.items()}
+        return _Form(matrices, self.offset[rows].astype(float) * signs)
 
     def magnitude(self, magnitudes: Mapping[int, Array]) -> Array:
         return sum((np.abs(m) @ magnitudes[index] for index, m in self.matrices.items()), np.abs(self.offset))
@@ -115,15 +106,12 @@ def _linear(cone: Cone, index: int, forms: Mapping[int, _Form]) -> _Form:
     stage, operands, count = cone.program[index], cone.steps[index], len(cone.elements[index])
     if stage.op == "dot" and operands[1].values is not None:
         weighted = [(operands[0], operands[1].values)]
-    elif stage.op in ("add", "subtract"):
-        weighted = [(operands[0], array([[1]])), (operands[1], array([[1 if stage.op == "add" else -1]]))]
-    elif stage.op in moves.MOVES:
-        weighted = [(operand, array([[1]])) for operand in operands]
-    elif stage.op == "wrap" and operands[0].values is None:
-        require(fits(span(cone.bounds(stage.args[0])), stage.params["register"]), f"stage {index} may wrap")
-        weighted = [(operands[0], array([[1]]))]
+    elif stage.op == "subtract":
+        weighted = [(operands[0], array([[1]])), (operands[1], array([[-1]]))]
     else:
-        raise Rejected(f"stage {index} is neither linear, nor a ramp, nor a leaf")
+        keeps = stage.op == "wrap" and fits(span(cone.bounds(stage.args[0])), stage.params["register"])
+        require(keeps or stage.op in ("add", *moves.MOVES), f"stage {index} is neither linear, nor a ramp, nor a leaf")
+        weighted = [(operand, array([[1]])) for operand in operands]
     matrices: dict[int, Array] = {}
     offset = np.zeros(count, np.int64)
     for operand, factors in weighted:
@@ -140,9 +128,7 @@ def _linear(cone: Cone, index: int, forms: Mapping[int, _Form]) -> _Form:
     return _Form(matrices, offset)
 
 
-def _line(
-    slope: Array, error: Array, floor: Array, ceiling: Array, x: Bounds, share: Array | None
-) -> tuple[Array, Array]:
+def _line(slope: Array, error: Array, floor: Array, ceiling: Array, x: Bounds, share: Any) -> tuple[Array, Array]:
     """The slope and offset of a line that lies above `clamp(slope * x + error, floor, ceiling)` all over `x`.
 
     Any slope will do, because the gap under a line is least at an end or at the knee, where the ceiling begins.
@@ -162,9 +148,7 @@ class _Problem:
         self._stage, self._leaves = cone.top, cone.leaves
         self._whole: dict[int, Bounds] = {}
         self._sources: dict[int, _Form] = {}
-        self._ramps = {
-            index: [a.astype(np.float64) / 2.0 ** ramps[index].scale for a in picked[index]] for index in picked
-        }
+        self._ramps = {index: [a.astype(float) / 2.0 ** ramps[index].scale for a in picked[index]] for index in picked}
         self._magnitudes: dict[int, Array] = {}
         self._allowances: dict[int, Array] = {}
         self._exact_leaves = [cone.bounds(leaf) for leaf in cone.leaves]
@@ -176,18 +160,17 @@ class _Problem:
                 continue
             forms[index] = _Form({index: np.eye(count, dtype=np.int64)}, np.zeros(count, np.int64))
             if index in cone.leaves:
-                self._magnitudes[index] = np.abs(np.stack(cone.bounds(index)).astype(np.float64)).max(0)
+                self._magnitudes[index] = np.abs(np.stack(cone.bounds(index)).astype(float)).max(0)
                 continue
             root, rows = ramps[index].root, cone.steps[index][0].places[:, 0]
-            self._sources[index] = source = forms[root].signed(rows, np.ones_like(rows)).in_floats()
-            self._whole[index] = x = Bounds(*(end[rows].astype(np.float64) for end in cone.bounds(root)))
+            self._sources[index] = source = forms[root].signed(rows, np.ones_like(rows))
+            self._whole[index] = x = Bounds(*(end[rows].astype(float) for end in cone.bounds(root)))
             slope, *errors_and_limits = self._ramps[index]
             self._magnitudes[index] = np.abs(errors_and_limits[2:]).max(0)
             reach = np.maximum(source.magnitude(self._magnitudes), np.abs(x).max(0))
             self._allowances[index] = ROUNDING * (np.abs(errors_and_limits).sum(0) + slope * reach)
-        self.top = forms[cone.top].in_floats()
-        self._values = sum(map(len, self._magnitudes.values()))
-        require(self._values <= _MOST_VALUES, f"a cone of stage {cone.top} is too large for its rounding allowance")
+        self.top = forms[cone.top]
+        require(sum(map(len, self._magnitudes.values())) <= _MOST_VALUES, f"a cone of stage {cone.top} is too large")
 
     def _upper(self, form: _Form, boxes: Mapping[int, Bounds], slopes: Mapping[int, Array]) -> Array:
         """An upper bound on each row in each box."""
@@ -217,7 +200,7 @@ class _Problem:
     def _boxes(self, leaves: Bounds, is_split: bool) -> dict[int, Bounds]:
         """Once the leaves are split, the inputs of the ramps are bounded again, first to last."""
         edges = np.cumsum([len(bounds.lo) for bounds in self._exact_leaves])
-        lows, highs = (np.split(end.astype(np.float64)[:, None], edges, 2) for end in leaves)
+        lows, highs = (np.split(end.astype(float)[:, None], edges, 2) for end in leaves)
         boxes = {leaf: Bounds(lo, hi) for leaf, lo, hi in zip(self._leaves, lows, highs, strict=False)}
         for index, source in self._sources.items():
             lo, hi = (end[None, None] for end in self._whole[index])
@@ -229,11 +212,10 @@ class _Problem:
             boxes[index] = Bounds(lo, np.maximum(lo, hi))
         return boxes
 
-    def check(self, form: _Form, goals: Array, tree: Tree, tick: Callable[[], None]) -> None:
+    def check(self, form: _Form, goals: Array, tree: Tree, tick: Tick) -> None:
         """Halving keeps the boxes a cover of the leaves' ranges, so the goals hold if they do in each last box."""
         where, splits = f"stage {self._stage}", tree.splits
-        empty = [np.zeros(0, np.int64)]
-        lo, hi = (np.concatenate(empty + [bounds[end] for bounds in self._exact_leaves])[None] for end in (0, 1))
+        lo, hi = (np.concatenate([array([]), *(leaf[end] for leaf in self._exact_leaves)])[None] for end in (0, 1))
         widest = max([len(goals), *(2 * len(source.offset) for source in self._sources.values())])
         step = max(_BOXES_AT_ONCE // (widest * max(map(len, self._magnitudes.values()), default=1)), 1)
         while len(lo):
@@ -249,10 +231,9 @@ class _Problem:
                 require(np.isfinite(found).all(), f"the lines for {where} overflow")
                 require((np.floor(found).max(0).astype(object) <= goals).all(), f"the lines let {where} pass its bound")
             lo, hi, chosen = lo[chosen >= 0], hi[chosen >= 0], chosen[chosen >= 0]
-            if len(lo):
-                halved, middle = np.arange(lo.shape[1]) == chosen[:, None], add(lo, hi) // 2
-                upper_lo = np.where(halved, np.minimum(middle + 1, hi), lo)
-                lo, hi = np.concatenate([lo, upper_lo]), np.concatenate([np.where(halved, middle, hi), hi])
+            halved, middle = np.arange(lo.shape[1]) == chosen[:, None], add(lo, hi) // 2
+            upper_lo = np.where(halved, np.minimum(middle + 1, hi), lo)
+            lo, hi = np.concatenate([lo, upper_lo]), np.concatenate([np.where(halved, middle, hi), hi])
 
 
 def _weighed(weights: Array, values: Array) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import starmap
 
 import numpy as np
 
@@ -11,22 +12,14 @@ from .evidence import Shape, Stage
 from .integers import Array, Bounds, hull, span, uniform
 
 
-def _slice(stage: Stage, a: Array) -> Array:
-    return a[(*(slice(*bounds) for bounds in stage.params["ranges"]), ...)].squeeze(stage.params["drop"])
-
-
 def _pad(stage: Stage, a: Array, fill: Array) -> Array:
     widths, mode = stage.params["widths"], stage.params["mode"]
     require(mode in ("constant", "edge", "reflect", "symmetric", "wrap"), f"there is no padding {mode!r}")
-    if mode == "constant":
-        return np.pad(a, widths, constant_values=fill)
-    return np.pad(a, widths, mode)
+    return np.pad(a, widths, constant_values=fill) if mode == "constant" else np.pad(a, widths, mode)
 
 
 def _gather(stage: Stage, a: Array) -> Array:
-    whole = (
-        np.arange(n) if places is None else places for n, places in zip(a.shape, stage.params["places"], strict=True)
-    )
+    whole = (np.arange(n) if at is None else at for n, at in zip(a.shape, stage.params["places"], strict=True))
     return a[(*np.ix_(*whole), ...)]
 
 
@@ -39,7 +32,7 @@ def _pixel_shuffle(stage: Stage, a: Array) -> Array:
 MOVES: dict[str, Callable[..., Array]] = {
     "reshape": lambda stage, a: a.reshape(stage.shape),
     "transpose": lambda stage, a: a.transpose(stage.params["axes"]),
-    "slice": _slice,
+    "slice": lambda stage, a: a[(*starmap(slice, stage.params["ranges"]), ...)].squeeze(stage.params["drop"]),
     "pad": _pad,
     "concatenate": lambda stage, *parts: np.concatenate(parts, stage.params["axis"]),
     "gather": _gather,

@@ -1,13 +1,13 @@
 """Runs a program exactly: to replay a counterexample, or on every input."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from . import elementwise, moves, sums
-from .errors import Rejected, require
+from .errors import Rejected, Tick, require
 from .evidence import Certificate, Claim, Counterexample, Limited, Program, Ranges, Shape, Stage
 from .integers import Array, Bounds, Interval, add, array, clip, fits, span, uniform, within
 from .windows import Window
@@ -81,7 +81,7 @@ def _value(stage: Stage, args: list[Array]) -> Array:
 class Run:
     """A batch of runs. Values have a first axis for the runs, of length 1 where they are all the same."""
 
-    def __init__(self, program: Program, inputs: Mapping[int, Array], tick: Callable[[], None]) -> None:
+    def __init__(self, program: Program, inputs: Mapping[int, Array], tick: Tick) -> None:
         self._program, self._values, self._tick = program, dict(inputs), tick
 
     def value(self, top: int) -> Array:
@@ -108,9 +108,7 @@ class Run:
 class Replay:
     """One run of the whole program, to see which claims it breaks."""
 
-    def __init__(
-        self, program: Program, requirements: Sequence[Limited], example: Counterexample, tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, program: Program, requirements: Sequence[Limited], example: Counterexample, tick: Tick) -> None:
         self._program, self._requirements = at_size(program, example.shapes), requirements
         self._reached: dict[int, Bounds | None] = {}
         self._opaque: set[int] = set()
@@ -173,7 +171,7 @@ def combinations(domains: Sequence[Domain], batch: int) -> Iterator[Array]:
         yield np.concatenate(columns, 1)
 
 
-def check_every_input(program: Program, certificates: Sequence[Certificate], tick: Callable[[], None]) -> None:
+def check_every_input(program: Program, certificates: Sequence[Certificate], tick: Tick) -> None:
     tops = [certificate.stage for certificate in certificates]
     region = ancestors(program, tops)
     require(not any(certificate.leaves for certificate in certificates), "a run of every input has no leaves")

@@ -64,14 +64,6 @@ def member_terms(stage: Stage, member: int, count: int) -> Array:
     return np.arange(member if stage.params["family"] == "prefixes" else count)
 
 
-def furthest_member(stage: Stage, terms: Array, side: int) -> Array:
-    """Which of the starting value and the products make it up."""
-    if stage.params["family"] == "any_order":
-        return np.flatnonzero(side * terms > 0)
-    member = int((side * fold(stage, terms)).argmax())
-    return np.concatenate([[0], member_terms(stage, member, len(terms) - 1) + 1])
-
-
 def _started(start: Array, products: Array) -> Array:
     return np.concatenate([np.broadcast_to(start, (*products.shape[:-1], 1)), products], -1)
 
@@ -178,9 +170,7 @@ def rule(stage: Stage, shapes: Sequence[Shape], x: Bounds, *rest: Bounds) -> Bou
         window, x, weights = operands(stage, shapes, x, rest[0])
         if stage.op == "terms":
             return uniform(span(product_bounds(*factors(x, weights))), len(stage.shape))
-        found = (
-            _dot_rule(window, x, weights) if stage.op == "dot" else _subsums_rule(stage, window, x, weights, rest[1])
-        )
+        found = _subsums_rule(stage, window, x, weights, rest[1]) if rest[1:] else _dot_rule(window, x, weights)
     shape = [-1 if axis == window.axis else 1 for axis in range(len(stage.shape))]
     return Bounds(found.lo.reshape(shape), found.hi.reshape(shape))
 

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import elementwise
-from .errors import Rejected
+from .errors import require
 from .evidence import Stage
 from .integers import Interval
 from .solver import Query
 
 
 class Term(NamedTuple):
-    """A name in the script or, if `value` is given, a number."""
-
     name: str
     bits: int
-    value: int | None = None
+    value: int | None = None  # a number has this, and no name
 
 
 def width(*values: int) -> int:
@@ -41,9 +39,6 @@ def below(a: Term, b: Term) -> str:
 
 def outside(x: Term, lo: Term, hi: Term) -> str:
     return f"(or {below(x, lo)} {below(hi, x)})"
-
-
-_FLOOR_DIVISION = "(ite (bvslt {a} {zero}) (bvnot (bvudiv (bvnot {a}) {b})) (bvudiv {a} {b}))"
 
 
 class Script:
@@ -133,8 +128,7 @@ class Script:
 
     def _wrap(self, x: Term, register: Interval) -> Term:
         lo, hi = register
-        if (hi - lo + 1).bit_count() != 1:
-            raise Rejected(f"{lo}..{hi} is no register")
+        require((hi - lo + 1).bit_count() == 1, f"{lo}..{hi} is no register")
         if lo == -hi - 1:
             return self._low_bits(x, width(lo, hi))
         low_bits = self._binary("(bvand {a} {b})", self.subtract(x, number(lo)), number(hi - lo))
@@ -150,7 +144,8 @@ class Script:
                 shifted = self._binary("(bvashr {a} {b})", a, self.maximum(b, zero))
                 return self._low_bits(shifted, max(a.bits - max(b.value or 0, 0), 1))
             case "divide":
-                return self._binary(_FLOOR_DIVISION, a, self.maximum(b, number(1)))
+                floored = "(ite (bvslt {a} {zero}) (bvnot (bvudiv (bvnot {a}) {b})) (bvudiv {a} {b}))"
+                return self._binary(floored, a, self.maximum(b, number(1)))
             case "absolute":
                 return self.maximum(a, self.subtract(zero, a))
             case "less":

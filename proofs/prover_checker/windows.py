@@ -4,9 +4,9 @@ The channels lie on `axis` and fall into `groups`. The window slides over the la
 reads its group's channels under the window: its *terms*, in row-major order with the channel last.
 """
 
-import itertools
 import math
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -52,13 +52,9 @@ def _masks(slide: Slide, length: int | None, fullest: bool) -> list[Array]:
         return [np.ones(slide.kernel, bool)]
     # Past this length, a stride more only repeats outputs that are far from both borders.
     enough = 2 * (slide.kernel * slide.dilation + abs(slide.before) + abs(slide.after) + slide.stride)
-    lengths = (
-        range(1, enough + slide.stride) if length is None else [min(length, enough + (length - enough) % slide.stride)]
-    )
     found = set()
-    for n in lengths:
-        count = slide.outputs(n)
-        found |= {row.tobytes() for row in slide.inputs(n, np.arange(count)) >= 0}
+    for n in [min(length, enough + (length - enough) % slide.stride)] if length else range(1, enough + slide.stride):
+        found |= {row.tobytes() for row in slide.inputs(n, np.arange(slide.outputs(n))) >= 0}
     masks = np.array([np.frombuffer(row, bool) for row in sorted(found)])
     return [mask for mask in masks if not fullest or masks[:, mask].all(1).sum() == 1]
 
@@ -77,10 +73,8 @@ class Window:
         self._slide_along = dict(zip(self._others[len(self._others) - len(self.slides) :], self.slides, strict=True))
         self.outputs: int = stage.shape[self.axis]
         self.positions = tuple(stage.shape[axis] for axis in self._others)
-        expected = tuple(
-            self._slide_along[axis].outputs(shape[axis]) if shape[axis] and axis in self._slide_along else shape[axis]
-            for axis in self._others
-        )
+        lengths = {axis: shape[axis] and slide.outputs(shape[axis]) for axis, slide in self._slide_along.items()}
+        expected = tuple(lengths.get(axis, shape[axis]) for axis in self._others)
         in_groups = self.channels % self.groups == self.outputs % self.groups == 0
         require(self.positions == expected and in_groups, f"a window does not turn {shape} into {stage.shape}")
 
@@ -89,23 +83,13 @@ class Window:
         per_axis = [_masks(slide, self.shape[axis], fullest) for axis, slide in self._slide_along.items()]
         if not fullest and math.prod(map(len, per_axis)) > _MOST_MASKS:
             return None
-        rows = []
-        for parts in itertools.product(*per_axis):
-            inside = np.ones(1, bool)
-            for part in parts:
-                inside = (inside[:, None] & part).ravel()
-            rows.append(inside)
-        return np.array(rows)
+        return np.array([reduce(np.logical_and.outer, parts, np.ones(1, bool)).ravel() for parts in product(*per_axis)])
 
     def locate(self, elements: Array) -> tuple[Array, Array]:
         """The position and the channel of some flat elements of the result."""
         inner = math.prod(self.positions[self.axis :])
         outer, channels = np.divmod(elements // inner, self.outputs)
         return outer * inner + elements % inner, channels
-
-    def elements(self, positions: Array, channels: Array) -> Array:
-        inner = math.prod(self.positions[self.axis :])
-        return (positions // inner * self.outputs + channels) * inner + positions % inner
 
     def sources(self, positions: Array, groups: Array) -> Array:
         """For positions and groups, which broadcast, the flat input element of each term on a new last axis; or -1."""
@@ -120,6 +104,3 @@ class Window:
         channels = (groups[..., None] * width + np.arange(width)) * math.prod(self.shape[self.axis + 1 :])
         found = np.where(inside[..., None], flat[..., None] + channels[..., None, :], -1)
         return found.reshape(*found.shape[:-2], -1)
-
-    def group_of(self, channels: Array) -> Array:
-        return channels // (self.outputs // self.groups)

@@ -22,7 +22,7 @@ from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge, Sealed
 from prover.verdicts.results import Report
 from prover.workers import Workers
-from prover_checker import verdict
+from prover_checker import checker
 from prover_checker.bundle import FORMAT, read_evidence, read_files
 from prover_checker.errors import Rejected, Undecided, damage, require
 from prover_checker.evidence import Evidence
@@ -58,10 +58,10 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
     if manifest["bundle"] == FORMAT:
         with damage(OutOfTime):
             evidence = read_evidence(manifest, files)
-            accepted = verdict.check(evidence, stated, oracle.statuses, deadline.check)
+            checked = checker.check(evidence, stated, oracle.statuses, deadline.check)
         widths = {(claim.node, claim.site): claim.limit for claim, *_ in evidence.outcomes}
         if not ties.are_outdated:
-            found = _tied(folder, files, evidence, accepted, ties, statement.maker == bundle.maker(), oracle, deadline)
+            found = _tied(folder, files, evidence, checked, ties, statement.maker == bundle.maker(), oracle, deadline)
     else:
         with damage():
             widths = widths_of_version_1(files) if ties.request.widths else {}
@@ -81,7 +81,7 @@ def _tied(
     folder: Path,
     files: Files,
     evidence: Evidence,
-    accepted: verdict.Accepted,
+    checked: checker.Checked,
     ties: Ties,
     is_ours: bool,
     oracle: Oracle,
@@ -90,14 +90,12 @@ def _tied(
     """The report on accepted evidence; None if an earlier release lowered its graph in another way."""
     program = ties.request.lower(ties.graph)
     judge = Judge(program, ties.request.demands(program), oracle.statuses, deadline, evidence.exhaustive)
-    proved = {outcome.claim for outcome in evidence.outcomes if outcome.verdict == "proved"}
-    judge.sealed = Sealed(accepted.checked, evidence.certificates, proved - accepted.unsettled)
-    judge.sealed.queries, judge.sealed.given_up = dict.fromkeys(accepted.queries), {c.node for c in accepted.unsettled}
+    judge.sealed = Sealed(checked, evidence.certificates)
     ledger = Ledger(judge, deadline)
     if fault := _difference(ledger, evidence):
         require(not is_ours, fault)
         return None
-    judge.prove_theorems(judge.sealed)
+    judge.decide(judge.sealed, [outcome.claim for outcome in evidence.outcomes if outcome.verdict == "proved"])
     offered: dict[str, list[Claim]] = {}
     for claim, outcome in zip(judge.demands.claims, evidence.outcomes, strict=True):
         if outcome.verdict == "refuted" and outcome.counterexample is not None:
@@ -112,7 +110,7 @@ def _tied(
     report = conclude(str(folder), judge, broken, methods)
     own = evidence_of(judge, report, str(ties.request))
     require(same(own.assumptions, evidence.assumptions), "its assumptions are not those of its graph")
-    if is_ours and not judge.sealed.given_up:
+    if is_ours and report.verdict == "proved":
         for part in "question", "outcomes", "remarks":
             require(same(getattr(own, part), getattr(evidence, part)), f"it does not state its {part} truly")
     return report, judge

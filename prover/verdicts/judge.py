@@ -1,16 +1,18 @@
 """Puts evidence to the checker, and keeps what it has accepted. Verdicts come from that alone."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from prover.claims.claim import Claim, Demands, Theorem
 from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.verdicts.export import Export
+from prover.verdicts.queries import pose
 from prover_checker import evidence
-from prover_checker.checker import Checker
+from prover_checker.checker import Checked, Checker, check_claim
+from prover_checker.errors import require
 from prover_checker.integers import fits, span
-from prover_checker.queries import Checked
 from prover_checker.runs import Replay
 from prover_checker.solver import Query, Solve
 from prover_encodings.algebra import Interval, signed, signed_bits
@@ -58,32 +60,46 @@ class Judge:
 
         If that is cut short, the last seal stands; the first keeps the nodes that it got to.
         """
-        before = self.sealed
-        sealed = Sealed(self.checker.check_ranges(ranges, certificates), tuple(certificates))
+        before, checked = self.sealed, self.checker.check_ranges(ranges, certificates)
+        self.sealed = sealed = Sealed(checked, tuple(certificates))
         if before:
             sealed.settled, sealed.theorems, sealed.queries = set(before.settled), before.theorems, dict(before.queries)
-        sealed.queries |= dict.fromkeys(query for each in certificates for query in self.checker.accepted[each])
-        self.sealed = sealed
         try:
-            self._decide(sealed, progress)
+            claims = [claim for claim in map(self.posed, self.demands.claims) if claim not in sealed.settled]
+            self.decide(sealed, [c for c in claims if fits(span(checked.ranges[c.stage]), c.limit)], progress)
         except BaseException:
             self.sealed = before or sealed
             raise
 
-    def _decide(self, sealed: Sealed, progress: Progress) -> None:
-        claims = [c for c in map(self.posed, self.demands.claims) if c not in sealed.settled]
-        met = [claim for claim in claims if fits(span(sealed.checked.ranges[claim.stage]), claim.limit)]
-        nodes = len({claim.node for claim in met})
-        self.prove_theorems(sealed)
-        for done, (some, queries, holds) in enumerate(self.checker.check_claims(sealed.checked, met, self.exhaustive)):
-            if holds:
+    def decide(self, sealed: Sealed, claims: Iterable[evidence.Claim], progress: Progress = lambda *_: None) -> None:
+        """Settles the theorems, and those of the claims that the checker and Z3 both find to hold."""
+        sealed.queries |= dict.fromkeys(sealed.checked.queries)
+        self._prove_theorems(sealed)
+        by_node: dict[int, list[evidence.Claim]] = {}
+        for claim in claims:
+            check_claim(sealed.checked, claim)
+            by_node.setdefault(claim.node, []).append(claim)
+        # The solver works on one node while the next is written.
+        ahead, behind = itertools.tee(self._queries(sealed, some) for some in by_node.values())
+        statuses = self._solve(itertools.chain.from_iterable(ahead))
+        for done, ((node, some), queries) in enumerate(zip(by_node.items(), behind, strict=True), 1):
+            found = {next(statuses) for _ in queries}
+            require(found <= {"holds", "unknown"}, f"Z3 finds that a claim on node {node} does not hold")
+            if "unknown" in found:
+                sealed.given_up.add(node)
+            else:
                 sealed.settled.update(some)
                 sealed.queries |= dict.fromkeys(queries)
-            else:
-                sealed.given_up.add(some[0].node)
-            progress("checking nodes", done + 1, nodes)
+            progress("deciding nodes", done, len(by_node))
 
-    def prove_theorems(self, sealed: Sealed) -> None:
+    def _queries(self, sealed: Sealed, claims: Sequence[evidence.Claim]) -> list[Query]:
+        queries = []
+        for query in pose(sealed.checked, claims, self.exhaustive):
+            self._deadline.check()
+            queries.append(query)
+        return queries
+
+    def _prove_theorems(self, sealed: Sealed) -> None:
         theorems = [theorem for theorem in self.demands.theorems if theorem not in sealed.theorems]
         for theorem, status in zip(theorems, self._solve(theorem.query for theorem in theorems), strict=True):
             if status == "holds":

@@ -1,0 +1,190 @@
+"""Poses a node's claims to Z3, at the channels nearest their limits, on operands that are free in their checked ranges.
+
+A sum is posed from its real weights: each term is taken at the end of its operand's range where it is least, and where
+it is greatest, and equal terms are merged. The stages after it are posed with their real constants.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from prover_checker import elementwise, sums
+from prover_checker.checker import Checked
+from prover_checker.evidence import Claim, Stage
+from prover_checker.integers import Array, Bounds, Interval, array, cell, fits, multiply
+from prover_checker.rules import guards_hold
+from prover_checker.solver import Query
+from prover_checker.terms import Script, Term, number, outside, text, width
+from prover_checker.windows import Window
+
+Index = tuple[int, ...]
+_GOALS_IN_A_QUERY = 32
+
+
+def pose(checked: Checked, claims: Sequence[Claim], exhaustive: bool) -> Iterator[Query]:
+    """A claim on a stage that its node does not compute makes no query, because that could not fail."""
+    node, easy, hard = _Node(checked, claims[0].node), list[_Goal](), list[_Goal]()
+    for claim in (claim for claim in dict.fromkeys(claims) if node.computes(claim.stage)):
+        stage, bounds, axis = checked.program[claim.stage], checked.ranges[claim.stage], claim.axis
+        if stage.op == "terms":  # these are posed for each input channel
+            bounds, axis = sums.product_bounds(*node.factors(claim.stage)), -1
+        for at in dict.fromkeys([*_peaks(bounds.lo, -1, axis, exhaustive), *_peaks(bounds.hi, 1, axis, exhaustive)]):
+            # A range that only just fits is hard for bit-blasting, and hardest if it is a product's.
+            is_tight = not fits((2 * cell(bounds.lo, at), 2 * cell(bounds.hi, at)), claim.limit)
+            is_hard = is_tight and stage.op in ("multiply", "divide", "terms")
+            (hard if is_hard else easy).append(_Goal(at, claim, is_tight))
+    easy.sort(key=lambda goal: goal.at)
+    for first in range(0, len(easy), _GOALS_IN_A_QUERY):
+        yield _query(node, easy[first : first + _GOALS_IN_A_QUERY], as_integers=False)
+    yield from (_query(node, [goal], as_integers=True) for goal in hard)
+
+
+class _Goal(NamedTuple):
+    at: Index
+    claim: Claim
+    is_tight: bool
+
+
+def _query(node: "_Node", goals: Sequence[_Goal], as_integers: bool) -> Query:
+    script, violations = Script(most_pieces=1), []
+    posings = {shallow: _Posing(node, script, shallow) for shallow in (False, True)}
+    for at, claim, is_tight in goals:
+        violations.append(outside(posings[is_tight].term(claim.stage, at, "sums"), *map(number, claim.limit)))
+    return script.query(violations, as_integers)
+
+
+def _peaks(end: Array, side: int, axis: int | None, every_channel: bool) -> Iterator[Index]:
+    """Where one end of a range goes furthest: over all, or in each channel."""
+    places = np.arange(end.size).reshape(end.shape)
+    if not every_channel or axis is None or axis < -end.ndim:
+        rows = places.reshape(end.size if every_channel else 1, -1)
+    else:
+        rows = np.moveaxis(places, axis, 0).reshape(end.shape[axis], -1)
+    for row in rows:
+        place = row[end.flat[row].argmax() if side > 0 else end.flat[row].argmin()]
+        yield tuple(map(int, np.unravel_index(place, end.shape)))
+
+
+class _Node:
+    """One node's stages, under the checked ranges."""
+
+    def __init__(self, checked: Checked, number: int) -> None:
+        self.program, self.ranges, self._checked, self._number = checked.program, checked.ranges, checked, number
+        self.operands, self.factors = cache(self._operands), cache(self._factors)
+        self.extreme_sum = cache(self._extreme_sum)
+
+    def interval(self, stage: int, at: Index) -> Interval:
+        return cell(self.ranges[stage].lo, at), cell(self.ranges[stage].hi, at)
+
+    def computes(self, index: int) -> bool:
+        """Whether a query works the stage out, rather than taking it to be free in its range."""
+        stage = self.program[index]
+        is_arithmetic = stage.op in elementwise.VALUES or stage.op in ("dot", *sums.INSIDE)
+        follows = index not in self._checked.certified and guards_hold(stage, self.ranges)
+        return is_arithmetic and stage.node == self._number and follows
+
+    def _operands(self, index: int) -> tuple[Window, Bounds, Bounds]:
+        stage = self.program[index]
+        x, weights = stage.args[:2]
+        return sums.operands(stage, [self.program[a].shape for a in stage.args], self.ranges[x], self.ranges[weights])
+
+    def _factors(self, index: int) -> tuple[Bounds, Bounds]:
+        return sums.factors(*self.operands(index)[1:])
+
+    def _extreme_sum(self, index: int, at: Index, side: int) -> tuple[str, int]:
+        """The least (-1) or the greatest (1) that a sum can be, for Z3 to add up; and a width that holds it."""
+        borders = list(self._extreme_terms(index, at, side))
+        if len(borders) > 1:
+            borders.sort(key=lambda terms: -side * sum(multiply(*terms).tolist()))
+        merged = Counter(zip(*(part.tolist() for part in borders[0]), strict=True))
+        bits = width(sum(abs(x * weight) * count for (x, weight), count in merged.items()))
+        by_operand, modulus = defaultdict(list), 1 << bits
+        for (x, weight), count in merged.items():
+            if x and weight:
+                term = f"(_ bv{weight % modulus} {bits})"
+                by_operand[x].append(f"(bvmul (_ bv{count} {bits}) {term})" if count > 1 else term)
+        products = [f"(bvmul {text(number(x), bits)} {_added(terms, bits)})" for x, terms in by_operand.items()]
+        return _added(products, bits), bits
+
+    def _extreme_terms(self, index: int, at: Index, side: int) -> Iterator[tuple[Array, Array]]:
+        """For each border: the operand and the weight of each term with which a channel's sum goes furthest."""
+        stage, (window, x, grouped) = self.program[index], self.operands(index)
+        group, output = divmod(at[window.axis], window.outputs // window.groups)
+        weights, terms = np.stack([end[group, output].ravel() for end in grouped]), np.arange(window.terms)
+        if index in self._checked.by_element:
+            position, _ = window.locate(np.array([np.ravel_multi_index(at, stage.shape)]))
+            (taps,) = window.sources(position, np.array([group]))
+            whole = (np.broadcast_to(end, window.shape) for end in self.ranges[stage.args[0]])
+            reads = [Bounds(*(np.where(taps >= 0, end.flat[taps], 0) for end in whole))]
+        else:
+            reads = sums.borders(window, Bounds(x.lo[group], x.hi[group]), stage.params.get("fill", 0))
+        for read in (np.stack(bounds).reshape(2, -1) for bounds in reads):
+            corners = multiply(read[:, None], weights[None]).reshape(4, -1)
+            best = corners.argmax(0) if side > 0 else corners.argmin(0)
+            operands, factors = read[best // 2, terms], weights[best % 2, terms]
+            if stage.op == "subsums":
+                start = array([cell(self.ranges[stage.args[2]][side > 0], (at[window.axis],))])
+                operands, factors = np.concatenate([start, operands]), np.concatenate([array([1]), factors])
+                kept = _furthest_member(stage, multiply(operands, factors), side)
+                operands, factors = np.append(operands[kept], 0), np.append(factors[kept], 0)
+            yield operands, factors
+
+
+def _added(terms: Sequence[str], bits: int) -> str:
+    return f"(bvadd {' '.join(terms)})" if len(terms) > 1 else terms[0] if terms else text(number(0), bits)
+
+
+def _furthest_member(stage: Stage, terms: Array, side: int) -> Array:
+    """Which of the starting value and the products make it up."""
+    if stage.params["family"] == "any_order":
+        return np.flatnonzero(side * terms > 0)
+    member = int((side * sums.fold(stage, terms)).argmax())
+    return np.concatenate([[0], sums.member_terms(stage, member, len(terms) - 1) + 1])
+
+
+class _Posing:
+    """A `shallow` one works out only each goal's own stage, and any sum that this adds to."""
+
+    def __init__(self, node: _Node, script: Script, shallow: bool) -> None:
+        self._node, self._script, self._shallow = node, script, shallow
+        self._terms: dict[tuple[int, Index, str], Term] = {}
+
+    def term(self, index: int, at: Index, depth: str) -> Term:
+        """`depth` is how far back to go: into "sums", through "elementwise" stages, or "nowhere"."""
+        node, script, stage = self._node, self._script, self._node.program[index]
+        if stage.op != "terms":
+            at = tuple(i if n != 1 else 0 for i, n in zip(at[len(at) - len(stage.shape) :], stage.shape, strict=True))
+        is_sum = stage.op not in elementwise.VALUES
+        if not node.computes(index) or (is_sum and depth != "sums"):
+            depth = "nowhere"
+        if (index, at, depth) not in self._terms:
+            if depth == "nowhere":
+                term = script.variable(node.interval(index, at))
+            elif stage.op == "terms":
+                term = self._product(index, at)
+            elif is_sum:
+                term = script.between(*(script.define(*node.extreme_sum(index, at, side)) for side in (-1, 1)))
+            else:
+                term = self._elementwise(stage, at, depth)
+            self._terms[index, at, depth] = term
+        return self._terms[index, at, depth]
+
+    def _elementwise(self, stage: Stage, at: Index, depth: str) -> Term:
+        ops = [self._node.program[arg].op for arg in stage.args]
+        if depth != "sums" or stage.op not in ("add", "subtract") or "multiply" in ops:
+            # Products of products are too hard.
+            is_nonlinear = "constant" not in ops and stage.op in ("multiply", "divide", "shift_right")
+            depth = "nowhere" if is_nonlinear or self._shallow else "elementwise"
+        args = [self.term(arg, at, depth) for arg in stage.args]
+        return self._script.elementwise(stage, args, self._node.interval(stage.args[0], at))
+
+    def _product(self, index: int, at: Index) -> Term:
+        node, script, (x, weights) = self._node, self._script, self._node.factors(index)
+        operand, ends = script.variable((int(x.lo[at]), int(x.hi[at]))), (int(weights.lo[at]), int(weights.hi[at]))
+        if node.program[node.program[index].args[1]].op != "constant":
+            return script.multiply(operand, script.variable(ends))
+        # Of constant weights, the least and the greatest give the extreme products.
+        return script.piecewise(script.variable((0, 1)), (0, 1), [script.multiply(operand, number(w)) for w in ends])
