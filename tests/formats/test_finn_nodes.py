@@ -249,6 +249,13 @@ def test_writable_weights_are_any_of_their_type_but_a_run_keeps_the_stored_ones(
         np.testing.assert_array_equal(acc, inputs["x"] @ weights)
 
 
+def test_thresholding_may_take_floats(tmp_path):
+    net, types = Net(), {"inputDataType": "FLOAT32", "weightDataType": "FLOAT32", "outputDataType": "UINT2"}
+    y = unit(net, "Thresholding_rtl", net.input((1, 3)), [[-0.5, 0.25, 1.5]], **types)
+    assert prover.run(net.save(tmp_path), {"x": [[-0.6, 0.25, 9]]})[y].tolist() == [[0, 2, 3]]
+    assert prover.prove(net.save(tmp_path)).verdict == "proved"
+
+
 def test_hls_compares_an_input_in_the_thresholds_type(tmp_path):
     for op, verdict in ("Thresholding_hls", "refuted"), ("Thresholding_rtl", "proved"):
         net = Net()

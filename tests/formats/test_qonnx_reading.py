@@ -130,6 +130,7 @@ def test_a_layer_with_an_unquantised_input_is_stated_to_have_no_claim(tmp_path):
     [
         lambda net, x: net("MatMul", net.quant(x, [0.3, 0.5, 0.7]), WEIGHTS),
         lambda net, x: net("MatMul", net.quant(x, zero=0.3), WEIGHTS),
+        lambda net, x: net("MatMul", net("Where", net.constant([1, 0, 1], bool), net.quant(x), 0), WEIGHTS),
         lambda net, x: net("Einsum", net.quant(x), WEIGHTS, equation="ij,jk->ik"),
         lambda net, x: net("Lookup", net.quant(x), WEIGHTS, domain="finn.custom_op.fpgadataflow"),
     ],

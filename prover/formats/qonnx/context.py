@@ -13,13 +13,13 @@ from prover.errors import InputError, within
 from prover.formats.hls4ml.narrowing import Register
 from prover.formats.models import ReadOptions
 from prover.formats.onnx.protos import Array, text
-from prover.formats.onnx.scope import Call
+from prover.formats.onnx.scope import Call, Source
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import need
 from prover.graph.model import Tensor
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.fpga import Declaration, Typed
-from prover_encodings.shapes import fixed
+from prover_encodings.shapes import broadcast, fixed
 
 from . import datatypes
 from .curves import Curve
@@ -30,7 +30,8 @@ from .steps import as_floats, counted, rounded
 
 @dataclass
 class Network:
-    """All is by tensor name. `layers` stay in the graph, for `run` to give.
+    """All is by tensor name. `layers` stay in the graph, for `run` to give. `lost` tensors are
+    quantised, but how is not known.
 
     `thresholds` are those of FINN's units and `registers` are hls4ml's, each under its node's output.
     """
@@ -39,9 +40,15 @@ class Network:
     signals: dict[str, Signal] = field(default_factory=dict)
     types: dict[str, DataType] = field(default_factory=dict)
     layers: set[str] = field(default_factory=set)
+    lost: set[str] = field(default_factory=set)
     input_types: dict[str, DataType] = field(default_factory=dict)
     thresholds: dict[str, Array] = field(default_factory=dict)
     registers: dict[str, Register] = field(default_factory=dict)
+
+    def lose_track(self, node: Source) -> None:
+        """The node only moves values, so if they were quantised they still are."""
+        if any(name in self.lost or (name in self.signals and self.signals[name].is_quantised) for name in node.inputs):
+            self.lost.update(node.outputs)
 
     def annotate(self, graph: onnx.GraphProto) -> None:
         for annotation in graph.quantization_annotation:
@@ -72,7 +79,6 @@ class Layer:
 
     @property
     def output(self) -> str:
-        need(self.call.node.outputs, "it has no output")
         return self.call.node.outputs[0]
 
     def signal(self, place: int, declared: DataType | None = None) -> Signal:
@@ -96,8 +102,8 @@ class Layer:
 
     def writable(self, place: int, kind: DataType) -> Signal:
         """A constant that a device lets its host overwrite becomes an input, unless a run is not given it."""
-        name, supplied = self.call.node.inputs[place], self.network.options.supplied
-        if self.call[place].data is None or (supplied is not None and name not in supplied):
+        stored, name, supplied = self.call[place].data, self.call.node.inputs[place], self.network.options.supplied
+        if stored is None or (supplied is not None and name not in supplied):
             return self.signal(place, kind)
         # Each node has a memory of its own.
         name += f"#{self.call.node.name}" * (name in self.network.input_types)
@@ -117,6 +123,7 @@ class Layer:
 
     def give(self, result: Signal, integers: str = "levels") -> Value:
         """The node's result, as the floats that the file has. Its integers get a name beside it."""
+        need(broadcast([result.root.dims, result.curve.shape]) == result.root.dims, "a constant widens its result")
         if result.root.tensor is not None and not self.call.draft.tensors[result.root.tensor].name:
             self.call.scope.change(result.root, name=f"{self.output}.{integers}")
         if max(map(abs, result.limit)) <= MOST:

@@ -46,6 +46,7 @@ class Curve:
     operations: tuple[tuple[str, Array], ...] = ()
 
     def then(self, kind: str, constant: ArrayLike = 0) -> Curve:
+        need(np.size(constant), "a constant is empty")
         value = compressed(np.asarray(constant, np.float64))
         need(not np.isnan(value).any() and (kind in CLAMPS or np.isfinite(value).all()), "a constant is not finite")
         need(kind != "divide" or value.all(), "it divides by 0")

@@ -63,7 +63,10 @@ class _Unit:
         if kind is BIPOLAR and x.root.data is not None:
             self._claims.append((constant(np.abs(x.root.data.astype(np.int64))), Declaration(site, (1, 1), rule)))
         else:
-            need(kind is not BIPOLAR or x.stride == 2, f"its {attribute} is BIPOLAR, but its {site} may be 0")
+            need(
+                kind is not BIPOLAR or (x.stride == 2 and x.limit[0] % 2),
+                f"its {attribute} is BIPOLAR, but its {site} may be 0",
+            )
             self._claims.append((x.root, Declaration(site, kind.limit, rule)))
         return x
 
@@ -88,7 +91,8 @@ class _Unit:
         return (2, -1) if self.type("outputDataType") is BIPOLAR else (1, self.call.get("ActVal", 0))
 
     def activation(self, x: Signal, place: int, attribute: str, default: str = "") -> Signal:
-        table = self.layer.network.thresholds[self.layer.output] = self.call.constant(place)
+        self.layer.network.thresholds[self.layer.output] = self.call.constant(place)
+        table = self.call.constant(place).astype(np.float64)
         result = thresholded(self.layer, x, table, -1, *self.steps())
         if (table != np.rint(table)).any() or np.abs(table).max() > MOST:
             raise NotModelled("its thresholds are not all integers")
@@ -150,6 +154,8 @@ def _vvau(layer: Layer) -> Value:
 
 def _thresholding(layer: Layer) -> Value:
     unit, call = _Unit(layer), layer.call
+    if call.get("inputDataType", "") == "FLOAT32" and not call.get("runtime_writeable_weights", 0):
+        return unit.give(thresholded(layer, layer.signal(0), call.constant(1), -1, *unit.steps()), "outputDataType")
     x = unit.operand()
     if layer.op.endswith(("_hls", "_Batch")):  # HLS compares in the thresholds' type
         unit.declare("comparand", x, "weightDataType")

@@ -110,7 +110,7 @@ class _Placement:
 
     def _reader(self, node: Source) -> Source | None:
         readers = self.scope.followers(node.outputs[0])
-        return readers[0] if len(readers) == 1 else None
+        return readers[0] if len(readers) == 1 and readers[0].outputs else None
 
     def _rescales(self, node: Source | None) -> bool:
         if node and _op(node) in (*_QUANTS, "BipolarQuant"):

@@ -6,10 +6,8 @@ from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
 from prover_encodings.errors import InvalidOperator, expect
-from prover_encodings.operators.fpga import Declaration
 from prover_encodings.shapes import describe
 
-from . import datatypes
 from .context import Layer, Translator
 from .signals import Signal
 from .steps import counted, rounded
@@ -140,11 +138,8 @@ def _multi_threshold(layer: Layer) -> Value:
     # Older files say NHWC of tensors that have since been flattened.
     axis = min(place - rank, -1)
     scale, bias = call.get("out_scale", 1.0), call.get("out_bias", 0.0)
-    result = thresholded(layer, x, call.constant(1), axis, scale, bias)
-    kind = datatypes.parse(call.get("out_dtype", ""))
-    if kind and kind.unit == 1 and not result.curve.operations:
-        layer.claim([(result.root, Declaration("output", kind.limit, f"the output must fit out_dtype, {kind.name}"))])
-    return layer.give(result)
+    # Its out_dtype is no claim: FINN writes the type that the result will have once a later bias is absorbed.
+    return layer.give(thresholded(layer, x, call.constant(1), axis, scale, bias))
 
 
 def _float_quant(layer: Layer) -> Value:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import cast
 
 from prover.formats.models import ReadOptions
+from prover.formats.onnx.catalogue import MOVE
 from prover.formats.onnx.reader import graph_of, translation
 from prover.formats.onnx.scope import Call, Source
 from prover.formats.onnx.values import HidesIntegers, Value
 from prover.formats.reading.call import NotModelled
 from prover.graph.model import Graph
-from prover_encodings.errors import NeedsShape
+from prover_encodings.errors import NeedsShape, expect
 
 from . import finn, movement, pointwise, pools, quantisers, sums
 from .context import Layer, Network, Translator
@@ -24,6 +25,7 @@ _TRANSLATORS: dict[str, Translator] = {
     **quantisers.TRANSLATORS,
     **sums.TRANSLATORS,
 }
+_MOVING = MOVE | {"Resize", "Upsample"}
 _DOMAINS = "onnx.brevitas.", "qonnx.custom_op.", "finn.custom_op."
 
 
@@ -41,13 +43,20 @@ class _Dialect:
         if self.applies is None:
             self.network.annotate(call.scope.model.graph)
             self.applies = bool(self.network.types) or any(map(_is_own, call.scope.nodes))
-        if not self.applies:
+        if not (self.applies and call.node.outputs):
             return None
         layer = Layer(call, self.network)
-        return _own(layer) if _is_own(call.node) else fold(call) or _standard(layer)
+        if _is_own(call.node):
+            return _own(layer)
+        made = fold(call) or _standard(layer)
+        if call.node.op in _MOVING and layer.output not in self.network.signals:
+            self.network.lose_track(call.node)
+        return made
 
 
 def _own(layer: Layer) -> Value | Sequence[Value] | None:
+    is_known = layer.op in ("BipolarQuant", "IntQuant", "Quant") or "channels_last" in layer.call.node.op
+    expect(is_known or not layer.network.options.hls4ml, "hls4ml does not read this operator")
     hardware = finn.kind_of(layer.call.node.op, layer.op)
     translator = finn.TRANSLATORS.get(hardware) if hardware else _TRANSLATORS.get(layer.op)
     return translator(layer) if translator else None

@@ -36,6 +36,7 @@ def _operands(layer: Layer) -> tuple[Signal, Signal] | None:
         return None
     if x.is_quantised and weights.is_quantised:
         return x, weights
+    need(layer.network.lost.isdisjoint(call.node.inputs[:2]), "the integers of an operand could not be followed")
     lacking = "its input is" if weights.is_quantised else "its weights are" if x.is_quantised else "its operands are"
     need(not layer.network.options.hls4ml, f"{lacking} not quantised, so hls4ml rounds them")
     call.draft.assume("unclaimed", f"{call.place} is a float sum, as {lacking} not quantised")
@@ -47,7 +48,11 @@ def _finished(layer: Layer, total: Sum, scale: Array, bias: Value | None, axis: 
     if bias is not None and bias.data is None:
         raise NotModelled("its bias is not a constant")
     real = np.zeros(()) if bias is None or bias.data is None else bias.data.astype(np.float64) * beta
-    real = real.reshape(-1, *(1,) * (-1 - axis)) if axis < -1 else real
+    outputs = total.weights.root.dims[total.output_axis]
+    if isinstance(total.operator, Conv):
+        real = real.reshape(-1, *(1,) * (-1 - axis))
+    suits = real.shape[axis:][:1] in ((), (1,), (outputs,)) and real.ndim <= len(total.x.root.dims)
+    expect(suits, f"its bias does not suit {outputs} channels")
     if config := layer.network.options.hls4ml:
         return layer.give(hls4ml.accumulate(layer, config, total).then("multiply", scale).then("add", real), "acc")
     curve = Curve().then("multiply", scale)
