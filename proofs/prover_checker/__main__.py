@@ -13,11 +13,8 @@ from . import bundle, checker, solver
 from .errors import Rejected, Undecided, Unreadable, damage
 
 
-def _say(line: str) -> None:
-    print(ascii(line)[1:-1] if not line.isprintable() else line)  # a bundle's text must not steer the terminal
-
-
-def _check(folder: Path, seconds: float) -> int:
+def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
+    """What there is to say of the bundle, its verdict, and why."""
     end = time.monotonic() + seconds
 
     def tick() -> None:
@@ -30,19 +27,14 @@ def _check(folder: Path, seconds: float) -> int:
     counted = [outcome for outcome in evidence.outcomes if outcome.counts]
     proved = [outcome.claim for outcome in counted if outcome.verdict == "proved"]
     doubts = [claim for claim in proved if claim.stage in checked.on_sizes]
-    _say(f"question: {evidence.question}")
-    for kind, text in evidence.assumptions:
-        _say(f"assumed ({kind}): {text}")
-    for said, text in evidence.remarks:
-        _say(f"on the prover's word ({said}): {text}")
-    for claim in (outcome.claim for outcome in counted if outcome.verdict == "refuted"):
-        _say(f"refuted: {claim.site} of node {claim.node} leaves {claim.limit[0]}..{claim.limit[1]}")
-    for claim in doubts:
-        _say(f"not checked in full: {claim.site} of node {claim.node}; it was checked at some sizes only")
-    _say("that this program and these claims are a model's is checked by `prove check --model`")
+    refuted = [outcome.claim for outcome in counted if outcome.verdict == "refuted"]
+    lines = [f"question: {evidence.question}", *(f"assumed ({kind}): {text}" for kind, text in evidence.assumptions)]
+    lines += [f"on the prover's word ({said}): {text}" for said, text in evidence.remarks]
+    lines += [f"refuted: {c.site} of node {c.node} leaves {c.limit[0]}..{c.limit[1]}" for c in refuted]
+    lines += [f"not checked in full: {c.site} of node {c.node}; it was checked at some sizes only" for c in doubts]
+    lines.append("that this program and these claims are a model's is checked by `prove check --model`")
     found = "unknown" if doubts and stated == "proved" else stated
-    _say(f"{folder}: {found}: {len(proved)} of {len(counted)} claims are proved")
-    return {"proved": 0, "refuted": 1, "unknown": 3}[found]
+    return lines, found, f"{len(proved)} of {len(counted)} claims are proved"
 
 
 def main() -> int:
@@ -52,11 +44,13 @@ def main() -> int:
     options = parser.parse_args()
     try:
         with damage():
-            return _check(options.bundle, options.timeout)
+            lines, verdict, why = _check(options.bundle, options.timeout)
     except (Rejected, Unreadable, Undecided, KeyboardInterrupt) as error:
-        word, code = {"Rejected": ("rejected", 1), "Unreadable": ("error", 2)}.get(type(error).__name__, ("unknown", 3))
-        _say(f"{options.bundle}: {word}: {str(error) or 'interrupted'}")
-        return code
+        verdict = {"Rejected": "rejected", "Unreadable": "error"}.get(type(error).__name__, "unknown")
+        lines, why = [], str(error) or "interrupted"
+    for line in *lines, f"{options.bundle}: {verdict}: {why}":
+        print(line if line.isprintable() else ascii(line)[1:-1])  # a bundle's text must not steer the terminal
+    return {"proved": 0, "refuted": 1, "rejected": 1, "error": 2, "unknown": 3}[verdict]
 
 
 if __name__ == "__main__":

@@ -41,8 +41,8 @@ class Checker:
 
     def accept(self, certificates: Iterable[Certificate]) -> None:
         """Checks that each shows its bounds from its premises. Whether those hold is for `check_ranges`."""
-        swept = []
-        for certificate in (c for c in certificates if c not in self._accepted):
+        news = [certificate for certificate in certificates if certificate not in self._accepted]
+        for certificate in news:
             top, premises = certificate.stage, certificate.premises
             require(0 <= top < len(self.program), f"there is no stage {top}")
             require(all(0 <= index < top for index in premises), f"a premise for stage {top} does not come before it")
@@ -53,11 +53,9 @@ class Checker:
             if isinstance(certificate.method, Lines):
                 lines.check(self.program, certificate, certificate.method, self._tick)
                 self._accepted[certificate] = []
-            elif certificate.method == "every input":
-                swept.append(certificate)
-            else:
+            elif certificate.method != "every input":
                 self._accepted[certificate] = exact.check(self.program, certificate, self._solve, self._tick)
-        if swept:
+        if swept := [certificate for certificate in news if certificate not in self._accepted]:
             runs.check_every_input(self.program, swept, self._tick)
             self._accepted |= {certificate: [] for certificate in swept}
 

@@ -10,7 +10,7 @@ import numpy as np
 from . import elementwise, moves, sums
 from .errors import Rejected, require
 from .evidence import Certificate, Program, Stage
-from .integers import Array, Bounds
+from .integers import Array, Bounds, Interval
 from .runs import at_size
 from .windows import Window
 
@@ -103,6 +103,9 @@ class Cone:
 
     def bounds(self, index: int) -> Bounds:
         return Bounds(self.pick(index, self._ranges[index].lo), self.pick(index, self._ranges[index].hi))
+
+    def limits(self, index: int) -> list[Interval]:
+        return list(zip(*(end.tolist() for end in self.bounds(index)), strict=True))
 
     def key(self, *more: Array) -> bytes:
         """The same for two cones that pose the same problem."""

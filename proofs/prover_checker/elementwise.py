@@ -7,20 +7,7 @@ import numpy as np
 
 from .errors import require
 from .evidence import Stage
-from .integers import (
-    Array,
-    Bounds,
-    absolute,
-    add,
-    array,
-    clip,
-    floor_divide,
-    magnitude,
-    multiply,
-    shift_right,
-    subtract,
-    widened,
-)
+from .integers import Array, Bounds, absolute, add, array, clip, exactly, magnitude, multiply, subtract, widened
 
 INFINITY = 0x7F800000  # the greatest *ordinal*: a float32 is held as an integer in the same order
 STEPS = "thresholds", "ieee"  # these never decrease in their first argument, and their others are constants
@@ -92,8 +79,8 @@ VALUES: dict[str, Callable[..., Array]] = {
     "add": lambda _, a, b: add(a, b),
     "subtract": lambda _, a, b: subtract(a, b),
     "multiply": lambda _, a, b: multiply(a, b),
-    "shift_right": lambda _, a, amount: shift_right(a, clip(amount, 0, magnitude(a).bit_length())),
-    "divide": lambda _, a, divisor: floor_divide(a, np.maximum(divisor, 1)),
+    "shift_right": lambda _, a, amount: exactly(np.right_shift, a, clip(amount, 0, magnitude(a).bit_length())),
+    "divide": lambda _, a, divisor: exactly(np.floor_divide, a, np.maximum(divisor, 1)),
     "minimum": lambda _, a, b: np.minimum(a, b),
     "maximum": lambda _, a, b: np.maximum(a, b),
     "absolute": lambda _, a: absolute(a),

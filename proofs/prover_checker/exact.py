@@ -10,7 +10,7 @@ from . import elementwise, moves, runs, sums
 from .cones import Cone, sizes
 from .errors import Tick, Undecided, require
 from .evidence import Certificate, Program, Stage
-from .integers import Array, Interval, add, array, cell, multiply
+from .integers import Array, Interval, add, array, multiply
 from .solver import Query, Solve
 from .terms import Script, below, number
 
@@ -29,7 +29,7 @@ def check(program: Program, certificate: Certificate, solve: Solve, tick: Tick) 
         if key in seen or (stage.op == "terms" and not cone.steps[cone.top][0].present.any()):
             continue
         seen.add(key)
-        leaves = [(leaf, limit) for leaf in cone.leaves for limit in _limits(cone, leaf)]
+        leaves = [(leaf, limit) for leaf in cone.leaves for limit in cone.limits(leaf)]
         if certificate.method == "enumeration":
             domains = [runs.domain(sized, sorted(cone.steps), [cone.top], *leaf) for leaf in leaves]
             for batch in runs.combinations(domains, 1 << 16):
@@ -60,12 +60,9 @@ def _doubtful(program: Program, certificate: Certificate) -> Iterator[tuple[Prog
         if inner <= {"constant", *elementwise.VALUES}:  # then elements differ only if their ranges or constants do
             elements = elements[(*map(slice, np.broadcast_shapes(*(a.shape for a in arrays))), ...)]
         for side, tighter in (-1, known.lo < bounds.lo), (1, known.hi > bounds.hi):
-            for at in map(tuple, np.argwhere(np.broadcast_to(tighter, elements.shape))):
-                yield sized, int(elements[at]), side, cell(bounds[side > 0], at)
-
-
-def _limits(cone: Cone, index: int) -> list[Interval]:
-    return list(zip(*(end.tolist() for end in cone.bounds(index)), strict=True))
+            doubtful, ends = (np.broadcast_to(a, elements.shape) for a in (tighter, bounds[side > 0]))
+            for element, bound in zip(elements[doubtful].tolist(), ends[doubtful].tolist(), strict=True):
+                yield sized, element, side, bound
 
 
 class _Numbers:
@@ -96,8 +93,8 @@ def _evaluate(cone: Cone, member: int, ops: Any, leaves: list[Any]) -> Any:
     for index in sorted(cone.steps):
         stage, operands, values[index] = cone.program[index], cone.steps[index], []
         first = operands[0]
-        domains = _limits(cone, first.source) if first.values is None else [(v, v) for v in first.values.flat]
-        for element, limit in enumerate(_limits(cone, index)):
+        domains = cone.limits(first.source) if first.values is None else [(v, v) for v in first.values.flat]
+        for element, limit in enumerate(cone.limits(index)):
             args = []
             for source, present, places, constants in operands:
                 get = values[source].__getitem__ if constants is None else ops.constant

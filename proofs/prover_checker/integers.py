@@ -33,13 +33,12 @@ def array(values: Any) -> Array:
     return widened(exact, magnitude(exact))
 
 
-def _exactly(operation: np.ufunc, a: Array, b: Array) -> Array:
+def exactly(operation: np.ufunc, a: Array, b: Array) -> Array:
     most = magnitude(a) * magnitude(b) if operation is np.multiply else magnitude(a) + magnitude(b)
     return operation(widened(a, most), widened(b, most))
 
 
-add, subtract, multiply = (partial(_exactly, operation) for operation in (np.add, np.subtract, np.multiply))
-floor_divide, shift_right = (partial(_exactly, operation) for operation in (np.floor_divide, np.right_shift))
+add, subtract, multiply = (partial(exactly, operation) for operation in (np.add, np.subtract, np.multiply))
 
 
 def clip(a: Array, lo: int, hi: int) -> Array:
@@ -91,8 +90,3 @@ def within(inner: Bounds, outer: Bounds) -> bool:
 
 def fits(inner: Interval, outer: Interval) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
-
-
-def cell(a: Array, index: tuple[int, ...]) -> int:
-    """The entry of a broadcast array at an index of the whole."""
-    return int(a[tuple(i if n > 1 else 0 for i, n in zip(index[len(index) - a.ndim :], a.shape, strict=True))])

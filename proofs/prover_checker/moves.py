@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import starmap
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -43,10 +43,8 @@ MOVES: dict[str, Callable[..., Array]] = {
 @lru_cache(maxsize=16)
 def sources(stage: Stage, shapes: tuple[Shape, ...]) -> Array:
     """For each element, its place among the elements of all the arguments in a row."""
-    places, start = [], 0
-    for shape in shapes:
-        places.append(np.arange(start, start + math.prod(shape)).reshape(shape))
-        start += math.prod(shape)
+    edges = pairwise(accumulate(map(math.prod, shapes), initial=0))
+    places = (np.arange(*edge).reshape(shape) for edge, shape in zip(edges, shapes, strict=True))
     return MOVES[stage.op](stage, *places).reshape(math.prod(stage.shape))
 
 

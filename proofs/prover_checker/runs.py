@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from .windows import Window
 Domain = Interval | Array
 _MOST_LEVELS = 1 << 18
 _MOST_COMBINATIONS = 1 << 48
-ELEMENTS_AT_ONCE = 1 << 20
+_AT_ONCE = 1 << 20
 
 
 def ancestors(program: Program, tops: Iterable[int], leaves: Collection[int] = ()) -> list[int]:
@@ -38,13 +39,6 @@ def at_size(program: Program, shapes: Mapping[int, Shape]) -> Program:
         require(suits, f"stage {index} cannot have the shape {list(shape)}")
         sized[index] = replace(program[index], shape=shape)
     return sized
-
-
-def _take(stage: Stage, values: Array, index: Array) -> Array:
-    runs, length = max(len(values), len(index)), values.shape[-1]
-    places = clip(index, 0, length - 1)
-    rows = np.broadcast_to(values, (runs, *stage.shape, length))
-    return np.take_along_axis(rows, np.broadcast_to(places, (runs, *stage.shape))[..., None], -1)[..., 0]
 
 
 @np.errstate(all="ignore")
@@ -70,7 +64,7 @@ def _value(stage: Stage, args: list[Array]) -> Array:
         case "peak":
             return args[0].reshape(len(args[0]), -1).max(1)
         case "take":
-            return _take(stage, *args)
+            return np.take_along_axis(args[0], clip(args[1], 0, args[0].shape[-1] - 1)[..., None], -1)[..., 0]
         case "dot":
             return sums.dot(Window(stage, args[0].shape[1:]), *args)
         case "largest":
@@ -82,17 +76,17 @@ class Run:
     """A batch of runs. Values have a first axis for the runs, of length 1 where they are all the same."""
 
     def __init__(self, program: Program, inputs: Mapping[int, Array], tick: Tick) -> None:
-        self._program, self._values, self._tick = program, dict(inputs), tick
+        self._program, self.values, self._tick = program, dict(inputs), tick
 
     def value(self, top: int) -> Array:
-        for index in ancestors(self._program, [top], self._values):
-            if index not in self._values:
+        for index in ancestors(self._program, [top], self.values):
+            if index not in self.values:
                 self._tick()
                 stage = self._program[index]
-                value = _value(stage, [self._values[arg] for arg in stage.args])
+                value = _value(stage, [self.values[arg] for arg in stage.args])
                 require(value.shape[1:] == stage.shape, f"stage {index} does not have the shape that is stated")
-                self._values[index] = value
-        return self._values[top]
+                self.values[index] = value
+        return self.values[top]
 
     def reach(self, index: int) -> Bounds | None:
         """The range that the runs give a stage; None if it has no element."""
@@ -110,23 +104,18 @@ class Replay:
 
     def __init__(self, program: Program, requirements: Sequence[Limited], example: Counterexample, tick: Tick) -> None:
         self._program, self._requirements = at_size(program, example.shapes), requirements
-        self._reached: dict[int, Bounds | None] = {}
-        self._opaque: set[int] = set()
-        for index, stage in enumerate(self._program):
-            if stage.op == "opaque" or not self._opaque.isdisjoint(stage.args):
-                self._opaque.add(index)
         for index, values in example.inputs.items():
             stage = self._program[index]
             require(stage.op == "input" and values.shape == stage.shape, f"stage {index} is no input of that shape")
             inside = values.size == 0 or fits(span(Bounds(values, values)), stage.params["limit"])
             require(inside, f"a counterexample lies outside the range of its input, stage {index}")
         self._run = Run(self._program, {index: values[None] for index, values in example.inputs.items()}, tick)
+        self._reach = cache(self._run.reach)
 
     def _leaves(self, index: int, limit: Interval) -> bool:
         """Whether the run is sure to take a stage out of a limit. Behind an opaque stage nothing is sure."""
-        if index not in self._reached:
-            self._reached[index] = None if index in self._opaque else self._run.reach(index)
-        return (reached := self._reached[index]) is not None and not fits(span(reached), limit)
+        is_sure = all(self._program[i].op != "opaque" for i in ancestors(self._program, [index], self._run.values))
+        return is_sure and (reached := self._reach(index)) is not None and not fits(span(reached), limit)
 
     def check(self, claim: Claim, ranges: Ranges) -> None:
         """The requirements that checked `ranges` prove need not be replayed."""
@@ -179,7 +168,7 @@ def check_every_input(program: Program, certificates: Sequence[Certificate], tic
     counts = {index: math.prod(program[index].shape) for index in region if program[index].op == "input"}
     domains = {index: domain(program, region, tops, index, program[index].params["limit"]) for index in counts}
     widest = max(math.prod(program[i].shape) if program[i].op not in ("constant", *sums.INSIDE) else 1 for i in region)
-    for batch in combinations([domains[i] for i in counts for _ in range(counts[i])], ELEMENTS_AT_ONCE // widest + 1):
+    for batch in combinations([domains[i] for i in counts for _ in range(counts[i])], _AT_ONCE // widest + 1):
         parts = dict(zip(counts, np.split(batch, np.cumsum([*counts.values()], dtype=int), 1), strict=False))
         run = Run(program, {i: part.reshape(len(batch), *program[i].shape) for i, part in parts.items()}, tick)
         for certificate in certificates:

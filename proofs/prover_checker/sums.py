@@ -7,6 +7,8 @@ partial sums. Those tensors are too large to hold, so only their extremes are wo
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import product
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from .windows import Window
 INSIDE = "terms", "subsums"
 WINDOWED = "dot", "largest", *INSIDE
 _AT_ONCE = 1 << 21
+_MOST_MASKS = 4096
 _CACHED = 1 << 16  # weights that fit a processor's cache as floats
 
 
@@ -45,9 +48,10 @@ def largest(window: Window, x: Array) -> Array:
     return _laid_out(window, [patches.max(-1, keepdims=True) for patches, _ in _patches(window, x, int(x.min()))])
 
 
-def fold(stage: Stage, terms: Array) -> Array:
-    """Each member of the family, from its starting value and then the products along the last axis."""
-    family, terms = stage.params["family"], summable(terms)
+def fold(stage: Stage, start: Array, products: Array) -> Array:
+    """Each member of the family, from its starting value and the products along the last axis."""
+    family, start = stage.params["family"], np.broadcast_to(start, (*products.shape[:-1], 1))
+    terms = summable(np.concatenate([start, products], -1))
     if family == "prefixes":
         return np.cumsum(terms[..., : stage.shape[-1]], -1)
     if family == "any_order":
@@ -64,10 +68,6 @@ def member_terms(stage: Stage, member: int, count: int) -> Array:
     return np.arange(member if stage.params["family"] == "prefixes" else count)
 
 
-def _started(start: Array, products: Array) -> Array:
-    return np.concatenate([np.broadcast_to(start, (*products.shape[:-1], 1)), products], -1)
-
-
 def inside_span(stage: Stage, window: Window, x: Array, weights: Array, *start: Array) -> tuple[int, int] | None:
     """The least and the greatest value over a batch of runs; None if there is no element."""
     runs = max(map(len, (x, weights, *start)))
@@ -79,7 +79,7 @@ def inside_span(stage: Stage, window: Window, x: Array, weights: Array, *start: 
             values = products[np.broadcast_to(inside[..., None, :], products.shape)]
         else:
             first = np.broadcast_to(start[0], (runs, window.outputs)).reshape(runs, window.groups, 1, -1, 1)
-            values = fold(stage, _started(first, products))
+            values = fold(stage, first, products)
         found += [int(values.min()), int(values.max())] if values.size else []
     return (min(found), max(found)) if found else None
 
@@ -109,12 +109,12 @@ def factors(x: Bounds, weights: Bounds) -> tuple[Bounds, Bounds]:
 
 
 def _deciding_masks(window: Window, x: Bounds, fill: int) -> tuple[Bounds, Array]:
-    """If every channel can take the value that padding has, only the fullest masks matter."""
-    masks = None if int(x.lo.max()) <= fill <= int(x.hi.min()) else window.masks(fullest=False)
-    if masks is None:
-        x, masks = Bounds(np.minimum(x.lo, array([fill])), np.maximum(x.hi, array([fill]))), window.masks(fullest=True)
-    assert masks is not None
-    return x, masks
+    """If every channel can take the value that padding has, only the fullest masks matter. Too many make it so."""
+    fullest = int(x.lo.max()) <= fill <= int(x.hi.min()) or math.prod(map(len, window.masks(False))) > _MOST_MASKS
+    if fullest:
+        x = Bounds(np.minimum(x.lo, array([fill])), np.maximum(x.hi, array([fill])))
+    masks = (reduce(np.logical_and.outer, parts, np.ones(1, bool)) for parts in product(*window.masks(fullest)))
+    return x, np.array([mask.ravel() for mask in masks])
 
 
 def _about_the_middle(centre: Array, radius: Array) -> Bounds:
@@ -150,8 +150,8 @@ def _subsums_rule(stage: Stage, window: Window, x: Bounds, weights: Bounds, star
     lows, highs = [], []
     for read in borders(window, x, stage.params["fill"]):
         products = product_bounds(read, weights)
-        lows.append(fold(stage, _started(start.lo[:, None], products.lo.reshape(window.outputs, -1))).min(-1))
-        highs.append(fold(stage, _started(start.hi[:, None], products.hi.reshape(window.outputs, -1))).max(-1))
+        lows.append(fold(stage, start.lo[:, None], products.lo.reshape(window.outputs, -1)).min(-1))
+        highs.append(fold(stage, start.hi[:, None], products.hi.reshape(window.outputs, -1)).max(-1))
     return Bounds(np.stack(lows).min(0), np.stack(highs).max(0))
 
 
@@ -180,7 +180,7 @@ def rule_by_element(stage: Stage, shapes: Sequence[Shape], x: Bounds, *rest: Bou
     lo, hi = (np.broadcast_to(end, window.shape)[None] for end in x)
     if stage.op == "largest":
         return Bounds(largest(window, lo)[0], largest(window, hi)[0])
-    if rest[0].lo is not rest[0].hi:
+    if not np.array_equal(*rest[0]):
         return rule(stage, shapes, x, *rest)
     weights = np.broadcast_to(rest[0].lo, shapes[1])[None]
     return _about_the_middle(dot(window, add(hi, lo), weights)[0], dot(window, subtract(hi, lo), absolute(weights))[0])

@@ -5,8 +5,7 @@ reads its group's channels under the window: its *terms*, in row-major order wit
 """
 
 import math
-from functools import lru_cache, reduce
-from itertools import product
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,6 @@ import numpy as np
 from .errors import require
 from .evidence import Shape, Stage
 from .integers import Array
-
-_MOST_MASKS = 4096
 
 
 class Slide(NamedTuple):
@@ -78,12 +75,9 @@ class Window:
         in_groups = self.channels % self.groups == self.outputs % self.groups == 0
         require(self.positions == expected and in_groups, f"a window does not turn {shape} into {stage.shape}")
 
-    def masks(self, fullest: bool) -> Array | None:
-        """For every border, phase and size, which taps lie inside the input. None if all would be too many."""
-        per_axis = [_masks(slide, self.shape[axis], fullest) for axis, slide in self._slide_along.items()]
-        if not fullest and math.prod(map(len, per_axis)) > _MOST_MASKS:
-            return None
-        return np.array([reduce(np.logical_and.outer, parts, np.ones(1, bool)).ravel() for parts in product(*per_axis)])
+    def masks(self, fullest: bool) -> list[list[Array]]:
+        """Along each axis, for every border, phase and size: which taps lie inside the input."""
+        return [_masks(slide, self.shape[axis], fullest) for axis, slide in self._slide_along.items()]
 
     def locate(self, elements: Array) -> tuple[Array, Array]:
         """The position and the channel of some flat elements of the result."""

@@ -14,7 +14,7 @@ import numpy as np
 from prover_checker import elementwise, sums
 from prover_checker.checker import Checked
 from prover_checker.evidence import Claim, Stage
-from prover_checker.integers import Array, Bounds, Interval, array, cell, fits, multiply
+from prover_checker.integers import Array, Bounds, Interval, array, fits, multiply
 from prover_checker.rules import guards_hold
 from prover_checker.solver import Query
 from prover_checker.terms import Script, Term, number, outside, text, width
@@ -33,7 +33,7 @@ def pose(checked: Checked, claims: Sequence[Claim], exhaustive: bool) -> Iterato
             bounds, axis = sums.product_bounds(*node.factors(claim.stage)), -1
         for at in dict.fromkeys([*_peaks(bounds.lo, -1, axis, exhaustive), *_peaks(bounds.hi, 1, axis, exhaustive)]):
             # A range that only just fits is hard for bit-blasting, and hardest if it is a product's.
-            is_tight = not fits((2 * cell(bounds.lo, at), 2 * cell(bounds.hi, at)), claim.limit)
+            is_tight = not fits((2 * _cell(bounds.lo, at), 2 * _cell(bounds.hi, at)), claim.limit)
             is_hard = is_tight and stage.op in ("multiply", "divide", "terms")
             (hard if is_hard else easy).append(_Goal(at, claim, is_tight))
     easy.sort(key=lambda goal: goal.at)
@@ -54,6 +54,11 @@ def _query(node: "_Node", goals: Sequence[_Goal], as_integers: bool) -> Query:
     for at, claim, is_tight in goals:
         violations.append(outside(posings[is_tight].term(claim.stage, at, "sums"), *map(number, claim.limit)))
     return script.query(violations, as_integers)
+
+
+def _cell(a: Array, index: Index) -> int:
+    """The entry of a broadcast array at an index of the whole."""
+    return int(a[tuple(i if n > 1 else 0 for i, n in zip(index[len(index) - a.ndim :], a.shape, strict=True))])
 
 
 def _peaks(end: Array, side: int, axis: int | None, every_channel: bool) -> Iterator[Index]:
@@ -77,7 +82,7 @@ class _Node:
         self.extreme_sum = cache(self._extreme_sum)
 
     def interval(self, stage: int, at: Index) -> Interval:
-        return cell(self.ranges[stage].lo, at), cell(self.ranges[stage].hi, at)
+        return _cell(self.ranges[stage].lo, at), _cell(self.ranges[stage].hi, at)
 
     def computes(self, index: int) -> bool:
         """Whether a query works the stage out, rather than taking it to be free in its range."""
@@ -126,7 +131,7 @@ class _Node:
             best = corners.argmax(0) if side > 0 else corners.argmin(0)
             operands, factors = read[best // 2, terms], weights[best % 2, terms]
             if stage.op == "subsums":
-                start = array([cell(self.ranges[stage.args[2]][side > 0], (at[window.axis],))])
+                start = array([_cell(self.ranges[stage.args[2]][side > 0], (at[window.axis],))])
                 operands, factors = np.concatenate([start, operands]), np.concatenate([array([1]), factors])
                 kept = _furthest_member(stage, multiply(operands, factors), side)
                 operands, factors = np.append(operands[kept], 0), np.append(factors[kept], 0)
@@ -141,7 +146,7 @@ def _furthest_member(stage: Stage, terms: Array, side: int) -> Array:
     """Which of the starting value and the products make it up."""
     if stage.params["family"] == "any_order":
         return np.flatnonzero(side * terms > 0)
-    member = int((side * sums.fold(stage, terms)).argmax())
+    member = int((side * sums.fold(stage, terms[:1], terms[1:])).argmax())
     return np.concatenate([[0], sums.member_terms(stage, member, len(terms) - 1) + 1])
 
 
