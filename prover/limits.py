@@ -19,3 +19,4 @@ __all__ = [
     "MOST_TENSORS",
     "MOST_TEXT_BYTES",
 ]
+MOST_TURNS = 1 << 20  # of one loop, in a run

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.analysis.ranges import RangeAnalysis
+from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.program import Program
-from prover.graph.run import Inputs, Run, bind_inputs, named_inputs, sized_for
+from prover.graph.run import Run, sized_for
 from prover_encodings.algebra import Interval, contains
 from prover_encodings.primitives.base import Extremes, Fidelity
 from prover_encodings.shapes import fixed

@@ -9,9 +9,10 @@ from prover.analysis.cone import Domain, combinations, count_combinations
 from prover.analysis.facts import Fact
 from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
+from prover.graph.inputs import Inputs
 from prover.graph.program import Program
 from prover.graph.quantiser_levels import float_levels
-from prover.graph.run import Inputs, Run
+from prover.graph.run import Run
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import uniform, union
 from prover_encodings.primitives.base import Fidelity

@@ -13,8 +13,8 @@ from prover.decide.ledger import Ledger
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Refuter
 from prover.formats.npz import parse_arrays
+from prover.graph.inputs import bind_inputs
 from prover.graph.model import Graph
-from prover.graph.run import bind_inputs
 from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Report, Sample

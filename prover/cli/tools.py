@@ -20,9 +20,10 @@ from prover.formats.files import expect_apart, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.formats.vectors import read_vectors
+from prover.graph.inputs import bind_inputs, step_shapes
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover.graph.run import bind_inputs, run_program
+from prover.graph.run import run_program
 from prover.report.junit import junit as junit_xml
 from prover.report.text import counted
 from prover.verdicts.results import EXIT_CODES
@@ -49,7 +50,7 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
     graph = unassumed(open_for_inputs(model, reading_of(**reading), arrays).graph)
     with within(inputs):
         bound = bind_inputs(graph, arrays)
-        program = Program(graph, {tensor: values.shape for tensor, values in bound.items()})
+        program = Program(graph, step_shapes(graph, bound))
     with within(model):
         results = run_program(program, bound, every_tensor)
     write_bytes(output, pack_arrays(results))

@@ -19,7 +19,8 @@ from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
-from prover.graph.run import Inputs, Run
+from prover.graph.inputs import Inputs
+from prover.graph.run import Run
 from prover.verdicts.results import Report, Result, Witness
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import size

@@ -8,8 +8,9 @@ from prover.analysis.replay import Replay, SiteKey
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.decide.ledger import Ledger
+from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.program import Program
-from prover.graph.run import Inputs, Run, bind_inputs, named_inputs
+from prover.graph.run import Run
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Sample
 from prover_encodings.algebra import contains, signed, signed_bits

@@ -8,8 +8,9 @@ from prover.claims.claim import Claim
 from prover.explain.elements import flat, index_of, number
 from prover.explain.story import Difference, Effect, Index
 from prover.explain.target import Register, exact_run, finished_sum, is_register, own_stage, target_run
+from prover.graph.inputs import Inputs
 from prover.graph.program import Program
-from prover.graph.run import Inputs, Run
+from prover.graph.run import Run
 from prover_encodings.exact import EXACT
 from prover_encodings.floats import from_ordinals
 from prover_encodings.primitives.base import Fidelity

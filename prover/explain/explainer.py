@@ -25,8 +25,9 @@ from prover.explain.shrink import shrink
 from prover.explain.story import Explanation, Failure, Remedy
 from prover.explain.trial import Trial, Unproved, in_doubt
 from prover.explain.widening import more_bits
+from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.model import Graph
-from prover.graph.run import Inputs, bind_inputs, named_inputs, sized_for
+from prover.graph.run import sized_for
 from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Report, Result, Sample, Witness

@@ -11,7 +11,8 @@ from prover.claims.claim import Claim
 from prover.clock import Deadline
 from prover.explain.elements import flat, summands
 from prover.explain.story import Shrunk
-from prover.graph.run import Inputs, Run, named_inputs
+from prover.graph.inputs import Inputs, named_inputs
+from prover.graph.run import Run
 from prover.search.slopes import slopes
 from prover.verdicts.results import Sample
 from prover_encodings.floats import Floats, from_ordinals

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from prover.claims.claim import Claim
+from prover.graph.inputs import Inputs
 from prover.graph.program import Program
-from prover.graph.run import Inputs, Run
+from prover.graph.run import Run
 from prover_encodings.algebra import Interval, Ints, clamp, signed, signed_bits
 from prover_encodings.exact import EXACT, summed
 from prover_encodings.primitives.elementwise import Add, Multiply, Subtract

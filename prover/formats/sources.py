@@ -96,7 +96,10 @@ def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLi
     free = [index for index in graph.inputs if graph.tensors[index].data is None]
     names = [graph.labels[index] for index in free]
     given = dict(zip(names, arrays.values(), strict=True)) if len(names) == len(arrays) == 1 else arrays
+    ranks = {graph.labels[index]: len(graph.tensors[index].shape) for index in free}
     shapes = {name: np.shape(given[name]) for name in names if name in given}
+    if graph.states:  # a stream's first axis counts its steps
+        shapes = {name: shape[len(shape) > ranks[name] :] for name, shape in shapes.items()}
     if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in free):
         return source
     try:

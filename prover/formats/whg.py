@@ -10,7 +10,7 @@ import numpy as np
 
 from prover.errors import InputError, Refusal
 from prover.formats.models import ReadOptions
-from prover.graph.model import Assumption, Graph, Grid, Node, Tensor, tensor_fault
+from prover.graph.model import Assumption, Graph, Grid, Node, State, Tensor, tensor_fault
 from prover.graph.program import checked
 from prover_encodings.algebra import signed
 from prover_encodings.errors import InvalidOperator
@@ -72,12 +72,13 @@ class _Extension(_Extra):
 
 
 class _Extension2(_Extension):
-    """Written only for a graph with assumptions or grids, so that any other keeps its bytes and its hash."""
+    """Written only for a graph with assumptions, grids or state, so that any other keeps its bytes and its hash."""
 
     version: ClassVar[int] = 2
 
     assumptions: tuple[Assumption, ...] = ()
     grids: dict[int, Grid] = {}
+    states: tuple[State, ...] = ()
 
 
 _EXTENSIONS = {kind.version: kind for kind in (_Extension, _Extension2)}
@@ -135,9 +136,10 @@ def read(data: bytes, options: ReadOptions = ReadOptions()) -> Graph:
     ]
     named = [Node(*node, *msgspec.structs.astuple(extras.get(i, _NodeExtra()))) for i, node in enumerate(nodes)]
     facts = extension.source, extension.runtime, extension.strict, extension.warnings
-    assumptions, grids = (extension.assumptions, extension.grids) if isinstance(extension, _Extension2) else ((), {})
+    later = extension if isinstance(extension, _Extension2) else _Extension2()
+    grids = later.grids
     tensors = [replace(t, grid=grids[i]) if i in grids and not t.is_integer else t for i, t in enumerate(tensors)]
-    return checked(Graph(tuple(tensors), tuple(named), inputs, outputs, *facts, assumptions))
+    return checked(Graph(tuple(tensors), tuple(named), inputs, outputs, *facts, later.assumptions, later.states))
 
 
 def _read_node(cursor: _Cursor, index: int) -> tuple[Operator, tuple[int, ...], tuple[int, ...]]:
@@ -223,8 +225,8 @@ def write(graph: Graph) -> bytes:
     facts = graph.source, graph.runtime, graph.strict, graph.warnings
     grids = {index: tensor.grid for index, tensor in enumerate(graph.tensors) if tensor.grid}
     extension = (
-        _Extension2({}, {}, *facts, graph.assumptions, grids)
-        if graph.assumptions or grids
+        _Extension2({}, {}, *facts, graph.assumptions, grids, graph.states)
+        if graph.assumptions or grids or graph.states
         else _Extension({}, {}, *facts)
     )
     inputs = set(graph.inputs)

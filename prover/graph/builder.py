@@ -53,6 +53,25 @@ class Builder:
         whole = tuple(None if n is None else _whole(n) for n in lengths)
         return self._draft.input(Tensor(name, "int64", whole, limit=(_whole(lo), _whole(hi))))
 
+    def state(self, initial: ArrayLike, *, bits: int = 64, name: str = "") -> int:
+        """A tensor of 8, 16, 32 or 64 signed bits that lasts from one step of a stream to the next. See `assign`."""
+        values = _whole_numbers(initial)
+        if bits not in (8, 16, 32, 64) or not values.size:
+            raise InputError("a state has at least one value, of 8, 16, 32 or 64 bits")
+        if not contains(signed(bits), (int(values.min()), int(values.max()))):
+            raise InputError(f"a state's initial value does not fit its {bits} bits")
+        return self._draft.state(Tensor(name, f"int{bits}", values.shape, values.astype(f"int{bits}")))
+
+    def assign(self, state: int, value: int) -> None:
+        """Makes a value the state's in the next step, and claims that it fits."""
+        own = self._tensor(state)
+        if state not in self._draft.states or self._draft.states[state].next != state:
+            raise InputError(f"tensor {own.name or state} is no state, or has been assigned already")
+        if self._tensor(value).dtype != own.dtype:
+            store = pointwise.Requantise(Shift((1,), (0,), (0,)), self._channel_axis(value))
+            (value,) = self._draft.node(store, [value], Output(own.dtype), name=f"{own.name or state}.next")
+        self._draft.assign(state, value)
+
     def constant(self, values: ArrayLike) -> int:
         return self._draft.constant(_whole_numbers(values))
 

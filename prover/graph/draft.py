@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from prover.errors import InputError
-from prover.graph.model import Assumption, AssumptionKind, Graph, Node, Tensor, tensor_fault
+from prover.graph.model import Assumption, AssumptionKind, Graph, Node, State, Tensor, tensor_fault
 from prover.graph.program import apply_operator, source_stage
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.base import Operator
@@ -33,6 +34,7 @@ class Draft:
         self.tensors: list[Tensor] = []
         self.nodes: list[Node] = []
         self.inputs: list[int] = []
+        self.states: dict[int, State] = {}
         self.assumptions: list[Assumption] = []
         self._warnings: dict[object, str] = {}
 
@@ -50,6 +52,16 @@ class Draft:
 
     def constant(self, data: NDArray[Any], name: str = "", dtype: str | None = None) -> int:
         return self._add(Tensor(name, dtype or data.dtype.name, data.shape, np.asarray(data)))
+
+    def state(self, tensor: Tensor, starts_anywhere: bool = False) -> int:
+        """The tensor's data is its initial value. It keeps its value from step to step, unless it is assigned."""
+        initial, index = self._add(replace(tensor, name="")), self._add(replace(tensor, data=None))
+        self.states[index] = State(index, initial, index, starts_anywhere)
+        return index
+
+    def assign(self, state: int, value: int) -> None:
+        """Names what a state holds in the next step."""
+        self.states[state] = msgspec.structs.replace(self.states[state], next=value)
 
     def node(
         self, operator: Operator, inputs: Sequence[int], *outputs: Output, name: str = "", source_op: str = ""
@@ -78,8 +90,9 @@ class Draft:
 
     def finish(self, outputs: Sequence[int], **facts: Any) -> Graph:
         """Numbers the constants last and drops those that nothing reads. `facts` are `Graph`'s."""
-        computed = {*self.inputs, *(index for node in self.nodes for index in node.outputs)}
+        computed = {*self.inputs, *self.states, *(index for node in self.nodes for index in node.outputs)}
         read = {*outputs, *(index for node in self.nodes for index in node.inputs)}
+        read |= {index for state in self.states.values() for index in (state.initial, state.next)}
         kept = sorted(computed) + sorted(read - computed)
         number = {old: new for new, old in enumerate(kept)}
 
@@ -87,7 +100,14 @@ class Draft:
             return tuple(number[index] for index in ids)
 
         nodes = tuple(replace(n, inputs=renumbered(n.inputs), outputs=renumbered(n.outputs)) for n in self.nodes)
-        facts |= {"warnings": tuple(self._warnings.values()), "assumptions": tuple(self.assumptions)}
+        states = (
+            State(number[s.tensor], number[s.initial], number[s.next], s.starts_anywhere) for s in self.states.values()
+        )
+        facts |= {
+            "states": tuple(states),
+            "warnings": tuple(self._warnings.values()),
+            "assumptions": tuple(self.assumptions),
+        }
         return Graph(tuple(self.tensors[i] for i in kept), nodes, renumbered(self.inputs), renumbered(outputs), **facts)
 
     def _add(self, tensor: Tensor) -> int:

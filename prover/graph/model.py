@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _STORED_AS = {"int4": "int8", "uint4": "uint8", "int48": "int64"}
 FLOAT_TYPES = ("float16", "float32", "float64")
 
-AssumptionKind = Literal["input-range", "shape", "batch", "default", "conversion", "unclaimed", "runtime"]
+AssumptionKind = Literal["input-range", "shape", "batch", "default", "conversion", "unclaimed", "runtime", "state"]
 
 
 class Assumption(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -90,6 +90,18 @@ class Node:
     source_op: str = ""
 
 
+class State(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A tensor that holds the constant `initial` in the first step of a stream, and then what `next` was a step before.
+
+    If it `starts_anywhere`, nothing sets it at first: a proof covers any contents, and a run takes `initial`.
+    """
+
+    tensor: int
+    initial: int
+    next: int
+    starts_anywhere: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A network. Nodes refer to tensors by their place in `tensors`.
@@ -97,6 +109,7 @@ class Graph:
     `source` is the format that it was first read from, and `runtime` whose arithmetic it has. In a
     `strict` graph nothing is defined after any broken claim of the format's. `warnings` are the
     reader's. `assumptions` say where the graph covers less than the model that it was read from.
+    With `states`, it is one step of a stream.
     """
 
     tensors: tuple[Tensor, ...]
@@ -108,6 +121,7 @@ class Graph:
     strict: bool = False
     warnings: tuple[str, ...] = ()
     assumptions: tuple[Assumption, ...] = ()
+    states: tuple[State, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.nodes) > limits.MOST_NODES or len(self.tensors) > limits.MOST_TENSORS:
@@ -116,22 +130,37 @@ class Graph:
             if complaint := tensor_fault(tensor):
                 raise InputError(f"tensor {self.labels[index]}: {complaint}")
         self._check_edges()
+        self._check_states()
         _ = self.order
 
     def _check_edges(self) -> None:
         users = [("the graph", self.inputs + self.outputs)]
+        users += [("a state", (state.tensor, state.initial, state.next)) for state in self.states]
         users += [(f"node {index}", node.inputs + node.outputs) for index, node in enumerate(self.nodes)]
         for user, ids in users:
             if missing := [i for i in ids if not 0 <= i < len(self.tensors)]:
                 raise InputError(f"{user} names tensor {missing[0]}, but there are {len(self.tensors)} tensors")
         defined = Counter(self.inputs)
         defined.update(i for i, t in enumerate(self.tensors) if t.data is not None and not defined[i])
+        defined.update(state.tensor for state in self.states)
         defined.update(i for node in self.nodes for i in node.outputs)
         if twice := [i for i, count in defined.items() if count > 1]:
             raise InputError(f"tensor {self.labels[twice[0]]} gets its value in more than one place")
         for user, ids in users:
             if undefined := [i for i in ids if i not in defined]:
                 raise InputError(f"{user} reads tensor {self.labels[undefined[0]]}, which nothing defines")
+
+    def _check_states(self) -> None:
+        if self.states and all(self.tensors[index].data is not None for index in self.inputs):
+            raise InputError("a graph with state needs an input, whose stream counts its steps")
+        for state in self.states:
+            own, label = self.tensors[state.tensor], self.labels[state.tensor]
+            if self.tensors[state.initial].data is None:
+                raise InputError(f"state {label!r} has no initial value")
+            for verb, other in ("starts as", self.tensors[state.initial]), ("is assigned", self.tensors[state.next]):
+                if (other.dtype, other.shape) != (own.dtype, own.shape):
+                    found, wanted = (f"{t.dtype} {describe(t.shape)}" for t in (other, own))
+                    raise InputError(f"state {label!r} is {wanted}, but {verb} {found}")
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

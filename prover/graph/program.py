@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.errors import InputError, Refusal
-from prover.graph.model import Graph, Node, Tensor
+from prover.graph.loops import Loops
+from prover.graph.model import Graph, Node, State, Tensor
 from prover_encodings.algebra import Ints
 from prover_encodings.errors import GeometryMismatch, InvalidOperator, expect
 from prover_encodings.floats import from_ordinals, to_ordinals
+from prover_encodings.loops import carried
 from prover_encodings.operators.base import Operator
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.primitives.sources import Input
 from prover_encodings.shapes import Shape, describe, free_axes, is_fixed
 from prover_encodings.sites import Declared, Recorder, Role, Site, hold, type_limit
-from prover_encodings.stage import Stage, constant
+from prover_encodings.stage import Stage, any_between, constant
 
 Probes = Callable[[Graph, int, Recorder], None]
 """Adds to a node the sites that only some target has."""
@@ -92,6 +94,7 @@ class Program:
             self.tensors[index] = source_stage(tensor, (shapes or {}).get(index, tensor.shape))
             self._adopt([self.tensors[index]], None)
         self.inputs = {i: self.tensors[i] for i in graph.inputs if self.tensors[i].data is None}
+        self.states = {state.tensor: self._begin(state) for state in graph.states}
         for index in graph.order:
             try:
                 self.nodes[index] = self._lower(index, graph.nodes[index])
@@ -100,6 +103,33 @@ class Program:
             except InvalidOperator as error:
                 raise Refusal(f"{graph.node_place(index)}: {error}") from None
         self._adopt([self._operand(index) for index in graph.outputs], None)
+        self._adopt([self._operand(state.next) for state in graph.states], None)
+        self.loops = Loops(self.stages, self.states.values())
+        self.nexts = self.loops.nexts | {self.states[s.tensor]: self.tensors[s.next] for s in graph.states}
+        """For each value that is carried, in a loop or as state, the stage that it takes next."""
+        if any(self.tensors[index] in self.loops.around for index in (*graph.outputs, *(s.next for s in graph.states))):
+            raise InputError("a value leaves a loop without being carried")
+        self._carry_fidelity()
+
+    def _begin(self, state: State) -> Stage:
+        initial, limit = self._operand(state.initial), type_limit(self.graph.tensors[state.tensor].dtype)
+        if state.starts_anywhere:
+            initial = any_between(constant(limit[0]), constant(limit[1]), initial)
+        self.tensors[state.tensor] = stage = carried(initial, limit)
+        stage.is_float = not self.graph.tensors[state.tensor].is_integer
+        self._adopt([stage], None)
+        return stage
+
+    def _carry_fidelity(self) -> None:
+        """What is carried is no better than its next value, nor than anything that its loop needs in order to turn."""
+        needs: dict[Stage, tuple[Stage, ...]] = {carry: (after,) for carry, after in self.nexts.items()}
+        needs |= {carry: loop.finals[0].args for loop in self.loops.ended_by.values() for carry in loop.nexts}
+        before = None
+        while needs and before != self.fidelity:
+            before = list(self.fidelity)
+            for stage in self.stages:
+                sources = (stage, *stage.args, *needs.get(stage, ()))
+                self.fidelity[stage.index] = min(self.fidelity[source.index] for source in sources)
 
     def resized(self, shapes: Mapping[int, Shape]) -> "Program":
         return Program(self.graph, shapes, self.probes)
@@ -122,6 +152,13 @@ class Program:
                     found[arg.index] = arg
                     pending.append(arg)
         return [found[index] for index in sorted(found)]
+
+    def history(self, stages: Iterable[Stage]) -> list[Stage]:
+        """The stages and all that they depend on, in earlier steps and turns too."""
+        found = self.ancestors(stages)
+        while more := {self.nexts[stage] for stage in found if stage in self.nexts} - set(found):
+            found = self.ancestors([*found, *more])
+        return found
 
     def _operand(self, index: int) -> Stage:
         if index not in self.tensors:

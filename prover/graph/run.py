@@ -4,42 +4,55 @@ Stages compute on unbounded integers. A value that breaks the format's own claim
 register, as it does on common hardware.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from prover.errors import InputError, Refusal
-from prover.graph.model import Graph, Tensor
-from prover.graph.program import Program, from_integers, to_integers
-from prover_encodings.algebra import Ints, contains
-from prover_encodings.floats import ORDINALS, from_ordinals
-from prover_encodings.primitives.base import Extremes, Fidelity
-from prover_encodings.shapes import describe
+from prover import limits
+from prover.errors import InputError
+from prover.graph.inputs import Inputs, bind_inputs, step_shapes
+from prover.graph.loops import Loop
+from prover.graph.model import Graph
+from prover.graph.program import Program, from_integers
+from prover_encodings.algebra import Ints
+from prover_encodings.primitives.base import Extremes, Fidelity, aligned
 from prover_encodings.stage import Stage
 
-Inputs = Mapping[int, Ints]
-"""One run's graph inputs by tensor number, as stages hold them."""
+Values = dict[Stage, Ints]
+Changes = Mapping[Stage, Callable[[Ints], Ints]]
+_NEVER = 1 << 1024  # with its negative, the ends of a stage that a run never gets to
+
+
+class Endless(InputError):
+    """A loop has not ended in the turns that it was allowed."""
 
 
 class Run:
     """A batch of runs of a program with fixed shapes. Stages are computed when they are asked for.
 
-    `changes` replaces the values of some stages, given their true ones.
+    `changes` replaces the values of some stages, given their true ones. With state, the batch holds
+    streams, and this is their last step. A loop may take `patience` turns more than any of its axes is long.
     """
 
     def __init__(
-        self, program: Program, batch: Inputs, changes: Mapping[Stage, Callable[[Ints], Ints]] | None = None
+        self, program: Program, batch: Inputs, changes: Changes | None = None, patience: int = limits.MOST_TURNS
     ) -> None:
-        self.program, self._changes = program, changes or {}
+        self.program, self._changes, self._patience = program, changes or {}, patience
         self._extremes: dict[Stage, Extremes | None] = {}
         self._values = {program.inputs[tensor]: values for tensor, values in batch.items()}
+        self._inside: Loop | None = None
+        self._turns: dict[Loop, tuple[Run, Ints] | None] = {}
+        self.course: Values = {}
+        """Each input and state of the streams, as (run, step, ...)."""
+        if program.states and batch:
+            self.course = self._unrolled(dict(self._values))
+            self._values = {stage: values[:, -1] for stage, values in self.course.items()}
 
     @staticmethod
-    def single(
-        program: Program, inputs: Inputs, changes: Mapping[Stage, Callable[[Ints], Ints]] | None = None
-    ) -> "Run":
+    def single(program: Program, inputs: Inputs, changes: Changes | None = None) -> "Run":
         return Run(program, {tensor: values[None] for tensor, values in inputs.items()}, changes)
 
     def given(self, values: Mapping[Stage, Ints]) -> "Run":
@@ -47,116 +60,180 @@ class Run:
         self._values.update(values)
         return self
 
+    def _from(self, values: Values, inside: Loop | None = None) -> "Run":
+        run = Run(self.program, {}, self._changes, self._patience).given(values)
+        run._inside = inside
+        return run
+
     def value(self, stage: Stage) -> Ints:
+        """Inside a loop, that of the first turn, unless another is in `focus`."""
+        ended_by = self.program.loops.ended_by
         if stage not in self._values:
-            for step in self.program.ancestors([stage], self._values.__contains__):
-                if step not in self._values:
-                    value = step.primitive.value(step.shapes, *(self._values[arg] for arg in step.args))
-                    self._values[step] = self._changes[step](value) if step in self._changes else value
+            for step in self.program.ancestors([stage], lambda s: s in self._values or s in ended_by):
+                if step in self._values:
+                    continue
+                if step in ended_by:
+                    self._turn(ended_by[step])
+                    continue
+                value = step.primitive.value(step.shapes, *(self._values[arg] for arg in step.args))
+                self._values[step] = self._changes[step](value) if step in self._changes else value
         return self._values[stage]
 
     def extremes(self, stage: Stage) -> Extremes | None:
+        """Over every turn of the loops around the stage. In a run that never gets there, `lo` is above `hi`."""
         if stage not in self._extremes:
-            if stage.primitive.stored:
+            if loop := self.program.loops.outermost(stage, self._inside):
+                self._extremes[stage] = self._over_turns(loop, stage)
+            elif stage.primitive.stored:
                 self._extremes[stage] = Extremes.of(self.value(stage))
             else:
                 self._extremes[stage] = stage.primitive.extremes(stage.shapes, *map(self.value, stage.args))
         return self._extremes[stage]
 
+    def _unrolled(self, streams: Values) -> Values:
+        runs, steps = max(map(len, streams.values())), next(iter(streams.values())).shape[1]
+        moments = []
+        for run, _ in zip(self.steps(streams), range(steps), strict=False):
+            moments.append({state: run.value(state) for state in self._known_states})
+        stacked = {s: np.stack([_spread(moment[s], runs) for moment in moments], 1) for s in self._known_states}
+        return {stage: _spread(values, runs) for stage, values in streams.items()} | stacked
+
+    @cached_property
+    def _known_states(self) -> list[Stage]:
+        return [state for state in self.program.states.values() if self.program.fidelity[state.index] > Fidelity.NONE]
+
+    def steps(self, streams: Values) -> Iterator["Run"]:
+        """Each step in turn, from the initial state."""
+        states: Values = {}
+        for step in range(next(iter(streams.values())).shape[1]):
+            run = self._from({stage: values[:, step] for stage, values in streams.items()} | states)
+            yield run
+            states = {state: run.value(self.program.nexts[state]) for state in self._known_states}
+
+    def every_step(self) -> "Run":
+        """The streams' steps as one batch, stream after stream."""
+        return self._from({stage: values.reshape(-1, *values.shape[2:]) for stage, values in self.course.items()})
+
+    def _turn(self, loop: Loop) -> None:
+        """Works out the final values. The turns that the runs take are kept as one batch, with the run of each."""
+        now = {carry: self.value(carry.args[0]) for carry in loop.nexts}
+        runs, turns, owners = max(map(len, now.values())), [], []
+        for _ in range(self._patience + max(n for carry in now for n in (*carry.shape, 1) if n)):
+            turn = self._from(now, loop)
+            going = np.broadcast_to(turn.value(loop.proceed) > 0, runs)
+            if not going.any():
+                break
+            turns.append({carry: _spread(values, runs)[going] for carry, values in now.items()})
+            owners.append(np.flatnonzero(going))
+            after = {carry: turn.value(stage) for carry, stage in loop.nexts.items()}
+            now = after if going.all() else {c: np.where(_along_runs(going, c), after[c], now[c]) for c in now}
+        else:
+            raise Endless(f"a loop has not ended after {len(turns)} turns")
+        for final in loop.finals:
+            pairs = (carry for carry, stage in loop.nexts.items() if (carry.args[0], stage) == final.args[:2])
+            self._values[final] = now[next(pairs)]
+        taken = {carry: np.concatenate([turn[carry] for turn in turns]) for carry in now if turns}
+        self._turns[loop] = (self._from(taken, loop), np.concatenate(owners)) if turns else None
+
+    def _taken(self, loop: Loop) -> "tuple[Run, Ints] | None":
+        if loop not in self._turns:
+            self._turn(loop)
+        return self._turns[loop]
+
+    def _over_turns(self, loop: Loop, stage: Stage) -> Extremes | None:
+        taken = self._taken(loop)
+        found = taken and taken[0].extremes(stage)
+        if not (taken and found):
+            return None
+        runs, owners = max(len(self.value(carry.args[0])) for carry in loop.nexts), taken[1]
+        ends = []
+        for side, values, places in (-1, found.lo, found.lo_at), (1, found.hi, found.hi_at):
+            best, best_at = np.full(runs, -side * _NEVER, object), np.zeros(runs, np.intp)
+            values, places = _spread(values, len(owners)), _spread(places, len(owners))
+            order = np.argsort(values, kind="stable")[::side]  # each run's furthest turn is written last
+            best[owners[order]], best_at[owners[order]] = values[order], places[order]
+            ends += [best, best_at]
+        return Extremes(*ends)
+
+    def focus(self, stage: Stage, side: int) -> None:
+        """From now on, `value` gives the turn of a single run at which a stage goes furthest up (+1) or down (-1)."""
+        run, turn = self, 0
+        chain = []
+        while (loop := self.program.loops.outermost(stage, run._inside)) and (taken := run._taken(loop)):
+            chain.append((loop, *taken))
+            run = taken[0]
+        if chain and (found := run.extremes(stage)):
+            turn = int(found.hi.argmax() if side > 0 else found.lo.argmin())
+        self._values = {s: values for s, values in self._values.items() if s not in self.program.loops.around}
+        for loop, turns, owners in reversed(chain):
+            self.given({carry: turns.value(carry)[turn : turn + 1] for carry in loop.nexts})
+            turn = int(owners[turn])
+
     def keep_only(self, stages: Iterable[Stage]) -> None:
         """Frees the other values."""
-        self._values = {s: self._values[s] for s in (*stages, *self.program.inputs.values()) if s in self._values}
+        kept = *stages, *self.program.inputs.values(), *self.program.states.values()
+        self._values = {s: self._values[s] for s in kept if s in self._values}
 
 
-def bind_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[int, Ints]:
-    """Checks arrays, named as the model names its inputs, against their types, shapes and ranges."""
-    labels = [graph.labels[index] for index in graph.inputs]
-    free = [graph.labels[index] for index in graph.inputs if graph.tensors[index].data is None]
-    if len(free) == len(arrays) == 1 and not set(arrays) & set(labels):
-        arrays = dict(zip(free, arrays.values(), strict=True))
-    if missing := [label for label in free if label not in arrays]:
-        raise InputError(f"there is no array for input {missing[0]!r}; found {', '.join(map(repr, arrays)) or 'none'}")
-    bound = {}
-    for index, label in zip(graph.inputs, labels, strict=True):
-        if label in arrays:
-            values = _checked(graph.tensors[index], f"input {label!r}", np.asarray(arrays[label]))
-            if label in free:
-                bound[index] = values
-    return bound
+def _spread(values: Ints, runs: int) -> Ints:
+    return np.broadcast_to(values, (runs, *values.shape[1:]))
 
 
-def _checked(tensor: Tensor, what: str, array: NDArray[Any]) -> Ints:
-    suits = len(array.shape) == len(tensor.shape) and all(
-        n in (None, found) for n, found in zip(tensor.shape, array.shape, strict=True)
-    )
-    if not suits or array.size == 0:
-        raise Refusal(f"{what} has shape {describe(array.shape)}, not {describe(tensor.shape)}", "geometry_mismatch")
-    whole_numbers = array.dtype.kind in "iub" or (array.dtype == object and all(isinstance(v, int) for v in array.flat))
-    if not (whole_numbers or (array.dtype.kind == "f" and not tensor.is_integer)):
-        raise InputError(f"{what} has dtype {array.dtype}, not {tensor.dtype}")
-    if tensor.is_integer:
-        found, allowed = (int(array.min()), int(array.max())), tensor.input_range
-        if not contains(allowed, found):
-            raise Refusal(
-                f"{what} spans {found[0]}..{found[1]}, outside its range {allowed[0]}..{allowed[1]}", "out_of_range"
-            )
-    elif np.isnan(array.astype(float)).any():
-        raise InputError(f"{what} holds a NaN, for which runtimes do not agree on a result")
-    with np.errstate(over="ignore"):
-        values = to_integers(tensor, array.astype(tensor.numpy_type))
-    if not tensor.is_integer and not contains(tensor.limit or ORDINALS, (int(values.min()), int(values.max()))):
-        lo, hi = from_ordinals(np.array(tensor.input_range))
-        raise Refusal(f"{what} is outside its range {lo}..{hi}", "out_of_range")
-    # Fixed-point inputs are cast from any float, but integers must be given as they are.
-    if tensor.grid and tensor.grid.step >= 1 and (stray := array[array != tensor.grid.rounded(array)]).size:
-        raise Refusal(f"{what} holds {stray.flat[0]:g}, which is not a value of its type", "out_of_range")
-    if tensor.data is not None and not np.array_equal(array, tensor.data):
-        raise InputError(f"{what} must be {tensor.data.tolist()}")
-    return values
-
-
-def named_inputs(graph: Graph, inputs: Inputs) -> dict[str, NDArray[Any]]:
-    """Inputs under the model's own names and dtypes, those with only one possible value included."""
-    arrays = {}
-    for index in graph.inputs:
-        tensor = graph.tensors[index]
-        values = from_integers(tensor, inputs[index]) if tensor.data is None else tensor.data
-        arrays[graph.labels[index]] = tensor.grid.rounded(values) if tensor.grid else values
-    return arrays
+def _along_runs(mask: Ints, stage: Stage) -> Ints:
+    return aligned(mask, len(stage.shape))
 
 
 def sized_for(program: Program, inputs: Inputs) -> Program:
-    shapes = {tensor: values.shape for tensor, values in inputs.items()}
+    shapes = step_shapes(program.graph, inputs)
     return program if all(program.inputs[t].shape == shape for t, shape in shapes.items()) else program.resized(shapes)
 
 
 def run_graph(graph: Graph, arrays: Mapping[str, ArrayLike], every_tensor: bool = False) -> dict[str, NDArray[Any]]:
     inputs = bind_inputs(graph, arrays)
-    return run_program(Program(graph, {t: values.shape for t, values in inputs.items()}), inputs, every_tensor)
+    return run_program(Program(graph, step_shapes(graph, inputs)), inputs, every_tensor)
 
 
 def run_program(program: Program, inputs: Inputs, every_tensor: bool) -> dict[str, NDArray[Any]]:
     """The outputs; with `every_tensor`, also each other named tensor that can be computed."""
+    graph, (wanted, runnable) = program.graph, _wanted(program, every_tensor)
+    if not graph.states:
+        found = _computed(Run.single(program, inputs), wanted, runnable, every_tensor)
+    else:
+        streams = {program.inputs[tensor]: values[None] for tensor, values in inputs.items()}
+        steps = [{i: run.value(program.tensors[i])[0] for i in wanted} for run in Run(program, {}).steps(streams)]
+        found = {i: np.stack([step[i] for step in steps]) for i in wanted}
+    return {graph.labels[i]: from_integers(graph.tensors[i], values) for i, values in found.items()}
+
+
+def _wanted(program: Program, every_tensor: bool) -> tuple[list[int], set[int]]:
+    """The tensors to write, and all that can be computed."""
     graph = program.graph
-    runnable = {
-        i for i, stage in program.tensors.items() if program.fidelity[stage.index] > Fidelity.NONE and stage.index >= 0
+    outside = {
+        i: stage for i, stage in program.tensors.items() if stage.index >= 0 and stage not in program.loops.around
     }
+    runnable = {i for i, stage in outside.items() if program.fidelity[stage.index] > Fidelity.NONE}
     wanted = list(graph.outputs)
     if every_tensor:
         unnamed_too = not any(tensor.name for tensor in graph.tensors)
-        inner = (*graph.inputs, *graph.producers)
+        inner = (*graph.inputs, *program.states, *graph.producers)
         wanted = [
             i
             for i in dict.fromkeys((*wanted, *inner))
             if i in runnable and (i in wanted or unnamed_too or graph.tensors[i].name)
         ]
     if blocked := [i for i in wanted if i not in runnable]:
-        needed = program.ancestors([program.tensors[blocked[0]]])
+        needed = program.history([program.tensors[blocked[0]]])
         culprit = next(program.owner[s.index] for s in needed if s.primitive.fidelity is Fidelity.NONE)
         raise InputError(
             f"{graph.node_place(culprit or 0)} is not modelled, so it cannot run; --all writes the tensors before it"
         )
-    run, needed_until = Run.single(program, inputs), {}
+    return wanted, runnable
+
+
+def _computed(run: Run, wanted: list[int], runnable: set[int], every_tensor: bool) -> dict[int, Ints]:
+    """Node by node, holding no more values than are still needed."""
+    program, graph = run.program, run.program.graph
+    needed_until: dict[int, int] = {}
     for place, index in enumerate(graph.order):
         needed_until.update(dict.fromkeys(graph.nodes[index].inputs, place))
     live: set[int] = set()
@@ -167,4 +244,4 @@ def run_program(program: Program, inputs: Inputs, every_tensor: bool) -> dict[st
         live = {t for t in live if needed_until.get(t, -1) > place or every_tensor or t in wanted}
         if not every_tensor or place % 16 == 0:
             run.keep_only(program.tensors[t] for t in live)
-    return {graph.labels[i]: from_integers(graph.tensors[i], run.value(program.tensors[i])[0]) for i in wanted}
+    return {i: run.value(program.tensors[i])[0] for i in wanted}

@@ -11,7 +11,8 @@ import pytest
 
 import prover
 from prover.claims.request import claims_request
-from prover.graph.run import Run, bind_inputs
+from prover.graph.inputs import bind_inputs
+from prover.graph.run import Run
 from tests.support.kernels_neon import run_on_a72
 from tests.support.onnx_models import Net, read
 

@@ -12,7 +12,8 @@ from onnxruntime import quantization
 
 import prover
 from prover.claims.request import claims_request
-from prover.graph.run import Run, bind_inputs
+from prover.graph.inputs import bind_inputs
+from prover.graph.run import Run
 from tests.support.kernels_x86 import run_without_vnni
 from tests.support.onnx_models import Net, read
 from tests.support.tflite_layers import Layer

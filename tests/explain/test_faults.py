@@ -10,7 +10,7 @@ import prover
 from prover.claims.request import claims_request
 from prover.cli import execute
 from prover.explain.target import exact_run, target_run
-from prover.graph.run import bind_inputs
+from prover.graph.inputs import bind_inputs
 from tests.support import onnx_models
 from tests.support.kernels_x86 import run_without_vnni
 from tests.support.tflite_runtimes import run_micro

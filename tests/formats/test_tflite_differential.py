@@ -11,8 +11,9 @@ import pytest
 import prover
 from prover.formats.convertible import unassumed
 from prover.formats.tflite.faults import STOPS
+from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program
-from prover.graph.run import Run, bind_inputs, run_graph
+from prover.graph.run import Run, run_graph
 from prover_encodings.algebra import contains
 from prover_encodings.operators.faults import KernelFault
 from prover_encodings.sites import Role

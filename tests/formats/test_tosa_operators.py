@@ -7,8 +7,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from prover.graph.inputs import bind_inputs, named_inputs
 from prover.graph.program import Program
-from prover.graph.run import Run, bind_inputs, named_inputs, run_graph
+from prover.graph.run import Run, run_graph
 from prover_encodings.primitives.sources import Choice
 from tests.support.tosa_files import Tosa, ends, packed
 from tests.support.tosa_reference import UNPREDICTABLE, VALID, compiled, first_failure, reference_run

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program
-from prover.graph.run import Run, bind_inputs
+from prover.graph.run import Run
 
 VALID, UNPREDICTABLE, ERROR = range(3)
 

@@ -6,9 +6,10 @@ A range has its tensor's rank, with length 1 along any axis over which it does n
 from prover.analysis.rules import elementwise, moves, subsums, sums
 from prover.analysis.rules.grain import Grain
 from prover_encodings.algebra import Bounds, Ints, signed
-from prover_encodings.exact import EXACT, hull, uniform
+from prover_encodings.exact import EXACT, hull, uniform, union
 from prover_encodings.floats import ORDINALS
 from prover_encodings.primitives.elementwise import Elementwise
+from prover_encodings.primitives.loops import Carry, Final
 from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.picks import Largest, Peak, Take
 from prover_encodings.primitives.sources import Choice, Constant, Float32, Input, Opaque
@@ -39,7 +40,9 @@ def bounds(stage: Stage, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
             return Bounds(rows.lo[..., 0], rows.hi[..., 0])
         case Peak():
             return uniform((int(args[0].lo.max()), int(args[0].hi.max())))
-        case Input() | Opaque():
+        case Final():
+            return union(args[0], args[1])
+        case Input() | Opaque() | Carry():
             return uniform(primitive.limit, rank)
         case Choice():
             return uniform(signed(128), rank)
