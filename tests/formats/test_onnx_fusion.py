@@ -221,7 +221,7 @@ def test_a_group_that_the_runtime_fuses_and_cannot_run_is_refuted(case):
 
 NOT_MODELLED = {
     "scales by input channel": lambda n: n("Conv", n.start(), n.weights(axis=1)),
-    "weights alone": lambda n: n("MatMul", n.input("float32", (3, 6)), n.weights((6, 4))),
+    "weights alone": lambda n: n("MatMul", n.input("float32", (3, 6)), n("Transpose", n.weights((4, 6)))),
     "shifted first": lambda n: n.end(n.conv(n("Add", n.start(), f32(1)))),
     "float weights and a factor": lambda n: n.end(
         n("Mul", n("Conv", n.start(), n.values("float32", (4, 4, 1, 1))), f32(2))

@@ -10,18 +10,15 @@ from onnx import TensorProto
 import prover
 from prover.cli import execute
 from tests.conftest import SHARED
-from tests.support.onnx_models import SIGNED, Net, assert_runs_alike, read, runtime, samples
+from tests.support.onnx_models import SIGNED, Net, assert_runs_alike, read, runtime
 
 f32, i32, i8, u8 = np.float32, np.int32, np.int8, np.uint8
 ONE = f32(1)
 
 INDEX = SHARED / "data/edges/index.json"
 EDGES = [c for c in json.loads(INDEX.read_text()) if c["file"].endswith(".onnx")] if INDEX.exists() else []
-CASES = {
-    c["file"]: c
-    for c in EDGES
-    if c["topic"] == "limits" or c["file"] in ("gemm_transpose.onnx", "two_activations.onnx")
-}
+ELSEWHERE = ("dynamic_bias.onnx", "export_attention", "neon_")
+CASES = {case["file"]: case for case in EDGES if not case["file"].startswith(ELSEWHERE)}
 EXIT_CODES = {"proved": {0}, "refuted": {1}, "not proved": {1, 3}}
 
 
@@ -193,9 +190,19 @@ def test_constants_just_inside_the_limits_are_proved(make):
     assert prover.prove(assert_runs_alike(net.model())).verdict == "proved"
 
 
-def test_integer_division_negation_and_size():
-    net = Net()
-    x = net.input("int32", (40,))
-    model = net.model(net("Div", x, np.resize(i32([7, -3, 1]), 40)), net("Neg", x), net("Abs", x))
-    graph = assert_runs_alike(model, samples(read(model)))
-    assert {claim["name"][:3] for claim in refuted(prover.prove(graph))} == {"Neg", "Abs"}
+def test_a_sum_of_stored_bytes_that_vnni_would_saturate_is_not_proved():
+    def verdict(depth):
+        net, weights = Net(), (np.full((8, depth, 1), 127, i8), ONE, i8(0))
+        net("QLinearConv", net.input(u8, (1, depth, 1)), ONE, u8(128), *weights, ONE, u8(7))
+        return prover.prove(read(net.model())).verdict
+
+    assert (verdict(66308), verdict(66312)) == ("proved", "unknown")
+
+
+def test_a_nearly_silent_input_takes_a_dynamic_bias_past_int32(shared, tmp_path):
+    path = shared / "data/edges/dynamic_bias.onnx"
+    with np.load(path.with_name("dynamic_bias_witness.npz")) as witness:
+        assert_runs_alike(onnx.load(path), [dict(witness), {"x": f32([[[[1, 2], [-3, 4]]]])}])
+    claim, *_ = refuted(prover.prove(prover.load(path, input_ranges={"x": (0, 1e-4)}), out=tmp_path))
+    with np.load(claim["counterexample"]) as inputs:
+        assert claim["site"] == "cast.q" and runtime(onnx.load(path), ["bq"])(inputs)["bq"] == -(2**31)

@@ -127,6 +127,7 @@ class QLinearAdd(_Kernel, frozen=True):
         """The outer sum before it is rounded, and its denominator. Over that, only the roundings are steps."""
         ra, rb, k = self.constants
         ra = ra if ra >= 2.0**-40 else np.float32(0)  # too little to move any float that is not rounded to 0
+        rb = rb if float(rb) >= abs(float(k)) * 2.0**-34 else np.float32(0)  # too little to move k
         finest = max(float(value).as_integer_ratio()[1] for value in (ra, rb, k))
         unit = min(finest, 1 << 96)
         reach = 1 << unit.bit_length() + (int(rb) * 256 + abs(int(k)) + 257).bit_length()
@@ -135,7 +136,8 @@ class QLinearAdd(_Kernel, frozen=True):
         fma: Any = ("multiply", rb), ("add", k), "narrow"
         inner = ieee(b, *fma, ("multiply", float(unit)), precision="float64", rounding="even", limit=(-reach, reach))
         if finest > unit:  # what is left of a tiny inner sum still breaks a tie
-            sign = ieee(b, *fma, ("multiply", 2.0**150), precision="float64", rounding="even", limit=(-1, 1))
+            half: Any = "multiply", 2.0**75
+            sign = ieee(b, *fma, half, half, precision="float64", rounding="even", limit=(-1, 1))
             inner = select(abs(inner), inner, sign)
         return a * int(float(ra) * unit) + inner, unit
 

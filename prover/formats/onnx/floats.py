@@ -18,17 +18,21 @@ from prover_encodings.operators.floating import (
     Reduction,
 )
 from prover_encodings.operators.movement import Transpose
+from prover_encodings.operators.onnx_integers import Quotient, Whole
 from prover_encodings.shapes import fixed
 
-from .scope import Call, Handler, from_end
+from .protos import TYPE_NAMES
+from .scope import Call, Handler, Scope, Source, from_end
 from .values import Value
 from .windows import counted_window, layout, pool_window, window
 
 _ARITHMETIC: dict[str, Arithmetic] = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 
+_WHOLE = {"Ceil": Whole("ceil"), "Floor": Whole("floor"), "Round": Whole("round")}
+
 # For each operator: its function, and the attributes that become further operands, with their defaults.
 _FUNCTIONS: dict[str, tuple[str, dict[str, float]]] = {
-    **{op: (op.lower(), {}) for op in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Gelu", "Log", "Reciprocal")},
+    **{op: (op.lower(), {}) for op in ("Abs", "Cos", "Erf", "Exp", "Gelu", "Log", "Reciprocal")},
     **{op: (op.lower(), {}) for op in ("Sigmoid", "Sin", "Sqrt", "Tanh")},
     "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
     "HardSwish": ("hard_swish", {}),
@@ -38,7 +42,6 @@ _FUNCTIONS: dict[str, tuple[str, dict[str, float]]] = {
     "Neg": ("negative", {}),
     "Pow": ("power", {}),
     "PRelu": ("leaky_relu", {}),
-    "Round": ("rint", {}),
     "com.microsoft.Gelu": ("gelu", {}),
 }
 
@@ -53,7 +56,17 @@ def _affine(call: Call, x: Value, scale: Value, bias: Value | None) -> Value:
 
 def _arithmetic(call: Call) -> Value:
     need(call.opset >= 7, "it broadcasts by older rules")
+    if call.node.op == "Div" and call[1].data is None and _is_converted(call.scope, call.node):
+        return call.emit(Quotient(), call[0], call[1])
     return call.emit(FloatArithmetic(_ARITHMETIC[call.node.op]), call[0], call[1])
+
+
+def _is_converted(scope: Scope, node: Source) -> bool:
+    """Whether a result is only cast to integers, at once or after rounding."""
+    readers = [reader for name in node.outputs for reader in scope.followers(name)]
+    if len(readers) == 1 and readers[0].op in _WHOLE and node.op not in _WHOLE:
+        return _is_converted(scope, readers[0])
+    return bool(readers) and all(r.op == "Cast" and "int" in TYPE_NAMES.get(r.get("to", 0), "") for r in readers)
 
 
 def _function(kind: str, attributes: dict[str, float], call: Call) -> Value:
@@ -133,6 +146,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
     **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _reduce),
     **{op: partial(_function, *entry) for op, entry in _FUNCTIONS.items()},
+    **dict.fromkeys(_WHOLE, lambda call: call.emit(_WHOLE[call.node.op], call[0])),
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_normalisation,
     "Conv": _conv,

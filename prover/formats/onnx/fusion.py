@@ -14,6 +14,7 @@ from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.pointwise import Table
 
 from .catalogue import ACTIVATIONS, CROSSED, DEQUANTISE
+from .compound import weights_alone
 from .groups import dequantised, ending, moved
 from .kernels import KERNELS
 from .layers import LAYERS, layer
@@ -33,7 +34,9 @@ def fuse(call: Call) -> Value | Sequence[Value] | None:
         return [dequantised(result) for result in results]
     is_kernel = op in KERNELS and len(call.inputs) == len(call.given) == KERNELS[op][0]
     try:
-        return layer(call) if op in LAYERS else _kernel(call) if is_kernel else None
+        if op in LAYERS:
+            return layer(call) or (None if "Conv" in op else weights_alone(call))
+        return _kernel(call) if is_kernel else None
     except NotModelled as error:
         raise HidesIntegers(*error.args) from None
     except NeedsShape:

@@ -1,5 +1,6 @@
 """Plain operators on integers. Casts too."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +15,10 @@ from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise, Truncate
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.logic import Cast
+from prover_encodings.operators.onnx_integers import MOST_FACTORS, IntegerReduce, Reduction, Remainder
 from prover_encodings.operators.pointwise import Add, Multiply, Subtract
-from prover_encodings.operators.ranking import PlaceOfExtreme
+from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
+from prover_encodings.shapes import fixed
 from prover_encodings.sites import INTEGER_TYPES
 
 from .origins import is_claimed
@@ -32,14 +35,24 @@ _ARITHMETIC: dict[str, Operator] = {
     "Neg": Subtract(),
     "Sub": Subtract(),
 }
+_REDUCTIONS: dict[str, Reduction] = {
+    "ReduceL1": "l1",
+    "ReduceMean": "mean",
+    "ReduceProd": "product",
+    "ReduceSum": "sum",
+    "ReduceSumSquare": "sum_square",
+}
 _NUMPY_TYPES = {*INTEGER_TYPES, "float16", "float32", "float64"} - {"int4", "uint4", "int48"}
 
 
-def _arithmetic(call: Call) -> Value:
+def _need_alike(call: Call) -> None:
     need(is_claimed(call), "it is index arithmetic")
-    need(
-        all(v.dtype == call[0].dtype and v.shape is not None for v in call.given) and call.opset >= 7, "of its operands"
-    )
+    alike = all(value.dtype == call[0].dtype and value.shape is not None for value in call.given)
+    need(alike and call.opset >= 7, "of its operands")
+
+
+def _arithmetic(call: Call) -> Value:
+    _need_alike(call)
     operands = [Value.of(np.zeros((), call[0].dtype)), *call.given] if call.node.op == "Neg" else call.given
     return call.emit(_ARITHMETIC[call.node.op], *operands, zero=0)
 
@@ -49,6 +62,35 @@ def _matmul(call: Call) -> Value:
     need(a.dtype == b.dtype and a.dtype in ("int32", "int64"), f"it multiplies {a.dtype}")
     need(min(len(a.dims), len(b.dims)) >= 2, "an operand is a vector")
     return call.emit(MatMul(accumulator=Accumulator(int(a.dtype[3:]), 0, wraps=True)), a, b, zero=0)
+
+
+def _remainder(call: Call) -> Value:
+    _need_alike(call)
+    need(not call.get("fmod", 0) or "64" not in call[0].dtype, "the runtime computes it in float64")
+    return call.emit(Remainder(bool(call.get("fmod", 0))), call[0], call[1], zero=0)
+
+
+def _power(call: Call) -> Value:
+    """The runtime multiplies for a square or a cube, and uses floats for any other power."""
+    need(is_claimed(call), "it is index arithmetic")
+    x, exponent = call[0], call.constant(1)
+    need(exponent.size == 1 and exponent.ndim <= len(x.dims) and exponent.item() in (2, 3), "it is no square or cube")
+    square = call.emit(Multiply(), x, x, zero=0)
+    return square if exponent.item() == 2 else call.emit(Multiply(), square, x, zero=0)
+
+
+def _reduce(call: Call) -> Value:
+    x, op, given = call[0], call.node.op, call.integers(1, "axes")
+    need(is_claimed(call) and x.dtype in ("int32", "int64"), f"it reduces {x.dtype}")
+    need(given or not call.get("noop_with_empty_axes", 0), "it has no axes")
+    shape = fixed(x.dims)
+    axes = tuple(sorted({from_end(axis, len(shape)) for axis in given or range(len(shape))}))
+    need(op != "ReduceProd" or math.prod(shape[axis] for axis in axes) <= MOST_FACTORS, "it has too many factors")
+    kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape, -len(shape)))
+    operator = IntegerReduce(_REDUCTIONS[op], axes) if op in _REDUCTIONS else ExtremeAlong(axes, op == "ReduceMin")
+    (y,) = call.scope.node(operator, [x], [Output(x.dtype, shape=kept)], call.node.name, op)
+    rest = tuple(n for axis, n in enumerate(shape, -len(shape)) if axis not in axes)
+    return y if call.get("keepdims", 1) else call.reshaped(y, rest)
 
 
 def cast(call: Call) -> Value:
@@ -82,7 +124,7 @@ def _from_float(call: Call, x: Value, dtype: str) -> Value:
         require("cast.fits", False, f"a constant must fit the {dtype} that it is converted to")
     need(is_claimed(call), "it is index arithmetic")
     # Any other float is held as any float32, whose infinities stand for all that does not fit.
-    x = x if x.dtype == "float32" and not x.may_be_nan else call.anything("float32", x.shape)
+    x = x if x.dtype == "float32" else call.anything("float32", x.shape)
     return call.emit(Truncate(), x, dtype=dtype)
 
 
@@ -98,5 +140,11 @@ def place_of_extreme(call: Call) -> Value:
     return call.scope.node(operator, [x], [Output("int64", shape=shape)], node.name, node.op)[0]
 
 
-HANDLERS: dict[str, Handler] = {**dict.fromkeys(_ARITHMETIC, _arithmetic), "MatMul": _matmul}
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    **dict.fromkeys((*_REDUCTIONS, "ReduceMax", "ReduceMin"), _reduce),
+    "MatMul": _matmul,
+    "Mod": _remainder,
+    "Pow": _power,
+}
 """For nodes whose first operand is an integer."""

@@ -51,6 +51,9 @@ def layer(call: Call) -> Value | None:
         if on_x86 or _has_kernel([scaling.dtype for scaling in scalings], int8_allowed=True):
             # Profiles expect x86 to hold an int8 input as uint8, and int8 weights as they are.
             exact = weights.scaling.dtype == "int8" and not (on_x86 and held[:2] == ["uint8", "int8"])
+            if not on_x86 and x.scaling.is_single:
+                _float_factor(call, x, weights)
+                _note_floats(call, "on x86, the runtime by default")
             try:
                 return _fused(call, replace(Sum.of(x, weights, bias.integers), exact_on_x86=exact), x, weights, y)
             except Refused as error:
@@ -161,15 +164,25 @@ def _fused(call: Call, operands: Sum, x: Quantised, weights: Quantised, y: Scali
     return dequantised(Quantised(result, y, early=True)) if y else result
 
 
-def _in_floats(call: Call, x: Quantised, weights: Quantised, bias: biases.Bias) -> Value:
-    op, alpha = call.node.op, np.float32(call.get("alpha", 1.0))
+def _float_factor(call: Call, x: Quantised, weights: Quantised) -> Array:
     with np.errstate(all="ignore"):
-        factor = alpha * x.scaling.scale * weights.scaling.scale
-    sizes: list[Array] = [np.abs(values) for values in (x.scaling.scale, weights.scaling.scale, factor * 2.0**16)]
-    need(all((size < _SAFE_FLOAT).all() for size in sizes), "the runtime's float sum may be infinite")
+        factor = np.float32(call.get("alpha", 1.0)) * x.scaling.scale * weights.scaling.scale
+        finite = all((np.abs(a) < _SAFE_FLOAT).all() for a in (x.scaling.scale, weights.scaling.scale, factor * 2**16))
+    need(finite, "the runtime's float sum may be infinite")
+    return factor
+
+
+def _note_floats(call: Call, who: str) -> None:
+    note = "it and any others are claimed as an integer back end would sum them"
+    call.draft.warn(f"{who} leaves {call.place} in floats; {note}", topic=who)
+
+
+def _in_floats(call: Call, x: Quantised, weights: Quantised, bias: biases.Bias) -> Value:
+    op = call.node.op
+    factor = _float_factor(call, x, weights)
     operands = replace(Sum.of(x, weights, bias.integers if bias.suits else None), in_floats=True)
-    acc, note = LAYERS[op](call, operands), "it is claimed as an integer back end would sum it, as are any others"
-    call.draft.warn(f"the runtime leaves {call.place} in floats; {note}", topic="in floats")
+    acc = LAYERS[op](call, operands)
+    _note_floats(call, "the runtime")
     axis = 1 - len(acc.dims) if "Conv" in op else -1
     result = call.emit(FloatSum(tuple(factor.tolist()), axis), acc, dtype="float32")
     rest = call.optional(2)

@@ -45,7 +45,7 @@ def origin(call: Call, result: Value) -> Origin:
 
 
 def _of_operands(call: Call) -> Origin:
-    if call.node.op in PRODUCTS or any(value.dtype in NARROW for value in call.given):
+    if call.node.op in PRODUCTS | DEQUANTISE or any(value.dtype in NARROW for value in call.given):
         return Origin.NETWORK
     if all(value.data is not None for value in call.given):
         return Origin.EITHER  # constants that were not folded

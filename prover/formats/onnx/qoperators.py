@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import NotModelled, need
 from prover_encodings.errors import expect
 from prover_encodings.operators.conversion import Dequantise, Quantise
 from prover_encodings.operators.floating import FloatArithmetic
@@ -78,11 +78,18 @@ def _quantise(call: Call) -> Value:
     need(x.dtype == "float32" and y.dtype != "int32" and call.get("precision", 0) in (0, 1), "it is not float32")
     if x.stored and x.stored.scaling.same(y) and (x.stored.early or _round_trips(y)):
         return x.stored.value
-    need(y.is_positive and np.isfinite(y.scale).all(), "a scale is not a positive number")
+    _need_scales(call, y.is_positive and np.isfinite(y.scale).all())
     operator = Quantise(tuple(y.scale.tolist()), tuple(y.zero.tolist()), y.axis)
     (result,) = call.move(operator, x, dtype=y.dtype)
     call.scope.change(result, zero_point=y.zero.item() if y.is_single else 0)
     return result
+
+
+def _need_scales(call: Call, usable: object) -> None:
+    if not usable:
+        warning = f"{call.place} has a scale that is not a positive number, so its result may be anything"
+        call.draft.warn(warning, topic="scale")
+        raise NotModelled
 
 
 def _round_trips(scaling: Scaling) -> bool:
@@ -95,7 +102,7 @@ def _dequantise(call: Call) -> Value:
     x = _operand(call, 0)
     # Only weights and biases may have other scales: the largest of some integers would not be the largest float.
     usable = np.isfinite(x.scaling.scale).all() and (x.scaling.is_positive or x.value.data is not None)
-    need(usable, "a scale is not a positive number")
+    _need_scales(call, usable)
     widened = x.value.dtype == "int8" and x.value.data is None and is_widened(call.scope, call.node.inputs[0])
     found = replace(_along_axis(call, x.scaling), widened=widened)
     need(0 not in (x.value.shape or ()), "an operand is empty")
@@ -126,7 +133,7 @@ def _integer_sum(call: Call) -> Value:
     return kernel(call, Sum(call[0], call[1], None, call.optional(2), call.optional(3)))
 
 
-def _dynamic(call: Call, x: Value) -> list[Value]:
+def dynamic(call: Call, x: Value) -> list[Value]:
     need(x.dtype == "float32", "it is not float32")
     values, scale, zero = call.emit_many(DynamicQuantise(), [x], ["uint8", "float32", "uint8"])
     return [values, replace(scale, shape=()), replace(zero, shape=())]
@@ -147,7 +154,7 @@ def _matmul_to_float(call: Call) -> Value:
 
 
 def _dynamic_matmul(call: Call) -> Value:
-    x, scale, zero = _dynamic(call, call[0])
+    x, scale, zero = dynamic(call, call[0])
     return _to_float(call, Sum(x, call[1], None, zero, call.optional(3)), [scale, call[2]], call.optional(4))
 
 
@@ -181,7 +188,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("QLinearConv", "com.microsoft.QLinearConv", "QLinearMatMul"), _qlinear_sum),
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), _integer_sum),
     **{f"com.microsoft.QLinear{op}": partial(_kernel, *entry) for op, entry in kernels.KERNELS.items()},
-    "DynamicQuantizeLinear": lambda call: _dynamic(call, call[0]),
+    "DynamicQuantizeLinear": lambda call: dynamic(call, call[0]),
     "com.microsoft.DynamicQuantizeMatMul": _dynamic_matmul,
     "com.microsoft.MatMulIntegerToFloat": _matmul_to_float,
     "com.microsoft.QGemm": _qgemm,

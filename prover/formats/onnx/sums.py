@@ -8,6 +8,7 @@ import numpy as np
 from prover.formats.reading.call import need
 from prover_encodings.errors import expect
 from prover_encodings.operators.accumulation import Accumulator
+from prover_encodings.operators.conversion import Foreign
 from prover_encodings.operators.linear import Conv, ConvTranspose, MatMul
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.operators.onnxruntime import WRAPPING_INT32
@@ -111,7 +112,21 @@ def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | No
         weight_axes=(0, *range(2, len(shape)), 1),
         requantiser=_requantiser(factor, y),
     )
+    if y:
+        _doubt_the_clamp(call, operands)
     return operands.emit(call, operator, x, operands.weights, y)
+
+
+def _doubt_the_clamp(call: Call, operands: Sum) -> None:
+    """With VNNI, some kernels saturate the sum of the stored bytes, before the zero point is taken off."""
+    weights = operands.weights.data
+    if weights is None or weights.dtype != np.int8 or weights[0].size <= 2**31 // (255 * 128):
+        return
+    rows = weights.reshape(len(weights), -1)
+    largest = max(np.abs(part.sum(1, dtype=np.int64)).max() for part in (rows.clip(0), rows.clip(None, 0)))
+    if largest * 255 >= 2**31:
+        call.warn_not_modelled("with VNNI, the sum of its stored bytes may saturate")
+        call.scope.unknown([], [Value("int32", ())], Foreign(), call.node.name, call.node.proto.op_type)
 
 
 def conv_transpose(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:

@@ -11,7 +11,7 @@ from prover.graph.model import Tensor
 from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.conversion import Foreign
 
-from . import constants, floats, inference, integers, movement, origins, qoperators
+from . import compound, constants, floats, inference, integers, movement, origins, qoperators
 from .catalogue import AFFINE, DEQUANTISE, MOVE
 from .foreign import is_harmless, may_be_fused
 from .fusion import fuse
@@ -24,6 +24,7 @@ _HANDLERS: dict[str, Handler] = {
     **constants.HANDLERS,
     **movement.HANDLERS,
     **qoperators.HANDLERS,
+    **compound.HANDLERS,
     **dict.fromkeys(("ArgMax", "ArgMin"), integers.place_of_extreme),
     **dict.fromkeys(("Cast", "CastLike"), integers.cast),
 }
