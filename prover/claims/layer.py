@@ -121,6 +121,11 @@ def _elements(layer: Layer) -> int:
     return size(_operand(layer, 0))
 
 
+def _output_elements(layer: Layer) -> int:
+    layer.expect_fixed()
+    return size(layer.at.outputs[0].shape)
+
+
 def _kept_axes(layer: Layer) -> int:
     """How many of the first axes a transposition leaves in place."""
     operator = layer.node.operator
@@ -217,6 +222,7 @@ SIZES: dict[str, Callable[[Layer], int]] = {
     "other_rank": lambda layer: len(_operand(layer, 1)),
     **{f"other_axis_{n}": partial(_length, axis=-n, place=1) for n in range(1, 5)},
     "output_rank": lambda layer: len(layer.at.outputs[0].shape),
+    "output_elements": _output_elements,
     "float_input": lambda layer: any(operand.dtype not in INTEGER_TYPES for operand in layer.at.inputs[:1]),
     "kept_axes": _kept_axes,
     **{f"reduced_{n}": partial(_reduced, axis=-n) for n in range(1, 5)},
@@ -249,7 +255,7 @@ SIZES: dict[str, Callable[[Layer], int]] = {
     "in_floats": lambda layer: getattr(layer.node.operator, "in_floats", False),
     "exact_on_x86": lambda layer: getattr(layer.node.operator, "exact_on_x86", False),
     # Of a requantisation.
-    "output_offset": lambda layer: layer.requantiser.zero_point != 0,
+    "output_zero": lambda layer: layer.requantiser.zero_point,
     "factors": lambda layer: len(layer.exponents),
     "exponent": lambda layer: max(layer.exponents),
     "clamped": _is_clamped,

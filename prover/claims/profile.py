@@ -45,7 +45,7 @@ class Condition(_Table, frozen=True):
     shared: bool | None = None
     kernel: tuple[int, ...] | None = None
     most_taps: int | None = None
-    formats: tuple[Literal["whg", "tflite", "onnx", "tosa"], ...] | None = None
+    formats: tuple[Literal["whg", "tflite", "onnx", "qonnx", "tosa"], ...] | None = None
     other_source_ops: tuple[str, ...] = ()
     formula: str | None = None
 
@@ -110,10 +110,7 @@ class Remedy(_Table, frozen=True):
 
 
 class Rule(_Table, frozen=True):
-    """Of the rules that name one stage of one node, the last counts.
-
-    A `required` rule must pick out something. A file's rules are, unless they say otherwise or are built in.
-    """
+    """Of the rules that name one stage of one node, the last counts."""
 
     stages: tuple[str, ...] = ()
     probe: Probe | None = None
@@ -292,18 +289,22 @@ def _on_top_of(base: Profile, profile: Profile) -> Profile:
         requires=profile.requires or base.requires,
         fallback=base.fallback + profile.fallback,
         unknown=base.unknown + profile.unknown,
+        not_covered=profile.not_covered + base.not_covered,
     )
 
 
 def parse_profile(text: str, name: str) -> Profile:
-    """A user's. Rules copied from a built-in profile are, like it, meant for many models."""
-    profile = _as_written(text, name)
-    copied = {rule for other in built_in_names() for rule in built_in(other).rule}
-    rules = (
-        msgspec.structs.replace(rule, required=True) if rule.required is None and rule not in copied else rule
-        for rule in profile.rule
-    )
-    return _resolved(msgspec.structs.replace(profile, rule=tuple(rules)))
+    return _resolved(_as_written(text, name))
+
+
+def is_required(rule: Rule) -> bool:
+    """Whether a rule must pick out something. A built-in one, or a copy of it, is meant for many models."""
+    return rule.without_words() not in _built_in_rules() if rule.required is None else rule.required
+
+
+@cache
+def _built_in_rules() -> frozenset[Rule]:
+    return frozenset(rule.without_words() for name in built_in_names() for rule in built_in(name).rule)
 
 
 def built_in_names() -> list[str]:
@@ -314,7 +315,7 @@ def built_in_names() -> list[str]:
 def built_in(name: str) -> Profile:
     if name not in built_in_names():
         raise InputError(f"there is no profile {name!r}; did you mean {nearest(name, built_in_names())!r}?")
-    return _resolved(_as_written(read_text(BUILT_IN / f"{name}.toml"), name))
+    return parse_profile(read_text(BUILT_IN / f"{name}.toml"), name)
 
 
 def load_profile(name_or_file: str | Path) -> Profile:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from prover.claims.layer import Layer, Undecided
-from prover.claims.profile import STAGE_KINDS, Condition, Probe, Rule, nearest
+from prover.claims.profile import STAGE_KINDS, Condition, Probe, Rule, is_required, nearest
 from prover.claims.selection import applies, meets, named, selects
 from prover.formats.operator_names import operator_names
 from prover.graph.program import Program
@@ -21,9 +21,10 @@ def slips(rules: Iterable[Rule], program: Program) -> Iterator[str]:
 
 
 def _slips_of(rule: Rule, program: Program, layers: Sequence[Layer]) -> Iterator[str]:
-    found = [*_wrong_places(rule, program), *_wrong_stages(rule, program)]
+    required = is_required(rule)
+    found = [*_wrong_places(rule, program), *(_wrong_stages(rule, program) if required else ())]
     yield from found
-    if not rule.required or found:
+    if found or not required:
         return
     yield from _wrong_operators([rule.when, *rule.unless], layers)
     picked = [layer for layer in layers if _may_apply(rule, layer)]
@@ -82,8 +83,7 @@ def _wrong_places(rule: Rule, program: Program) -> Iterator[str]:
 
 
 def _wrong_stages(rule: Rule, program: Program) -> Iterator[str]:
-    """Of a rule that need not pick out anything, only names with a dot are looked for."""
-    names = [stage for stage in rule.stages if "." in stage or (rule.required and stage not in STAGE_KINDS)]
+    names = [stage for stage in rule.stages if stage not in STAGE_KINDS]
     sites = [site for index in _listed(rule, program) for site in program.nodes[index].sites] if names else []
     for stage in names if sites else ():
         if not any(selects(stage, site) for site in sites):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.tflite_runtimes import RUNTIMES
+from tests.support.tflite_runtimes import DEFAULT_KERNELS, RUNTIMES
 
 _SECONDS = 20
 
@@ -36,7 +36,7 @@ def _forked(runtime, data, inputs):
     if not (child := os.fork()):
         signal.alarm(_SECONDS)
         try:
-            result = [RUNTIMES[runtime](data, arrays) for arrays in inputs]
+            result = [(RUNTIMES | DEFAULT_KERNELS)[runtime](data, arrays) for arrays in inputs]
         except Exception as error:
             result = f"refused: {error}"
         with open(writer, "wb") as pipe:

@@ -27,6 +27,7 @@ class Layer:
     dtype: str = "int8"
     weights: str = "int8"
     bias: str | None = "usual"
+    zero: int = 3
     weight_zero: int = 0
     per_channel: bool = False
     activation: int = 0
@@ -40,7 +41,7 @@ class Layer:
         return write(getattr(self, f"_{self.op.lower()}")())
 
     def _tensor(self, shape, scale=1.0):
-        return T(self.dtype, tuple(shape), scale, {"int8": 3, "uint8": 131}.get(self.dtype, 0))
+        return T(self.dtype, tuple(shape), scale, {"int8": self.zero, "uint8": 128 + self.zero}.get(self.dtype, 0))
 
     def _window(self):
         """The options, and the result's height and width."""
@@ -120,9 +121,8 @@ class Layer:
         return Op(self.op, [x], [y], "Softmax", {"beta": 1.0})
 
     def _maximum(self):
-        shapes = self.shape, self.other, np.broadcast_shapes(self.shape, self.other)
-        *operands, y = map(self._tensor, shapes)
-        return Op(self.op, operands, [y])
+        y = self._tensor(np.broadcast_shapes(self.shape, self.other), 1 / (self.factor or 1))
+        return Op(self.op, [self._tensor(self.shape), self._tensor(self.other)], [y])
 
     _minimum = _add = _mul = _maximum
 

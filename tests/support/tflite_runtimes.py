@@ -1,5 +1,7 @@
 """The real runtimes, as oracles: every tensor that they compute, by name."""
 
+from functools import partial
+
 import numpy as np
 import tflite
 
@@ -14,14 +16,14 @@ def _computed(data):
     return ({graph.Tensors(i).Name().decode(): int(i) for i in ids} for ids in (graph.InputsAsNumpy(), written))
 
 
-def run_litert(data, arrays):
+def run_litert(data, arrays, kernels="BUILTIN_REF"):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     inputs, written = _computed(data)
     runtime = Interpreter(
         model_content=data,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
-        experimental_preserve_all_tensors=True,
+        experimental_op_resolver_type=OpResolverType[kernels],
+        experimental_preserve_all_tensors=kernels != "AUTO",  # it turns XNNPACK off
     )
     for name, index in inputs.items():
         runtime.resize_tensor_input(index, arrays[name].shape)
@@ -46,6 +48,10 @@ def run_micro(data, arrays):
 
 
 RUNTIMES = {"micro": run_micro, "litert": run_litert}
+DEFAULT_KERNELS = {
+    "litert-optimised": partial(run_litert, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"),
+    "litert-xnnpack": partial(run_litert, kernels="AUTO"),
+}
 
 
 def read(data, runtime="micro", **shapes):
