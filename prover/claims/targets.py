@@ -100,9 +100,12 @@ class Targets:
         for profile in self._profiles:
             demands.claims += native_claims(program, profile.name) if profile.native else []
             demands.findings += _misfits(profile, program)
+            if profile.not_covered:
+                demands.notes.append(f"{profile.name} does not cover: {'; '.join(profile.not_covered)}")
         for index in program.nodes:
             demands.extend(self._node_demands(program, index))
         demands.findings = list(dict.fromkeys(demands.findings))
+        demands.notes = list(dict.fromkeys(demands.notes))
         return demands
 
     def _node_demands(self, program: Program, index: int) -> Demands:

@@ -37,7 +37,7 @@ def claimed_width(layer, profile):
     demands = request.demands(request.lower(read(layer.write(), "litert")))
     assert demands.claims and not demands.findings
     (claim,) = (claim for claim in demands.claims if claim.site.endswith(".acc"))
-    return None if demands.notes else signed_bits(*claim.limit)
+    return None if any("leaves node" in note for note in demands.notes) else signed_bits(*claim.limit)
 
 
 LAYERS = [

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import prover
+from prover.claims.layer import SIZES
 from prover.claims.profile import BUILT_IN, built_in, built_in_names, load_profile, parse_profile
 from prover.claims.request import claims_request
 from prover.errors import InputError
@@ -35,7 +36,9 @@ def broken(report):
 
 
 def test_the_built_in_profiles_say_what_they_are():
-    wanted = "acc32 acc64 arm-neon cmsis-nn dsp48 ethos-u55 ethos-u85 fp32 int32-strict native npu x86-avx2"
+    wanted = (
+        "acc32 acc64 arm-neon cmsis-nn dsp48 ethos-u55 ethos-u85 fp32 int32-strict litert-default native npu x86-avx2"
+    )
     assert built_in_names() == wanted.split()
     assert all(p.about and p.source and p.not_covered for p in map(built_in, built_in_names()))
 
@@ -258,3 +261,20 @@ def test_the_manuals_example(shared, tmp_path):
     for rules, failures in (text, set()), (text.partition("#")[0], {"Identity_int8"}):
         (tmp_path / "my-fpga.toml").write_text(rules)
         assert {name for name, _ in broken(prover.prove(model, profiles=tmp_path / "my-fpga.toml"))} == failures
+
+
+def test_the_manual_explains_every_size():
+    manual = (ROOT / "docs/profiles.md").read_text()
+    assert [name for name in SIZES if f"`{name}`" not in manual and not name.endswith(("_2", "_3"))] == []
+
+
+def test_a_report_says_what_a_profile_does_not_cover(judge):
+    (note,) = judge('include = ["fp32"]\nnot_covered = ["our adder"]').notes
+    assert note.startswith("mine does not cover: our adder; Winograd")
+
+
+def test_a_node_can_be_left_to_the_format_or_in_doubt(judge):
+    narrow = ACC + "bits = 8\n"
+    assert judge(narrow + '[[fallback]]\nformula = "not has_bias"').verdict == "proved"
+    report = judge(ACC + 'bits = 32\n[[unknown]]\nwhen.ops = ["relu"]\nabout = "we have none"')
+    assert (report.verdict, report.reason) == ("unknown", "we have none")
