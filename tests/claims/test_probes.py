@@ -94,7 +94,7 @@ def test_weight_total():
 
 
 def test_reduced_product():
-    weights, bias = tflite_files.constant([[127, -90]], "int8", 0.75), tflite_files.constant([12345], "int64")
+    weights, bias = tflite_files.constant([[127, -90]], "int8", 0.75), tflite_files.constant([12345], "int64", 0.75)
     dense = Op("FULLY_CONNECTED", [T("int16", (1, 2), 1.0), weights, bias], [T("int16", (1, 1), 8.0)], "FullyConnected")
     program, stage = probed(parse_model(tflite_files.write(dense), ReadOptions()), 'kind = "reduced-product"')
     for a, b in itertools.product([-32768, -97, 0, 32767], repeat=2):

@@ -76,5 +76,11 @@ def test_a_broken_register_wraps():
 
 def test_the_random_networks_use_every_operator_of_the_builder():
     used = {operator for seed in range(80) for operator, _, _ in random_network(random.Random(seed)).steps}
-    methods = {name for name in vars(prover.Builder) if not name.startswith("_")} - {"input", "constant", "build", "state", "assign"}
+    methods = {name for name in vars(prover.Builder) if not name.startswith("_")} - {
+        "input",
+        "constant",
+        "build",
+        "state",
+        "assign",
+    }
     assert used == set(OPERATORS) == methods
