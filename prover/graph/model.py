@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 _STORED_AS = {"int4": "int8", "uint4": "uint8", "int48": "int64"}
 FLOAT_TYPES = ("float16", "float32", "float64")
 
-AssumptionKind = Literal["input-range", "shape", "batch", "default", "conversion", "unclaimed", "runtime", "state"]
+AssumptionKind = Literal[
+    "input-range", "shape", "batch", "default", "conversion", "unclaimed", "runtime", "state", "tolerance"
+]
 
 
 class Assumption(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -76,6 +76,10 @@ def sliced(start, **masks):
     return Op("STRIDED_SLICE", [q(3), *map(constant, ([start], [start + 1], [1]))], [q()], "StridedSlice", masks)
 
 
+def plain_sum(fused):
+    return Op("ADD", [T("int32", (1,)), constant([0])], [T("int32", (1,))], "Add", {"fusedActivationFunction": fused})
+
+
 def joined(count):
     return Op("CONCATENATION", [constant([3], "int8", 1.0)] * (count - 1) + [q(1)], [q(count)], "Concatenation")
 
@@ -95,6 +99,7 @@ LIMITS = [
     ("micro", "zero_point", *(conv(q16(1, 1, 1, 1, zero=z), q16(1, 1, 1, 1)) for z in (0, 1)), None),
     ("micro", "activation", *(conv(q(1, 1, 1, 1), q(1, 1, 1, 1), fusedActivationFunction=f) for f in (2, 4)), [1]),
     ("litert", "scale", *(curve("LOGISTIC", 1.0, steps, -128) for steps in (256, 255)), [116]),
+    ("micro", "activation", *(plain_sum(fused) for fused in (0, 2)), None),
     ("micro", "inputs", joined(10), joined(11), None),
     ("micro", "place", sliced(2, shrinkAxisMask=1), sliced(3, shrinkAxisMask=1), [3]),
     ("litert", "index", *(Op("GATHER", [q(3), constant([i])], [q(1)], "Gather") for i in (2, 3)), [3]),
@@ -122,7 +127,7 @@ def test_past_a_limit_the_run_is_refuted_and_the_runtime_is_wrong(child, tmp_pat
 
 def real_result(op):
     """Of the models whose twins differ in their right output."""
-    return {"TANH": [0], "CONV_2D": [2], "CONCATENATION": [3] * 11}[op.name]
+    return {"ADD": [1], "TANH": [0], "CONV_2D": [2], "CONCATENATION": [3] * 11}[op.name]
 
 
 def test_a_stride_that_is_never_taken_may_be_long():

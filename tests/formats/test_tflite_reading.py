@@ -1,13 +1,19 @@
 """What the reader refuses, and what it names as not modelled."""
 
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tflite_micro
 from ai_edge_litert import schema_py_generated as schema
 
 from prover.errors import InputError
+from prover.formats.tflite import floats
+from prover.formats.tflite.call import TRANSLATORS
 from prover.graph.run import run_graph
+from tests.conftest import ROOT
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_files import Op, T, constant, model, pack, write
 from tests.support.tflite_runtimes import assert_same_run, read, sample_inputs
@@ -31,13 +37,12 @@ def changed(op, place, **fields):
 
 
 UNMODELLED = {
-    "hybrid kernel": dense("float32", bias="float32"),
+    "hybrid kernel with uint8": dense("float32", "uint8", "float32"),
     "int16 weights": dense("int16", "int16", "int64"),
     "negative scale": changed(dense(), 0, scale=-0.1),
     "far outside its type": changed(dense(), 0, zero=1 << 30),
     "is sparse": changed(dense(), 1, fields={"sparsity": schema.SparsityParametersT()}),
     "is a state": unary("RELU", isVariable=True),
-    "plain integers": Op("ADD", [T("int32", (2,)), T("int32", (2,))], [T("int32", (2,))]),
     "not a constant list": Op("MEAN", [T("int8", (2, 2), 0.1), T("int32", (1,))], [T("int8", (2,), 0.1)]),
 }
 
@@ -54,17 +59,16 @@ def test_what_has_no_exact_model_is_named_with_a_reason(reason):
     [
         ("EXP", "float32", True),
         ("SOFTMAX", "float32", True),
-        ("TILE", "int8", True),
+        ("TOPK_V2", "int8", True),
         ("LOG", "int8", False),
-        ("CAST", "int32", False),
         ("CUSTOM:Mine", "float32", False),
         ("WHILE", "float32", False),
         ("STABLEHLO_ADD", "float32", False),
     ],
 )
 def test_only_known_float_and_shape_operators_are_harmless(name, dtype, harmless):
-    (node,) = read(write(unary(name, dtype))).nodes
-    assert (node.source_op, node.operator.modelled, node.operator.computes) == (name, harmless, False)
+    nodes = read(write(unary(name, dtype))).nodes
+    assert {(n.source_op, n.operator.modelled, n.operator.computes) for n in nodes} == {(name, harmless, False)}
 
 
 def test_a_float_layer_is_harmless():
@@ -72,7 +76,7 @@ def test_a_float_layer_is_harmless():
 
 
 def test_a_float_operator_of_unknown_size_is_not_harmless():
-    graph = read(write(changed(unary("EXP", "float32"), 1, fields={"shapeSignature": [1, -1]})))
+    graph = read(write(changed(unary("SIGN", "float32"), 1, fields={"shapeSignature": [1, -1]})))
     assert not graph.nodes[0].operator.harmless
     assert "size open" in graph.warnings[0]
 
@@ -82,6 +86,25 @@ def test_resource_variables_are_named():
     ops = Op("CALL_ONCE", [], []), Op("VAR_HANDLE", [], [handle]), Op("READ_VARIABLE", [handle], [state])
     graph = read(write(*ops, Op("RELU", [state], [y]), Op("ASSIGN_VARIABLE", [handle, state], [])))
     assert [node.operator.modelled for node in graph.nodes] == [False, False, False, True, False]
+
+
+@pytest.mark.parametrize(("name", "compiler"), [("ethos-u", "Vela"), ("edgetpu-custom-op", "Edge TPU")])
+def test_a_compiled_file_is_named_as_that(name, compiler):
+    tree = model(Op(f"CUSTOM:{name}", [T("int8", (4,), 0.1), T("uint8", (64,))], [T("int8", (4,), 0.1)]))
+    tree.subgraphs[0].inputs = [0]  # the other operand is scratch memory
+    (node,) = read(pack(tree)).nodes
+    assert compiler in node.operator.reason and "prove the model from before the compiler" in node.operator.reason
+
+
+def test_the_manual_lists_the_kernels_of_micros_that_are_not_modelled():
+    library = next(Path(tflite_micro.__file__).parent.rglob("_runtime.so")).read_bytes()
+    builtins = {name.decode() for name in re.findall(rb"Register_([A-Z0-9_]+)Ev", library)} & set(
+        vars(schema.BuiltinOperator)
+    )
+    no_integer_arithmetic = {"BROADCAST_ARGS", "DYNAMIC_UPDATE_SLICE", "L2_POOL_2D"}
+    left = builtins - {*TRANSLATORS, *floats.TRANSLATORS, *no_integer_arithmetic}
+    (listed,) = re.findall(r"builtins, those left are ([^.]*)\.", (ROOT / "docs" / "tflite.md").read_text())
+    assert set(re.findall(r"[A-Z_]+", listed)) == left
 
 
 def test_another_signature_does_not_pass_unseen():
@@ -207,13 +230,13 @@ def test_a_damaged_file_is_read_or_refused(damaged):
     random, outcomes = np.random.default_rng(0), set()
     for name, (generator, types) in CASES.items():
         for seed in range(10):
-            runtime = "micro" if seed % 2 and types["micro"] else "litert"
+            runtime = "micro" if (seed % 2 and types["micro"]) or not types["litert"] else "litert"
             ops = generator(Draw(name, str(random.choice(types[runtime])), runtime, seed))
             outcomes.add(refuses(damaged(ops, random), runtime))
     assert outcomes == {False, True}
 
 
-@pytest.mark.parametrize(("first", "last"), [("SQRT", "foreign"), ("RELU", "clamp")])
+@pytest.mark.parametrize(("first", "last"), [("SQRT", "float_function"), ("RELU", "clamp")])
 def test_a_clamp_bounds_nothing_that_may_be_a_nan(first, last):
     x, y, moved, z = (T("float32", (1, 4)) for _ in range(4))
     graph = read(write(Op(first, [x], [y]), Op("RESHAPE", [y, constant([1, 4])], [moved]), Op("RELU6", [moved], [z])))

@@ -90,7 +90,7 @@ def test_a_counterexample_for_a_float_input_runs_on_the_runtime(tmp_path):
 
 
 def test_a_layer_behind_a_float_operator_is_never_refuted():
-    real, x = T("float32", (1, 2)), T("int8", (1, 2), 0.01)
+    real, x = T("float32", (1, 2)), T("int8", (1, 2), 0.005)
     data = write(Op("SIN", [T("float32", (1, 2))], [real]), Op("QUANTIZE", [real], [x]), overflowing_layer(x))
     assert prover.prove(read(data), timeout=5).verdict == "unknown"
 

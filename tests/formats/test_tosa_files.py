@@ -135,7 +135,7 @@ def test_only_float_operators_without_requirements_cost_nothing(op, types, harml
     g = Tosa()
     g.op(op, [g.input(type, 2) for type in types[:-1]], types[-1], (2,))
     (node,) = g.graph().nodes
-    assert (node.operator.name, node.operator.modelled, node.source_op) == ("foreign", harmless, op)
+    assert (node.operator.computes, node.operator.modelled, node.source_op) == (False, harmless, op)
 
 
 @pytest.mark.parametrize("type", ["FP16", "FP32", "BF16"])

@@ -423,3 +423,76 @@ def resize(d):
         options["alignCorners"] &= not options["halfPixelCenters"]
     y = like(x, (x.shape[0], *size, 2))
     return [Op(d.name, [x, constant(size)], [y], d.name.title().replace("_", ""), options)]
+
+
+@case("DIV", micro=("int8",))
+def divide(d):
+    a, b, y = map(d.tensor, d.broadcast(), (6, 6, 6))
+    b = d.filled(b)
+    b.data[b.data == b.zero] ^= 1
+    y.scale = a.scale / b.scale / d.scale(1 << 17 if d.wide else 400)  # with any larger, its last shift passes 31
+    return [Op(d.name, [a, b], [y], "Div", d.activation())]
+
+
+@case("ABS", litert=SIGNED)
+def absolute(d):
+    x = d.tensor(d.sweep())
+    return [Op(d.name, [x], [d.pick(d.tensor(x.shape), like(x, x.shape))])]
+
+
+@case("RSQRT", micro=("int8",), litert=("int8",))
+def inverse_root(d):
+    x = d.tensor(d.sweep())
+    x.zero = -128
+    return [Op(d.name, [x], [d.tensor(x.shape, d.pick(1, 3, 10))])]
+
+
+@case("REDUCE_PROD", micro=(), litert=SIGNED)
+def product(d):
+    x, keep = d.tensor((40, 2, 2), 2), d.flag()
+    axes = d.pick((1,), (-1,), *[(1, 2)] * (not d.wide))
+    y = d.tensor(np.zeros(x.shape).sum(axes, keepdims=keep).shape, 8)
+    return [Op(d.name, [x, constant(axes)], [y], "Reducer", {"keepDims": keep})]
+
+
+@case("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", micro=("int8",))
+def comparison(d):
+    a, b, y = d.broadcast()
+    return [Op(d.name, [d.tensor(a), d.tensor(b)], [T("bool", y)])]
+
+
+@case("ADD_N", "CUMSUM", micro=("int8",), litert=())
+def totals(d):
+    x, y = d.tensor((3, 4, 5)), d.tensor((3, 4, 5), 20)
+    if d.name == "ADD_N":
+        return [Op(d.name, [x, *(like(x, x.shape) for _ in range(d.number(1, 4)))], [y])]
+    return [Op(d.name, [x, constant(d.number(-3, 2))], [y], "Cumsum", {"exclusive": d.flag(), "reverse": d.flag()})]
+
+
+@case("LOG_SOFTMAX", micro=("int8",), litert=("int8", "uint8"))
+def log_softmax(d):
+    x = d.tensor((50, d.pick(1, 2, 3, 10, 200)), d.pick(0.5, 4, 20, 200))
+    return [Op(d.name, [x], [T(d.dtype, x.shape, 1 / 16, np.iinfo(d.dtype).max)])]
+
+
+@case("SELECT_V2")
+@case("SELECT", micro=())
+def select(d):
+    a, b, y = d.broadcast() if d.name == "SELECT_V2" else (d.pick((4,), (4, 5)), (4, 5), (4, 5))
+    x = d.tensor(b)
+    return [Op(d.name, [T("bool", a), x, like(x, b)], [like(x, y)])]
+
+
+@moving("GATHER_ND", micro=("int8", "float32"))
+def gather_nd(d):
+    x, depth = d.tensor((4, 5, 6)), d.number(1, 3)
+    places = d.random.integers(4, size=(*d.pick((), (5,), (2, 3)), depth))
+    return [Op(d.name, [x, constant(places)], [like(x, places.shape[:-1] + x.shape[depth:])])]
+
+
+@moving("BROADCAST_TO", micro=ALL + FLOAT)
+@moving("TILE", micro=())
+def spread(d):
+    x = d.tensor((2, 1, 3))
+    operand, shape = ((3, 2, 1), (6, 2, 3)) if d.name == "TILE" else ((2, 2, 4, 3),) * 2
+    return [Op(d.name, [x, constant(operand)], [like(x, shape)])]

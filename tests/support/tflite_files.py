@@ -87,6 +87,7 @@ def model(*ops):
         name, _, custom = op.name.partition(":")
         code, table = getattr(schema.BuiltinOperator, name), f"{op.table}Options"
         codes.append(_filled("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127), customCode=custom))
+        codes[-1].version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no version 1 of it
         options = {"builtinOptionsType": getattr(schema.BuiltinOptions, table, 0)}
         options["builtinOptions"] = _filled(table, **op.options) if op.table else None
         ends = {"inputs": numbers(op.inputs), "outputs": numbers(op.outputs)}

@@ -18,7 +18,7 @@ def packed(type, values):
     values = np.ravel(values).tolist()
     if type == "INT4":
         return [(low & 15) | (high & 15) << 4 for low, high in zip(values[::2], [*values[1::2], 0], strict=False)]
-    width = 8 if type == "SHAPE" else -(-BITS[type] // 8)
+    width = 8 if type == "SHAPE" else 4 if type == "FP32" else -(-BITS[type] // 8)
     return [byte for value in values for byte in (value % (1 << 8 * width)).to_bytes(width, "little")]
 
 

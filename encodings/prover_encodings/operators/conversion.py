@@ -1,6 +1,7 @@
 """Between floats and integers, and operators that are not modelled."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from ..algebra import Interval, Ints, contains, signed
 from ..errors import expect
 from ..exact import integers, thresholds
 from ..floats import FINITE_ORDINALS, ORDINALS, Floats, Rounding, Ties, from_bits, to_bits
+from ..primitives.elementwise import Absolute
 from ..sites import Recorder, Role, hold, opaque, type_limit
-from ..stage import Stage, along, clamp, constant, ieee, less, lookup, select, wrap
-from .base import Operator
+from ..stage import Stage, along, clamp, constant, elementwise, ieee, less, lookup, maximum, minimum, peak, select, wrap
+from . import enclosures
+from .base import Operator, Parameters
 
 _INT32 = signed(32)
 
@@ -55,18 +58,21 @@ def _quotient_within(limit: Interval, scale: float, rounding: Rounding) -> Inter
 
 
 class Truncate(Conversion, frozen=True):
-    """A plain C cast of a float32, towards zero."""
+    """A cast of a float32, towards zero. Unless it `saturates`, it is plain C."""
 
     name = "truncate"
     opcode = 0xE0
 
+    saturates: bool = False
+
     def defined(self, dtype: str) -> Interval:
-        return _quotient_within(type_limit(dtype), 1, "truncate")
+        return FINITE_ORDINALS if self.saturates else _quotient_within(type_limit(dtype), 1, "truncate")
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         expect(at.inputs[0].dtype == "float32", "the input must be float32")
         register = type_limit(at.outputs[0].dtype)
-        return cast(at, "cast.q", ieee(inputs[0], rounding="truncate", limit=beyond(register)), register)
+        whole = ieee(inputs[0], rounding="truncate", limit=beyond(register))
+        return clamp(whole, *register) if self.saturates else cast(at, "cast.q", whole, register)
 
 
 class _Scaled(Operator, frozen=True):
@@ -89,24 +95,42 @@ class _Scaled(Operator, frozen=True):
         return False
 
 
+def _require_numbers(at: Recorder, x: Stage, radicands: Sequence[Stage]) -> None:
+    if radicands:
+        # A device may flush a subnormal to 0. This is a step function, so that a search knows where to look.
+        signs = [peak(-ieee(root, ("divide", 2**-126), rounding="truncate", limit=(-1, 0))) for root in radicands]
+        rule = "a root or a logarithm of a negative number must not reach it, since a CAST of NaN is unpredictable"
+        at.require("cast.negative", reduce(maximum, signs), (0, 0), rule)
+    # An infinity may be cast, so no run settles this.
+    doubt = minimum(enclosures.is_infinite(x), opaque("bool", ()))
+    at.require("cast.nan", doubt, (0, 0), "no NaN may reach it, since a CAST of NaN is unpredictable")
+
+
 class Quantise(_Scaled, Conversion, frozen=True):
     """`round(x / scale) + zero_point` with a float32 division, saturated to the output's type.
 
     With `through_int32`, the rounded quotient is cast to an int32 and gets its zero point there, before it saturates.
+    If it `refuses_nan`, the input is claimed to be finite, since an infinity stands for a NaN too; and any more
+    operands, whose roots or logarithms reach the input, are claimed not to be negative.
     """
 
     name = "quantise"
     opcode = 0x96
+    arity = (1, 16)
 
     ties: Ties = "even"
     through_int32: bool = False
+    refuses_nan: bool = False
 
     def defined(self, dtype: str) -> Interval:
         return _quotient_within(self._room(), self.scale[0], self.ties) if self.through_int32 else FINITE_ORDINALS
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        (x,), (lo, hi) = inputs, type_limit(at.outputs[0].dtype)
-        expect(at.inputs[0].dtype == "float32", "the input must be float32")
+        (x, *radicands), (lo, hi) = inputs, type_limit(at.outputs[0].dtype)
+        expect(all(operand.dtype == "float32" for operand in at.inputs), "the input must be float32")
+        expect(self.refuses_nan or not radicands, f"it takes 1 operand, not {len(inputs)}")
+        if self.refuses_nan:
+            _require_numbers(at, x, radicands)
         scale, zero = self._constants(x)
         reach = max(lo - max(self.zero_point), -(1 << 40)), min(hi - min(self.zero_point), 1 << 40)
         y = ieee(x, ("divide", scale), rounding=self.ties, limit=reach) + zero
@@ -137,7 +161,7 @@ class Quantise(_Scaled, Conversion, frozen=True):
 
 class NarrowedTable(Operator, frozen=True):
     """`entries[x - first]`, which a kernel holds in `bits` before it saturates it to the output's type.
-    With `from_floats`, it gets there by a cast."""
+    With `from_floats`, it gets there by a cast. The kernel stops at an input below `least`."""
 
     name = "narrowed_table"
     opcode = 0xE1
@@ -146,9 +170,13 @@ class NarrowedTable(Operator, frozen=True):
     first: int = 0
     bits: int = 32
     from_floats: bool = True
+    least: int | None = None
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         expect(1 <= self.bits <= 64, "a register has 1 to 64 bits")
+        if self.least is not None:
+            rule = "the input must not lie below its zero point, or the runtime stops with an error"
+            at.require("table.x", inputs[0], (self.least, max(self.least, type_limit(at.inputs[0].dtype)[1])), rule)
         y = lookup(self.entries, inputs[0] - self.first)
         y = cast(at, "table.y", y, signed(self.bits)) if self.from_floats else at.register("table.y", y, self.bits)
         return clamp(y, *type_limit(at.outputs[0].dtype))
@@ -165,10 +193,28 @@ class Dequantise(_Scaled, frozen=True):
         return ieee(inputs[0] - zero, ("multiply", scale))
 
 
+class Growth(Parameters, frozen=True):
+    """No result is larger than `gain` times the largest float operand, plus `offset`. An average has `terms`."""
+
+    gain: float
+    offset: float = 0
+    terms: int = 1
+
+    def enclose(self, anything: Stage, operands: Sequence[Stage]) -> Stage:
+        expect(min(self.gain, self.offset, self.terms - 1) >= 0, "a growth must not be negative")
+        ends = [end for x in operands for end in enclosures.span(x)]
+        largest = elementwise(Absolute(), reduce(maximum, map(abs, ends)), is_float=True)
+        rounding = 1 if self == Growth(1) else 1.125
+        gain = max(self.gain * rounding, float(np.finfo(np.float32).tiny))
+        size = ieee(largest, ("multiply", gain), ("add", self.offset * rounding))
+        return enclosures.enclose(anything, (-size, size), ieee(size, ("multiply", self.terms)))
+
+
 class Foreign(Operator, frozen=True):
     """A source operator that is not modelled: each output is any value of its type.
 
-    It is `harmless` only if it is known to hold no integer arithmetic of the network's.
+    It is `harmless` only if it is known to hold no integer arithmetic of the network's. Otherwise `reason` may
+    say what is not known.
     """
 
     name = "foreign"
@@ -177,6 +223,8 @@ class Foreign(Operator, frozen=True):
     takes_floats = True
 
     harmless: bool = False
+    growth: Growth | None = None
+    reason: str = ""
 
     @property
     def modelled(self) -> bool:
@@ -187,4 +235,5 @@ class Foreign(Operator, frozen=True):
         return False
 
     def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
-        return [opaque(t.dtype, t.shape) for t in at.outputs]
+        results, floats = [opaque(t.dtype, t.shape) for t in at.outputs], [x for x in inputs if x.is_float]
+        return [self.growth.enclose(y, floats) if self.growth and floats and y.is_float else y for y in results]

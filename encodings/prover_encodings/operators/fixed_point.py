@@ -59,6 +59,25 @@ def one_over_one_plus(x: Stage) -> Stage:
     return maximum(shift_up(_two_over_one_plus(x), 1), 0)
 
 
+def reciprocal(x: Stage) -> Stage:
+    """In Q0, of a positive integer once that is shifted to lie between 1 and 2."""
+    return one_over_one_plus(clamp((x << 32 - bit_length(x)) - (1 << 31), 0, ONE))
+
+
+def logarithm(x: Stage) -> Stage:
+    """Q12 to Q5, for `x` of 1 or more: a power of two, and a rational function about the fourth root of a half."""
+    root, fourth = _raw(math.sqrt(0.5)), 2**0.25
+    left, lowered_left = 31 - bit_length(x), 31 - bit_length(times(x, root))
+    r = minimum(shift_up(times(x << left, root), 1), minimum(x << lowered_left, ONE))
+    power = maximum(((11 - left) << 25) + (1 << 23), ((12 - lowered_left) << 25) - (1 << 23))
+    centre = _raw(1 / fourth)
+    p, q = (r + centre + 1) >> 1, (r - centre) * 2
+    square = times(q, q)
+    above = times(q, r) + times(times(q, square), _raw(11 / 240 * fourth))
+    below = times(p, q + _raw(2 / fourth - fourth) + times(square, _raw(fourth / 20))) + times(q, _raw(fourth / 4))
+    return shift_up(times(power, _raw(math.log(2))) + times(shift_down(above, 6), one_over_one_plus(below)), 1)
+
+
 def logistic(x: Stage) -> Stage:
     """Q4 to Q0."""
     upper = one_over_one_plus(exp_of_negative(-abs(x), 4))

@@ -1,12 +1,12 @@
 """The float operators between a network's integer parts. Nothing is claimed of them.
 
 Only arithmetic with a constant has one result on every device. The rest is `APPROXIMATE`: `run`
-computes it, a proof takes it to be any float, and no counterexample passes through it.
+computes it, a proof takes it to be any float or any within loose bounds, and no counterexample passes through it.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,13 +18,18 @@ from ..primitives.elementwise import Multiply
 from ..primitives.sums import Dot
 from ..shapes import Shape, Shapes, broadcast, describe, fixed
 from ..sites import Recorder, opaque
-from ..stage import Stage, elementwise, ieee
+from ..stage import Stage, elementwise, ieee, maximum, minimum
 from ..window import Slide, Taps
+from . import enclosures
 from .base import Operator
 
 
-class _Float(Operator, frozen=True):
+class _Float(Operator, frozen=True, kw_only=True):
+    """If it is `enclosed`, and has a rule for that, a proof knows loose bounds on its result."""
+
     takes_floats = True
+
+    enclosed: bool = False
 
     @property
     def computes(self) -> bool:
@@ -69,14 +74,21 @@ class FloatArithmetic(_Float, frozen=True):
         expect(x.is_float and other.is_float, "the operands must be floats")
         if x.data is not None and self.kind in ("add", "multiply"):
             x, other = other, x
-        # With a finite constant there is no NaN, and the result is monotone in the other operand.
-        scales, c = self.kind in ("multiply", "divide"), other.data
-        if c is None or not np.isfinite(from_ordinals(c)).all() or (scales and not c.all()):
-            return self._any_float(broadcast([x.shape, other.shape]), x, other)
-        if scales:
+        c = other.data
+        if c is None or not self.is_exact(None, from_ordinals(c)):
+            y = self._any_float(broadcast([x.shape, other.shape]), x, other)
+            return (
+                enclosures.enclose(y, enclosures.of_arithmetic(self.kind, x, other), x, other) if self.enclosed else y
+            )
+        if self.kind in ("multiply", "divide"):
             signed_x = elementwise(Multiply(), x, np.sign(c), is_float=True) if c.min() < 0 else x
             return ieee(signed_x, ("multiply" if self.kind == "multiply" else "divide", from_ordinals(np.abs(c))))
         return ieee(x, ("add", from_ordinals(c if self.kind == "add" else -c)))
+
+    def is_exact(self, first: Floats | None, second: Floats | None) -> bool:
+        """Given the operands that are constant. With a finite one there is no NaN, and the result is monotone."""
+        c = second if first is None or self.kind in ("subtract", "divide") else first
+        return c is not None and bool(np.isfinite(c).all() and (self.kind in ("add", "subtract") or c.all()))
 
     def compute(self, *args: Floats) -> Floats:
         return getattr(np, self.kind)(*_same_rank(args))
@@ -102,14 +114,16 @@ def _normalised(x: Floats, epsilon: Floats, axes: tuple[int, ...]) -> Floats:
 
 _FUNCTIONS: dict[str, tuple[int, Callable[..., Floats]]] = {
     **{name: (1, getattr(np, name)) for name in ("abs", "ceil", "cos", "exp", "floor", "log", "negative")},
-    **{name: (1, getattr(np, name)) for name in ("reciprocal", "rint", "sin", "sqrt", "tanh")},
+    **{name: (1, getattr(np, name)) for name in ("reciprocal", "rint", "sin", "sqrt", "square", "tanh")},
     **{name: (2, getattr(np, name)) for name in ("maximum", "minimum", "power")},
     "affine": (3, lambda x, a, b: x * a + b),
+    "elu": (1, lambda x: np.where(x < 0, np.expm1(x), x)),
     "erf": (1, _erf),
     "gelu": (1, lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2),
     "hard_sigmoid": (3, lambda x, a, b: np.clip(x * a + b, 0, 1)),
     "hard_swish": (1, lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1)),
     "leaky_relu": (2, lambda x, a: np.where(x < 0, x * a, x)),
+    "rsqrt": (1, lambda x: 1 / np.sqrt(x)),
     "sigmoid": (1, lambda x: 1 / (1 + np.exp(-x))),
 }
 _ALONG_AXES: dict[str, tuple[int, Callable[..., Floats]]] = {
@@ -117,6 +131,14 @@ _ALONG_AXES: dict[str, tuple[int, Callable[..., Floats]]] = {
     "normalise": (2, _normalised),
     "softmax": (1, _softmax),
 }
+_BETWEEN: dict[str, tuple[Callable[[Floats], Any], ...]] = {
+    **dict.fromkeys(("cos", "erf", "sin", "tanh"), (lambda _: -1, lambda _: 1)),
+    **dict.fromkeys(("sigmoid", "softmax"), (lambda _: 0, lambda _: 1)),
+    **dict.fromkeys(("elu", "gelu"), (lambda _: -1, lambda x: np.maximum(x, 1))),
+    "hard_swish": (lambda _: -1, lambda x: np.maximum(6 * x, 1)),  # a kernel may divide by 6 last
+    "log": (lambda x: np.log(x) - 1, lambda x: np.log(x) + 1),
+}
+"""Curves that enclose a function that turns back, or whose error is not a share of its value."""
 
 
 class FloatFunction(_Float, frozen=True):
@@ -134,7 +156,19 @@ class FloatFunction(_Float, frozen=True):
         expect(len(inputs) == count, f"there is no function {self.kind!r} of {len(inputs)} operands")
         if self.kind in _ALONG_AXES:
             _checked_axes(self.axes, inputs[0].shape)
-        return self._any_float(broadcast([x.shape for x in inputs]), *inputs)
+        y = self._any_float(broadcast([x.shape for x in inputs]), *inputs)
+        return self._enclosed(y, *inputs) if self.enclosed else y
+
+    def _enclosed(self, y: Stage, x: Stage, *rest: Stage) -> Stage:
+        if self.kind in ("maximum", "minimum"):
+            return enclosures.enclose(y, ((maximum if self.kind == "maximum" else minimum)(x, *rest),) * 2, x, *rest)
+        if self.kind == "softmax":  # one infinity spoils a whole row
+            return enclosures.enclose(y, (0, to_ordinals(1.125)), *enclosures.span(x))
+        if self.kind in _ALONG_AXES or self.kind == "power" or any(p.data is None or p.data.size > 1 for p in rest):
+            return y
+        parameters = [from_ordinals(p.known).item() for p in rest]
+        curves = _BETWEEN.get(self.kind, [lambda values: _FUNCTIONS[self.kind][1](values, *parameters)])
+        return enclosures.enclose(y, enclosures.of_curves(x, *curves), x)
 
     def compute(self, *args: Floats) -> Floats:
         if self.kind in _ALONG_AXES:
@@ -159,7 +193,14 @@ class FloatReduce(_Float, frozen=True):
         (x,) = inputs
         axes, lengths = _checked_axes(self.axes, x.shape), enumerate(x.shape, -len(x.shape))
         shape = tuple(1 if axis in axes else n for axis, n in lengths if self.keep or axis not in axes)
-        return self._any_float(shape, x)
+        y = self._any_float(shape, x)
+        if not self.enclosed:
+            return y
+        ends, count = enclosures.span(x), math.prod(fixed(x.shape)[axis] for axis in axes)
+        total = enclosures.doubled(ends, count.bit_length() + 1)
+        # However many small terms a float sum drops, it keeps their sign.
+        lo, hi = total if self.kind == "sum" else enclosures.doubled(ends)
+        return enclosures.enclose(y, (minimum(lo, 0), maximum(hi, 0)), *total)
 
     def compute(self, *args: Floats) -> Floats:
         return getattr(np, self.kind)(args[0], tuple(set(self.axes)), keepdims=self.keep)

@@ -37,8 +37,8 @@ class Sigmoid16(Operator, frozen=True):
         size = at.mark("sigmoid.size", abs(x), limit=signed(32))  # then kept in a uint32, which holds 2^31 too
         index = size >> bits
         between = lookup(_TABLE, index) * (1 << bits) + (size & (1 << bits) - 1) * lookup(_RISES, index)
-        # No line between two entries passes the last one, which the minimum tells the intervals.
-        upper = select(index - 254, top, minimum(between, 0xFFFF << bits))
+        # No line between two entries reaches the last one, which the minimum tells the intervals.
+        upper = select(index - 254, top, minimum(between, (0xFFFF << bits) - 1))
         if self.tanh:
             return select(x + 1, upper - (1 << 23) + 128, (1 << 23) + 127 - upper) >> 8
         return select(x + 1, upper + 512, (1 << 25) + 511 - upper) >> 10

@@ -9,7 +9,7 @@ import numpy as np
 from ..algebra import unsigned
 from ..errors import expect
 from ..sites import Recorder, Role, type_limit
-from ..stage import Stage, bit_length, clamp, constant, largest, lookup, maximum, minimum, power_of_two, wrap
+from ..stage import Stage, bit_length, clamp, constant, largest, lookup, maximum, minimum, power_of_two, select, wrap
 from ..window import Taps
 from . import fixed_point
 from .accumulation import Accumulator, axes_sum
@@ -30,40 +30,56 @@ def _rounded(x: Stage, shift: Stage) -> Stage:
     return (x + power_of_two(shift - 1)) >> shift
 
 
-def _reciprocal(total: Stage) -> Stage:
-    """Of the sum, once that is shifted to lie between 1 and 2."""
-    return fixed_point.one_over_one_plus(clamp((total << 32 - bit_length(total)) - (1 << 31), 0, fixed_point.ONE))
-
-
-class Softmax8(Operator, frozen=True):
-    """For 8-bit inputs. `multiplier * 2^(exponent - 31)` takes a difference to Q5.26, and the output
-    spreads 0 to 1 over its whole type."""
-
-    name = "softmax8"
-    opcode = 0xA0
+class _Exponential8(Operator, frozen=True):
+    """For 8-bit inputs. `multiplier * 2^(exponent - 31)` takes a difference to Q5.26."""
 
     multiplier: int
     exponent: int
 
-    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+    def _terms(self, at: Recorder, x: Stage) -> tuple[Stage, Stage, Stage, Stage]:
+        """The differences within the radius in Q5.26, and each element's place among them, counted from 1;
+        their exponentials; and the sum of those in Q12.19."""
         expect(
             0 <= self.multiplier < 1 << 31 and 0 <= self.exponent <= 31, "the multiplier or exponent is out of range"
         )
         expect(at.inputs[0].dtype in ("int8", "uint8"), "the input must have 8 bits")
-        expect(at.outputs[0].dtype in ("int8", "uint8", "int16"), "the output must have 8 or 16 bits")
-        lo, hi = type_limit(at.outputs[0].dtype)
-        d, radius = _below_largest(at, inputs[0]), min((31 << 26) >> self.exponent, 255)
+        d, radius = _below_largest(at, x), min((31 << 26) >> self.exponent, 255)
         at.register("softmax.shifted", maximum(d, -radius) << self.exponent, 32)
         # A difference past the radius is dropped, which comes to the same as an exponential of 0.
         scaled = fixed_point.times(constant(np.arange(-radius, 1)) << self.exponent, self.multiplier)
-        table = np.concatenate([[0], fixed_point.exp_of_negative(scaled, 5).known])
+        table = constant(np.concatenate([[0], fixed_point.exp_of_negative(scaled, 5).known]))
         index = d + (radius + 1)
-        total = _total(at, lookup(fixed_point.shift_down(constant(table), 12).known, index), 1 << 19)
+        return scaled, index, table, _total(at, lookup(fixed_point.shift_down(table, 12).known, index), 1 << 19)
+
+
+class Softmax8(_Exponential8, frozen=True):
+    """The output spreads 0 to 1 over its whole type."""
+
+    name = "softmax8"
+    opcode = 0xA0
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        expect(at.outputs[0].dtype in ("int8", "uint8", "int16"), "the output must have 8 or 16 bits")
+        (_, index, table, total), (lo, hi) = self._terms(at, inputs[0]), type_limit(at.outputs[0].dtype)
         shift = bit_length(total) + (11 - (hi - lo).bit_length())
         at.require("softmax.shift", shift, (0, 31), "the last shift must not pass 31, or the runtime aborts")
-        p = at.register("softmax.p", lookup(table, index) * _reciprocal(total), 64, Role.PRODUCT)
+        p = at.register("softmax.p", lookup(table.known, index) * fixed_point.reciprocal(total), 64, Role.PRODUCT)
         high = at.register("softmax.high", (p + (1 << 30)) >> 31, 32)
         return clamp(at.register("softmax.y", _rounded(high, shift) + lo, 32), lo, hi)
+
+
+class LogSoftmax8(_Exponential8, frozen=True):
+    """The output spreads -16 to 0 over its whole type. The kernel gives the least value for what would pass -32."""
+
+    name = "log_softmax8"
+    opcode = 0xE7
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        expect(at.outputs[0].dtype in ("int8", "uint8"), "the output must have 8 bits")
+        (scaled, index, _, total), (lo, hi) = self._terms(at, inputs[0]), type_limit(at.outputs[0].dtype)
+        logarithm = fixed_point.logarithm(minimum(total, fixed_point.ONE))
+        y = fixed_point.shift_down(lookup(scaled.known, index - 1) - logarithm, 22) + hi
+        return clamp(select(index, y, lo), lo, hi)
 
 
 def _interpolate(table: tuple[int, ...], x: Stage) -> Stage:

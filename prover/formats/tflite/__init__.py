@@ -1,15 +1,40 @@
 """Reads .tflite files, with the arithmetic of TFLite Micro or of LiteRT's reference kernels."""
 
 from prover.formats.models import ReadOptions
-from prover.formats.tflite import curves, linear, movement, pointwise, reductions, resizing, slicing, softmax
-from prover.formats.tflite.reader import Reader
+from prover.formats.tflite import (
+    curves,
+    gathering,
+    integers,
+    linear,
+    movement,
+    pointwise,
+    reductions,
+    resizing,
+    slicing,
+    softmax,
+    totals,
+)
+from prover.formats.tflite.reader import read_file
 from prover.formats.tflite.schema import parse
 from prover.graph.model import Graph
 from prover.graph.program import checked
 
 # Importing a module of translators registers them.
-__all__ = ["curves", "linear", "movement", "pointwise", "read", "reductions", "resizing", "slicing", "softmax"]
+__all__ = [
+    "curves",
+    "gathering",
+    "integers",
+    "linear",
+    "movement",
+    "pointwise",
+    "read",
+    "reductions",
+    "resizing",
+    "slicing",
+    "softmax",
+    "totals",
+]
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:
-    return checked(Reader(parse(data), options).graph())
+    return checked(read_file(parse(data), options))

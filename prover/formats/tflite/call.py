@@ -18,7 +18,7 @@ from prover_encodings.sites import type_limit
 
 QUANTISED = ("int8", "uint8", "int16")
 INDICES = ("int32", "int64")
-MOVABLE = (*QUANTISED, *INDICES, "float32")
+MOVABLE = (*QUANTISED, *INDICES, "float32", "bool")
 
 _STRAY = 1 << 20
 """The kernels take a zero point off in int32, so it may lie outside its type."""
@@ -42,6 +42,8 @@ class Operand(FileTensor):
     """A tensor with the shape and the constant value that reading has found for it."""
 
     index: int
+    rough: bool = False
+    """Whether it lies behind a float operator with no one exact result, and so may hold a NaN."""
 
     @property
     def limit(self) -> Interval:
@@ -93,12 +95,14 @@ def broadcast_shape(*operands: Operand) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Translation:
-    """An operand is a tensor of the file, a new constant, or an earlier step with the result's type.
-    `shape` is for an operator that takes its result's shape from its output tensor."""
+    """An operand is a tensor of the file, a new constant, or an earlier step, which has the result's type unless it
+    has a `dtype`. `shape` is for an operator that takes its result's shape from its output tensor."""
 
     operator: Operator
     operands: Sequence["Operand | NDArray[Any] | Translation"]
     shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    rough: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from prover.formats.reading.call import need
 from prover.formats.tflite.call import Call, Operand, Translation, translates
 from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit
 from prover.formats.tflite.preparation import check_output
-from prover.formats.tflite.scaling import away, finite, power_of_two, ratio, split
+from prover.formats.tflite.scaling import away, finite, power_of_two, ratio, split, split_all
 from prover_encodings.algebra import contains, signed
 from prover_encodings.floats import Floats
 from prover_encodings.operators import fixed_point
@@ -148,3 +148,18 @@ def hard_swish(call: Call) -> Translation:
     product = ((gate + (1 << 15)) >> 1) * fixed_point.times(fine, multiplier, 16)
     results = fixed_point.shift_down(clamp(product, -1, 1) * (abs(product) >> 15), -exponent).known + y.zero
     return tabulated(x, results, 16)
+
+
+@translates("RSQRT")
+def inverse_root(call: Call) -> Translation:
+    """In fixed point, with 20 bits kept between its two multiplications."""
+    x, y = call[0], call.output
+    need(call.typed(x, among=("int8", "int16")) == "int8" or call.micro, "it is on int16")
+    (multiplier,), (exponent,) = split_all([ratio(1, math.sqrt(x.scale) * y.scale)], 50)
+    fit("exponent", exponent, (-11, 30), "its scales must give a shift within an int32", MISCOMPUTES)
+    values = centred_values(x)
+    root, shift = fixed_point.inverse_root(constant(np.maximum(values, 0)))
+    shifted = fixed_point.times(constant(1) << 20 - shift, root) << max(exponent - 20, 0)
+    scaled = fixed_point.shift_down(fixed_point.times(shifted, multiplier), max(20 - exponent, 0)).known + y.zero
+    entries = np.where(values > 0, scaled, y.limit[1])
+    return Translation(NarrowedTable(tuple(entries.tolist()), x.limit[0], from_floats=False, least=x.zero), [x])

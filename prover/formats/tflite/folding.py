@@ -15,12 +15,13 @@ _MOST_ELEMENTS = 1 << 12
 
 def _constant(operand: Operand | NDArray[Any] | Translation, dtype: str) -> Tensor:
     if isinstance(operand, Translation):
-        operand = fold_indices(operand, [dtype])[0]
+        operand = fold_indices(operand, [operand.dtype or dtype])[0]
     data = operand.data if isinstance(operand, Operand) else operand
-    if data is None or data.dtype.kind != "i" or not 0 < data.size <= _MOST_ELEMENTS:
+    if data is None or data.dtype.kind not in "ib" or not 0 < data.size <= _MOST_ELEMENTS:
         raise NotModelled("it works on plain integers that are not short constants")
     return Tensor("", data.dtype.name, data.shape, data)
 
 
 def fold_indices(translation: Translation, dtypes: Sequence[str]) -> list[NDArray[Any]]:
-    return fold(translation.operator, [_constant(operand, dtypes[0]) for operand in translation.operands], dtypes)
+    constants = [_constant(operand, dtypes[0]) for operand in translation.operands]
+    return fold(translation.operator, constants, dtypes, translation.shape or ())

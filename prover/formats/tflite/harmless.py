@@ -5,9 +5,10 @@ from prover.formats.tflite.call import Call
 _FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
 _SELECTING = frozenset(
-    """ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO DENSIFY DEPTH_TO_SPACE EXPAND_DIMS FILL GATHER
-    GATHER_ND MIRROR_PAD PACK PAD PADV2 RANK RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SELECT_V2 SHAPE SLICE
-    SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE UNPACK ZEROS_LIKE
+    """ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO DENSIFY DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE
+    EXPAND_DIMS FILL GATHER GATHER_ND MIRROR_PAD PACK PAD PADV2 RANK RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT
+    SELECT_V2 SHAPE SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE
+    UNPACK ZEROS_LIKE
     """.split()  # noqa: SIM905
 )
 """These only move or pick values, of whatever type."""
@@ -26,10 +27,14 @@ _FLOAT_MATHS = frozenset(
 """These are purely float if their tensors are. With quantised weights many are hybrid kernels."""
 
 
+def selects(call: Call) -> bool:
+    return call.name in _SELECTING or (call.name == "CONCATENATION" and all(x.dtype != "uint8" for x in call.given))
+
+
 def is_harmless(call: Call) -> bool:
-    inputs = [x for x in call.inputs if x]
-    if call.name in _SELECTING or (call.name == "CONCATENATION" and all(x.is_index for x in inputs)):
+    inputs = call.given
+    if selects(call) or call.name == "CUSTOM:TFLite_Detection_PostProcess":  # which dequantises what it reads
         return True
-    converts = call.name in ("CAST", "DEQUANTIZE")
+    converts = call.name in ("CAST", "DEQUANTIZE", "TRANSPOSE_CONV")  # whose hybrid kernel adds each product as a float
     plain = converts or all(x.dtype in (*_FLOATS, "bool") or x.is_index for x in inputs)
     return call.name in _FLOAT_MATHS and plain and all(y.dtype in (*_FLOATS, "bool") for y in call.outputs)

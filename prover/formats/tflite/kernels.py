@@ -22,18 +22,31 @@ MICRO = _table(
     ("int8 uint8 int16", "DEQUANTIZE"),
     ("int8 uint8 int16 int32 float32", "QUANTIZE"),
     ("int8 uint8 int16 int32 int64 float32 bool", "RESHAPE REVERSE_V2 SHAPE SQUEEZE"),
-    ("float32", "EXP"),
+    ("int8 int16 float32", "ABS RSQRT SELECT_V2"),
+    ("int8 float32", "ADD_N CUMSUM GATHER_ND LOG_SOFTMAX"),
+    ("int8 int32 float32", "DIV"),
+    ("int8 int16 int32 int64 float32", "GREATER"),
+    ("int8 int32 int64 float32", "GREATER_EQUAL LESS LESS_EQUAL"),
+    ("int8 int32 int64 float32 bool", "EQUAL NOT_EQUAL"),
+    ("int8 int16 int32 uint32 float32 bool", "CAST"),
+    ("int8 uint8 int16 int32 int64 float32 bool", "BROADCAST_TO"),
+    ("int8 int16 int32 int64 float32", "ZEROS_LIKE"),
+    ("int32", "EMBEDDING_LOOKUP FILL"),
+    ("bool", "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL"),
+    ("float32", "EXP FLOOR_DIV FLOOR_MOD NEG"),
 )
 """Of the operators that are translated: the types of data on which TFLite Micro has them."""
 
 LITERT_LACKS = _table(
     ("int16", "ARG_MAX ARG_MIN DEPTH_TO_SPACE HARD_SWISH L2_NORMALIZATION RELU_0_TO_1 RELU_N1_TO_1 SPACE_TO_DEPTH"),
-    ("uint8", "BATCH_MATMUL EXP"),
+    ("uint8", "ABS BATCH_MATMUL EXP REDUCE_PROD RSQRT"),
     ("uint8 int16", "ELU SQUARED_DIFFERENCE"),
+    ("int8 uint8 int16", "ADD_N CUMSUM"),
+    ("int16", "LOG_SOFTMAX"),
     ("int64", "RESIZE_NEAREST_NEIGHBOR UNPACK"),
 )
 
-_DATA_PLACES = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
+_DATA_PLACES = {"SELECT": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 _WITH_WEIGHTS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _CONSTANT_LISTS = dict.fromkeys(("EXPAND_DIMS", "PAD", "PADV2", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), 1)
 _CONSTANT_LISTS |= {"STRIDED_SLICE": 3, "TRANSPOSE": 1}
@@ -54,8 +67,10 @@ def micro_has(name: str, inputs: Sequence[FileTensor | None], outputs: Sequence[
     lists = [x for x in inputs[1 : _CONSTANT_LISTS.get(name, 0) + 1] if x]
     if any(x.data is None or x.dtype != "int32" for x in lists):
         return False
-    if name == "GATHER":
+    if name in ("GATHER", "GATHER_ND"):
         return all(x and x.dtype == "int32" for x in inputs[1:])
+    if name == "CAST":
+        return all(y.dtype in MICRO[name] for y in outputs)
     if name == "QUANTIZE":
         return not any((dtype, y.dtype) in _ONLY_LITERT_QUANTISES for y in outputs)
     if name in ("ARG_MAX", "ARG_MIN"):

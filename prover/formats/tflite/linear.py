@@ -11,6 +11,7 @@ from tflite import TensorType
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import Call, Operand, Translation, translates, valid
 from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.formats.tflite.hybrid import hybrid, is_hybrid
 from prover.formats.tflite.scaling import finite, fused_range, ratio, short, split_all
 from prover.formats.tflite.windows import transposed_window, window
 from prover_encodings.algebra import signed
@@ -24,7 +25,6 @@ _BIAS_OPTIONS = {TensorType.INT32: "int32", TensorType.INT64: "int64"}
 
 
 def _check_types(call: Call, x: Operand, weights: Operand) -> None:
-    need(x.dtype != "float32" or weights.dtype == "float32", "it is a hybrid kernel, with integer sums between floats")
     need(weights.dtype in _WEIGHTS[call.typed(x)], f"it has {x.dtype} data and {weights.dtype} weights")
     unpacks = call.name != "TRANSPOSE_CONV" and (call.name, x.dtype) != ("DEPTHWISE_CONV_2D", "int16")
     insist("type", unpacks or weights.dtype != "int4", "its weights must have 8 bits, not 4", MISCOMPUTES)
@@ -109,6 +109,8 @@ def _convolution(
 @translates(CONV_2D="Conv2DOptions")
 def conv(call: Call) -> Translation:
     x, weights = call[0], call[1]
+    if is_hybrid(x, weights):
+        return hybrid(call, x, weights, call.optional(2))
     fields, operands = _convolution(call, x, weights, call.optional(2), 0, may_be_narrow=True)
     insist("bias", call.micro or call.optional(2), "it must have a bias", STOPS)
     slides = window(call, x.shape, weights.shape[1:3], dilated=True)
@@ -118,6 +120,8 @@ def conv(call: Call) -> Translation:
 @translates(DEPTHWISE_CONV_2D="DepthwiseConv2DOptions")
 def depthwise_conv(call: Call) -> Translation:
     x, weights = call[0], call[1]
+    if is_hybrid(x, weights):
+        return hybrid(call, x, weights, call.optional(2))
     fields, operands = _convolution(call, x, weights, call.optional(2), 3, may_be_narrow=False)
     multiplier = weights.shape[3] // x.shape[3]
     fit("depth_multiplier", multiplier, signed(16), "its depth multiplier must fit an int16", MISCOMPUTES)
@@ -140,6 +144,8 @@ def transpose_conv(call: Call) -> Translation:
 @translates(FULLY_CONNECTED="FullyConnectedOptions")
 def fully_connected(call: Call) -> Translation:
     x, weights, bias = call[0], call[1], call.optional(2)
+    if is_hybrid(x, weights):
+        return hybrid(call, x, weights, bias)
     _check_types(call, x, weights)
     shuffled = call.option("WeightsFormat")
     need(not shuffled or call.micro or x.dtype != "uint8", "its weights are shuffled")
@@ -162,7 +168,8 @@ def fully_connected(call: Call) -> Translation:
 @translates(BATCH_MATMUL="BatchMatMulOptions")
 def batch_matmul(call: Call) -> Translation:
     a, b = call[0], call[1]
-    need(a.dtype != "float32" or b.dtype == "float32", "it is a hybrid kernel, with integer sums between floats")
+    if is_hybrid(a, b):
+        return hybrid(call, a, b, None)
     bits = 32 if call.typed(a, among=("int8", "int16")) == "int8" else 64
     need(b.dtype in (a.dtype, "int8"), f"it multiplies {a.dtype} by {b.dtype}")
     if bits == 64:

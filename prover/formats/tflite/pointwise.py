@@ -2,25 +2,23 @@
 
 import math
 
+import numpy as np
+
 from prover.formats.reading.call import need
-from prover.formats.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Translation, broadcast_shape, translates
+from prover.formats.tflite.call import MOVABLE, QUANTISED, Call, Translation, broadcast_shape, translates
 from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.formats.tflite.floats import RELUS
+from prover.formats.tflite.integers import is_plain, plain
 from prover.formats.tflite.scaling import below_one, double, fused_range, power_of_two, quantised_range, ratio
+from prover_encodings.operators.arithmetic import Absolute
 from prover_encodings.operators.conversion import Dequantise, Quantise
-from prover_encodings.operators.pointwise import Add, Clamp, Multiply, Relu, Requantise, Subtract
+from prover_encodings.operators.integers import RescaledDivide
+from prover_encodings.operators.pointwise import Clamp, Requantise, Subtract
 from prover_encodings.operators.requantisers import Double
 from prover_encodings.operators.rescaled import Extreme, RescaledAdd, RescaledLeakyRelu, RescaledMultiply, ShiftedAdd
 
-_RELUS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _NO_REQUANTISATION = {("int16", "uint8"), ("int32", "uint8"), ("uint8", "int32"), ("int32", "int32")}
 _LITERT_LACKS = {*_NO_REQUANTISATION, ("int8", "int32")}
-_ON_INDICES = {"ADD": Add, "SUB": Subtract, "MUL": Multiply}
-
-
-def _on_indices(call: Call) -> Translation:
-    call.typed(call[0], call[1], among=INDICES)
-    need(call.option("FusedActivationFunction") == 0, "it has a fused activation on plain integers")
-    return Translation(_ON_INDICES[call.name](), [call[0], call[1]])
 
 
 def _shifted_add(call: Call) -> ShiftedAdd | None:
@@ -47,8 +45,8 @@ def _to_common_scale(call: Call, common: float) -> tuple[Double, Double]:
 @translates(ADD="AddOptions", SUB="SubOptions")
 def add(call: Call) -> Translation:
     a, b, y = call[0], call[1], call.output
-    if y.is_index:
-        return _on_indices(call)
+    if is_plain(call):
+        return plain(call)
     shift, subtract = 15 if call.typed(a, b) == "int16" else 20, call.name == "SUB"
     if shortcut := _shifted_add(call):
         return Translation(shortcut, [a, b])
@@ -62,6 +60,8 @@ def add(call: Call) -> Translation:
 @translates("SQUARED_DIFFERENCE")
 def squared_difference(call: Call) -> Translation:
     a, b, y = call[0], call[1], call.output
+    if is_plain(call):
+        return plain(call)
     shift, common = 7 if call.typed(a, b, among=("int8", "int16")) == "int8" else 0, 2 * max(a.scale, b.scale)
     factors, last = _to_common_scale(call, common), ratio(common * common, y.scale * 4**shift)
     if not call.micro:
@@ -72,8 +72,8 @@ def squared_difference(call: Call) -> Translation:
 @translates(MUL="MulOptions")
 def multiply(call: Call) -> Translation:
     a, b, y = call[0], call[1], call.output
-    if y.is_index:
-        return _on_indices(call)
+    if is_plain(call):
+        return plain(call)
     call.typed(a, b)
     factor = ratio(a.scale * b.scale, y.scale)
     return Translation(RescaledMultiply((a.zero, b.zero), double(factor, y, fused_range(call))), [a, b])
@@ -85,11 +85,10 @@ def extreme(call: Call) -> Translation:
     return Translation(Extreme(call.name == "MINIMUM"), [call[0], call[1]])
 
 
-@translates(*_RELUS)
+@translates(*RELUS)
 def relu(call: Call) -> Translation:
-    x, y, ends = call[0], call.output, _RELUS[call.name]
-    if call.typed(x, among=(*QUANTISED, "float32")) == "float32":
-        return Translation(Relu() if call.name == "RELU" else Clamp(*map(float, ends)), [x])
+    x, y, ends = call[0], call.output, RELUS[call.name]
+    call.typed(x)
     if call.name == "RELU6" and call.micro:  # it never looks at the output's scale
         fit("zero_point", x.zero, x.limit, "its input's zero point must fit its type", MISCOMPUTES)
         return Translation(Clamp(*quantised_range(x, *ends)), [x])
@@ -133,3 +132,24 @@ def dequantise(call: Call) -> Translation:
     zero = x.zero
     need(x.scale > 0, "its scale is 0")
     return Translation(Dequantise((x.scale,), (zero,)), [x])
+
+
+@translates(DIV="DivOptions")
+def divide(call: Call) -> Translation:
+    a, b, y = call[0], call[1], call.output
+    if is_plain(call):
+        return plain(call)
+    call.typed(a, b)
+    factor = double(ratio(a.scale, b.scale * y.scale), y, fused_range(call))
+    return Translation(RescaledDivide((a.zero, b.zero), factor), [a, b])
+
+
+@translates("ABS")
+def absolute(call: Call) -> Translation:
+    x, y = call[0], call.output
+    if is_plain(call):
+        return plain(call)
+    call.typed(x, among=("int8", "int16"))
+    centred = Translation(Subtract(), [x, np.array(x.zero, np.int32)], dtype="int32")
+    factor = 1 if x.scale == y.scale else ratio(x.scale, y.scale)
+    return Translation(Requantise(double(factor, y), -1), [Translation(Absolute(), [centred], dtype="int32")])

@@ -11,18 +11,19 @@ from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, need
 from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
+from prover.formats.tflite import batch, floats
 from prover.formats.tflite.call import TRANSLATORS, Call, Operand, Translation, valid
 from prover.formats.tflite.faults import BrokenLimit
 from prover.formats.tflite.folding import fold_indices
-from prover.formats.tflite.harmless import is_harmless
+from prover.formats.tflite.harmless import is_harmless, selects
 from prover.formats.tflite.kernels import data_type, micro_has
 from prover.formats.tflite.preparation import check_loading, check_preparation
 from prover.formats.tflite.schema import File, FileOperator
 from prover.formats.tflite.specification import breaches
 from prover.graph.draft import Draft, Output
-from prover.graph.model import Graph, Tensor
+from prover.graph.model import Assumption, Graph, Node, Tensor
 from prover_encodings.errors import InvalidOperator
-from prover_encodings.operators.conversion import Foreign
+from prover_encodings.operators.conversion import Conversion, Foreign
 from prover_encodings.operators.faults import KernelFault
 from prover_encodings.shapes import describe, fixed
 from prover_encodings.sites import INTEGER_TYPES
@@ -30,7 +31,32 @@ from prover_encodings.sites import INTEGER_TYPES
 _SHAPE_INPUTS = {("TRANSPOSE_CONV", 0), ("RESHAPE", 1)}
 """The operands that only repeat the shape of their operator's output."""
 
-_CLAMPS = {"MAXIMUM", "MINIMUM", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"}
+_BEFORE = "whose arithmetic is inside the compiled code; prove the model from before the compiler"
+_COMPILED = {
+    "CUSTOM:ethos-u": f"the file is the output of Vela, {_BEFORE}",
+    "CUSTOM:edgetpu-custom-op": f"the file is the output of the Edge TPU compiler, {_BEFORE}",
+}
+
+
+def read_file(file: File, options: ReadOptions) -> Graph:
+    reader = Reader(file, options)
+    graph = reader.graph()
+    if not graph.assumes("batch"):
+        return graph
+    try:
+        many = Reader(file, options, batch.TIMES).graph()
+    except InputError:  # it runs with no other number of rows
+        return graph
+    mixing = batch.mixing_node(graph, many)
+    if mixing is None:
+        return graph
+    reason = f"{graph.node_place(mixing)} works along a free first axis, so that is no batch; fix it with --shape"
+    assumed = (a for a in graph.assumptions if a.kind != "batch")
+    stored = Assumption("shape", "a counterexample has the lengths that the file stores")
+    other_lengths = Node(Foreign(reason=reason), (), (), "other lengths", "FREE_AXIS")
+    return replace(
+        graph, nodes=(*graph.nodes, other_lengths), warnings=(*graph.warnings, reason), assumptions=(*assumed, stored)
+    )
 
 
 def _zero_point(tensor: Operand) -> int:
@@ -39,13 +65,13 @@ def _zero_point(tensor: Operand) -> int:
 
 
 class Reader:
-    def __init__(self, file: File, options: ReadOptions) -> None:
-        self.file, self.runtime, self.draft = file, options.runtime, Draft()
+    """Each free first axis has `rows` times its stored length."""
+
+    def __init__(self, file: File, options: ReadOptions, rows: int = 1) -> None:
+        self.file, self.runtime, self.rows, self.draft = file, options.runtime, rows, Draft()
         self.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
         self.ids: dict[int, int] = {}
         """For each of the file's tensors that the draft has, its number there."""
-        self.nans: set[int] = set()
-        """The float tensors behind an operator that is not modelled, which may hold a NaN."""
         self.stand_ins: dict[str, None] = {}
         """The kernels of LiteRT's that take the place of missing ones."""
         self._read_inputs(options.shapes)
@@ -73,7 +99,7 @@ class Reader:
                 shape = given[x.name]
                 take_given(self.draft, x.name, declared, shape)
             else:
-                shape = x.shape
+                shape = x.shape if x.data is not None else self._with_rows(x)
                 take_default(self.draft, x.name, declared, shape)
                 if any(x.free):
                     self.draft.warn(
@@ -89,6 +115,7 @@ class Reader:
         if x.is_index and len(shapes) == 1 and all((op.name, place) in _SHAPE_INPUTS for op, place in uses):
             data = np.array(shapes.pop(), x.dtype)
             if data.shape == x.shape:
+                self.draft.assume("shape", f"input {x.name!r} holds the shape that the file gives, {data.tolist()}")
                 return replace(x, data=data)
         return replace(x, data=None, obscure=False)
 
@@ -115,7 +142,7 @@ class Reader:
                 self.draft.warn(f"{place} breaks a limit of its kernel: {fault.rule}", (fault.site, call.name))
                 self._add_opaque(call, fault)
             except NotModelled as reason:
-                self._add_foreign(call, reason)
+                self._add_foreign(call, str(reason))
             for topic, breach in breaches(call):
                 self.draft.warn(f"{place} breaks the quantisation specification: {breach}", (topic, call.name))
         if self.runtime == "micro" and not micro and len(self.draft.nodes) > first:
@@ -124,59 +151,82 @@ class Reader:
     def _translate(self, call: Call) -> None:
         if not call.micro:
             check_loading(call)
-        need(call.name in TRANSLATORS, "it has no translator")
-        need(not any(x and x.obscure for x in (*call.inputs, *call.outputs)), "a tensor is sparse, or is a state")
+        on_floats = floats.is_float(call)
+        need(on_floats or call.name in TRANSLATORS, _COMPILED.get(call.name, ""))
+        need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
         valid(call.outputs, "it has no output")
-        if any(x and x.index in self.nans for x in call.inputs):
-            need(call.name not in _CLAMPS, "a NaN may pass it")
-            self.nans.update(y.index for y in call.outputs if y.dtype == "float32")
         valid(call.given, "it has no input")
         check_preparation(call)
-        found = TRANSLATORS[call.name][0](call)
+        found = floats.TRANSLATORS[call.name](call) if on_floats else TRANSLATORS[call.name][0](call)
         parts = (
             zip(found, ([y] for y in call.outputs), strict=True) if isinstance(found, list) else [(found, call.outputs)]
         )
+        rough = any(x.rough for x in call.given)
         for translation, outputs in parts:
-            if translation.operator.computes and all(y.is_index for y in outputs):
-                for y, data in zip(outputs, fold_indices(translation, [y.dtype for y in outputs]), strict=True):
-                    self.tensors[y.index] = replace(y, shape=data.shape, data=data)
-                continue
-            results = [
-                Output(y.dtype, y.name, y.shape if call.trusts_shapes else None, _zero_point(y)) for y in outputs
-            ]
-            self._define(outputs, self._add(translation, results, call.name))
+            if rough and isinstance(translation.operator, Conversion):
+                self.draft.assume("tolerance", "each float operator comes within 6% of its real result")
+            if not self._fold(translation, outputs):
+                shapes = [y.shape if call.trusts_shapes else None for y in outputs]
+                results = [Output(y.dtype, y.name, s, _zero_point(y)) for y, s in zip(outputs, shapes, strict=True)]
+                self._define(outputs, self._add(translation, results, call.name), rough or translation.rough)
 
-    def _add(self, translation: Translation, results: Sequence[Output], source_op: str) -> list[int]:
-        operands = [
-            self._add(x, [Output(results[0].dtype)], source_op)[0] if isinstance(x, Translation) else self._id(x)
-            for x in translation.operands
-        ]
+    def _fold(self, translation: Translation, outputs: Sequence[Operand]) -> bool:
+        """False unless it is arithmetic on shapes, and breaks no claim."""
+        if not translation.operator.computes or not all(y.is_index or y.dtype == "bool" for y in outputs):
+            return False
+        try:
+            results = fold_indices(translation, [y.dtype for y in outputs])
+        except NotModelled:
+            return False
+        for y, data in zip(outputs, results, strict=True):
+            self.tensors[y.index] = replace(y, shape=data.shape, data=data)
+        return True
+
+    def _add(self, translation: Translation, results: Sequence[Output], source_op: str, name: str = "") -> list[int]:
+        """The steps on the way go by the result's name."""
+        steps = {id(x): x for x in translation.operands if isinstance(x, Translation)}
+        label = name or results[0].name
+        added = {key: self._add(x, [Output(x.dtype or results[0].dtype)], source_op, label) for key, x in steps.items()}
+        operands = [added[id(x)][0] if isinstance(x, Translation) else self._id(x) for x in translation.operands]
         if translation.shape is not None:
             results = [replace(result, shape=translation.shape) for result in results]
-        return self.draft.node(translation.operator, operands, *results, source_op=source_op)
+        return self.draft.node(translation.operator, operands, *results, name=name, source_op=source_op)
 
-    def _add_foreign(self, call: Call, reason: NotModelled) -> None:
-        # A later sum may be longer than a placeholder in the file makes it look.
-        harmless, unsized = is_harmless(call), any(any(y.free) for y in call.outputs)
-        if harmless and unsized:
-            call.warn_not_modelled("the file leaves its output's size open")
-        elif call.name in TRANSLATORS and not harmless:
-            call.warn_not_modelled(reason)
-        self._add_opaque(call, Foreign(harmless and not unsized))
+    def _add_foreign(self, call: Call, reason: str) -> None:
+        harmless = is_harmless(call)
+        if harmless and any(any(y.free) for y in call.outputs):
+            # A later sum may be longer than a placeholder in the file makes it look.
+            harmless, reason = False, "the file leaves its output's size open"
+        if not harmless:
+            if reason:
+                call.warn_not_modelled(reason, (call.name, reason))
+            return self._add_opaque(call, Foreign(reason=reason))
+        if any(x.is_index and x.data is None for x in call.given):
+            self.draft.assume("unclaimed", f"the variable integer operands of {call.place} are ones that it can take")
+        growth = floats.growth(call, selects(call))
+        readable = all(x.dtype == "float32" and not x.obscure for x in call.given if x.dtype not in INTEGER_TYPES)
+        if growth and readable and call.name != "DENSIFY":
+            operands = call.given if selects(call) else [call[2 if call.name == "TRANSPOSE_CONV" else 0]]
+            return self._add_opaque(replace(call, inputs=operands), Foreign(True, growth))
+        return self._add_opaque(call, Foreign(True))
 
     def _add_opaque(self, call: Call, operator: Foreign | KernelFault) -> None:
-        unsized = self.resized and any(y.free for y in call.outputs)
+        unsized = self.resized and self.rows == 1 and any(y.free for y in call.outputs)
         valid(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
-        read = [self._id(x) for x in call.inputs if x and not x.obscure and (x.data is None or x.data.size)]
-        results = [Output(y.dtype, y.name, y.shape, _zero_point(y)) for y in call.outputs]
+        valued = [x for x in call.given if x.index in self.ids or x.data is not None or call.name not in _COMPILED]
+        read = [self._id(x) for x in valued if not x.obscure and (x.data is None or x.data.size)]
+        results = [Output(y.dtype, y.name, self._with_rows(y), _zero_point(y)) for y in call.outputs]
         ids = self.draft.node(operator, read[: operator.arity[1]], *results, source_op=call.name)
-        self._define(call.outputs, ids)
-        self.nans.update(y.index for y in call.outputs if y.dtype == "float32")
+        self._define(call.outputs, ids, rough=True)
 
-    def _define(self, outputs: Sequence[Operand], ids: Sequence[int]) -> None:
+    def _with_rows(self, x: Operand) -> tuple[int, ...]:
+        return (x.shape[0] * self.rows, *x.shape[1:]) if 0 in x.free and x.shape else x.shape
+
+    def _define(self, outputs: Sequence[Operand], ids: Sequence[int], rough: bool) -> None:
         for y, number in zip(outputs, ids, strict=True):
-            self.ids[y.index] = number
-            self.tensors[y.index] = replace(y, shape=fixed(self.draft.tensors[number].shape), data=None, obscure=False)
+            self.ids[y.index], shape = number, fixed(self.draft.tensors[number].shape)
+            is_rough = rough and y.dtype not in INTEGER_TYPES
+            self.tensors[y.index] = replace(y, shape=shape, data=None, obscure=False, rough=is_rough)
 
     def _id(self, x: Operand | NDArray[Any]) -> int:
         if not isinstance(x, Operand):

@@ -2,16 +2,24 @@
 
 import math
 
+import numpy as np
+
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import INDICES, QUANTISED, Call, Translation, axis_of, translates
 from prover.formats.tflite.faults import STOPS, insist
 from prover.formats.tflite.preparation import check_output
-from prover.formats.tflite.scaling import fused_range, no_activation, ratio, split_all
+from prover.formats.tflite.scaling import fused_range, no_activation, ratio, short, split_all
 from prover.formats.tflite.windows import pool_window
+from prover_encodings.operators.accumulation import Accumulator
+from prover_encodings.operators.arithmetic import Divide
 from prover_encodings.operators.averages import InsideAveragePool, RescaledSum
+from prover_encodings.operators.integers import MOST_FACTORS, Product
+from prover_encodings.operators.logic import width
+from prover_encodings.operators.movement import Reshape, Transpose
 from prover_encodings.operators.normalising import L2Normalise
 from prover_encodings.operators.pooling import MaxPool
 from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
+from prover_encodings.operators.reduction import ReduceSum
 from prover_encodings.operators.requantisers import Double
 
 
@@ -36,11 +44,36 @@ def _reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(sorted(axes)), tuple(1 if a in axes else n for a, n in enumerate(shape) if keep or a not in axes)
 
 
+def _plain_total(call: Call, axes: tuple[int, ...], shape: tuple[int, ...]) -> Translation:
+    """A mean is summed in int64."""
+    x, dtype = call[0], "int64" if call.name == "MEAN" else call[0].dtype
+    need(0 not in x.shape, "its input is empty")
+    order, count = [a for a in range(len(x.shape)) if a not in axes] + list(axes), math.prod(x.shape[a] for a in axes)
+    rows = Translation(Reshape((*shape, count)), [Translation(Transpose(tuple(order)), [x])])
+    total = Translation(ReduceSum(-1, Accumulator(width(dtype))), [rows], dtype=dtype)
+    if call.name == "MEAN":
+        total = Translation(Divide(), [total, np.array(count, np.int64)])
+    return Translation(Reshape(shape), [total])
+
+
+@translates(REDUCE_PROD="ReducerOptions")
+def product(call: Call) -> Translation:
+    x, y = call[0], call.output
+    axes, shape = _reduced(call)
+    count = math.prod(x.shape[axis] for axis in axes)
+    need(0 < count <= MOST_FACTORS, f"it has no factor, or more than {MOST_FACTORS}")
+    if call.typed(x, among=("int8", "int16", *INDICES)) in INDICES:
+        return Translation(Product(axes), [x], shape)
+    requantiser = short(call, [ratio(x.scale, y.scale ** (1 / count))], y.limit)
+    return Translation(Product(axes, x.zero, requantiser), [x], shape)
+
+
 @translates(MEAN="ReducerOptions", SUM="ReducerOptions")
 def mean_or_sum(call: Call) -> Translation:
     x, y = call[0], call.output
-    call.typed(x)
     axes, shape = _reduced(call)
+    if call.typed(x, among=(*QUANTISED, *INDICES)) in INDICES:
+        return _plain_total(call, axes, shape)
     (multiplier,), (exponent,) = split_all([ratio(x.scale, y.scale)])
     if call.name == "MEAN":  # the division is folded into the multiplier
         count = math.prod(x.shape[axis] for axis in axes) or 1
@@ -50,17 +83,17 @@ def mean_or_sum(call: Call) -> Translation:
     return Translation(RescaledSum(axes, x.zero, requantiser), [x], shape)
 
 
-@translates(REDUCE_MAX="ReducerOptions", REDUCE_MIN="ReducerOptions")
+@translates(**dict.fromkeys(("REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN"), "ReducerOptions"))
 def extreme_along(call: Call) -> Translation:
-    call.typed(call[0])
+    call.typed(call[0], among=(*QUANTISED, *INDICES, "bool"))
     axes, shape = _reduced(call)
-    return Translation(ExtremeAlong(axes, call.name == "REDUCE_MIN"), [call[0]], shape)
+    return Translation(ExtremeAlong(axes, call.name in ("REDUCE_ALL", "REDUCE_MIN")), [call[0]], shape)
 
 
 @translates("ARG_MAX", "ARG_MIN")
 def place_of_extreme(call: Call) -> Translation:
     call.typed(among=INDICES)
-    need(call[0].dtype in (*QUANTISED, "float32") and 0 not in call[0].shape, f"it works on {call[0].dtype}")
+    need(call[0].dtype in (*QUANTISED, "int32", "float32") and 0 not in call[0].shape, f"it works on {call[0].dtype}")
     call[1].integer()
     (axis,), shape = _reduced(call)
     return Translation(PlaceOfExtreme(axis, call.name == "ARG_MIN"), [call[0]], shape)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from prover.formats.reading.call import need
-from prover.formats.tflite.call import LONGEST_LIST, MOVABLE, Call, Translation, axis_of, translates, valid
+from prover.formats.tflite.call import MOVABLE, Call, Translation, axis_of, translates, valid
 from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit, insist
 from prover.formats.tflite.movement import moved, reshaped
-from prover_encodings.operators.movement import Pick, Slice, Split
+from prover_encodings.operators.movement import Slice, Split
 
 _Range = tuple[int | None, int | None, int]
 _WHOLE = (None, None, 1)
@@ -105,19 +105,6 @@ def unpack(call: Call) -> list[Translation]:
         Translation(Slice(tuple((i, i + 1, 1) if a == axis else _WHOLE for a in range(len(x.shape))), (axis,)), [x])
         for i in range(x.shape[axis])
     ]
-
-
-@translates(GATHER="GatherOptions")
-def gather(call: Call) -> Translation:
-    x, places = moved(call), call[1].integers()
-    axis = axis_of(call.option("Axis"), len(x.shape))
-    need(max(x.shape) <= LONGEST_LIST, "an axis of its input is too long")
-    need(call.option("BatchDims") == 0, "it has batch axes")
-    need(places and x.shape[axis], "its result is empty")
-    for place in min(places), max(places):
-        fit("index", place, (0, x.shape[axis] - 1), "each index must lie inside its input", MISCOMPUTES)
-    picked = Translation(Pick(tuple(tuple(places) if a == axis else None for a in range(len(x.shape)))), [x])
-    return picked if len(call[1].shape) == 1 else reshaped(picked, x.shape[:axis] + call[1].shape + x.shape[axis + 1 :])
 
 
 @translates("REVERSE_V2")

@@ -9,8 +9,8 @@ from prover.formats.reading.call import need
 from prover.formats.tflite.call import QUANTISED, Call, Translation, translates
 from prover.formats.tflite.faults import STOPS, insist
 from prover.formats.tflite.preparation import check_output
-from prover.formats.tflite.scaling import away, double, split
-from prover_encodings.operators.softmax import Softmax8, Softmax16
+from prover.formats.tflite.scaling import away, below_one, double, split
+from prover_encodings.operators.softmax import LogSoftmax8, Softmax8, Softmax16
 
 _NEARLY = 0.001
 
@@ -49,3 +49,16 @@ def softmax(call: Call) -> Translation:
     exponentials = _table(real, lambda v: np.exp(np.float64(v)), 10, 32767)
     reciprocals = _table(real, lambda v: 1 / (1 + v), 1, -32768)
     return Translation(Softmax16(double(x.scale * beta / (10 / 65535)), exponentials, reciprocals), [x])
+
+
+@translates("LOG_SOFTMAX")
+def log_softmax(call: Call) -> Translation:
+    x, y = call[0], call.output
+    call.typed(x, among=("int8", "uint8"))
+    check_output(call, 16, y.limit[1])
+    factor = min(x.scale * (1 << 26), (1 << 31) - 1)
+    insist("multiplier", factor > 1, "its input's scale must be above 2^-26", STOPS)
+    multiplier, exponent = split(factor)
+    below_one((1 << 31 - exponent) / multiplier)
+    need(x.scale < 16, "its input's scale is so large that the kernel's cut-off decides the result")
+    return Translation(LogSoftmax8(multiplier, exponent), [x])

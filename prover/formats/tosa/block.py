@@ -12,7 +12,7 @@ from prover.formats.tosa.document import Block, Document, OperatorEntry, TensorE
 from prover.formats.tosa.operation import Operation, Translation, error_if
 from prover.formats.tosa.operators import translate_operator
 from prover.formats.tosa.schema import EARLY, STABLE
-from prover.formats.tosa.values import BITS, INT4, Value, stored_size, unpack
+from prover.formats.tosa.values import BITS, INT4, Floating, Value, is_float, stored_size, unpack
 from prover.graph.draft import Output
 from prover.graph.model import Graph, Tensor
 from prover_encodings.operators.conversion import Foreign
@@ -92,6 +92,9 @@ class _Reader:
         if value.shape is None or not is_fixed(value.shape):
             raise InputError("the file leaves its shape open; fix that with --shape")
         _check_lengths(value)
+        if is_float(value.type):
+            value.floating = Floating.FINITE
+            self.translation.float_inputs.append(value)
         value.index = self.draft.input(
             Tensor(name, value.dtype, value.shape, limit=INT4 if value.type == "INT4" else None)
         )

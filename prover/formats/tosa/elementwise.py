@@ -14,7 +14,6 @@ from prover_encodings.operators.base import Operator
 from prover_encodings.operators.indexing import InterpolatedTable, VariableTable
 from prover_encodings.operators.rescaled import Extreme
 from prover_encodings.operators.rescaling import Rescale
-from prover_encodings.shapes import describe
 
 _PLAIN: dict[str, Operator] = {
     "ADD": pointwise.Add(),
@@ -45,12 +44,7 @@ _ROUNDINGS: dict[str, Literal["single", "double", "inexact"]] = {
 
 
 def _broadcast(op: Operation) -> tuple[int, ...]:
-    shapes = [value.dims for value in op.inputs[: len(op.signature.inputs)]]
-    listed = " and ".join(map(describe, shapes))
-    error_if(len(set(map(len, shapes))) > 1, f"the inputs must have one rank, but have shapes {listed}")
-    axes = list(zip(*shapes, strict=True))
-    error_if(any(len(set(lengths) - {1}) > 1 for lengths in axes), f"shapes {listed} do not broadcast")
-    return tuple(map(max, axes))
+    return op.broadcast(op.inputs[: len(op.signature.inputs)])
 
 
 def plain(op: Operation) -> None:

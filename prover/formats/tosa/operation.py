@@ -12,7 +12,7 @@ from prover.formats.reading.call import BaseCall, NotModelled
 from prover.formats.reading.inputs import fits
 from prover.formats.tosa.document import Attributes, Document, OperatorEntry, converted
 from prover.formats.tosa.signatures import SIGNATURES, Signature
-from prover.formats.tosa.values import BITS, Value, core_type, unpack
+from prover.formats.tosa.values import BITS, Value, core_type, is_float, unpack
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
 from prover_encodings.algebra import contains
@@ -20,7 +20,7 @@ from prover_encodings.operators.arithmetic import RequireZero
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Foreign
 from prover_encodings.operators.movement import Reshape
-from prover_encodings.shapes import describe
+from prover_encodings.shapes import describe, is_fixed
 from prover_encodings.sites import type_limit
 
 
@@ -37,6 +37,7 @@ class Translation:
     document: Document
     draft: Draft = field(default_factory=Draft)
     zero_points: dict[Value, int] = field(default_factory=dict)
+    float_inputs: list[Value] = field(default_factory=list)
 
     def tensor(self, value: Value) -> int:
         """A constant joins the draft when it is first read. If its type cannot be, it is any value."""
@@ -69,6 +70,11 @@ class Operation(BaseCall[Value]):
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def has_shapes(self) -> bool:
+        """False after an operator that is not modelled, if the file leaves its output's shape open."""
+        return all(value.shape is not None and is_fixed(value.shape) for value in self.inputs)
 
     @cached_property
     def attributes(self) -> Attributes:
@@ -139,6 +145,27 @@ class Operation(BaseCall[Value]):
         self.expect_output(shape)
         self.output.shape = tuple(shape)
         self._node(operator, operands, self.output)
+
+    def foreign(self, operator: Foreign) -> None:
+        """A bound on its growth needs the constants too."""
+        known = [
+            value for value in self.inputs if value.index is not None or (operator.growth and is_float(value.type))
+        ]
+        read = [self.translation.tensor(value) for value in known]
+        if len(read) > Foreign.arity[1]:
+            operator, read = Foreign(operator.harmless), read[: Foreign.arity[1]]
+        outputs = [Output(value.dtype, value.name, value.shape or ()) for value in self.outputs]
+        indices = self.draft.node(operator, read, *outputs, source_op=self.name)
+        for value, index in zip(self.outputs, indices, strict=True):
+            value.index = index
+
+    def broadcast(self, operands: Sequence[Value]) -> tuple[int, ...]:
+        shapes = [value.dims for value in operands]
+        listed = " and ".join(map(describe, shapes))
+        error_if(len(set(map(len, shapes))) > 1, f"the inputs must have one rank, but have shapes {listed}")
+        axes = list(zip(*shapes, strict=True))
+        error_if(any(len(set(lengths) - {1}) > 1 for lengths in axes), f"shapes {listed} do not broadcast")
+        return tuple(map(max, axes))
 
     def expect_output(self, shape: Sequence[int]) -> None:
         declared = self.output.shape

@@ -4,17 +4,15 @@ from prover.errors import InputError
 from prover.formats.reading.call import NotModelled
 from prover.formats.tosa import elementwise, layout, sums
 from prover.formats.tosa.control import CHECKS
+from prover.formats.tosa.floats import kind_of, translate_floats
 from prover.formats.tosa.operation import Operation, error_if
 from prover.formats.tosa.schema import EARLY, STABLE
 from prover.formats.tosa.signatures import FLOAT_ONLY, FLOAT_TOO, SIGNATURES
 from prover.formats.tosa.values import is_float
-from prover.graph.draft import Output
 from prover_encodings.errors import InvalidOperator
-from prover_encodings.operators.conversion import Dequantise, Foreign, Quantise
-from prover_encodings.shapes import is_fixed
+from prover_encodings.operators.conversion import Foreign
 
 _TRANSLATORS = {**sums.TRANSLATORS, **elementwise.TRANSLATORS, **layout.TRANSLATORS}
-_INTEGERS = ("INT8", "INT16", "INT32")
 
 
 def translate_operator(op: Operation) -> None:
@@ -26,12 +24,13 @@ def translate_operator(op: Operation) -> None:
         elif op.name in CHECKS:
             CHECKS[op.name](op)
         if _is_float_arithmetic(op):
-            _translate_floats(op)
+            translate_floats(op, _is_harmless(op))
         else:
             _check_operands(op)
             _TRANSLATORS[op.name](op)
+            op.output.floating = max((kind_of(v) for v in op.inputs if is_float(v.type)), default=op.output.floating)
     except NotModelled:
-        _foreign(op, harmless=False)
+        op.foreign(Foreign())
     except InvalidOperator as error:
         raise InputError(str(error)) from None
 
@@ -58,24 +57,13 @@ def _is_float_arithmetic(op: Operation) -> bool:
     return all(is_float(value.type) for value in data) or (op.name == "CAST" and is_float(op.output.type))
 
 
-def _translate_floats(op: Operation) -> None:
-    if op.name == "CAST" and _has_shapes(op) and not op.attributes.input_unsigned:
-        (x,) = op.inputs
-        if x.type == "FP32" and op.output.type in _INTEGERS:
-            return op.emit(Quantise((1.0,)), [x], x.dims)
-        if x.type in _INTEGERS and op.output.type == "FP32":
-            return op.emit(Dequantise((1.0,)), [x], x.dims)
+def _is_harmless(op: Operation) -> bool:
     shift = op.input_for("shift") if op.name == "MUL" else None  # which must be 0 for floats
-    return _foreign(op, harmless=shift is None or (shift.data is not None and not shift.data.any()))
-
-
-def _has_shapes(op: Operation) -> bool:
-    """False after an operator that is not modelled, if the file leaves its output's shape open."""
-    return all(value.shape is not None and is_fixed(value.shape) for value in op.inputs)
+    return shift is None or (shift.data is not None and not shift.data.any())
 
 
 def _check_operands(op: Operation) -> None:
-    if op.name not in SIGNATURES or not _has_shapes(op):
+    if op.name not in SIGNATURES or not op.has_shapes:
         raise NotModelled
     signature = op.signature
     types = tuple(value.type for value in (*op.inputs[: len(signature.inputs)], op.output))
@@ -87,11 +75,3 @@ def _check_operands(op: Operation) -> None:
         error_if(True, f"it cannot turn {', '.join(types[:-1])} into {types[-1]}")
     for name, value, rank in zip(signature.inputs, op.inputs, signature.ranks, strict=False):
         error_if(len(value.dims) != rank, f"{name} must have rank {rank}, not {len(value.dims)}")
-
-
-def _foreign(op: Operation, harmless: bool) -> None:
-    read = [value.index for value in op.inputs if value.index is not None][: Foreign.arity[1]]
-    outputs = [Output(value.dtype, value.name, value.shape or ()) for value in op.outputs]
-    indices = op.draft.node(Foreign(harmless), read, *outputs, source_op=op.name)
-    for value, index in zip(op.outputs, indices, strict=True):
-        value.index = index

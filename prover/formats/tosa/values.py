@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,14 @@ def core_type(type: str) -> str:
     return _CORE_TYPES.get(type, type.lower())
 
 
+class Floating(IntEnum):
+    """What a float tensor may hold."""
+
+    FINITE = 0
+    NUMBER = 1  # infinities too
+    ANY = 2
+
+
 @dataclass(eq=False)
 class Value:
     """`type` is TOSA's name for it. `shape` has None where the file leaves a length open, and is None
@@ -37,6 +46,9 @@ class Value:
     shape: Shape | None
     data: NDArray[Any] | None = None
     index: int | None = None
+    floating: Floating = Floating.ANY
+    radicands: tuple["Value", ...] = ()
+    """Tensors in which any negative element is sure to put a NaN into this one."""
 
     @property
     def dims(self) -> tuple[int, ...]:

@@ -1,0 +1,115 @@
+"""Integers that have no scale: their arithmetic, comparisons and casts."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from prover.formats.reading.call import need
+from prover.formats.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Operand, Translation, translates, valid
+from prover.formats.tflite.faults import MISCOMPUTES, STOPS, insist
+from prover.formats.tflite.scaling import below_one, double, fused_ends
+from prover_encodings.operators.arithmetic import Absolute, Divide
+from prover_encodings.operators.base import Operator
+from prover_encodings.operators.conversion import Dequantise, Truncate
+from prover_encodings.operators.integers import FloorDivide
+from prover_encodings.operators.logic import Cast, Compare, Not, Select
+from prover_encodings.operators.movement import Reshape
+from prover_encodings.operators.pointwise import Add, Clamp, Multiply, Requantise, Subtract
+from prover_encodings.operators.rescaled import Extreme
+from prover_encodings.sites import INTEGER_TYPES
+
+_ARITHMETIC: dict[str, Operator] = {"ADD": Add(), "SUB": Subtract(), "MUL": Multiply(), "DIV": Divide()}
+
+
+def is_plain(call: Call) -> bool:
+    """Whether the kernel ignores scales. LiteRT has some such for int16."""
+    y = call.output
+    unscaled = not len(y.scales) and (call.name == "ABS" or (call.name in ("ADD", "MUL") and not call.micro))
+    return y.dtype in INDICES or (y.dtype == "int16" and unscaled)
+
+
+def plain(call: Call) -> Translation:
+    operands = call.given
+    call.typed(*operands, among=("int16", *INDICES))
+    if call.name == "ABS":
+        return Translation(Absolute(), operands)
+    if call.name == "SQUARED_DIFFERENCE":
+        return Translation(Multiply(), [Translation(Subtract(), operands)] * 2)
+    result, (lo, hi) = Translation(_ARITHMETIC[call.name], operands), fused_ends(call)
+    if call.micro and call.name == "ADD":
+        insist("activation", lo == -math.inf, "on int32 it must have no fused activation", MISCOMPUTES)
+    return result if lo == -math.inf else Translation(Clamp(int(lo), int(min(hi, call.output.limit[1]))), [result])
+
+
+@translates("NEG")
+def negate(call: Call) -> Translation:
+    return Translation(Subtract(), [np.zeros((), call.typed(call[0], among=INDICES)), call[0]])
+
+
+@translates("FLOOR_DIV", "FLOOR_MOD")
+def floor_divide(call: Call) -> Translation:
+    call.typed(call[0], call[1], among=("int8", "int16", *INDICES))
+    return Translation(FloorDivide(call.name == "FLOOR_MOD"), [call[0], call[1]])
+
+
+@translates("CAST")
+def cast(call: Call) -> Translation:
+    x, y = call[0], call.output
+    types = f"it goes from {x.dtype} to {y.dtype}"
+    need({x.dtype, y.dtype} <= {*INTEGER_TYPES, "float32"} - {"int4", "uint4"}, types)
+    if x.dtype != "float32":
+        return Translation(Dequantise((1.0,)) if y.dtype == "float32" else Cast(), [x])
+    need(y.dtype != "bool", types)
+    return Translation(Reshape(x.shape) if y.dtype == "float32" else Truncate(saturates=True), [x])
+
+
+def _comparable(call: Call, x: Operand) -> Operand | Translation:
+    """A quantised value is compared in 256ths of a real unit."""
+    if x.dtype not in QUANTISED:
+        return x
+    if x.dtype == "int16" and not call.micro and call.name not in ("EQUAL", "NOT_EQUAL"):
+        if call.quantisation(call[0]) != call.quantisation(call[1]):
+            call.draft.warn(
+                f"{call.place}: LiteRT compares int16 values as they are stored, though their scales differ"
+            )
+        return x
+    centred = Translation(Subtract(), [x, np.array(x.zero, np.int32)], dtype="int32")
+    shifted = Translation(Multiply(), [centred, np.array(256, np.int32)], dtype="int32")
+    factor = double(below_one(x.scale, STOPS if call.micro else MISCOMPUTES))
+    return Translation(Requantise(factor, -1), [shifted], dtype="int32")
+
+
+_RELATIONS: dict[str, Callable[[Operand | Translation, Operand | Translation], Translation]] = {
+    "EQUAL": lambda a, b: Translation(Compare("=="), [a, b]),
+    "NOT_EQUAL": lambda a, b: Translation(Not(), [Translation(Compare("=="), [a, b])]),
+    "GREATER": lambda a, b: Translation(Compare(">"), [a, b]),
+    "GREATER_EQUAL": lambda a, b: Translation(Compare(">="), [a, b]),
+    "LESS": lambda a, b: Translation(Compare(">"), [b, a]),
+    "LESS_EQUAL": lambda a, b: Translation(Compare(">="), [b, a]),
+}
+
+
+@translates(*_RELATIONS)
+def compare(call: Call) -> Translation:
+    a, b = call[0], call[1]
+    call.typed(among=("bool",))
+    need(a.dtype == b.dtype and a.dtype in (*QUANTISED, *INDICES, "bool"), f"it compares {a.dtype} with {b.dtype}")
+    return _RELATIONS[call.name](_comparable(call, a), _comparable(call, b))
+
+
+@translates("LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT")
+def logical(call: Call) -> Translation:
+    call.typed(*call.given, among=("bool",))
+    return Translation(Not() if call.name == "LOGICAL_NOT" else Extreme(call.name == "LOGICAL_AND"), call.given)
+
+
+@translates("SELECT", "SELECT_V2")
+def select(call: Call) -> Translation:
+    condition: Operand | Translation = call[0]
+    a, b = call[1], call[2]
+    need(call.typed(a, b, among=MOVABLE) != "float32", "it picks floats")
+    valid(call[0].dtype == "bool", "its condition is not bool")
+    if call.name == "SELECT" and len(call[0].shape) == 1 < len(a.shape):  # it then picks along the first axis
+        condition = Translation(Reshape((-1, *(1,) * (len(a.shape) - 1))), [condition], dtype="bool")
+    return Translation(Select(), [condition, a, b])

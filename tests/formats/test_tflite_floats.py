@@ -1,0 +1,92 @@
+"""Float operators are bounded, so that a later QUANTIZE can be shown to be defined."""
+
+import numpy as np
+import pytest
+
+import prover
+from prover.formats.tflite.floats import TRANSLATORS
+from prover.graph.program import Program
+from prover.graph.run import Run
+from prover_encodings.floats import ORDINALS, to_ordinals
+from prover_encodings.primitives.sources import Opaque
+from tests.support.tflite_cases import CASES, Draw
+from tests.support.tflite_files import Op, T, constant, write
+from tests.support.tflite_runtimes import RUNTIMES, read
+
+BINARY = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")
+REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
+OPTIONS = {"LEAKY_RELU": ("LeakyRelu", {"alpha": -1.5}), "SOFTMAX": ("Softmax", {"beta": 0.5})}
+LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "AVERAGE_POOL_2D", "PRELU", "GELU")
+LAYERS += ("RESIZE_BILINEAR", "L2_NORMALIZATION")
+
+
+def floats(*shape):
+    return T("float32", shape)
+
+
+def float_operator(name):
+    if name in REDUCTIONS:
+        return Op(name, [floats(50, 9), constant([1])], [floats(50)], "Reducer")
+    if name in TRANSLATORS:
+        return Op(name, [floats(50, 9) for _ in range(1 + (name in BINARY))], [floats(50, 9)], *OPTIONS.get(name, ()))
+    (op,) = CASES[name][0](Draw(name, "int8", "litert", 3))
+    if name == "TRANSPOSE_CONV":
+        op.inputs[0] = constant(op.outputs[0].shape)
+    for tensor in (t for t in (*op.inputs, *op.outputs) if t and t.scale is not None):
+        tensor.dtype, tensor.scale = "float32", None
+        tensor.data = None if tensor.data is None else np.abs(tensor.data.astype(np.float32))
+    return op
+
+
+@pytest.mark.parametrize("name", [*TRANSLATORS, *LAYERS])
+def test_the_runtimes_result_lies_within_the_bounds(name):
+    """Put in for the unknown result, it passes the bounds unchanged. Only open bounds may hold a NaN."""
+    data, random = write(float_operator(name)), np.random.default_rng(0)
+    program = Program(read(data, "litert"))
+    graph, result = program.graph, program.tensors[program.graph.outputs[0]]
+    unknown = [stage for stage in program.stages if isinstance(stage.primitive, Opaque)][-1:]
+    for size in (1e-42, 1e-20, 1e-3, 1, 30, 1e19, 3e37):
+        for lowest in (-1, 0.5):
+            draws = {i: random.uniform(lowest, 1, graph.tensors[i].shape) * size for i in graph.inputs}
+            (theirs,) = RUNTIMES["litert"](data, {graph.labels[i]: np.float32(x) for i, x in draws.items()}).values()
+            for nan in ORDINALS:
+                wanted = np.where(np.isnan(theirs), nan, to_ordinals(theirs))[None]
+                run = Run.single(program, {i: to_ordinals(x) for i, x in draws.items()})
+                found = run.given(dict.fromkeys(unknown, wanted)).value(result)
+                np.testing.assert_array_equal(found, wanted, err_msg=f"{size} {lowest}")
+
+
+def island(*names, zero=0, scale=0.01):
+    """Float operators between a DEQUANTIZE and a QUANTIZE."""
+    x = floats(4)
+    ops = [Op("DEQUANTIZE", [T("int8", (4,), 0.1, zero)], [x])]
+    for name in names:
+        ops.append(Op(name, [x, x] if name in BINARY else [x], [x := floats(4)]))
+    return read(write(*ops, Op("QUANTIZE", [x], [T("int8", (4,), scale)])), "litert")
+
+
+@pytest.mark.parametrize(
+    ("graph", "verdict"),
+    [
+        (lambda: island("NEG", "EXP", "TANH"), "proved"),
+        (lambda: island("SQRT", zero=-128), "proved"),
+        (lambda: island("MUL", "SQRT", "ADD", "GELU"), "proved"),
+        (lambda: island("EXP", "RSQRT"), "proved"),
+        (lambda: island("SQRT"), "unknown"),  # of a negative number
+        (lambda: island("SQRT", "RELU6"), "unknown"),  # the NaN passes the clamp
+        (lambda: island("LOG", zero=-128), "unknown"),  # of 0
+        (lambda: island("DIV"), "unknown"),
+        (lambda: island("EXP", scale=1e-5), "unknown"),
+    ],
+)
+def test_a_conversion_behind_float_operators(graph, verdict):
+    report = prover.prove(graph(), timeout=1)
+    assert (report.verdict, [a.kind for a in report.assumptions]) == (verdict, ["tolerance"])
+
+
+def test_arithmetic_with_a_constant_is_exact_so_its_overflow_is_refuted(tmp_path):
+    x, scaled = floats(1), floats(1)
+    ops = [Op("MUL", [x, constant([1e6], "float32")], [scaled]), Op("QUANTIZE", [scaled], [T("int8", (1,), 0.1)])]
+    data = write(Op("DEQUANTIZE", [T("uint8", (1,), 1.0)], [x]), *ops)
+    (claim,) = prover.prove(read(data), out=tmp_path).to_dict()["claims"]
+    assert RUNTIMES["micro"](data, dict(np.load(claim["counterexample"])))["t4"].item() == -128
