@@ -54,7 +54,8 @@ def read_evidence(manifest: dict[str, Any], files: dict[str, bytes]) -> evidence
                 return getattr(evidence, kind)(**{str(name): built(field) for name, field in fields.items()})
         raise ValueError(f"{str(value)[:40]} has no place in it")
 
-    return evidence.Evidence(**{key: built(value) for part in PARTS for key, value in json.loads(files[part]).items()})
+    program, claims, ranges, proofs = ({k: built(v) for k, v in json.loads(files[part]).items()} for part in PARTS)
+    return evidence.Evidence(**program, **claims, **ranges, **proofs)  # so that no file can overrule another
 
 
 def _integers(values: Array) -> Array:

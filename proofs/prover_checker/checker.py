@@ -13,8 +13,8 @@ import numpy as np
 from . import exact, lines, runs
 from .errors import Rejected, Tick, require
 from .evidence import Certificate, Claim, Evidence, Lines, Program, Ranges
-from .integers import Bounds, fits, intersection, span, uniform, within
-from .rules import check_order, guards_hold, rule
+from .integers import Bounds, fits, span, uniform, within
+from .rules import check_form, guards_hold, rule
 from .solver import Query, Solve
 
 
@@ -33,7 +33,7 @@ class Checker:
     """It remembers what it has accepted, so checking again is quick."""
 
     def __init__(self, program: Program, solve: Solve, tick: Tick) -> None:
-        check_order(program)
+        check_form(program)
         self.program, self._solve, self._tick = program, solve, tick
         self._accepted: dict[Certificate, list[Query]] = {}  # with what Z3 was asked for each
         self._constants = {i: Bounds(*[s.params["data"]] * 2) for i, s in enumerate(program) if s.op == "constant"}
@@ -48,8 +48,6 @@ class Checker:
             require(all(0 <= index < top for index in premises), f"a premise for stage {top} does not come before it")
             for index, bounds in (*premises.items(), (top, certificate.bounds), (top, certificate.known)):
                 self._check_shape(index, bounds)
-            for index in set(runs.ancestors(self.program, [top], certificate.leaves)) - set(certificate.leaves):
-                require(guards_hold(self.program[index], premises), f"the register of stage {index} may not hold")
             if isinstance(certificate.method, Lines):
                 lines.check(self.program, certificate, certificate.method, self._tick)
                 self._accepted[certificate] = []
@@ -101,9 +99,11 @@ class Checker:
                 known = rule(self.program, stage, [ranges[arg] for arg in stage.args], by_element)
             else:
                 known = uniform(stage.params["register"], len(stage.shape))
+            self._check_shape(index, known)
             for certificate in certificates:
                 if within(known, certificate.known):
-                    known = intersection(known, certificate.bounds)
+                    lo, hi = certificate.bounds  # a spare axis keeps scalars arrays
+                    known = Bounds(np.maximum(known.lo[None], lo)[0, ...], np.minimum(known.hi[None], hi)[0, ...])
             if within(known, ranges[index]):
                 return by_element
         raise Rejected(f"the range of stage {index} ({stage.op}, node {stage.node}) does not follow from those before")

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import pickle
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from . import elementwise, moves, sums
 from .errors import Rejected, require
 from .evidence import Certificate, Program, Stage
 from .integers import Array, Bounds, Interval
+from .rules import check_guards
 from .runs import at_size
 from .windows import Window
 
@@ -38,7 +40,7 @@ def _reads(program: Program, stage: Stage, elements: Array) -> list[Array]:
         return [taps]
     weights = channels[:, None] * window.terms + np.arange(window.terms)
     if stage.op == "dot":
-        constant = program[stage.args[1]].params.get("data")
+        constant = program[stage.args[1]].params["data"] if program[stage.args[1]].op == "constant" else None
         return [taps if constant is None else np.where(constant.flat[weights] != 0, taps, -1), weights]
     (member,) = (elements % stage.shape[-1]).tolist()  # nothing reads these stages, so they are a cone's one top
     if stage.op == "terms":
@@ -77,6 +79,7 @@ class Cone:
             self.elements[index] = elements = np.unique(np.concatenate(wanted.pop(index)))
             if index in leaves:
                 continue
+            check_guards(program, index, certificate.premises)
             if index in jumps:
                 reads[index] = [(jumps[index], elements[:, None])]
             else:
@@ -114,11 +117,7 @@ class Cone:
             arrays += [np.array([index]), *self.bounds(index)]
             for operand in self.steps.get(index, ()):
                 arrays += [operand.present, operand.places if operand.values is None else operand.values]
-        hashed = hashlib.sha256()
-        for a in arrays:
-            hashed.update(f"{a.dtype}{a.shape}".encode())
-            hashed.update(str(a.tolist()).encode() if a.dtype == object else a.tobytes())
-        return hashed.digest()
+        return hashlib.sha256(pickle.dumps(arrays)).digest()
 
 
 def sizes(program: Program, certificate: Certificate) -> Iterator[tuple[Program, Array]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -61,10 +62,8 @@ def _ieee(stage: Stage, x: Array, *constants: Array) -> Array:
 
 
 def _thresholds(stage: Stage, x: Array, row: Array) -> Array:
-    count = np.zeros(np.broadcast_shapes(x.shape, row.shape), np.int64)
-    for column in stage.params["table"].T:
-        count += column[row.astype(np.intp)] <= x
-    return count
+    none = np.zeros(np.broadcast_shapes(x.shape, row.shape), np.int64)
+    return sum((column[row.astype(np.intp)] <= x for column in stage.params["table"].T), none)
 
 
 def _wrap(stage: Stage, a: Array) -> Array:
@@ -142,10 +141,7 @@ def _lookup_rule(stage: Stage, index: Bounds) -> Bounds:
 def rule(stage: Stage, args: Sequence[Bounds]) -> Bounds:
     """A range that holds the value whenever the arguments are in theirs."""
     rank = max(end.ndim for bounds in args for end in bounds) + 1  # one spare axis keeps scalars arrays
-
-    def raised(a: Array) -> Array:
-        return a.reshape((1,) * (rank - a.ndim) + a.shape)
-
+    raised = partial(np.array, ndmin=rank)
     aligned = [Bounds(*[raised(lo)] * 2) if lo is hi else Bounds(raised(lo), raised(hi)) for lo, hi in args]
     rules: dict[str, Callable[..., Bounds]]
     rules = {"absolute": _absolute_rule, "bit_and": _bit_and_rule, "wrap": _wrap_rule, "lookup": _lookup_rule}

@@ -14,8 +14,6 @@ from .integers import Array, Interval, add, array, multiply
 from .solver import Query, Solve
 from .terms import Script, below, number
 
-_MOST_PIECES = 1 << 17
-
 
 def check(program: Program, certificate: Certificate, solve: Solve, tick: Tick) -> list[Query]:
     """Returns the queries that it rests on."""
@@ -38,7 +36,7 @@ def check(program: Program, certificate: Certificate, solve: Solve, tick: Tick) 
                 inside = int(values.max()) <= bound if side > 0 else int(values.min()) >= bound
                 require(inside, f"some values of its cone's leaves take {what} past its bound")
             continue
-        script = Script(4096 if any(sized[index].op == "ieee" for index in cone.steps) else _MOST_PIECES)
+        script = Script(most_pieces=4096 if any(sized[index].op == "ieee" for index in cone.steps) else 1 << 17)
         value = _evaluate(cone, member, script, [script.variable(limit) for _, limit in leaves])
         queries.append(script.query([below(number(bound), value) if side > 0 else below(value, number(bound))]))
         answer = next(solve(queries[-1:]))
@@ -116,7 +114,7 @@ def _combined(stage: Stage, member: int, args: list[list[Any]], ops: Any) -> Any
         return reduce(ops.maximum, read)  # a move reads just one
     if stage.op == "take":
         return ops.piecewise(read[-1], range(len(read) - 1), read[:-1])
-    fill = ops.constant(stage.params["fill"]) if stage.params.get("fill") else None
+    fill = ops.constant(stage.params["fill"]) if stage.op == "subsums" and stage.params["fill"] else None
     pairs = zip((fill if x is None else x for x in args[0]), args[1], strict=True)
     products = [ops.multiply(x, weight) for x, weight in pairs if x is not None]
     if stage.op == "subsums":

@@ -80,10 +80,6 @@ def hull(bounds: Bounds, axes: Iterable[int]) -> Bounds:
     return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True)) if over else bounds
 
 
-def intersection(a: Bounds, b: Bounds) -> Bounds:
-    return Bounds(np.maximum(a.lo[None], b.lo[None])[0, ...], np.minimum(a.hi[None], b.hi[None])[0, ...])
-
-
 def within(inner: Bounds, outer: Bounds) -> bool:
     return bool(np.all(outer.lo <= inner.lo) and np.all(inner.hi <= outer.hi))
 

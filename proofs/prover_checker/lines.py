@@ -18,7 +18,7 @@ from .cones import Cone, sizes
 from .errors import Tick, require
 from .evidence import Certificate, Lines, Program, Ramp, Tree
 from .integers import Array, Bounds, add, array, clip, fits, hull, matmul, multiply, span, subtract, within
-from .rules import guards_hold
+from .rules import check_guards
 from .runs import ancestors
 
 ROUNDING = 2.0**-32
@@ -78,7 +78,7 @@ def _check_ramp(program: Program, certificate: Certificate, index: int, ramp: Ra
             values[other] = Bounds(stage.params["data"], stage.params["data"])
         elif other != ramp.root:
             require(stage.op in elementwise.VALUES, f"{where} depends on more than its root")
-            require(guards_hold(stage, certificate.premises), f"{where} has a register that may not hold")
+            check_guards(program, other, certificate.premises)
             values[other] = elementwise.rule(stage, [values[arg] for arg in stage.args])
     y = Bounds(*(multiply(end, array([1 << ramp.scale])) for end in values[index]))
     under = (y.hi <= ramp.limit.lo) | (y.hi <= add(multiply(starts, ramp.slope[None]), ramp.error.hi[None]))
@@ -184,7 +184,9 @@ class _Problem:
                 total = total + _weighed(positive, x.hi) + _weighed(negative, x.lo)
                 continue
             slope, error_lo, error_hi, floor, ceiling = self._ramps[index]
-            above, below = clip(slopes[index], 0, 255)[:, None] / 255 if slopes else (None, None)
+            above, below = (
+                clip(slopes[index], 0, 255).reshape(2, 1, *weight.shape[1:]) / 255 if slopes else (None, None)
+            )
             up, up_offset = _line(slope, error_hi, floor, ceiling, x, above)
             # Turned about the origin, a line above the ramp becomes one below it.
             down, down_offset = _line(slope, -error_lo, -ceiling, -floor, Bounds(-x.hi, -x.lo), below)

@@ -53,7 +53,7 @@ def rule(stage: Stage, shapes: Sequence[Shape], args: Sequence[Bounds]) -> Bound
     spans = {span(bounds) for bounds in args}
     all_alike = len(spans) == 1 and all(end.size == 1 for bounds in args for end in bounds)
     if all_alike or (stage.op == "reshape" and None in shapes[0]):
-        return uniform(spans.pop(), len(stage.shape))
+        return uniform((min(spans)[0], max(hi for _, hi in spans)), len(stage.shape))
     dtype, moved = np.result_type(*(end for bounds in args for end in bounds)), []
     for ends in zip(*args, strict=True):
         whole = (np.broadcast_to(e.astype(dtype), [n or 2 for n in s]) for e, s in zip(ends, shapes, strict=True))

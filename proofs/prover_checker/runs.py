@@ -11,6 +11,7 @@ from . import elementwise, moves, sums
 from .errors import Rejected, Tick, require
 from .evidence import Certificate, Claim, Counterexample, Limited, Program, Ranges, Shape, Stage
 from .integers import Array, Bounds, Interval, add, array, clip, fits, span, uniform, within
+from .rules import CHOICES, check_guards, check_shape
 from .windows import Window
 
 Domain = Interval | Array
@@ -21,22 +22,17 @@ _AT_ONCE = 1 << 20
 
 def ancestors(program: Program, tops: Iterable[int], leaves: Collection[int] = ()) -> list[int]:
     """The stages and all that they read, as far back as the leaves, in running order."""
-    found = set(tops)
-    pending = list(found)
-    while pending:
-        index = pending.pop()
-        fresh = set() if index in leaves else set(program[index].args) - found
+    found, fresh = set[int](), set(tops)
+    while fresh:
         found |= fresh
-        pending += fresh
+        fresh = {arg for index in fresh if index not in leaves for arg in program[index].args} - found
     return sorted(found)
 
 
 def at_size(program: Program, shapes: Mapping[int, Shape]) -> Program:
     sized = list(program)
     for index, shape in shapes.items():
-        own = program[index].shape
-        suits = len(shape) == len(own) and all(n in (None, m) and m >= 1 for n, m in zip(own, shape, strict=True))
-        require(suits, f"stage {index} cannot have the shape {list(shape)}")
+        check_shape(index, program[index], shape)
         sized[index] = replace(program[index], shape=shape)
     return sized
 
@@ -60,15 +56,13 @@ def _value(stage: Stage, args: list[Array]) -> Array:
         case "constant":
             return stage.params["data"][None]
         case "choice":
-            return args[0]
+            return np.clip(args[0], *CHOICES) if args[0].dtype == object else args[0]
         case "peak":
             return args[0].reshape(len(args[0]), -1).max(1)
         case "take":
             return np.take_along_axis(args[0], clip(args[1], 0, args[0].shape[-1] - 1)[..., None], -1)[..., 0]
-        case "dot":
-            return sums.dot(Window(stage, args[0].shape[1:]), *args)
-        case "largest":
-            return sums.largest(Window(stage, args[0].shape[1:]), *args)
+        case "dot" | "largest":
+            return getattr(sums, stage.op)(Window(stage, args[0].shape[1:]), *args)
     raise Rejected(f"a stage of kind {stage.op!r} has no value here")
 
 
@@ -163,7 +157,9 @@ def combinations(domains: Sequence[Domain], batch: int) -> Iterator[Array]:
 def check_every_input(program: Program, certificates: Sequence[Certificate], tick: Tick) -> None:
     tops = [certificate.stage for certificate in certificates]
     region = ancestors(program, tops)
-    require(not any(certificate.leaves for certificate in certificates), "a run of every input has no leaves")
+    for certificate in certificates:
+        for index in ancestors(program, [certificate.stage]):
+            check_guards(program, index, certificate.premises)
     require(all(program[index].op != "choice" for index in region), "one run does not show all that a device may do")
     counts = {index: math.prod(program[index].shape) for index in region if program[index].op == "input"}
     domains = {index: domain(program, region, tops, index, program[index].params["limit"]) for index in counts}

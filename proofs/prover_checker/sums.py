@@ -7,11 +7,12 @@ partial sums. Those tensors are too large to hold, so only their extremes are wo
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from itertools import product
+from functools import partial, reduce
+from itertools import chain, product
 
 import numpy as np
 
+from .errors import require
 from .evidence import Shape, Stage
 from .integers import Array, Bounds, absolute, add, array, hull, matmul, multiply, span, subtract, summable, uniform
 from .windows import Window
@@ -56,6 +57,7 @@ def fold(stage: Stage, start: Array, products: Array) -> Array:
         return np.cumsum(terms[..., : stage.shape[-1]], -1)
     if family == "any_order":
         return np.stack([np.minimum(terms, 0).sum(-1), np.maximum(terms, 0).sum(-1)], -1)
+    require(family == "groups", f"there is no family {family!r}")
     padded = np.concatenate([terms, np.zeros_like(terms[..., :1])], -1)
     picked = summable(padded[..., np.where(stage.params["taps"] < 0, -1, stage.params["taps"] + 1)])
     return add(picked.sum(-1), terms[..., :1])
@@ -165,12 +167,13 @@ def rule(stage: Stage, shapes: Sequence[Shape], x: Bounds, *rest: Bounds) -> Bou
     """A range for each output channel."""
     if stage.op == "largest":  # with padding a window may lack some taps, but it has all the channels of one
         window = Window(stage, shapes[0])
+        require(all(map(np.any, chain(*window.masks(False)))), "some window holds nothing but padding")
         found = Bounds(*(end.max(-1) for end in _per_channel(window, x)))
     else:
         window, x, weights = operands(stage, shapes, x, rest[0])
         if stage.op == "terms":
             return uniform(span(product_bounds(*factors(x, weights))), len(stage.shape))
-        found = _subsums_rule(stage, window, x, weights, rest[1]) if rest[1:] else _dot_rule(window, x, weights)
+        found = (_dot_rule if stage.op == "dot" else partial(_subsums_rule, stage))(window, x, weights, *rest[1:])
     shape = [-1 if axis == window.axis else 1 for axis in range(len(stage.shape))]
     return Bounds(found.lo.reshape(shape), found.hi.reshape(shape))
 

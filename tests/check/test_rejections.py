@@ -101,6 +101,13 @@ def no_counterexample(_, document):
     document["counterexamples"] = []
 
 
+def overruled(folder):
+    """A reader of `claims.json` sees a false claim, and a later file holds the true one."""
+    outcomes = json.loads((folder / "claims.json").read_text())["outcomes"]
+    first_claim(limit=[0, 0])(folder)
+    edit(folder, "certificates.json", lambda document: document.update(outcomes=outcomes))
+
+
 NO_CERTIFICATES = in_file("certificates.json", lambda _, document: document.update(certificates=[]))
 IN_THE_EVIDENCE = [
     ("bounds", in_file("ranges.json", first_sums_range), "(dot, node 0) does not follow from those before"),
@@ -110,6 +117,7 @@ IN_THE_EVIDENCE = [
     ("bounds", in_file("program.json", lambda _, d: d["program"][0].update(op="oracle")), "no primitive 'oracle'"),
     ("bounds", first_claim(limit=[0, 0]), "does not prove its claim"),
     ("bounds", first_claim(limit=[float("-inf"), 1e99]), "it is damaged (ValueError: -inf has no place"),
+    ("bounds", overruled, "multiple values for keyword argument 'outcomes'"),
     ("cone", NO_CERTIFICATES, "does not follow from those before"),
     ("cone", last_certificate(tighter), "can pass its bound in its cone"),
     ("cone", last_certificate(narrower_premises), "can pass its bound in its cone"),
