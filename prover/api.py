@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prover.claims.claim import Finding
 from prover.claims.request import Request, claims_request
+from prover.clock import OutOfTime
 from prover.decide import certify as certifier
 from prover.decide.decider import Settings
 from prover.errors import InputError
@@ -16,13 +17,13 @@ from prover.formats import whg
 from prover.formats.certificate import parse_certificate, read_certificate
 from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json, plain
-from prover.formats.files import write_bytes
+from prover.formats.files import guarded, plan_outputs, write_bytes
 from prover.formats.hls4ml.config import read_config
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
-from prover.graph.model import Graph
+from prover.graph.model import Assumption, Graph
 from prover.graph.run import run_graph
-from prover.jobs import Job, perform, with_certificate
+from prover.jobs import Order, perform, with_certificate
 from prover.verdicts.results import Report
 
 __all__ = ["Builder", "Graph", "InputError", "Report", "audit", "certify", "load", "prove", "run", "save", "widths"]
@@ -58,6 +59,7 @@ def run(
     return run_graph(unassumed(open_for_inputs(model, Reading(runtime), inputs).graph), inputs, every_tensor)
 
 
+@guarded()
 def prove(
     model: Model,
     *,
@@ -75,30 +77,30 @@ def prove(
     Counterexamples are in the report, and are also saved if `out` names a folder.
     """
     request = claims_request([profiles] if isinstance(profiles, str | Path) else profiles, bits, kernels)
-    return _saved(
-        perform(Job(open_model(model, Reading(runtime)), request, Settings(timeout, seed, exhaustive))).report, out
-    )
+    return _saved(_decided(model, runtime, Order(request, Settings(timeout, seed, exhaustive))), out)
 
 
+@guarded()
 def widths(
     model: Model, *, timeout: float = 60, seed: int = 0, runtime: str | None = None, out: str | Path | None = None
 ) -> Report:
     """For every site, the range that is proved and the range that inputs are known to reach."""
-    return _saved(
-        perform(Job(open_model(model, Reading(runtime)), Request(widths=True), Settings(timeout, seed))).report, out
-    )
+    return _saved(_decided(model, runtime, Order(Request(widths=True), Settings(timeout, seed))), out)
 
 
+@guarded()
 def certify(
     *models: Model, timeout: float = 60, runtime: str | None = None, out: str | Path | None = None
 ) -> dict[str, Any]:
     """A certificate for a set of models. It is also written, in canonical form, if `out` names a file."""
-    certificate = certifier.certify([open_model(model, Reading(runtime), hashed=True) for model in models], timeout)
+    plan_outputs({"out": Path(out) if out else None})
+    certificate = certifier.certify(*certifier.read_in_time(models, Reading(runtime), timeout))
     if out:
         write_bytes(Path(out), canonical_json(certificate))
     return dict(plain(certificate))
 
 
+@guarded()
 def audit(
     certificate: Mapping[str, Any] | str | Path,
     *models: Model,
@@ -113,13 +115,30 @@ def audit(
         if isinstance(certificate, Mapping)
         else read_certificate(Path(certificate))
     )
-    sources = [open_model(model, Reading(runtime), hashed=True) for model in models]
-    jobs, alone = with_certificate([Job(source, Request(), Settings(timeout, seed)) for source in sources], parsed)
-    first, *others = [*(perform(job).report for job in jobs), *alone]
+    order, jobs = Order(Request(), Settings(timeout, seed), hashed=True), []
+    for model in models:
+        try:
+            jobs.append(order.job(model, Reading(runtime)))
+        except OutOfTime:
+            return _unread(model)
+    jobs, alone = with_certificate(jobs, parsed)
+    first, *others = [*(_saved(perform(job).report, out) for job in jobs), *alone]
     for other in others:
         first.findings += [Finding(other.verdict, f"{other.model}: {other.reason}"), *other.findings]
         first.claims += other.claims
-    return _saved(first, out)
+        first.assumptions += [Assumption(each.kind, f"in {other.model}, {each.text}") for each in other.assumptions]
+    return first
+
+
+def _unread(model: Model) -> Report:
+    return Report.cut_short("graph" if isinstance(model, Graph) else str(model), "timeout")
+
+
+def _decided(model: Model, runtime: str | None, order: Order) -> Report:
+    try:
+        return perform(order.job(model, Reading(runtime))).report
+    except OutOfTime:
+        return _unread(model)
 
 
 def _saved(report: Report, out: str | Path | None) -> Report:

@@ -1,23 +1,27 @@
 """One model's whole job, as a value that can go to another process and back."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from prover import interrupts
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
 from prover.claims.request import Request
-from prover.clock import Progress
-from prover.decide.decider import Decision, Settings, decide
+from prover.clock import Deadline, OutOfTime, Progress
+from prover.decide.decider import Decision, Settings, cause_of, decide
 from prover.decide.ledger import ranges_alone
 from prover.errors import within
 from prover.formats.certificate import Certificate
-from prover.formats.sources import Source, as_certified
-from prover.verdicts.results import Report
+from prover.formats.sources import Model, Reading, Source, as_certified, open_model
+from prover.verdicts.results import STOPPED, Report
 from prover.workers import Workers
 
 if TYPE_CHECKING:
     from prover.report.sketch import Sketch
+
+_BUNDLING_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,24 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Order:
+    """What is to be done with each model."""
+
+    request: Request
+    settings: Settings
+    hashed: bool = False
+    bundled: bool = False
+    sketched: bool = False
+
+    def job(self, model: Model, reading: Reading) -> Job:
+        """Reading the model spends its budget, and raises `OutOfTime` at the end of that."""
+        deadline = Deadline.after(self.settings.timeout)
+        with interrupts.allowed(), deadline.enforced():
+            source = open_model(model, reading, self.hashed or self.bundled)
+        return Job(source, self.request, replace(self.settings, timeout=deadline.left), self.bundled, self.sketched)
+
+
+@dataclass(frozen=True)
 class Outcome:
     """`bundle` holds a proof bundle's files and `sketch` what a page draws, if they were asked for."""
 
@@ -38,25 +60,39 @@ class Outcome:
     sketch: "Sketch | None" = None
 
 
+def cut_short(model: str, stop: BaseException) -> Outcome:
+    return Outcome(Report.cut_short(model, cause_of(stop)))
+
+
 def perform(job: Job, workers: Workers | None = None, progress: Progress | None = None) -> Outcome:
     source = job.source
-    with within(source.name):
-        decision = decide(source.name, source.graph, job.request, job.settings, workers, progress)
+    try:
+        with within(source.name):
+            decision = decide(source.name, source.graph, job.request, job.settings, workers, progress)
+    except (OutOfTime, KeyboardInterrupt) as stop:
+        return cut_short(source.name, stop)
     outcome = _bundled(job, decision) if job.bundled else Outcome(decision.report)
     if not job.sketched:
         return outcome
     from prover.report.sketch import sketch_of_proof
 
-    return replace(outcome, sketch=sketch_of_proof(decision.report, decision.judge))
+    with suppress(MemoryError):  # the page does without its drawings
+        outcome = replace(outcome, sketch=sketch_of_proof(decision.report, decision.judge))
+    return outcome
 
 
 def _bundled(job: Job, decision: Decision) -> Outcome:
     from prover.check import bundle
 
     report, judge = decision.report, decision.judge
-    if judge.sealed is None:
-        judge.sealed = ranges_alone(judge.program)  # a bundle has ranges, however soon its run ended
-    return Outcome(report, bundle.contents(job.source, job.request, judge, report))
+    try:
+        if judge.sealed is None:  # a bundle has ranges, however soon its run ended
+            with Deadline.after(_BUNDLING_SECONDS).enforced():
+                judge.sealed = ranges_alone(judge.program)
+        return Outcome(report, bundle.contents(job.source, job.request, judge, report))
+    except (OutOfTime, MemoryError) as stop:
+        report.warnings.append(f"{STOPPED[cause_of(stop)]} before a bundle was made")
+        return Outcome(report)
 
 
 def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[list[Job], Iterator[Report]]:

@@ -1,16 +1,21 @@
-"""Where tasks run: here, in other processes, or on a Dask cluster."""
+"""Where tasks run: here, on threads, or in other processes."""
 
+import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from prover import interrupts
 from prover.clock import Deadline, OutOfTime
-from prover.errors import InputError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
+    from multiprocessing.connection import Connection
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,110 +23,153 @@ R = TypeVar("R")
 _TRIES = 4
 
 
+class WorkerDied(MemoryError):
+    """A task's worker is gone. When that happens again and again, the system has killed it for its memory."""
+
+
+@dataclass
+class Pending(Generic[R]):
+    """A task that has been handed out. With no future, it runs here when its result is asked for."""
+
+    work: Callable[[], R]
+    future: "Future[R] | None" = None
+
+
 class Workers:
-    """`start` makes an executor, and makes another if that one breaks. With none, tasks run here."""
+    """This one runs every task here."""
 
-    def __init__(self, start: Callable[[], "Executor"] | None = None, count: int = 1) -> None:
-        self._start, self.count = start, count
-        self._executor: Executor | None = None
+    count = 1
+    is_local = True
+    can_interrupt = False
+    """Whether tasks come to an end of their own after `interrupt`."""
 
-    @property
-    def is_local(self) -> bool:
-        return self._start is None
+    def submit(self, work: Callable[[], R]) -> Pending[R]:
+        return Pending(work)
+
+    def result(self, pending: Pending[R], deadline: Deadline = Deadline()) -> R:
+        """A task whose worker dies is run again, but never here, where it could take every report with it."""
+        for _ in range(_TRIES - 1):
+            with suppress(WorkerDied):
+                return self._wait(pending, deadline)
+            if interrupts.received():
+                raise KeyboardInterrupt
+            pending.future = self.submit(pending.work).future
+        return self._wait(pending, deadline)
+
+    def _wait(self, pending: Pending[R], deadline: Deadline) -> R:
+        from concurrent.futures import BrokenExecutor
+
+        if pending.future is None:
+            return pending.work()
+        try:
+            return pending.future.result(None if deadline.left > 1e9 else max(deadline.left, 0))
+        except TimeoutError:
+            raise OutOfTime from None
+        except BrokenExecutor:
+            raise WorkerDied from None
+
+    def result_within(self, pending: Pending[R], seconds: float) -> R:
+        """For a task that keeps to that budget by itself, once it has started."""
+        return self.result(pending)
 
     def map(
         self, function: Callable[[T], R], tasks: Iterable[T], deadline: Deadline = Deadline(), ahead: int = 2
     ) -> Iterator[R]:
-        """Results in order. A task whose worker dies is run again. Each worker has at most `ahead` tasks waiting."""
-        if self._start is None:
-            yield from map(function, tasks)
-            return
-        running: deque[tuple[T, Future[R]]] = deque()
+        """Results in order. Each worker has at most `ahead` tasks waiting."""
+        running: deque[Pending[R]] = deque()
         try:
             for task in tasks:
-                running.append((task, self._submit(function, task)))
+                running.append(self.submit(partial(function, task)))
                 if len(running) >= ahead * self.count:
-                    yield self._result(function, *running.popleft(), deadline)
+                    yield self.result(running.popleft(), deadline)
             while running:
-                yield self._result(function, *running.popleft(), deadline)
+                yield self.result(running.popleft(), deadline)
         finally:
-            for _, future in running:
-                future.cancel()
+            for pending in running:
+                if pending.future:
+                    pending.future.cancel()
 
-    def _submit(self, function: Callable[[T], R], task: T) -> "Future[R]":
-        from concurrent.futures import BrokenExecutor
-
-        assert self._start
-        self._executor = self._executor or self._start()
-        try:
-            return self._executor.submit(function, task)
-        except BrokenExecutor:
-            self._executor = self._start()
-            return self._executor.submit(function, task)
-
-    def _result(self, function: Callable[[T], R], task: T, future: "Future[R]", deadline: Deadline) -> R:
-        from concurrent.futures import BrokenExecutor
-
-        for _ in range(_TRIES):
-            try:
-                return future.result(None if deadline.left > 1e9 else max(deadline.left, 0))
-            except TimeoutError:
-                raise OutOfTime from None
-            except Exception as error:
-                if not (isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker"):
-                    raise
-                future = self._submit(function, task)
-        return function(task)
+    def interrupt(self) -> None:
+        """Passes a Ctrl-C on to the tasks."""
 
     def close(self) -> None:
-        if self._executor:
-            processes = list((getattr(self._executor, "_processes", None) or {}).values())
-            self._executor.shutdown(wait=False)
-            for process in processes:  # a pool has no public way to end running tasks before Python 3.14
-                process.terminate()
+        """Ends the workers, busy or not."""
 
 
-def threads(count: int) -> Workers:
-    def start() -> "Executor":
+class Threads(Workers):
+    is_local = False
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._executor: Executor | None = None
+
+    def submit(self, work: Callable[[], R]) -> Pending[R]:
         from concurrent.futures import ThreadPoolExecutor
 
-        return ThreadPoolExecutor(count)
+        self._executor = self._executor or ThreadPoolExecutor(self.count)
+        return Pending(work, self._executor.submit(work))
 
-    return Workers(start, count)
+
+class Processes(Workers):
+    is_local, can_interrupt = False, True
+
+    def __init__(self, count: int) -> None:
+        import multiprocessing
+
+        self.count, self._context = count, multiprocessing.get_context("spawn")
+        self._listening, self._interrupting = self._context.Pipe(duplex=False)
+        self._executor = self._start()
+
+    def _start(self) -> "Executor":
+        from concurrent.futures import ProcessPoolExecutor
+
+        return ProcessPoolExecutor(self.count, self._context, _become_worker, (self._listening,))
+
+    def submit(self, work: Callable[[], R]) -> Pending[R]:
+        from concurrent.futures import BrokenExecutor
+
+        try:
+            return self._submit(work)
+        except BrokenExecutor:
+            self._executor = self._start()
+            return self._submit(work)
+
+    def _submit(self, work: Callable[[], R]) -> Pending[R]:
+        # A worker that starts now inherits the mask, so a terminal's Ctrl-C cannot kill it while it loads.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return Pending(work, self._executor.submit(work))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def interrupt(self) -> None:
+        self._interrupting.close()
+
+    def close(self) -> None:
+        # A pool has no public way to end running tasks before Python 3.14.
+        processes: list[Any] = list((getattr(self._executor, "_processes", None) or {}).values())
+        self._executor.shutdown(wait=False)
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+        self._interrupting.close()
+        self._listening.close()
 
 
-def _ignore_interrupts() -> None:
+def _become_worker(listening: "Connection") -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    interrupts.listen(signal.SIGUSR1)
+    interrupts.defer_from_now()
+    threading.Thread(target=_follow_parent, args=[listening], daemon=True).start()
 
 
-def _process_pool(jobs: int) -> "Executor":
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
+def _follow_parent(listening: "Connection") -> None:
+    """The parent closes the pipe to interrupt its workers. They end with it, however it ends."""
+    from multiprocessing import parent_process
 
-    return ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _ignore_interrupts)
-
-
-def _dask_client(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--scheduler needs Dask: install this package with its `dask` extra") from None
-    try:
-        return Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach the scheduler {address}: {error}") from None
-
-
-@contextmanager
-def open_workers(jobs: int = 1, scheduler: str | None = None) -> Iterator[Workers]:
-    client = _dask_client(scheduler) if scheduler else None
-    if client:
-        workers = Workers(lambda: client.get_executor(pure=False), max(sum(client.nthreads().values()), jobs))
-    else:
-        workers = Workers(lambda: _process_pool(jobs), jobs) if jobs > 1 else Workers()
-    try:
-        yield workers
-    finally:
-        workers.close()
-        if client:
-            client.close()
+    listening.poll(None)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+    if parent := parent_process():
+        parent.join()
+    os._exit(0)

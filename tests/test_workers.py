@@ -4,14 +4,15 @@ import json
 import os
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from prover import solver
-from prover.cli import verify
+from prover.cli import batch
 from prover.clock import Deadline, OutOfTime
-from prover.workers import open_workers
+from prover.workers import Processes
 from prover_encodings.bitvectors import Script
 from tests.support.documents import command
 
@@ -41,20 +42,20 @@ def cluster():
 
 @pytest.mark.parametrize("models", [MODELS[:1], MODELS])
 def test_jobs_give_the_same_reports(capsys, tmp_path, models):
-    alone = reports(capsys, tmp_path, *models, "--bits", 15)
+    alone = reports(capsys, tmp_path, *models, "--bits", 16)
     assert alone[0] == 1
-    assert reports(capsys, tmp_path, *models, "--bits", 15, "--jobs", 2) == alone
+    assert reports(capsys, tmp_path, *models, "--bits", 16, "--jobs", 2) == alone
 
 
 def test_a_killed_process_costs_no_task(tmp_path):
-    with open_workers(jobs=2) as workers:
+    with closing(Processes(2)) as workers:
         assert list(workers.map(dies_once, [tmp_path / "a", tmp_path / "b"])) == ["a", "b"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("models", [MODELS[:1], MODELS])
 def test_a_cluster_gives_the_same_reports(capsys, tmp_path, cluster, models):
-    arguments = *models, "--bits", 15
+    arguments = *models, "--bits", 16
     assert reports(capsys, tmp_path, *arguments, "--scheduler", cluster.scheduler_address) == reports(
         capsys, tmp_path, *arguments
     )
@@ -72,7 +73,7 @@ def test_a_worker_killed_on_the_way_costs_no_claim(capsys, tmp_path, cluster):
                 marker.touch()
                 os._exit(9)
 
-    arguments = MODELS[0], "--bits", 15
+    arguments = MODELS[0], "--bits", 16
     with Client(cluster) as client:
         client.register_plugin(Killer())
         spread = reports(capsys, tmp_path, *arguments, "--scheduler", cluster.scheduler_address)
@@ -88,10 +89,10 @@ def test_one_bad_model_does_not_lose_the_others(capsys, tmp_path):
 
 
 def test_a_fault_in_the_tool_on_one_model_does_not_lose_the_others(capsys, tmp_path, monkeypatch):
-    def perform(job, *rest, real=verify.perform):
+    def perform(job, *rest, real=batch.perform):
         return real(job, *rest) if "twins" in job.source.name else 1 / 0
 
-    monkeypatch.setattr(verify, "perform", perform)
+    monkeypatch.setattr(batch, "perform", perform)
     code, lines = reports(capsys, tmp_path, *MODELS)
     assert (code, [line["verdict"] for line in lines]) == (4, ["error", "proved"])
 

@@ -1,28 +1,25 @@
 """A proof bundle's files. They follow from the evidence alone, so the same run gives the same bytes."""
 
-import hashlib
 import json
 import os
 import tempfile
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-import prover
-import prover_encodings
 from prover import solver
 from prover.check.evidence import evidence_files
 from prover.claims.request import Request
 from prover.errors import InputError, within
 from prover.formats import whg
 from prover.formats.documents import parse_json, plain
-from prover.formats.files import decode, explained, read_bytes
+from prover.formats.files import decode, expect_unused, explained, guarded, keep_inputs, keep_output, read_bytes
 from prover.formats.sources import Reading, Source, sha256
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report
+from prover.version import digest
 from prover_checker.bundle import FORMAT
 from prover_checker.solver import Query
 
@@ -49,15 +46,9 @@ class Statement(msgspec.Struct):
     maker: str = ""
 
 
-@cache
 def maker() -> str:
     """Names this very code. Another release may read and lower a model in another way, but this one may not."""
-    digest = hashlib.sha256()
-    for package in prover, prover_encodings:
-        for path in sorted(Path(package.__path__[0]).rglob("*")):
-            if path.suffix in (".py", ".toml"):
-                digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    return digest("prover", "prover_encodings")
 
 
 def query_name(query: Query) -> str:
@@ -96,9 +87,17 @@ def read_manifest(folder: Path) -> Manifest:
 def expect_replaceable(folder: Path) -> None:
     """A bundle replaces nothing but an empty folder or an earlier bundle."""
     found = set(_listing(folder)) if folder.is_dir() else set()
-    ours = {MANIFEST, *read_manifest(folder).files} if MANIFEST in found else set()
+    with guarded():  # this glance does not make the manifest an input
+        ours = {MANIFEST, *read_manifest(folder).files} if MANIFEST in found else set()
     if folder.is_file() or found - ours or os.path.realpath(folder) == os.getcwd():
         raise InputError(f"--proof: {folder} is in use for other files; name a new folder")
+    for name in found:
+        expect_unused(folder / name)
+
+
+def keep_bundle(folder: Path) -> None:
+    """Its files are inputs, though it is the checker that reads them."""
+    keep_inputs(folder / name for name in read_manifest(folder).files)
 
 
 def write_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -114,3 +113,5 @@ def write_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
             if folder.exists():
                 folder.rename(Path(scratch, "old"))
             Path(scratch, "new").rename(folder)
+    for name in files:
+        keep_output(folder / name)

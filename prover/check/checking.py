@@ -35,7 +35,8 @@ _CVC5_SECONDS = 10
 def check(folder: Path, expected: Expected = Expected(), cvc5: bool = False, timeout: float = 600) -> Report:
     """The verdict that the evidence supports, or "rejected" if the bundle is not what it says."""
     try:
-        return _check(folder, expected, cvc5, Deadline.after(timeout))
+        with (deadline := Deadline.after(timeout)).enforced():
+            return _check(folder, expected, cvc5, deadline)
     except Rejected as fault:
         return Report(str(folder), findings=[Finding("rejected", str(fault), source=SOURCE)])
     except Undecided as doubt:
@@ -46,7 +47,8 @@ def check(folder: Path, expected: Expected = Expected(), cvc5: bool = False, tim
 
 def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> Report:
     stated = bundle.read_manifest(folder).verdict
-    with damage():
+    bundle.keep_bundle(folder)
+    with damage(OutOfTime):
         manifest, files = read_files(folder)
     for name in bundle.GRAPH, bundle.STATEMENT:
         require(name in files, f"{name} is missing")
@@ -63,7 +65,7 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
         if not ties.are_outdated:
             found = _tied(folder, files, evidence, checked, ties, statement.maker == bundle.maker(), oracle, deadline)
     else:
-        with damage():
+        with damage(OutOfTime):
             widths = widths_of_version_1(files) if ties.request.widths else {}
     with within(folder):
         report, judge = found or decide_again(folder, files, stated, ties.graph, ties.request, widths, oracle, deadline)

@@ -1,60 +1,66 @@
-"""The command line. Only click is imported until a command runs, so that `--help` is instant."""
+"""The command line. Little but click is imported until a command runs, so that `--help` is instant."""
 
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
+from prover import interrupts
+from prover.cli import streams
 from prover.cli.commands import commands
-from prover.errors import InputError
+from prover.cli.failures import BAD_INPUT, INTERNAL_ERROR, UNKNOWN, Failure
+from prover.formats.files import guarded
 from prover.solver import stop_all
-
-BAD_INPUT, INTERNAL_ERROR, UNKNOWN = 2, 4, 3
-
-
-def _complain(message: str) -> None:
-    one_line = "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in message)
-    click.echo(f"prove: {one_line}", err=True)
 
 
 def execute(arguments: Sequence[str]) -> int:
     """Runs a command line, and returns its exit code."""
-    try:
-        return int(commands.main(list(arguments), "prove", standalone_mode=False) or 0)
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-    except click.ClickException as error:
-        _complain(error.format_message())
-    except InputError as error:
-        _complain(str(error))
-    except OSError as error:
-        _complain(f"{error.filename or ''}: {error.strerror or error}".removeprefix(": "))
-    except MemoryError:
-        _complain("there is not enough memory for this input")
-    except (click.Abort, KeyboardInterrupt):
-        _complain("interrupted")
-        return UNKNOWN
-    except Exception:
-        import traceback
+    streams.faults.clear()
+    code = _execute(arguments)
+    for fault in streams.faults[:1]:
+        streams.complain(fault)
+        return code if code == INTERNAL_ERROR else fault.code
+    return code
 
-        traceback.print_exc()
-        _complain("internal error; no verdict was reached")
-        return INTERNAL_ERROR
-    return BAD_INPUT
+
+def _execute(arguments: Sequence[str]) -> int:
+    try:
+        with guarded():
+            return int(commands.main(list(arguments), "prove", standalone_mode=False) or 0)
+    except SystemExit:  # click's answer when nobody reads its help
+        return 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        streams.write(f"{error.format_message()}\n", error=True)
+        return BAD_INPUT
+    except click.ClickException as error:
+        failure = Failure(error.format_message())
+    except OSError as error:
+        failure = Failure(f"{error.filename or ''}: {error.strerror or error}".removeprefix(": "))
+    except (click.Abort, KeyboardInterrupt):
+        failure = Failure("interrupted", UNKNOWN)
+    except Exception as error:
+        failure = Failure.of(error)
+    streams.complain(failure)
+    return failure.code
 
 
 def main() -> NoReturn:
     # The products are small, and BLAS's threads cost more to start and to spin than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in sys.stdout, sys.stderr:
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    streams.open_streams()
+    interrupts.listen(signal.SIGINT, signal.SIGTERM)
     # Importing and lowering make many objects and next to no garbage.
     gc.set_threshold(200_000)
     sys.setswitchinterval(0.0005)  # the threads that feed the solvers should not wait long for their turn
     code = execute(sys.argv[1:])
+    interrupts.defer_from_now()
     stop_all()
     gc.freeze()  # spares the collector a last pass
+    if interrupts.received() == signal.SIGTERM:  # its sender expects to see the process die of it
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
     sys.exit(code)

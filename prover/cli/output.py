@@ -1,15 +1,13 @@
 """Where a command's words go."""
 
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import click
-
 from prover import clock
+from prover.cli.streams import write
 from prover.verdicts.results import Report
 
 _PRECEDENCE = 4, 2, 1, 3, 0
@@ -20,18 +18,8 @@ def exit_code(codes: Iterable[int]) -> int:
     return min(codes, key=_PRECEDENCE.index)
 
 
-@contextmanager
-def _unless_closed() -> Iterator[None]:
-    """A reader that has gone away, as `head` does, must not change the exit code."""
-    try:
-        yield
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 def print_json(document: Any) -> None:
-    with _unless_closed():
-        click.echo(json.dumps(document))
+    write(f"{json.dumps(document)}\n")
 
 
 def print_rich(draw: Callable[[Any], None]) -> None:
@@ -40,15 +28,13 @@ def print_rich(draw: Callable[[Any], None]) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     with console.capture() as captured:
         draw(console)
-    with _unless_closed():
-        click.echo("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()), nl=False, color=True)
+    write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
 def print_line(text: str, error: bool = False) -> None:
     from prover.report.text import printable
 
-    with _unless_closed():
-        click.echo(printable(text), err=error)
+    write(f"{printable(text)}\n", error)
 
 
 def print_report(report: Report, as_json: bool, verbose: bool) -> None:

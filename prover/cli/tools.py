@@ -16,7 +16,7 @@ from prover.formats import whg
 from prover.formats.certificate import read_certificate
 from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json
-from prover.formats.files import expect_apart, write_bytes
+from prover.formats.files import keep_inputs, plan_outputs, write_bytes
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.formats.vectors import read_vectors
@@ -25,7 +25,7 @@ from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.graph.run import run_program
 from prover.report.junit import junit as junit_xml
-from prover.report.text import counted
+from prover.report.text import counted, under
 from prover.verdicts.results import EXIT_CODES
 
 
@@ -34,18 +34,25 @@ def _warn(graph: Graph) -> None:
         print_line(f"warning: {warning}", error=True)
 
 
+def _conclude(line: str, assumptions: list[str]) -> None:
+    for text in assumptions:
+        print_line(f"assumed: {text}")
+    print_line(line + under(assumptions))
+
+
 def convert(model: Path, output: Path, **reading: Any) -> int:
-    expect_apart({"-o": output}, [model])
+    plan_outputs({"-o": output})
     graph = open_model(model, reading_of(**reading)).graph
     write_bytes(output, whg.write(graph))
     _warn(graph)
     left_out = sum(not node.operator.modelled for node in graph.nodes)
-    print_line(f"wrote {output}: {counted(len(graph.nodes), 'node')}{f', {left_out} not modelled' if left_out else ''}")
+    nodes = counted(len(graph.nodes), "node") + (f", {left_out} not modelled" if left_out else "")
+    _conclude(f"wrote {output}: {nodes}", [assumption.text for assumption in graph.assumptions])
     return 0
 
 
 def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
-    expect_apart({"-o": output}, [model, inputs])
+    plan_outputs({"-o": output})
     arrays = read_arrays(inputs)
     graph = unassumed(open_for_inputs(model, reading_of(**reading), arrays).graph)
     with within(inputs):
@@ -65,22 +72,24 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
 
 
 def certify(models: tuple[Path, ...], output: Path, timeout: float, **reading: Any) -> int:
-    expect_apart({"-o": output}, models)
-    sources = [open_model(model, reading_of(**reading), hashed=True) for model in models]
+    plan_outputs({"-o": output})
+    keep_inputs(models)
     try:
-        certificate = certifier.certify(sources, timeout)
+        sources, seconds = certifier.read_in_time(models, reading_of(**reading), timeout)
+        certificate = certifier.certify(sources, seconds)
     except certifier.NotCertified as error:
         print_line(f"unknown: {error}")
         return EXIT_CODES["unknown"]
     write_bytes(output, canonical_json(certificate))
     nodes = sum(len(entry.nodes) for entry in certificate.graphs)
     fits = ", ".join(sorted(certificate.verdict.claimed)) or "no profile"
-    print_line(f"wrote {output}: {counted(nodes, 'node')}; fits {fits}")
     left_out = [
         s.graph.node_place(i) for s in sources for i, node in enumerate(s.graph.nodes) if not node.operator.modelled
     ]
     for place in left_out:
         print_line(f"warning: {place} is not modelled, so the certificate claims nothing of it", error=True)
+    assumed = [f"in {s.name}, " * (len(sources) > 1) + each.text for s in sources for each in s.graph.assumptions]
+    _conclude(f"wrote {output}: {counted(nodes, 'node')}; fits {fits}", assumed)
     return 0
 
 
@@ -123,7 +132,8 @@ def check(
     from prover.check import checking
     from prover.check.ties import Expected
 
-    expect_apart({"--junit": junit}, [model, cert, *profiles])
+    plan_outputs({"--junit": junit})
+    keep_inputs([model])
     reading = reading_of(**options)
     if model is None and any(options.values()):
         raise InputError("options such as --shape and --input-range say how to read a model, so they need --model")

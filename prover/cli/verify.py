@@ -2,49 +2,29 @@
 
 import itertools
 import re
-import time
-import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from prover import interrupts
 from prover.claims.request import Request, claims_request
-from prover.cli.output import exit_code, print_json, print_line, print_report, progress_bar
-from prover.clock import Progress
+from prover.cli.batch import Batch, Ending
+from prover.cli.failures import Failure
+from prover.cli.output import exit_code, print_json, print_line, print_report
+from prover.cli.streams import complain
 from prover.decide.decider import Settings
-from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
-from prover.formats.files import expect_apart, write_bytes
-from prover.formats.sources import Reading, open_model, reading_of
-from prover.jobs import Job, Outcome, perform, with_certificate
+from prover.formats.files import keep_inputs, plan_outputs, write_bytes
+from prover.formats.sources import Reading, reading_of
+from prover.jobs import Job, Order, Outcome, with_certificate
 from prover.report.fpga import Resizing
 from prover.verdicts.results import REPORT, Report
-from prover.workers import Workers, open_workers
+from prover.workers import Processes, Workers
 
 
-@dataclass(frozen=True)
-class _Refused:
-    """Why a model has no report. It stands in for one, so that the other models' results are not lost."""
-
-    model: str
-    message: str
-    code: int = 2
-
-    @staticmethod
-    def by(model: str, error: Exception) -> "_Refused":
-        if isinstance(error, InputError):
-            return _Refused(model, str(error))
-        if isinstance(error, MemoryError):
-            return _Refused(model, f"{model}: there is not enough memory for this model")
-        traceback.print_exception(error)
-        return _Refused(model, f"{model}: internal error; no verdict was reached", 4)
-
-
-def _attempt(job: Job, workers: Workers | None = None, progress: Progress | None = None) -> Outcome | _Refused:
-    try:
-        return perform(job, workers, progress)
-    except Exception as error:
-        return _Refused.by(job.source.name, error)
+def _stem(model: str | Path) -> str:
+    return re.sub(r"[^\w-]+", "_", Path(model).stem)[:80] or "model"
 
 
 @dataclass
@@ -72,7 +52,9 @@ class Verification:
     widths: bool = False
     output: Path | None = None
     _published: list[Outcome] = field(default_factory=list)
-    _refused: list[_Refused] = field(default_factory=list)
+    _unread: list[tuple[str, str]] = field(default_factory=list)
+    """The models that have no report, and the outputs that failed, each with its message."""
+    _codes: list[int] = field(default_factory=list)
     _folders: set[str] = field(default_factory=set)
 
     @property
@@ -80,12 +62,12 @@ class Verification:
         return [outcome.report for outcome in self._published]
 
     @property
-    def _unread(self) -> list[tuple[str, str]]:
-        return [(refused.model, refused.message) for refused in self._refused]
+    def _files(self) -> dict[str, Path | None]:
+        return {"--html": self.html, "--junit": self.junit, "-o": self.output}
 
     def run(self) -> int:
-        outputs = {"--html": self.html, "--junit": self.junit, "-o": self.output}
-        expect_apart(outputs, [*self.models, self.cert, self.kernels, self.hls4ml, *self.profiles])
+        plan_outputs(self._files, {"--out": self.out, "--proof": self.proof})
+        keep_inputs(self.models)
         reading = reading_of(self.hls4ml, runtime=self.runtime, shapes=self.shapes, input_ranges=self.input_ranges)
         resizing = Resizing.asked(self.models[0], self.output, reading, self.hls4ml) if self.output else None
         request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
@@ -94,78 +76,82 @@ class Verification:
             from prover.check.bundle import expect_replaceable
 
             expect_replaceable(self.proof)
-        jobs: Iterator[Job] | list[Job] = self._jobs(request, resizing.reading if resizing else reading)
-        alone: Iterator[Report] = iter(())
-        if certificate:
-            jobs, alone = with_certificate(list(jobs), certificate)
-        with open_workers(self.jobs, self.scheduler) as workers:
-            for outcome in self._outcomes(jobs, workers):
-                if isinstance(outcome, _Refused):
-                    self._refuse(outcome)
-                else:
-                    self._publish(outcome)
-        for report in () if self._unread else alone:
-            self._publish(Outcome(report))
-        self._write_files(certificate, resizing)
-        skipped = len(self._reports) + len(self._unread) < len(self.models)
-        return exit_code(
-            [*(report.exit_code for report in self._reports), *(r.code for r in self._refused), 3 * skipped]
-        )
-
-    def _jobs(self, request: Request, reading: Reading) -> Iterator[Job]:
-        for path in self.models:
-            started = time.monotonic()
+        settings = Settings(self.timeout, self.seed, self.exhaustive)
+        order = Order(request, settings, hashed=bool(self.cert), bundled=bool(self.proof), sketched=bool(self.html))
+        workers = self._workers()
+        with interrupts.deferred():
             try:
-                source = open_model(path, reading, hashed=bool(self.cert or self.proof))
-            except Exception as error:
-                self._refuse(_Refused.by(str(path), error))
+                with closing(workers):
+                    self._decide(workers, order, resizing.reading if resizing else reading, certificate)
+            finally:
+                self._write_files(certificate, resizing)
+        return exit_code([0, *self._codes])
+
+    def _workers(self) -> Workers:
+        if self.scheduler:
+            from prover.cluster import Cluster
+
+            return Cluster(self.scheduler, self.jobs, lambda warning: complain(Failure(warning)))
+        return Processes(self.jobs) if self.jobs > 1 else Workers()
+
+    def _decide(self, workers: Workers, order: Order, reading: Reading, certificate: Certificate | None) -> None:
+        batch = Batch(workers)
+        jobs: Iterable[Job | Ending] = (batch.read(model, reading, order) for model in self.models)
+        alone: Iterable[Report] = ()
+        if certificate:
+            jobs, alone = _audited(list(jobs), certificate)
+        spread = batch.side_by_side if len(self.models) > 1 and not workers.is_local else batch.in_turn
+        for model, ending in zip(self.models, spread(jobs), strict=True):
+            if isinstance(ending, Failure):
+                self._refuse(str(model), ending)
             else:
-                settings = Settings(self.timeout - (time.monotonic() - started), self.seed, self.exhaustive)
-                yield Job(source, request, settings, bundled=bool(self.proof), sketched=bool(self.html))
+                self._publish(ending)
+        for report in alone:
+            self._publish(Outcome(report))
 
-    def _outcomes(self, jobs: Iterator[Job] | list[Job], workers: Workers) -> Iterator[Outcome | _Refused]:
-        """Workers take whole models if there are several, and otherwise one model's queries and searches."""
-        try:
-            if len(self.models) > 1 and not workers.is_local:
-                yield from workers.map(_attempt, jobs)
-                return
-            for job in jobs:
-                with progress_bar() as progress:
-                    outcome = _attempt(job, workers, progress)
-                yield outcome
-                if isinstance(outcome, Outcome) and outcome.report.stopped == "interrupt":
-                    return
-        except KeyboardInterrupt:
-            print_line("prove: interrupted", error=True)
+    def _fail(self, model: str, failure: Failure) -> None:
+        self._unread.append((model, failure.message))
+        self._codes.append(failure.code)
+        complain(failure)
 
-    def _refuse(self, refused: _Refused) -> None:
-        self._refused.append(refused)
-        print_line(f"prove: {refused.message}", error=True)
+    def _refuse(self, model: str, failure: Failure) -> None:
+        self._fail(model, failure)
         if self.as_json and len(self.models) > 1:
-            entry = {"report": REPORT, "model": refused.model, "verdict": "error", "reason": refused.message}
+            entry = {"report": REPORT, "model": model, "verdict": "error", "reason": failure.message}
             print_json(entry | {"not_modelled": [], "claims": []})
+
+    @contextmanager
+    def _writing(self, name: object) -> Iterator[None]:
+        """An output that fails costs no other."""
+        try:
+            yield
+        except Exception as error:
+            self._fail(str(name), Failure.of(error, str(name)))
 
     def _publish(self, outcome: Outcome) -> None:
         report, folder = outcome.report, self._folder(outcome.report.model)
-        try:
-            report.save_inputs(self.out / folder)
-            if self.proof and outcome.bundle:
-                from prover.check.bundle import write_bundle
+        if self.proof and outcome.bundle:
+            from prover.check.bundle import write_bundle
 
+            with self._writing(report.model):
                 write_bundle(self.proof / folder, outcome.bundle)
-        except InputError as error:
-            self._refused.append(_Refused(report.model, str(error)))
-            print_line(f"prove: {error}", error=True)
+        elif self.proof and report.verdict != "unknown" and report.claims:
+            self._fail(report.model, Failure(f"{report.model}: there is not enough memory for its bundle"))
+        with self._writing(report.model):
+            report.save_inputs(self.out / folder)
+            # An earlier run may have had this model alone, or among others.
+            report.remove_stale_inputs(self.out if folder else self.out / _stem(report.model))
         if self._published and not self.as_json:
             print_line("")
         self._published.append(Outcome(report, sketch=outcome.sketch))
+        self._codes.append(report.exit_code)
         print_report(report, self.as_json, self.verbose)
 
     def _folder(self, model: str) -> str:
         """Each of several models gets a folder of its own."""
         if len(self.models) <= 1:
             return ""
-        stem = name = re.sub(r"[^\w-]+", "_", Path(model).stem)[:80] or "model"
+        stem = name = _stem(model)
         numbers = itertools.count(2)
         while name.lower() in self._folders:
             name = f"{stem}-{next(numbers)}"
@@ -173,21 +159,41 @@ class Verification:
         return name
 
     def _write_files(self, certificate: Certificate | None, resizing: Resizing | None) -> None:
-        if self.html:
-            from prover.report.page import Section, page
-            from prover.report.sketch import sketch_of_entry
+        makers: dict[str, Callable[[], bytes | None]] = {
+            "--html": lambda: self._page(certificate),
+            "--junit": self._junit,
+            "-o": lambda: self._widths(resizing),
+        }
+        for option, path in self._files.items():
+            was_refused = any(f"{option} {path} would overwrite" in message for _, message in self._unread)
+            if path and not was_refused:
+                with self._writing(path):
+                    if data := makers[option]():
+                        write_bytes(path, data)
 
-            # A report has no sketch only if it is on a certificate's entry with no model.
-            entries = {entry.name: entry for entry in certificate.graphs} if certificate else {}
-            sections = [
-                Section(o.report, o.sketch or sketch_of_entry(entries[o.report.model])) for o in self._published
-            ]
-            write_bytes(self.html, page(sections, self._unread))
-        if self.junit:
-            from prover.report.junit import junit
+    def _page(self, certificate: Certificate | None) -> bytes:
+        from prover.report.page import Section, page
+        from prover.report.sketch import Sketch, sketch_of_entry
 
-            write_bytes(self.junit, junit(self._reports, self._unread))
-        if self.output and self._reports:
-            from prover.report.widths import widths_profile
+        entries = {entry.name: sketch_of_entry(entry) for entry in certificate.graphs} if certificate else {}
+        sections = [Section(o.report, o.sketch or entries.get(o.report.model, Sketch())) for o in self._published]
+        return page(sections, self._unread)
 
-            write_bytes(self.output, (resizing.contents if resizing else widths_profile)(self._reports[0]))
+    def _junit(self) -> bytes:
+        from prover.report.junit import junit
+
+        return junit(self._reports, self._unread)
+
+    def _widths(self, resizing: Resizing | None) -> bytes | None:
+        """A run that stopped before it knew the stages must not replace an earlier one's widths."""
+        from prover.report.widths import widths_profile
+
+        known = (report for report in self._reports if report.claims or not report.stopped)
+        return next(map(resizing.contents if resizing else widths_profile, known), None)
+
+
+def _audited(read: list[Job | Ending], certificate: Certificate) -> tuple[list[Job | Ending], Iterable[Report]]:
+    """An entry that seems to have no model is reported only if every model was read."""
+    jobs, alone = with_certificate([job for job in read if isinstance(job, Job)], certificate)
+    audited = iter(jobs)
+    return [next(audited) if isinstance(job, Job) else job for job in read], alone if len(jobs) == len(read) else ()

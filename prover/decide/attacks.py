@@ -2,9 +2,9 @@
 
 import itertools
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from prover.claims.request import Request
 from prover.clock import Deadline
 from prover.decide.goals import Agenda, Goal
 from prover.decide.ledger import Ledger
+from prover.decide.memory import Spares
 from prover.decide.witnesses import Witnesses
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
@@ -31,6 +32,7 @@ from prover_encodings.sites import Role
 _FIRST_SECONDS = 0.04
 _GROWTH = 2.5
 _AT_ONCE = 4  # not the number of workers, so that the moves do not depend on it
+_SEARCH = "a search"
 
 
 @dataclass(frozen=True)
@@ -87,34 +89,50 @@ class SizedSearch:
 
 class Attacks:
     def __init__(
-        self, ledger: Ledger, agenda: Agenda, witnesses: Witnesses, request: Request, workers: Workers, seed: int
+        self,
+        ledger: Ledger,
+        agenda: Agenda,
+        witnesses: Witnesses,
+        request: Request,
+        workers: Workers,
+        seed: int,
+        spares: Spares,
     ) -> None:
         self._ledger, self._agenda, self._witnesses = ledger, agenda, witnesses
-        self._request, self._workers, self._seed = request, workers, seed
+        self._request, self._workers, self._seed, self._spares = request, workers, seed, spares
         self._first_ranges, self._deadline = ledger.ranges.copy(), ledger.context.deadline
         self.local: dict[SiteKey, Witness] = {}
         """Failing inputs of single nodes."""
 
     @cached_property
     def searches(self) -> list[SizedSearch]:
-        return [SizedSearch(program, self._first_ranges) for program in self._ledger.context.sizes.samples]
+        searches = []
+        for program in self._ledger.context.sizes.samples:
+            with self._spares.attempt(_SEARCH):
+                searches.append(SizedSearch(program, self._first_ranges))
+        return searches
 
     def _axis(self, goal: Goal) -> int | None:
         return self._ledger.program.nodes[goal.key[0]].site(goal.key[1]).axis
 
     def can_reach(self, goal: Goal) -> bool:
-        return any(search.program.fidelity[goal.stage.index] >= Fidelity.ALLOWED for search in self.searches)
+        searches = (search for search in self.searches if self._spares.is_open((search, goal.stage)))
+        return any(search.program.fidelity[goal.stage.index] >= Fidelity.ALLOWED for search in searches)
 
     def guess(self) -> None:
         """Extreme and random inputs, which settle the easy cases."""
         for search in reversed(self.searches):
-            rng = np.random.default_rng(self._seed)
-            batch = {tensor: box.first_guesses(rng) for tensor, box in search.boxes.items()}
-            for run in range(max(map(len, batch.values()), default=1)):
-                keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or run == 0]
-                self._witnesses.offer(
-                    search.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
-                )
+            with self._spares.attempt(_SEARCH):
+                self._guess(search)
+
+    def _guess(self, search: SizedSearch) -> None:
+        rng = np.random.default_rng(self._seed)
+        batch = {tensor: box.first_guesses(rng) for tensor, box in search.boxes.items()}
+        for run in range(max(map(len, batch.values()), default=1)):
+            keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or run == 0]
+            self._witnesses.offer(
+                search.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
+            )
 
     def attack(self, goals: Sequence[Goal], round_number: int) -> None:
         """From the third round on, the effort goes to the goals that are nearest."""
@@ -123,11 +141,21 @@ class Attacks:
         for search in self.searches[: 1 + round_number % 2]:
             for first in range(0, len(goals), _AT_ONCE):
                 still = [(now, shares[g]) for g in goals[first : first + _AT_ONCE] if (now := self._agenda.current(g))]
-                tasks = [
-                    (goal, task) for goal, share in still if (task := self._task(search, goal, round_number, share))
-                ]
-                for (goal, task), result in zip(tasks, self._climbs(search, [task for _, task in tasks]), strict=True):
-                    self._learn(search, goal, task, result)
+                self._climb(search, still, round_number, self._workers)
+
+    def _climb(
+        self, search: SizedSearch, shares: Sequence[tuple[Goal, float]], round_number: int, workers: Workers
+    ) -> None:
+        started = []
+        for goal, share in shares:
+            with self._spares.attempt(_SEARCH, (search, goal.stage)):
+                if self._spares.is_open((search, goal.stage)) and (
+                    task := self._task(search, goal, round_number, share)
+                ):
+                    started.append((goal, task, workers.submit(self._work(search, task, workers))))
+        for goal, task, pending in started:
+            with self._spares.attempt(_SEARCH, (search, goal.stage)):
+                self._learn(search, goal, task, workers.result(pending, self._deadline))
 
     def attack_first_sums(self) -> None:
         """Both ends of a first layer's range are cheap to reach, whether or not a bit depends on it."""
@@ -139,9 +167,7 @@ class Attacks:
             ):
                 for side, search in itertools.product((-1, 1), self.searches[:1]):
                     reached = self._witnesses.value(key, side) or 0
-                    goal = Goal(key, site.stage, side, reached, reached)
-                    if task := self._task(search, goal, 0, 1):
-                        self._learn(search, goal, task, search.climber.climb(task, self._deadline))
+                    self._climb(search, [(Goal(key, site.stage, side, reached, reached), 1)], 0, Workers())
 
     def _task(self, search: SizedSearch, goal: Goal, round_number: int, share: float) -> Climb | None:
         stage = search.program.stages[goal.stage.index]
@@ -170,15 +196,13 @@ class Attacks:
             else None
         )
 
-    def _climbs(self, search: SizedSearch, tasks: list[Climb]) -> Iterator[ClimbResult]:
-        if self._workers.is_local:
-            return (search.climber.climb(task, self._deadline) for task in tasks)
+    def _work(self, search: SizedSearch, task: Climb, workers: Workers) -> Callable[[], ClimbResult]:
+        if workers.is_local:
+            return partial(search.climber.climb, task, self._deadline)
         program = search.program
         shapes = {tensor: stage.shape for tensor, stage in program.inputs.items()}
-        remote = [
-            _RemoteClimb(search.token, program.graph, self._request, shapes, task, self._deadline) for task in tasks
-        ]
-        return self._workers.map(_climb_elsewhere, remote, self._deadline)
+        remote = _RemoteClimb(search.token, program.graph, self._request, shapes, task, self._deadline)
+        return partial(_climb_elsewhere, remote)
 
     def _learn(self, search: SizedSearch, goal: Goal, task: Climb, result: ClimbResult) -> None:
         history, program = search.histories[task.stage, task.side], search.program
@@ -198,8 +222,11 @@ class Attacks:
 
     def attack_alone(self, goal: Goal) -> None:
         """Looks for operands, each within its proved range, that break a claim in the node by itself."""
-        if goal.key in self.local or not self.searches:
-            return
+        if goal.key not in self.local and self.searches:
+            with self._spares.attempt(_SEARCH):
+                self._attack_alone(goal)
+
+    def _attack_alone(self, goal: Goal) -> None:
         program, ranges, graph = self.searches[0].program, self._ledger.ranges, self._ledger.program.graph
         stage = program.stages[goal.stage.index]
         operands = {t: program.tensors[t] for t in graph.nodes[goal.key[0]].inputs if program.tensors[t].data is None}

@@ -1,7 +1,9 @@
 """Writes a certificate's figures, by the method of WAI's own: each node starts from one range a tensor."""
 
 import hashlib
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from prover.analysis.ranges import RangeAnalysis
@@ -24,7 +26,7 @@ from prover.formats.certificate import (
     Widths,
 )
 from prover.formats.documents import Decimal
-from prover.formats.sources import Source
+from prover.formats.sources import Model, Reading, Source, open_model
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
 from prover.verdicts.judge import Judge
@@ -39,14 +41,33 @@ class NotCertified(RuntimeError):
     """The figures could not be proved, so none is written."""
 
 
+@contextmanager
+def _in_time(name: str, deadline: Deadline, doing: str) -> Iterator[None]:
+    try:
+        with deadline.enforced():
+            yield
+    except OutOfTime:
+        raise NotCertified(f"{name}: the time ran out before {doing}") from None
+
+
+def read_in_time(models: Sequence[Model], reading: Reading, timeout: float) -> tuple[list[Source], float]:
+    """With the time that is left for each."""
+    sources, started = [], time.monotonic()
+    for model in models:
+        with _in_time("graph" if isinstance(model, Graph) else str(model), Deadline.after(timeout), "it was read"):
+            sources.append(open_model(model, reading, hashed=True))
+    return sources, timeout - (time.monotonic() - started) / max(len(models), 1)
+
+
 def certify(sources: Sequence[Source], timeout: float) -> Certificate:
     if not sources:
         raise InputError("there is no model to certify")
     entries, misfits = [], set()
     for source in sources:
         name, sha256, graph = Path(source.name).stem, source.sha256, source.graph
-        program = Program(graph)
-        ranges = _checked_ranges(name, program, Deadline.after(timeout))
+        with _in_time(name, deadline := Deadline.after(timeout), "Z3 had decided every node"):
+            program = Program(graph)
+            ranges = _checked_ranges(name, program, deadline)
         unfit = {
             (claim.node, profile)
             for profile in (*NODE_PROFILES, "npu")
@@ -77,10 +98,7 @@ def _checked_ranges(name: str, program: Program, deadline: Deadline) -> RangeAna
         raise NotCertified(f"{name}: none of its sums is modelled, so there is nothing to certify")
     judge = Judge(program, Request(widths=True).demands(program), Oracle(Workers(), deadline).statuses, deadline, False)
     ledger = Ledger(judge, deadline, Grain.TENSOR)
-    try:
-        ledger.seal()
-    except OutOfTime:
-        raise NotCertified(f"{name}: the time ran out before Z3 had decided every node") from None
+    ledger.seal()
     if judge.sealed and judge.sealed.given_up:
         raise NotCertified(f"{name}: the solver did not settle node {min(judge.sealed.given_up)}")
     return ledger.ranges

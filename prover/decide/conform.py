@@ -7,6 +7,7 @@ import numpy as np
 from prover.claims.audit import NODE_PROFILES
 from prover.claims.profile import built_in
 from prover.claims.request import Request
+from prover.clock import OutOfTime
 from prover.decide.decider import Settings, decide
 from prover.errors import InputError, Refusal
 from prover.formats import whg
@@ -36,12 +37,22 @@ def mismatches(vector: Vector, settings: Settings) -> Iterator[tuple[bool, str]]
             yield True, f"decode {number}: {difference}"
     for name in dict.fromkeys((*NODE_PROFILES, *vector.profiles)):
         known = name in (*NODE_PROFILES, "npu")
-        verdict = decide(vector.id, graph, Request((built_in(name),)), settings).report.verdict if known else "unknown"
+        verdict = _verdict(vector, graph, name, settings) if known else "unknown"
         if verdict != ("proved" if name in vector.profiles else "refuted"):
             yield (
                 verdict != "unknown",
                 f"profiles: {name} is {'' if name in vector.profiles else 'not '}listed, but it is {verdict}",
             )
+
+
+def _verdict(vector: Vector, graph: Graph, profile: str, settings: Settings) -> str:
+    try:
+        report = decide(vector.id, graph, Request((built_in(profile),)), settings).report
+    except OutOfTime:
+        return "unknown"
+    if report.stopped == "interrupt":
+        raise KeyboardInterrupt
+    return report.verdict
 
 
 def _code(error: InputError) -> str:

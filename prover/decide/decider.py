@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from prover import interrupts
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.ledger import Ledger
@@ -11,6 +12,16 @@ from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report
 from prover.workers import Workers
+
+STOPS = OutOfTime, KeyboardInterrupt, MemoryError
+"""What cuts work short without making it void."""
+
+
+def cause_of(stop: BaseException) -> str:
+    """As a report's `stopped` has it."""
+    if isinstance(stop, KeyboardInterrupt):
+        return "interrupt"
+    return "memory" if isinstance(stop, MemoryError) else "timeout"
 
 
 @dataclass(frozen=True)
@@ -34,24 +45,24 @@ def decide(
     workers: Workers | None = None,
     progress: Progress | None = None,
 ) -> Decision:
-    """At the deadline or on Ctrl-C, what has been decided so far stands."""
+    """At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises."""
     deadline, progress = Deadline.after(settings.timeout), progress or (lambda *_: None)
     oracle = Oracle(workers or Workers(), deadline)
-    program = request.lower(graph)
-    demands, rounds, stopped = request.demands(program), None, ""
-    judge = Judge(program, demands, oracle.statuses, deadline, settings.exhaustive)
-    ledger = Ledger(judge, deadline)
+    with interrupts.allowed(), deadline.enforced():
+        program = request.lower(graph)
+        demands, rounds, stopped = request.demands(program), None, ""
+        judge = Judge(program, demands, oracle.statuses, deadline, settings.exhaustive)
+        ledger = Ledger(judge, deadline)
     try:
-        ledger.seal(progress)
-        if request.widths or not ledger.meets_every_limit:
-            from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
+        with interrupts.allowed(), deadline.enforced():
+            ledger.seal(progress)
+            if request.widths or not ledger.meets_every_limit:
+                from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
 
-            rounds = Rounds(ledger, request, demands.claims, oracle, settings.seed, progress)
-            rounds.work()
-    except OutOfTime:
-        stopped = "timeout"
-    except KeyboardInterrupt:
-        stopped = "interrupt"
+                rounds = Rounds(ledger, request, demands.claims, oracle, settings.seed, progress)
+                rounds.work()
+    except STOPS as stop:
+        stopped = cause_of(stop)
     report = conclude(model, judge, rounds.witnesses.broken if rounds else {}, ledger.methods)
     report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
     return Decision(rounds.annotate(report) if rounds else report, judge)

@@ -7,17 +7,16 @@ from functools import partial
 from prover import solver
 from prover.clock import Deadline
 from prover.solver import Answer
-from prover.workers import Workers, threads
+from prover.workers import Threads, Workers
 from prover_checker.solver import Query
 
-_SOLVER_THREADS = threads(solver.CHILDREN)
+_SOLVER_THREADS = Threads(solver.CHILDREN)
 """A solver is a process of its own already, so a thread that waits for one costs nothing."""
 
 
 class Oracle:
     def __init__(self, workers: Workers, deadline: Deadline) -> None:
         self.workers, self._deadline = workers, deadline
-        self._solvers = _SOLVER_THREADS if workers.is_local else workers
         self._answers: dict[Query, Answer] = {}
 
     @property
@@ -27,7 +26,8 @@ class Oracle:
     def statuses(self, queries: Iterable[Query]) -> Iterator[str]:
         """For queries that should hold."""
         ahead, behind = itertools.tee(queries)
-        answers = self._solvers.map(
+        solvers = _SOLVER_THREADS if self.workers.is_local else self.workers
+        answers = solvers.map(
             partial(solver.prove_valid, deadline=self._deadline), self._fresh(ahead), self._deadline, ahead=64
         )
         for query in behind:

@@ -17,13 +17,14 @@ from prover.decide.cones import Cones, Effort
 from prover.decide.goals import Agenda, Goal
 from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
+from prover.decide.memory import Spares
 from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
 from prover.graph.inputs import Inputs
 from prover.graph.run import Run
-from prover.verdicts.results import Report, Result, Witness
+from prover.verdicts.results import STOPPED, Report, Result, Witness
 from prover_encodings.primitives.base import Fidelity
-from prover_encodings.shapes import size
+from prover_encodings.shapes import filled, size
 from prover_encodings.sites import Role
 from prover_encodings.stage import Stage
 
@@ -43,7 +44,8 @@ class Rounds:
         self.ledger, self.request, self.progress, self.swept = ledger, request, progress, False
         self.witnesses = Witnesses(ledger, request, claims)
         self.agenda = Agenda(claims, ledger, self.witnesses)
-        self.attacks = Attacks(ledger, self.agenda, self.witnesses, request, oracle.workers, seed)
+        self.spares = Spares()
+        self.attacks = Attacks(ledger, self.agenda, self.witnesses, request, oracle.workers, seed, self.spares)
         self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses, oracle)
 
     def work(self) -> None:
@@ -67,7 +69,8 @@ class Rounds:
             for goal in self.agenda.goals() if number == 0 and not self.request.widths else ():
                 self.attacks.attack_alone(goal)
             self.progress(f"proving, round {number + 1}", max(total - len(self.agenda.goals()), 0), total)
-            self._prove(number)
+            with self.spares.attempt("a proof"):
+                self._prove(number)
             barren = barren + 1 if self.agenda.goals() == goals else 0
 
     def _hopeless(self, goals: list[Goal], number: int, barren: int) -> bool:
@@ -80,7 +83,7 @@ class Rounds:
 
     def _prove(self, number: int) -> None:
         ledger, program = self.ledger, self.ledger.program
-        held = (size(stage.shape) for stage in program.stages if stage.primitive.stored and stage.args)
+        held = (size(filled(s.shape, 1)) for s in program.stages if s.primitive.stored and s.args)
         if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
             ledger.refine()
         self.lines.tighten(self._unproved(), number)
@@ -143,12 +146,15 @@ class Rounds:
             self.witnesses.offer(program, batch, watched, run)
 
         self.swept = True
-        ledger.admit(sweep(ledger.ranges, stages, ledger.context.deadline, watch))
+        with self.spares.attempt("a proof"):
+            ledger.admit(sweep(ledger.ranges, stages, ledger.context.deadline, watch))
         ledger.seal()
 
     def annotate(self, report: Report) -> Report:
         goals = [] if self.request.widths else self.agenda.goals()
-        return replace(report, claims=[self._annotated(result, goals, report.stopped) for result in report.claims])
+        claims = [self._annotated(result, goals, report.stopped) for result in report.claims]
+        lost = [f"the memory ran out for {task}, which was given up" for task in self.spares.lost]
+        return replace(report, claims=claims, warnings=report.warnings + lost)
 
     def _annotated(self, result: Result, goals: list[Goal], stopped: str) -> Result:
         """Adds what the search knows: the furthest values, and why a claim is still open."""
@@ -167,7 +173,8 @@ class Rounds:
         else:
             reasons.append("no input was found that breaks it")
         reasons += dict.fromkeys(filter(None, map(self.cones.reason, own)))
-        reasons += {"timeout": ["the time ran out"], "interrupt": ["the run was interrupted"]}.get(stopped, [])
+        reasons += [STOPPED[stopped]] if stopped else []
+        reasons += [f"the memory ran out for {task}" for task in self.spares.lost]
         local = next(
             filter(None, (self.attacks.local.get(goal.key) for goal in own if goal.key[0] == result.node)), None
         )

@@ -11,8 +11,8 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
 from prover.claims.request import Request
-from prover.clock import Deadline, OutOfTime, Progress
-from prover.decide.decider import Settings
+from prover.clock import Deadline, Progress
+from prover.decide.decider import STOPS, Settings, cause_of
 from prover.decide.witnesses import Refuter
 from prover.errors import InputError, within
 from prover.explain.arithmetic import Working, cause
@@ -61,16 +61,17 @@ def explain(
     settings: Settings,
     progress: Progress | None = None,
 ) -> Explained:
-    """The time limit is for shrinking and for remedies. The replay itself always runs to its end."""
+    """Raises `OutOfTime` if even lowering takes too long. The replay itself always runs to its end."""
     deadline = Deadline.after(settings.timeout)
     graph = request.scoped(graph)
-    with within(file):
+    with within(file), deadline.enforced():
         inputs = bind_inputs(graph, arrays)
         if not request.allows(inputs):
             raise InputError("it is larger than the certificate's max_h and max_w, which claims nothing of it")
         program = sized_for(request.lower(graph), inputs)
-    demands = request.demands(program)
-    judge, ranges = Judge(program, demands, lambda _: iter(()), Deadline(), False), RangeAnalysis(program)
+    with deadline.enforced():
+        demands = request.demands(program)
+        judge, ranges = Judge(program, demands, lambda _: iter(()), Deadline(), False), RangeAnalysis(program)
     refuter = Refuter(judge, ranges, inputs, Sample(named_inputs(graph, inputs), file))
     replay, sample = refuter.replay, refuter.sample
     places = {(node, site.name): place for place, (node, site) in enumerate(program.sites())}
@@ -162,7 +163,7 @@ def _remedies(
         seconds = 0 if stopped == "interrupt" else trial.deadline.left / (1 if place == len(finders) else 2)
         try:
             remedies.append(find(replace(trial, deadline=Deadline.after(seconds))))
-        except (Unproved, OutOfTime, KeyboardInterrupt) as stop:
+        except (Unproved, *STOPS) as stop:
             unproved.append(kind)
-            stopped = "interrupt" if isinstance(stop, KeyboardInterrupt) else stopped or "timeout"
+            stopped = "interrupt" if isinstance(stop, KeyboardInterrupt) else stopped or cause_of(stop)
     return tuple(filter(None, remedies)), tuple(unproved), stopped

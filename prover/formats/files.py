@@ -1,13 +1,95 @@
-"""Bytes and text, from and to disk."""
+"""Bytes and text, from and to disk. No output replaces a file that its run has read or written."""
 
 import os
+import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from io import BufferedReader, BytesIO
 from pathlib import Path
 
 from prover import limits
 from prover.errors import InputError
+
+_CHUNK = 1 << 20
+
+Identity = tuple[int, int]
+"""A file's device and inode, which are the same under all its names."""
+
+
+class Clash(InputError):
+    """An output would replace an input, or another output."""
+
+
+@dataclass
+class _Guard:
+    planned: dict[Identity, str] = field(default_factory=dict)
+    """The files that outputs are going to replace, each with the option that says so."""
+    kept: dict[Identity, str] = field(default_factory=dict)
+    """The files that nothing may replace, each with what it is."""
+    piped: dict[Path, bytes] = field(default_factory=dict)
+    """What came from pipes, which cannot be read twice."""
+
+
+_guard: ContextVar[_Guard] = ContextVar("guard")
+
+
+def _identity(path: Path | str) -> Identity | None:
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            return status.st_dev, status.st_ino
+    return None
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device."""
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Within it, the files that are read and written are remembered, and none is replaced."""
+    token = _guard.set(_Guard())
+    try:
+        yield
+    finally:
+        _guard.reset(token)
+
+
+def plan_outputs(files: Mapping[str, Path | None], folders: Mapping[str, Path | None] = {}) -> None:
+    """Has a clash refused before the work rather than after it. Outputs are by the option that names them."""
+    named = {f"{option} {path}": path for option, path in {**files, **folders}.items() if path and not _is_stream(path)}
+    places = {name: Path(os.path.realpath(path)) for name, path in named.items()}
+    for name, place in places.items():
+        is_file, identity = name.partition(" ")[0] in files, _identity(place)
+        for other in (other for other in places if other != name):
+            same = place == places[other] or (identity and identity == _identity(places[other]))
+            if same or (is_file and place in places[other].parents):
+                raise Clash(f"{name} and {other} would overwrite each other")
+        if is_file and identity:
+            _guard.get(_Guard()).planned[identity] = name
+
+
+def keep_inputs(paths: Iterable[Path | str | None]) -> None:
+    """For files that the run is yet to read, or reads in some other way than by `read_bytes`."""
+    guard = _guard.get(_Guard())
+    for path in paths:
+        if path and (identity := _identity(path)):
+            guard.kept[identity] = "an input"
+            if identity in guard.planned:
+                raise Clash(f"{guard.planned[identity]} would overwrite an input")
+
+
+def keep_output(path: Path) -> None:
+    if identity := _identity(path):
+        _guard.get(_Guard()).kept.setdefault(identity, "another output")
+
+
+def expect_unused(path: Path) -> None:
+    if (identity := _identity(path)) and (what := _guard.get(_Guard()).kept.get(identity)):
+        raise Clash(f"writing {path} would overwrite {what}")
 
 
 @contextmanager
@@ -19,14 +101,28 @@ def explained(doing: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path, most: int = limits.MOST_MODEL_BYTES) -> bytes:
+    keep_inputs([path])
+    piped = _guard.get(_Guard()).piped
+    if path in piped:
+        return piped[path]
     with explained("be read"), path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
-        data = b"" if size > most else file.read() if size else file.read(limits.MOST_TEXT_BYTES)
-    if size > most:
+        data = b"" if size > most else file.read() if size and not _is_stream(path) else _drain(file, most)
+    if max(size, len(data)) > most:
         raise InputError(f"the file is larger than the limit of {most >> 20} MiB")
     if not data:
         raise InputError("the file is empty")
+    if _is_stream(path):
+        piped[path] = data
     return data
+
+
+def _drain(file: BufferedReader, most: int) -> bytes:
+    """To its end, or to just past the limit."""
+    drained = BytesIO()
+    while drained.tell() <= most and (chunk := file.read1(_CHUNK)):
+        drained.write(chunk)
+    return drained.getvalue()
 
 
 def decode(data: bytes) -> str:
@@ -40,26 +136,38 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path, limits.MOST_TEXT_BYTES))
 
 
+@contextmanager
+def _draft(path: Path, data: bytes) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".prove-") as scratch:
+        Path(scratch, "file").write_bytes(data)
+        yield Path(scratch, "file")
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     """Writes the whole file or leaves what was there."""
+    expect_unused(path)
     with explained(f"write {path}"):
-        if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device
-            path.write_bytes(data)
+        if _is_stream(path):
+            with suppress(BrokenPipeError):  # its reader has had enough
+                path.write_bytes(data)
             return
-        path = Path(os.path.realpath(path))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".prove-") as scratch:
-            draft = Path(scratch, "file")
-            draft.write_bytes(data)
-            draft.replace(path)
+        place = Path(os.path.realpath(path))
+        with _draft(place, data) as draft:
+            draft.replace(place)
+    keep_output(path)
 
 
-def is_among(path: Path, others: Iterable[Path | str | None]) -> bool:
-    return os.path.isfile(path) and any(other and os.path.isfile(other) and path.samefile(other) for other in others)
-
-
-def expect_apart(outputs: Mapping[str, Path | None], inputs: Sequence[Path | str | None]) -> None:
-    """`outputs` are by the option that names them."""
-    for option, output in outputs.items():
-        if output and is_among(output, inputs):
-            raise InputError(f"{option} {output} would overwrite an input")
+def write_if_free(path: Path, data: bytes) -> bool:
+    """Replaces nothing, even if another process is writing there too. Tells whether the file now holds the data."""
+    with explained(f"write {path}"):
+        with _draft(path, data) as draft:
+            try:
+                os.link(draft, path)
+            except OSError:  # it is there already, or this file system has no links
+                if not os.path.lexists(path):
+                    draft.replace(path)
+        if not (path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data):
+            return False
+    keep_output(path)
+    return True

@@ -121,7 +121,9 @@ class Sizes:
         None if no such list can be given.
         """
         if self.program.is_fixed:
-            return iter([(self.program, ())])
+            # A node that is not modelled may have an output of unknown size.
+            is_sized = all(is_fixed(before.shape) for before in self.program.ancestors([stage]))
+            return iter([(self.program, ())]) if is_sized else None
         axes = self._axes[stage.index]
         if not self.samples or axes is None or None in self._axes:
             return None

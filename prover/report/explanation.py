@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from prover.explain.story import Difference, Effect, Explanation, Failure, Index, Link, Number, Shrunk, Step, Sum
-from prover.report.text import counted, place, printable, shortened, span
+from prover.report.text import counted, place, printable, shortened, span, under
 from prover.verdicts.results import Report
 from prover_encodings.sites import Role
 
@@ -134,7 +134,8 @@ def show(console: "Console", report: Report, explanation: Explanation, everythin
     findings = [f"{f.verdict}: {f.message}" for f in report.findings if f.verdict != "proved"]
     left_out = [f"not modelled: node {node.node} ({node.op})" for node in report.not_modelled]
     notes = [f"note: {note}" for note in report.notes if everything or not failure]
-    for some in findings, left_out, notes, [f"warning: {warning}" for warning in report.warnings]:
+    assumed = [f"assumed: {assumption.text}" for assumption in report.assumptions]
+    for some in findings, assumed, left_out, notes, [f"warning: {warning}" for warning in report.warnings]:
         for line in some[: None if everything else _FEW]:
             say(console, line)
-    say(console, f"{report.verdict}: {explanation.summary}", STYLES[report.verdict])
+    say(console, f"{report.verdict}: {explanation.summary}{under(report.assumptions)}", STYLES[report.verdict])

@@ -25,11 +25,17 @@ def _cases(report: Report) -> Iterator[tuple[str, str, str, str]]:
 
 def junit(reports: Sequence[Report], unread: Sequence[tuple[str, str]] = ()) -> bytes:
     """`unread` are the models that could not be opened, each with its message."""
-    suites = [(report.model, list(_cases(report))) for report in reports]
-    suites += [(model, [("open", "unknown", message, "")]) for model, message in unread]
+    suites = [(report.model, list(_cases(report)), report.assumptions) for report in reports]
+    suites += [(model, [("open", "unknown", message, "")], []) for model, message in unread]
     root = ElementTree.Element("testsuites", name="prove")
-    for model, cases in suites:
+    for model, cases, assumptions in suites:
         suite = ElementTree.SubElement(root, "testsuite", name=printable(model))
+        if assumptions:
+            properties = ElementTree.SubElement(suite, "properties")
+            for each in assumptions:
+                ElementTree.SubElement(
+                    properties, "property", name=f"assumption:{each.kind}", value=printable(each.text)
+                )
         for name, verdict, message, text in cases:
             case = ElementTree.SubElement(suite, "testcase", classname=printable(model), name=printable(name))
             if verdict in _TAGS:

@@ -11,7 +11,19 @@ from rich.text import Text
 
 from prover.claims.claim import worst
 from prover.report.savings import SAVINGS, needed_bits, savings
-from prover.report.text import by_node, counted, details, place, printable, scope, shortened, tightest, urgency
+from prover.report.text import (
+    by_node,
+    counted,
+    details,
+    place,
+    printable,
+    scope,
+    shortened,
+    stop_words,
+    tightest,
+    under,
+    urgency,
+)
 from prover.verdicts.results import Report, Result
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
@@ -95,8 +107,7 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
         for line in lines if everything else lines[:_LINES]:
             say(console, line)
         _more(console, 0 if everything else len(lines) - _LINES, "such line")
-    stopped = {"timeout": " (stopped at the time limit)", "interrupt": " (interrupted)"}.get(report.stopped, "")
-    assumed = f", under {counted(len(report.assumptions), 'assumption')}" if report.assumptions else ""
+    assumed, stopped = under(report.assumptions), stop_words(report)
     if report.measures_widths and report.verdict == "proved":
         say(console, f"{counted(report.open_bits, 'open bit')} over the accumulators{assumed}{stopped}", "bold")
     else:

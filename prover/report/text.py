@@ -1,6 +1,6 @@
 """Words and numbers that every form of a report shares."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 
 from prover.verdicts.results import Report, Result
 from prover_encodings.algebra import Interval
@@ -26,6 +26,16 @@ def shortened(name: str, width: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def under(assumptions: Sized) -> str:
+    """How a run's last line ends."""
+    return f", under {counted(len(assumptions), 'assumption')}" if assumptions else ""
+
+
+def stop_words(report: Report) -> str:
+    words = {"timeout": " (stopped at the time limit)", "interrupt": " (interrupted)", "memory": " (out of memory)"}
+    return words.get(report.stopped, "")
 
 
 def urgency(result: Result) -> tuple[int, bool, float, bool]:

@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import os
 import queue
 import subprocess
 import sys
@@ -35,7 +36,7 @@ _DIED = Answer("unknown", "the solver's process died")
 class _Child:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
+            [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

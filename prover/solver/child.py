@@ -81,12 +81,12 @@ def answer(request: dict[str, Any]) -> Any:
 
 def _die_with(parent: int) -> None:
     while os.getppid() == parent:
-        time.sleep(1)
+        time.sleep(0.1)
     os._exit(0)
 
 
 def main() -> None:
-    threading.Thread(target=_die_with, args=[os.getppid()], daemon=True).start()
+    threading.Thread(target=_die_with, args=[int(sys.argv[1])], daemon=True).start()
     z3.set_param("memory_max_size", _MEMORY_MB)
     for line in sys.stdin:
         try:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from prover.claims.claim import Claim, Finding, Verdict, worst
-from prover.formats.files import write_bytes
-from prover.formats.npz import Arrays, pack_arrays
+from prover.formats.found import remove_stale, save_input
+from prover.formats.npz import Arrays
 from prover.graph.model import Assumption
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role, register_bits
@@ -16,6 +16,7 @@ from prover_encodings.sites import Role, register_bits
 REPORT = "prover/1"
 SIDES = {-1: "lo", 1: "hi"}
 EXIT_CODES = {"proved": 0, "refuted": 1, "rejected": 1, "unknown": 3}
+STOPPED = {"timeout": "the time ran out", "interrupt": "the run was interrupted", "memory": "the memory ran out"}
 
 
 @dataclass(eq=False)
@@ -189,7 +190,7 @@ class Report:
     inputs: list[InputScope] = field(default_factory=list)
     runtime: str = ""
     stopped: str = ""
-    """"timeout" or "interrupt", if the work was cut short."""
+    """A key of `STOPPED`, if the work was cut short."""
     queries: int = 0
     profiles: tuple[str, ...] = ()
     """In the order in which they were asked for."""
@@ -197,6 +198,12 @@ class Report:
     """The refuted claims of alternatives that are not in `claims`."""
     assumptions: list[Assumption] = field(default_factory=list)
     """All that narrows the verdict."""
+
+    @staticmethod
+    def cut_short(model: str, stopped: str) -> "Report":
+        """On a model whose claims were not yet known."""
+        finding = Finding("unknown", f"{STOPPED[stopped]} before any claim was decided")
+        return Report(model, findings=[finding], stopped=stopped)
 
     @property
     def verdict(self) -> Verdict:
@@ -249,9 +256,19 @@ class Report:
                     yield f"{name}.npz", sample
 
     def save_inputs(self, folder: str | Path) -> None:
+        """Saves the inputs found, and removes those of earlier runs that this one's proofs replace."""
+        against: dict[Sample, list[tuple[tuple[int, str], str]]] = {}
+        for result in (result for result in self.claims if result.verdict != "proved" and result.claim.limit):
+            for found in filter(None, (*result.witnessed.values(), result.counterexample, result.local)):
+                against.setdefault(found.sample, []).append((result.claim.key, result.claim.source))
         for name, sample in self.samples():
-            write_bytes(Path(folder, name), pack_arrays(sample.arrays))
-            sample.path = str(Path(folder, name))
+            path = save_input(Path(folder), Path(name).stem, sample.arrays, self.model, against.get(sample, ()))
+            sample.path = str(path)
+        self.remove_stale_inputs(folder)
+
+    def remove_stale_inputs(self, folder: str | Path) -> None:
+        unproved = {result.claim.key for result in self.claims if result.verdict != "proved"}
+        remove_stale(Path(folder), self.model, {result.claim.source for result in self.claims}, unproved)
 
     def to_dict(self) -> dict[str, Any]:
         return _present({

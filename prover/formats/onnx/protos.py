@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from onnx import TensorProto
 
 from prover import limits
 from prover.errors import InputError
+from prover.formats.files import keep_inputs
 from prover_encodings.shapes import Shape, describe
 
 Array = NDArray[Any]
@@ -41,7 +44,8 @@ TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 }
 
 _GRAPH, _INITIALISER, _RAW_DATA = 7, 5, 9  # field numbers in a model, a graph and a tensor
-_WORTH_A_VIEW = 4096
+_WORTH_A_VIEW = _LONGEST_PATH = 4096
+_LOCATION = re.compile(rb"\n\x08location\x12")  # an entry of `external_data`, up to its value's length
 
 
 def parse(data: bytes) -> tuple[onnx.ModelProto, list[Initialiser]]:
@@ -63,6 +67,16 @@ def parse(data: bytes) -> tuple[onnx.ModelProto, list[Initialiser]]:
     except (DecodeError, IndexError, UnicodeDecodeError):
         raise InputError("the ONNX file is cut short or corrupt") from None
     return model, initialisers
+
+
+def keep_data_files(data: bytes, folder: Path) -> None:
+    """Keeps outputs off all the files that the model names, whether or not it gets as far as reading them."""
+    locations = set()
+    for entry in _LOCATION.finditer(data):
+        with suppress(IndexError, DecodeError):
+            length, start = _varint(memoryview(data), entry.end())
+            locations.add(os.fsdecode(data[start : start + min(length, _LONGEST_PATH)]))
+    keep_inputs(folder / location for location in locations)
 
 
 def _cut(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
@@ -178,6 +192,7 @@ def _external(entries: dict[str, str], size: int, folder: Path | None) -> bytes:
             raise InputError(f"its data file {location!r} is not a regular file")
         if length != size or not 0 <= offset <= os.stat(path).st_size - size:
             raise InputError(f"its data file {location!r} does not hold {size} bytes for it at offset {offset}")
+        keep_inputs([path])
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(size)

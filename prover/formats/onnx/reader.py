@@ -39,6 +39,8 @@ def graph_of(scope: Scope) -> Graph:
 
 
 def _parsed(data: bytes, options: ReadOptions) -> File:
+    if options.folder:
+        protos.keep_data_files(data, options.folder)
     model, initialisers = protos.parse(data)
     if len(model.graph.node) > limits.MOST_NODES:
         raise InputError(f"a graph may have {limits.MOST_NODES} nodes")
