@@ -81,13 +81,6 @@ def test_a_float_operator_of_unknown_size_is_not_harmless():
     assert "size open" in graph.warnings[0]
 
 
-def test_resource_variables_are_named():
-    handle, state, y = T("resource", ()), T("int8", (1, 4), 0.1), T("int8", (1, 4), 0.1)
-    ops = Op("CALL_ONCE", [], []), Op("VAR_HANDLE", [], [handle]), Op("READ_VARIABLE", [handle], [state])
-    graph = read(write(*ops, Op("RELU", [state], [y]), Op("ASSIGN_VARIABLE", [handle, state], [])))
-    assert [node.operator.modelled for node in graph.nodes] == [False, False, False, True, False]
-
-
 @pytest.mark.parametrize(("name", "compiler"), [("ethos-u", "Vela"), ("edgetpu-custom-op", "Edge TPU")])
 def test_a_compiled_file_is_named_as_that(name, compiler):
     tree = model(Op(f"CUSTOM:{name}", [T("int8", (4,), 0.1), T("uint8", (64,))], [T("int8", (4,), 0.1)]))
@@ -101,7 +94,7 @@ def test_the_manual_lists_the_kernels_of_micros_that_are_not_modelled():
     builtins = {name.decode() for name in re.findall(rb"Register_([A-Z0-9_]+)Ev", library)} & set(
         vars(schema.BuiltinOperator)
     )
-    no_integer_arithmetic = {"BROADCAST_ARGS", "DYNAMIC_UPDATE_SLICE", "L2_POOL_2D"}
+    no_integer_arithmetic = {"BROADCAST_ARGS", "DYNAMIC_UPDATE_SLICE", "CALL_ONCE", "L2_POOL_2D", "VAR_HANDLE"}
     left = builtins - {*TRANSLATORS, *floats.TRANSLATORS, *no_integer_arithmetic}
     (listed,) = re.findall(r"builtins, those left are ([^.]*)\.", (ROOT / "docs" / "tflite.md").read_text())
     assert set(re.findall(r"[A-Z_]+", listed)) == left

@@ -16,6 +16,7 @@ from prover.formats.tflite import (
 )
 from prover.formats.tflite.reader import read_file
 from prover.formats.tflite.schema import parse
+from prover.formats.tflite.variables import with_resource_states
 from prover.graph.model import Graph
 from prover.graph.program import checked
 
@@ -37,4 +38,4 @@ __all__ = [
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:
-    return checked(read_file(parse(data), options))
+    return checked(read_file(with_resource_states(parse(data), options), options))

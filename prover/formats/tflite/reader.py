@@ -78,8 +78,17 @@ class Reader:
         self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
 
     def graph(self) -> Graph:
+        for text in self.file.warnings:
+            self.draft.warn(text)
+        for state in self.file.states:
+            x = self.tensors[state.tensor]
+            initial = Tensor(x.name, x.dtype, x.shape, state.initial, zero_point=_zero_point(x))
+            self.ids[x.index] = self.draft.state(initial, state.starts_anywhere)
         for number, operator in enumerate(self.file.operators):
-            self._read_operator(number, operator)
+            if number not in self.file.spent:
+                self._read_operator(number, operator)
+        for state in self.file.states:
+            self.draft.assign(self.ids[state.tensor], self._id(self.tensors[state.next]))
         for name in self.file.other_entries:
             self.draft.node(Foreign(), [], name=name, source_op="SIGNATURE")
         if self.stand_ins:
@@ -154,6 +163,7 @@ class Reader:
         on_floats = floats.is_float(call)
         need(on_floats or call.name in TRANSLATORS, _COMPILED.get(call.name, ""))
         need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
+        need(all(x.dtype != "resource" for x in call.given), "it works on a resource")
         valid(call.outputs, "it has no output")
         valid(call.given, "it has no input")
         check_preparation(call)

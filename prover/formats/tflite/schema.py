@@ -1,10 +1,10 @@
-"""A .tflite file's main subgraph as plain data. No other module touches the flatbuffer."""
+"""A .tflite file's subgraphs as plain data. No other module touches the flatbuffer."""
 
 import math
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ class FileTensor:
     scales: NDArray[np.float32]
     zero_points: NDArray[np.int64]
     quantised_axis: int
+    _: KW_ONLY
+    variable: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,21 +59,41 @@ class FileOperator:
     outputs: tuple[int, ...]
     options_table: str
     options: dict[str, Any]
+    intermediates: tuple[int, ...] = ()
+    custom_options: bytes = b""
+
+
+@dataclass(frozen=True, eq=False)
+class FileState:
+    """A tensor that holds `initial` in the first call, and then what tensor `next` was a call before."""
+
+    tensor: int
+    initial: NDArray[Any]
+    next: int
+    starts_anywhere: bool = False
 
 
 @dataclass(frozen=True)
 class File:
-    """`other_entries` are the signatures that run another subgraph."""
+    """One subgraph; `subgraph` reads any other. `other_entries` are the signatures that do not run the main one.
+
+    The last three fields come from the rewriting of variables. The operators that are `spent` have nothing left to do.
+    """
 
     tensors: tuple[FileTensor, ...]
     operators: tuple[FileOperator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     other_entries: tuple[str, ...]
+    subgraph_count: int
+    subgraph: Callable[[int], "File"]
+    states: tuple[FileState, ...] = ()
+    spent: frozenset[int] = frozenset()
+    warnings: tuple[str, ...] = ()
 
 
-def parse(data: bytes) -> File:
-    model, graph = _guarded("the header", _header, data)
+def parse(data: bytes, number: int = 0) -> File:
+    model, graph, count = _guarded("the header", _header, data, number)
     codes = _each("operator code", model, "OperatorCodes", limits.MOST_NODES, _code)
     tensors = _each("tensor", graph, "Tensors", limits.MOST_TENSORS, lambda t: _tensor(t, model, data))
     operators = _each("operator", graph, "Operators", limits.MOST_NODES, lambda o: _operator(o, codes, len(tensors)))
@@ -79,7 +101,8 @@ def parse(data: bytes) -> File:
     entries = _each(
         "signature", model, "SignatureDefs", _MOST_OPERANDS, lambda s: (s.SubgraphIndex(), _text(s.SignatureKey()))
     )
-    return File(tensors, operators, inputs, outputs, tuple(name for subgraph, name in entries if subgraph))
+    others = tuple(name for subgraph, name in entries if subgraph and not number)
+    return File(tensors, operators, inputs, outputs, others, count, partial(parse, data))
 
 
 def _guarded(place: str, read: Callable[..., Any], *args: Any) -> Any:
@@ -114,13 +137,14 @@ def _text(raw: bytes | None) -> str:
     return (raw or b"").decode(errors="replace")
 
 
-def _header(data: bytes) -> tuple[Any, Any]:
+def _header(data: bytes, number: int) -> tuple[Any, Any, int]:
     model = tflite.Model.GetRootAs(data, 0)
     if model.Version() != 3:
         raise InputError(f"the schema's version is {model.Version()}, not 3")
-    if not model.SubgraphsLength():
-        raise InputError("there is no subgraph")
-    return model, model.Subgraphs(0)
+    count = _length(model, "Subgraphs", _MOST_OPERANDS)
+    if not 0 <= number < count:
+        raise InputError(f"there is no subgraph {number}" if count else "there is no subgraph")
+    return model, model.Subgraphs(number), count
 
 
 def _code(code: Any) -> str:
@@ -158,7 +182,8 @@ def _operator(operator: Any, codes: tuple[str, ...], count: int) -> FileOperator
         raise InputError(f"it names operator code {operator.OpcodeIndex()}, but there are {len(codes)} codes")
     table = _OPTIONS.get(operator.BuiltinOptionsType(), "NONE")
     inputs, outputs = _ids(operator, "Inputs", count, -1), _ids(operator, "Outputs", count)
-    return FileOperator(codes[operator.OpcodeIndex()], inputs, outputs, table, dict(_options(operator, table)))
+    rest = _ids(operator, "Intermediates", count, -1), _vector(operator, "CustomOptions", np.uint8).tobytes()
+    return FileOperator(codes[operator.OpcodeIndex()], inputs, outputs, table, dict(_options(operator, table)), *rest)
 
 
 def _buffer(model: Any, index: int, data: bytes) -> NDArray[np.uint8]:
@@ -199,4 +224,5 @@ def _tensor(tensor: Any, model: Any, data: bytes) -> FileTensor:
         scales=_vector(quantisation, "Scale", np.float32),
         zero_points=_vector(quantisation, "ZeroPoint", np.int64),
         quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
+        variable=bool(tensor.IsVariable()),
     )

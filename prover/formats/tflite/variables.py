@@ -1,0 +1,157 @@
+"""Resource variables, as states: the file is rewritten so that each tensor gets one value a call."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.errors import InputError, within
+from prover.formats.models import ReadOptions
+from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.folding import fold
+from prover.formats.tflite.call import Call, Translation, translates, valid
+from prover.formats.tflite.movement import reshaped
+from prover.formats.tflite.reader import Reader
+from prover.formats.tflite.schema import File, FileOperator, FileState, FileTensor
+from prover_encodings.shapes import describe
+
+_ON_VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
+
+_Name = tuple[bytes, bytes]
+"""A variable's container, and its name there."""
+
+
+def with_resource_states(file: File, options: ReadOptions) -> File:
+    try:
+        return _Variables(file, options).lifted()
+    except NotModelled as reason:  # and then nor is any operator on a variable
+        return replace(file, warnings=(f"the resource variables are not modelled: {reason}",))
+
+
+class _Variables:
+    """Each assignment writes a new tensor, which later reads copy."""
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.file, self.options = file, options
+        self.tensors = list(file.tensors)
+        self.handles: dict[int, _Name] = {}
+        self.initial: dict[_Name, int] = {}
+        self.current: dict[_Name, int] = {}
+        self.set_up_by: set[int] = set()
+        self.operators = tuple(self._rewritten(number, operator) for number, operator in enumerate(file.operators))
+        passed = {*file.outputs, *(i for op in self.operators if op.name not in _ON_VARIABLES for i in op.inputs)}
+        need(passed.isdisjoint(self.handles), "a handle is passed on")
+
+    def lifted(self) -> File:
+        if all(operator.name not in _ON_VARIABLES for operator in self.operators):
+            return self.file
+        for number in set(range(1, self.file.subgraph_count)) - self.set_up_by:
+            shares = any(operator.name in _ON_VARIABLES for operator in self.file.subgraph(number).operators)
+            need(not shares, f"subgraph {number} uses them too")
+        read = {index for operator in self.operators for index in operator.inputs}
+        states = []
+        for name, index in self.initial.items():
+            if index in read and self.current[name] != index:
+                states.append(FileState(index, np.asarray(self.tensors[index].data), self.current[name]))
+                self.tensors[index] = replace(self.tensors[index], data=None)
+        return self._file(states=tuple(states))
+
+    def _file(self, **changes: Any) -> File:
+        spent = frozenset(n for n, op in enumerate(self.operators) if op.name in ("CALL_ONCE", "VAR_HANDLE"))
+        return replace(self.file, tensors=tuple(self.tensors), operators=self.operators, spent=spent, **changes)
+
+    def _rewritten(self, number: int, operator: FileOperator) -> FileOperator:
+        with within(f"operator {number} ({operator.name})"):
+            if operator.name == "VAR_HANDLE":
+                self._name(operator)
+            elif operator.name == "CALL_ONCE":
+                self._set_up(operator.options.get("InitSubgraphIndex", 0))
+            elif operator.name == "READ_VARIABLE":
+                name = self._variable(operator, 1, 1)
+                valid(name in self.current, f"variable {_said(name)!r} is read before it has a value")
+                return FileOperator(operator.name, (self.current[name],), operator.outputs, "", {"Resolved": True})
+            elif operator.name == "ASSIGN_VARIABLE":
+                name, value = self._variable(operator, 2, 0), operator.inputs[1]
+                self._renew(name, self.tensors[self.current.get(name, value)], f"{_said(name)} (assigned)")
+                return FileOperator(operator.name, (value,), (self.current[name],), "", {"Resolved": True})
+        return operator
+
+    def _name(self, operator: FileOperator) -> None:
+        valid(len(operator.outputs) == 1, f"it has {len(operator.outputs)} outputs, not 1")
+        container, name = (operator.options.get(field) or b"" for field in ("Container", "SharedName"))
+        known = (*self.handles.values(), *self.initial)
+        # TFLite Micro takes a missing container to match any.
+        need(all((container and c) or c == container for c, n in known if n == name), "a name lacks its container")
+        self.handles[operator.outputs[0]] = container, name
+
+    def _variable(self, operator: FileOperator, inputs: int, outputs: int) -> _Name:
+        suits = len(operator.inputs) == inputs and min(operator.inputs) >= 0 and len(operator.outputs) == outputs
+        valid(suits, f"it must have {inputs} inputs and {outputs} outputs")
+        need(operator.inputs[0] in self.handles, "a handle does not come from VAR_HANDLE")
+        return self.handles[operator.inputs[0]]
+
+    def _renew(self, name: _Name, like: FileTensor, label: str, data: NDArray[Any] | None = None) -> None:
+        self.current[name] = len(self.tensors)
+        self.tensors.append(replace(like, name=label, data=data, free=(), obscure=False, variable=False))
+
+    def _set_up(self, number: int) -> None:
+        if not 0 < number < self.file.subgraph_count:
+            raise InputError(f"it cannot call subgraph {number} of {self.file.subgraph_count}")
+        need(not self.current, "CALL_ONCE comes after a variable has a value")
+        with within(f"subgraph {number}"):
+            subgraph = self.file.subgraph(number)
+            valid(not subgraph.inputs, "it has an input")
+            need(all(operator.name != "CALL_ONCE" for operator in subgraph.operators), "CALL_ONCE is nested")
+            inner = _Variables(subgraph, self.options)
+            values = _constants(inner._file(outputs=tuple(inner.current.values())), self.options)
+        self.set_up_by.add(number)
+        for (name, index), data in zip(inner.current.items(), values, strict=True):
+            self._renew(name, inner.tensors[index], _said(name), data)
+        self.initial = dict(self.current)
+
+
+def _said(name: _Name) -> str:
+    return "/".join(part.decode(errors="replace") for part in name if part)[:200]
+
+
+def _constants(file: File, options: ReadOptions) -> list[NDArray[Any]]:
+    """The outputs of a subgraph that has no input."""
+    if not file.outputs:
+        need(all(operator.name == "VAR_HANDLE" for operator in file.operators), "CALL_ONCE assigns nothing")
+        return []
+    graph = Reader(file, replace(options, shapes={})).graph()
+    tensors = list(graph.tensors)
+    for node in graph.nodes:
+        need(node.operator.modelled and node.outputs, f"CALL_ONCE runs {node.source_op}")
+        results = [tensors[index] for index in node.outputs]
+        operands, dtypes = [tensors[index] for index in node.inputs], [y.dtype for y in results]
+        for index, data in zip(node.outputs, fold(node.operator, operands, dtypes, results[0].shape), strict=True):
+            tensors[index] = replace(tensors[index], data=data)
+    return [np.asarray(tensors[index].data) for index in graph.outputs]
+
+
+def _typed(x: FileTensor) -> str:
+    return f"{x.dtype} {describe(x.shape)}"
+
+
+@translates("ASSIGN_VARIABLE", "READ_VARIABLE")
+def copy(call: Call) -> Translation:
+    """Both copy bytes, whatever the scales."""
+    need(call.option("Resolved"), "its variable is not known")
+    return _assigned(call) if call.name == "ASSIGN_VARIABLE" else _read(call)
+
+
+def _assigned(call: Call) -> Translation:
+    x, y = call[0], call.output
+    valid(_typed(x) == _typed(y), f"a variable of {_typed(y)} is assigned {_typed(x)}")
+    return reshaped(x, y.shape)
+
+
+def _read(call: Call) -> Translation:
+    """LiteRT gives a result with no axes the variable's shape."""
+    x, y = call[0], call.output
+    shape = y.shape if y.shape or call.micro else x.shape
+    valid((x.dtype, math.prod(x.shape)) == (y.dtype, math.prod(shape)), f"it reads {_typed(x)} as {_typed(y)}")
+    return reshaped(x, shape)
