@@ -15,7 +15,7 @@ from prover.graph.inputs import Inputs, named_inputs
 from prover.graph.run import Run
 from prover.search.slopes import slopes
 from prover.verdicts.results import Sample
-from prover_encodings.floats import Floats, from_ordinals
+from prover_encodings.floats import Floats, from_ordinals, to_ordinals
 from prover_encodings.shapes import fixed
 from prover_encodings.stage import Stage
 
@@ -30,7 +30,8 @@ _LEAK = 0.05
 def neutral_value(ranges: RangeAnalysis, tensor: int) -> int:
     """The zero point, or the allowed value nearest to it."""
     own = ranges.program.graph.tensors[tensor]
-    return min(max(own.zero_point if own.is_integer else 0, own.input_range[0]), own.input_range[1])
+    zero = int(to_ordinals(own.grid.origin)) if own.grid else own.zero_point if own.is_integer else 0
+    return min(max(zero, own.input_range[0]), own.input_range[1])
 
 
 def shrink(

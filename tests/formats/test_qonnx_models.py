@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import prover
+from prover.graph.program import Program
 from prover_encodings.algebra import signed_bits
 from prover_encodings.sites import register_bits
 from tests.support.documents import command
@@ -29,15 +30,25 @@ def published(shared):
     return shared / "data" / "published"
 
 
+def listed(published, name):
+    entries = json.loads((published / "index.json").read_text())
+    return next(entry["sums"] for entry in entries if entry["file"] == f"{name}.onnx")
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_each_is_proved_in_no_more_bits_than_the_tools_give(published, name):
-    entries = json.loads((published / "index.json").read_text())
-    expected = next(entry["sums"] for entry in entries if entry["file"] == f"{name}.onnx")
     report = prover.prove(published / f"{name}.onnx")
     assert report.verdict == "proved"
-    for result, theirs in zip(sums(report), expected, strict=True):
+    for result, theirs in zip(sums(report), listed(published, name), strict=True):
         assert result.claim.limit == (-(2**31), 2**31 - 1)
         assert signed_bits(*result.proved) <= min(theirs["finn_bits"], theirs.get("range_analysis_bits", 64))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_width_by_type_is_finn_s(published, name):
+    graph = prover.load(published / f"{name}.onnx")
+    sizings = [site.sizing for _, site in Program(graph).sites() if site.sizing]
+    assert [register_bits(sizing.by_type) for sizing in sizings] == [s["finn_bits"] for s in listed(published, name)]
 
 
 def as_plain_qonnx(path, folder):

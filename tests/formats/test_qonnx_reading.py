@@ -166,6 +166,14 @@ def test_a_range_is_narrowed_to_the_values_of_an_input_s_type(tmp_path):
     assert sums(report)[0].proved == sums(report)[0].reached == (-27, 59)
 
 
+def test_a_failure_is_explained_with_bipolar_inputs_alone(tmp_path, capsys):
+    net, out = Net(), ("--out", tmp_path / "out")
+    net.annotate(net("MatMul", net.input((1, 3), "BIPOLAR"), WEIGHTS), "INT3")
+    np.savez(tmp_path / "x.npz", x=np.array([[1, 1, -1]], np.float32))
+    assert command(capsys, "explain", net.save(tmp_path), tmp_path / "x.npz", *out).code == 1
+    assert {value for file in out[1].glob("*.npz") for value in np.load(file)["x"].flat} == {-1, 1}
+
+
 def test_a_wide_input_s_counterexample_is_whole(tmp_path):
     net = Net()
     net.annotate(net("MatMul", net.input((1, 3), "INT20"), WEIGHTS), "INT22")

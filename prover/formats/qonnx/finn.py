@@ -73,7 +73,8 @@ class _Unit:
     def operand(self, place: int = 0, attribute: str = "inputDataType", site: str = "input") -> Signal:
         kind, writable = self.type(attribute), place and self.call.get("runtime_writeable_weights", 0)
         x = self.layer.writable(place, kind) if writable else self.layer.signal(place, kind)
-        return self.declare(site, plain(self.call, x, f"its {site}"), attribute)
+        x = self.declare(site, plain(self.call, x, f"its {site}"), attribute)
+        return x.typed(*kind.limit)
 
     def state(self) -> None:
         """Claims come in the order in which a run would meet them."""

@@ -5,9 +5,11 @@ import numpy as np
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
+from prover_encodings.algebra import contains
 from prover_encodings.errors import InvalidOperator, expect
 from prover_encodings.shapes import describe
 
+from . import datatypes
 from .context import Layer, Translator
 from .signals import Signal
 from .steps import counted, rounded
@@ -90,6 +92,7 @@ def _quant(layer: Layer) -> Value:
         levels = _signs(call, x)
     else:
         levels = rounded(call, x, *_ends(bits, signed, call.get("narrow", 1)), mode)
+        levels = levels.typed(*map(float, _ends(bits.max(), signed, narrow=0)))
     return layer.give(levels.then("add", -zero).then("multiply", scale))
 
 
@@ -110,10 +113,8 @@ def _trunc(layer: Layer) -> Value:
         divisor = 2 ** np.rint(np.log2(output_scale / scale))
         output_zero = zero / divisor
         ends = _ends(_bits(call, 5, "output bit width"), call.get("signed", 1), call.get("narrow", 0))
-    x = rounded(
-        call, _input(layer).then("divide", scale).then("add", zero), -_UNCLAMPED, _UNCLAMPED, "even", typed=False
-    )
-    levels = rounded(call, x.then("divide", divisor), *ends, mode, typed=len(call.inputs) >= 6)
+    x = rounded(call, _input(layer).then("divide", scale).then("add", zero), -_UNCLAMPED, _UNCLAMPED, "even")
+    levels = rounded(call, x.then("divide", divisor), *ends, mode)
     return layer.give(levels.then("add", -output_zero).then("multiply", output_scale))
 
 
@@ -139,7 +140,11 @@ def _multi_threshold(layer: Layer) -> Value:
     axis = min(place - rank, -1)
     scale, bias = call.get("out_scale", 1.0), call.get("out_bias", 0.0)
     # Its out_dtype is no claim: FINN writes the type that the result will have once a later bias is absorbed.
-    return layer.give(thresholded(layer, x, call.constant(1), axis, scale, bias))
+    result, kind = (
+        thresholded(layer, x, call.constant(1), axis, scale, bias),
+        datatypes.parse(call.get("out_dtype", "")),
+    )
+    return layer.give(result.typed(*kind.limit) if kind and contains(kind.limit, result.limit) else result)
 
 
 def _float_quant(layer: Layer) -> Value:

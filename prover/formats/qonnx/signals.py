@@ -57,6 +57,11 @@ class Signal:
     def then(self, kind: str, operand: ArrayLike = 0) -> Signal:
         return replace(self, curve=self.curve.then(kind, operand))
 
+    def typed(self, lo: float, hi: float) -> Signal:
+        """The tools size what follows by the root's type, whether or not all of it is used."""
+        limit = min(int(lo), self.limit[0]), max(int(hi), self.limit[1])
+        return replace(self, limit=limit) if self.stride == 1 and max(map(abs, limit)) <= MOST else self
+
     def at(self, points: Array) -> Array:
         """The tensor's values at some values of the root."""
         return self.curve(points.astype(np.float64) if self.root.is_integer else from_ordinals(points))

@@ -1,7 +1,6 @@
 """Turns a curve into a node: a staircase of thresholds where it ends in integers, and otherwise floats."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,8 +48,8 @@ def _first_reaching(x: Signal, levels: Array) -> Array:
     return above
 
 
-def rounded(call: Call, x: Signal, lo: Array | float, hi: Array | float, mode: str, typed: bool = True) -> Signal:
-    """The integers that `x` gives when it is clamped and rounded. If `typed`, the clamp is their type."""
+def rounded(call: Call, x: Signal, lo: Array | float, hi: Array | float, mode: str) -> Signal:
+    """The integers that `x` gives when it is clamped and rounded."""
     y = x.then("maximum", lo).then("minimum", hi).then(mode)
     if x.root.data is not None:
         return Signal.of(y.curve(x.root.data.astype(np.float64) if x.root.is_integer else x.root.data))
@@ -60,13 +59,9 @@ def rounded(call: Call, x: Signal, lo: Array | float, hi: Array | float, mode: s
     if (last - first) * math.prod(y.curve.shape) > _FEW_THRESHOLDS and x.curve.has_only(*AFFINE, *CLAMPS):
         # Clamps can be moved to the end of a monotone function.
         ends = constant(least.astype(np.int64)), constant(most.astype(np.int64))
-        result = Signal(_affine(call, x, mode, *ends), (first, last))
-    else:
-        need(last - first <= _MOST_THRESHOLDS, "it has too many thresholds")
-        result = counted(call, y, np.arange(first + 1, last + 1), first)
-    # The tools size what follows by the type, whether or not all of it is used.
-    limit = min(int(np.min(lo)), first), max(int(np.max(hi)), last)
-    return replace(result, limit=limit) if typed and max(map(abs, limit)) <= MOST else result
+        return Signal(_affine(call, x, mode, *ends), (first, last))
+    need(last - first <= _MOST_THRESHOLDS, "it has too many thresholds")
+    return counted(call, y, np.arange(first + 1, last + 1), first)
 
 
 def as_floats(call: Call, x: Signal) -> Value:
