@@ -26,6 +26,7 @@ _MOST_RAMPS = 1500
 _FIRST_SPLITS = 1e5
 _WORTHWHILE, _NEAR = 0.3, 0.1
 _TRIPLINGS, _PATIENCE = 3, 10
+_FINEST_ROUND = 4
 
 
 @dataclass
@@ -145,9 +146,11 @@ class Lines:
         before, rows = self._gap(stage, aims), self._doubtful(stage, aims, every=number < 2)
         if not rows or (number >= 2 and stage in self._hopeless) or not (cuts := self._cuts(stage)):
             return
-        steps = int(np.clip(3e5 * 6**number / (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, 4)))
+        steps = int(np.clip(3e5 * 6**number / (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, _FINEST_ROUND)))
         self._admit(LinearBound(self._ledger.context, stage, rows, cuts[-1][0]), aims, steps)
-        if number >= 1 and self._gap(stage, aims) > before * (1 - _WORTHWHILE):
+        # In a layer of few bits the last step is all or nothing, and may take the finest slopes.
+        gap = self._gap(stage, aims)
+        if number >= (_FINEST_ROUND if gap == 1 else 1) and gap > before * (1 - _WORTHWHILE):
             self._hopeless.add(stage)
 
     def _bound_image(self, stage: Stage, goals: Sequence[Goal], number: int) -> None:
