@@ -146,7 +146,9 @@ class Lines:
         before, rows = self._gap(stage, aims), self._doubtful(stage, aims, every=number < 2)
         if not rows or (number >= 2 and stage in self._hopeless) or not (cuts := self._cuts(stage)):
             return
-        steps = int(np.clip(3e5 * 6**number / (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, _FINEST_ROUND)))
+        steps = int(
+            np.clip(3e5 * 6**number / (len(rows) * (cuts[-1][1].ramps + 1)), 1, 20 << min(number, _FINEST_ROUND))
+        )
         self._admit(LinearBound(self._ledger.context, stage, rows, cuts[-1][0]), aims, steps)
         # In a layer of few bits the last step is all or nothing, and may take the finest slopes.
         gap = self._gap(stage, aims)

@@ -45,6 +45,11 @@ class Source:
     sha256: str = ""
 
 
+def read_options(model: Path, reading: Reading, supplied: Collection[str] | None = None) -> ReadOptions:
+    runtime, ranged = reading.runtime or RUNTIMES[0], frozenset(reading.input_ranges)
+    return ReadOptions(runtime, reading.shapes, model.parent, supplied, ranged, reading.hls4ml)
+
+
 def open_model(
     model: Model, reading: Reading = Reading(), hashed: bool = False, supplied: Collection[str] | None = None
 ) -> Source:
@@ -58,9 +63,7 @@ def open_model(
         return Source("graph", _narrowed(model, reading), reading, sha256(whg.write(model)) if hashed else "")
     with within(model):
         data = read_bytes(Path(model))
-        runtime, ranged = reading.runtime or RUNTIMES[0], frozenset(reading.input_ranges)
-        options = ReadOptions(runtime, reading.shapes, Path(model).parent, supplied, ranged, reading.hls4ml)
-        graph = parse_model(data, options)
+        graph = parse_model(data, read_options(Path(model), reading, supplied))
         if reading.hls4ml and (graph.source != "qonnx" or format_of(data) == "whg"):
             raise InputError("--hls4ml needs a QONNX model")
         return Source(str(model), _narrowed(graph, reading), reading, sha256(data) if hashed else "")

@@ -8,8 +8,8 @@ import msgspec
 from prover.errors import InputError, within
 from prover.formats.files import read_bytes
 from prover.formats.hls4ml import config, narrowing
-from prover.formats.models import ReadOptions, format_of
-from prover.formats.sources import Reading
+from prover.formats.models import format_of
+from prover.formats.sources import Reading, read_options
 from prover.verdicts.results import Report
 from prover_encodings.sites import Role
 
@@ -44,13 +44,11 @@ class Resizing:
 
     def contents(self, report: Report) -> bytes:
         from prover.formats.hls4ml.documents import document_text
-        from prover.formats.qonnx import narrowing as finn
+        from prover.formats.qonnx.finn import narrowing as finn
         from prover.formats.qonnx.reader import follow
 
         data, folder = read_bytes(self.model), self.model.parent
-        graph, network = follow(
-            data, ReadOptions(shapes=self.reading.shapes, folder=folder, hls4ml=self.reading.hls4ml)
-        )
+        graph, network = follow(data, read_options(self.model, self.reading))
         proved = {
             graph.tensors[graph.nodes[result.node].outputs[0]].name.removesuffix(".acc"): result.proved
             for result in report.claims

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import shutil
 import warnings
 
@@ -90,7 +91,7 @@ def built(path, config, folder):
 
 
 def simulated(path, config, folder, inputs):
-    if not shutil.which("g++"):
+    if not shutil.which("g++") and not os.environ.get("CI"):
         pytest.skip("hls4ml's C simulation needs g++")
     model = built(path, config, folder)
     model.compile()

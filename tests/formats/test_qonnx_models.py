@@ -149,3 +149,14 @@ def test_the_written_model_is_proved_and_computes_the_same(published, tmp_path, 
     for witness in (tmp_path / "out").glob("*.acc-*.npz"):
         before, after = (prover.run(model, dict(np.load(witness)), every_tensor=True) for model in (path, written))
         assert all(np.array_equal(before[name], after[name]) for name in before)
+
+
+@pytest.mark.slow
+def test_a_binary_layer_that_is_one_step_from_its_next_bit_is_closed(published, tmp_path):
+    """Only the finest slopes show that the last sum never gets to 64."""
+    graph = prover.load(published / "finn_tfc_w1a1.onnx")
+    last = sums(prover.prove(graph))[-1]
+    profile = f'version = 1\n[[rule]]\nlayers = ["{last.name}"]\nstages = ["matmul.acc"]\nbits = 7\n'
+    assert last.proved[1] == 64
+    (tmp_path / "seven.toml").write_text(profile)
+    assert prover.prove(graph, profiles=[tmp_path / "seven.toml"]).verdict == "proved"

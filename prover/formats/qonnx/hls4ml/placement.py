@@ -5,30 +5,22 @@ accumulator holds the integer sum times a power of two, plus a bias that need no
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from prover.formats.hls4ml.config import Config
-from prover.formats.hls4ml.narrowing import Register
 from prover.formats.hls4ml.precision import Precision
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Scope, Source
-from prover.formats.onnx.values import Value
 from prover.formats.reading.call import NotModelled, need
-from prover_encodings.operators.conversion import Foreign
-from prover_encodings.operators.fpga import Declaration
 from prover_encodings.operators.linear import Conv
-from prover_encodings.sites import Budget
 
-from .accumulators import Sum
-from .context import Layer
-from .curves import compressed, whole
-from .hls4ml_names import layer_names
-from .signals import MOST, Signal, combined
-
-ASSUMPTION = "hls4ml's other types are fine enough for each quantiser to give the exact network's level"
+from ..accumulators import Sum
+from ..context import Layer
+from ..curves import compressed
+from .names import layer_names
 
 _QUANTS = "Quant", "IntQuant"
 _KEEP_THE_TYPE = "Flatten", "Identity", "MaxPool", "Pad", "Relu", "Reshape", "Resize", "Transpose", "Dropout"
@@ -37,7 +29,7 @@ _FLOAT_EXPONENT = -200  # every float32 is a multiple of this power of two
 
 
 @dataclass(frozen=True)
-class _Operand:
+class Operand:
     """`moved` says that its scale goes behind the sum, and `binary` that it is held as one bit for 1 or -1."""
 
     precision: Precision
@@ -56,19 +48,19 @@ def _parameter(scope: Scope, node: Source, place: int) -> Array:
     return value.data
 
 
-def _quantised(scope: Scope, node: Source) -> _Operand:
+def _quantised(scope: Scope, node: Source) -> Operand:
     scale = compressed(_parameter(scope, node, 1))
     if _op(node) == "BipolarQuant":
-        return _Operand(Precision(1, signed=False), moved=bool((scale != 1).any()), binary=True)
+        return Operand(Precision(1, signed=False), moved=bool((scale != 1).any()), binary=True)
     bits, signed = compressed(_parameter(scope, node, 3)), bool(node.get("signed", 1))
     need(bits.size == 1 and (bits > 1 or not signed), "hls4ml has no such bit width")
     need(not _parameter(scope, node, 2).any(), "hls4ml takes a zero point off in fixed point")
     mantissa, exponent = math.frexp(scale.flat[0])
     moved = scale.size > 1 or mantissa != 0.5
-    return _Operand(Precision(int(bits), 0 if moved else exponent - 1, signed), moved)
+    return Operand(Precision(int(bits), 0 if moved else exponent - 1, signed), moved)
 
 
-class _Placement:
+class Placement:
     def __init__(self, layer: Layer, config: Config, total: Sum) -> None:
         self.layer, self.scope, self.config, self.total = layer, layer.call.scope, config, total
         self.names = layer_names(self.scope, config, layer.call.node)
@@ -81,14 +73,14 @@ class _Placement:
     def given(self, variable: str) -> Precision | None:
         return self.config.precision(variable, self.names[0], self.op, self.kind)
 
-    def _operand(self, place: int) -> _Operand:
+    def _operand(self, place: int) -> Operand:
         name = self.layer.call.node.inputs[place]
         crossed: list[str] = []
         while _op(source := self.scope.writers.get(name)) in _KEEP_THE_TYPE and source:
             name, crossed = source.inputs[0], [*crossed, _op(source)]
         if source is None and place == 0:
             need(name not in self.layer.network.types, "hls4ml does not read the input's annotation")
-            return _Operand(self.config.of_input(name))
+            return Operand(self.config.of_input(name))
         if source is None or _op(source) not in (*_QUANTS, "BipolarQuant"):
             raise NotModelled("an operand has no quantiser of its own, so hls4ml rounds it")
         operand = _quantised(self.scope, source)
@@ -97,7 +89,7 @@ class _Placement:
         return operand
 
     @cached_property
-    def operands(self) -> tuple[_Operand, _Operand]:
+    def operands(self) -> tuple[Operand, Operand]:
         need(self.layer.op != "ConvTranspose" and self.total.weights.root.data is not None, "hls4ml has no such layer")
         need(self.layer.call.get("alpha", 1.0) == self.layer.call.get("beta", 1.0) == 1, "it has factors of its own")
         x, weights = self._operand(0), self._operand(1)
@@ -156,12 +148,11 @@ class _Placement:
         if source and _op(source) in _QUANTS:
             quantised = _quantised(self.scope, source)
             need(not quantised.moved or self.op == "Conv", "its bias has a scale that is no power of two")
-            levels = whole(values / _parameter(self.scope, source, 1).ravel())
-            assert levels is not None
+            levels = np.rint(values / _parameter(self.scope, source, 1).ravel())
             kind = quantised.precision
             if sign < 0 and not kind.signed:
                 kind = Precision(kind.width + 1, kind.exponent)
-            return [sign * n for n in levels.ravel().tolist()], kind
+            return [sign * int(n) for n in levels.ravel().tolist()], kind
         exact = (int(math.ldexp(sign * value, -_FLOAT_EXPONENT)) for value in values.ravel().tolist())
         return [own_type.cast(value, _FLOAT_EXPONENT) for value in exact], own_type
 
@@ -186,84 +177,3 @@ class _Placement:
         is_merged = _op(follower) in _QUANTS and not self._rescales(follower)
         is_merged &= not any(operand.moved for operand in self.operands)
         return self.given("result") or (None if is_merged else self.inferred)
-
-
-def accumulate(layer: Layer, config: Config, total: Sum) -> Signal:
-    """The products' sum, by way of what hls4ml's accumulator holds."""
-    layer.call.draft.assume("unclaimed", ASSUMPTION)
-    try:
-        return _accumulate(_Placement(layer, config, total))
-    except NotModelled as error:
-        leave_open(layer, str(error))
-        return total.emit(layer.call)
-
-
-def pool_budget(layer: Layer, config: Config, scale: Array) -> Budget | None:
-    """For an average of integers at some scale. With `auto`, hls4ml's accumulator holds any sum of its type."""
-    node, image = layer.call.node, len(layer.call[0].dims) - 2
-    alike = [other for other in layer.call.scope.nodes if other.op == node.op]
-    name = node.name if node.name in config.names else f"{layer.op}_{alike.index(node)}"
-    kind = f"{'Global' * layer.op.startswith('Global')}Pooling{image}D"
-    accum, (mantissa, exponent) = config.precision("accum", name, kind, kind), math.frexp(scale.flat[0])
-    if accum is None:
-        return None
-    if scale.size > 1 or mantissa != 0.5 or accum.exponent >= exponent or accum.overflow != "WRAP":
-        leave_open(layer, f"accum_t, {accum}, rounds or saturates the terms")
-        return None
-    rule = f"the sum, in steps of 2^{exponent - 1}, must fit accum_t, {accum}"
-    return Budget(accum.holds(exponent - 1), accum.width, rule)
-
-
-def leave_open(layer: Layer, reason: str) -> None:
-    """The exact network goes on, but nothing may be called proved of hls4ml's."""
-    call = layer.call
-    call.warn_not_modelled(reason)
-    call.scope.unknown([], [Value("float32", ())], Foreign(), call.node.name, layer.op)
-
-
-def _accumulate(place: _Placement) -> Signal:
-    layer, total, (x, weights) = place.layer, place.total, place.operands
-    call, (levels, bias_type) = layer.call, place.bias_levels
-    step = x.precision.exponent + weights.precision.exponent
-    exponent = min([step, *(bias_type.exponent + (n & -n).bit_length() - 1 for n in levels if n)])
-    bias = [Precision(1, exponent).cast(n, bias_type.exponent) for n in levels]
-    need(max(*map(abs, bias), 1 << step - exponent) <= MOST, "its bias has over 61 bits at the sum's scale")
-    counted = total.taps if x.binary and weights.binary else 0
-    need(not (counted and any(bias)), "it adds a bias to a count of bits")
-    accum, result = place.given("accum") or place.inferred, place.result
-    limit, doubt = _limit(place, accum, step, exponent)
-
-    finer = combined(call, [(total.weights, np.array(1 << step - exponent))])
-    saturates = accum.overflow != "WRAP" and not doubt
-    total = replace(total, weights=finer, bias=np.array(bias) if any(bias) else None, saturates=saturates)
-    rule = f"the sum, in steps of 2^{exponent}, must fit accum_t, {accum}"
-    acc = (total.counting() if counted else total).emit(call, Budget(limit, accum.width, rule))
-    need(max(map(abs, acc.limit)) <= MOST, "its sum has over 61 bits")
-    call.scope.change(acc.root, name=f"{layer.output}.acc")
-    layer.network.registers[layer.output] = Register(place.names, place.op, place.kind, exponent, result, counted)
-
-    cast = combined(call, [(acc, np.array(2))], -counted) if counted else acc
-    claims = []
-    if any(bias):
-        rule = f"the bias must fit bias_t, {bias_type}"
-        claims.append((Signal.of(np.array(levels, float)).root, Declaration("bias", bias_type.limit, rule)))
-    if result and not doubt:
-        rule = f"the sum, in steps of 2^{exponent}, must fit result_t, {result}"
-        claims.append((cast.root, Declaration("result", result.holds(exponent), rule)))
-    layer.claim(claims)
-    if doubt and not place.config.provisional:
-        leave_open(layer, doubt)
-    axis = total.operator.axis if isinstance(total.operator, Conv) else -1
-    products = cast.then("add", -np.array(bias, float).reshape(-1, *(1,) * (-1 - axis)))
-    return products.then("divide", 2.0 ** (step - exponent))
-
-
-def _limit(place: _Placement, accum: Precision, step: int, exponent: int) -> tuple[tuple[int, int], str]:
-    """The sums that the accumulator holds. If there is a doubt, only that it holds no others."""
-    lo, hi = accum.holds(exponent)
-    if accum.exponent > step or (accum.exponent > exponent and accum.rounding not in ("TRN", "RND")):
-        error = place.total.taps + 1 << accum.exponent - exponent
-        return (lo - error, hi + error), f"accum_t, {accum}, rounds the terms, which have {-exponent} fractional bits"
-    if accum.overflow != "WRAP" and place.config.strategy(place.names[0], place.op, place.kind) != "latency":
-        return (lo, hi), f"accum_t, {accum}, saturates, and only the latency strategy's order of addition is known"
-    return (lo, hi), ""

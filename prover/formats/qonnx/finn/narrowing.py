@@ -11,15 +11,16 @@ from prover.errors import InputError
 from prover.formats.onnx.protos import Array
 from prover_encodings.algebra import Interval, contains
 
-from . import datatypes, finn
-from .context import Network
+from .. import datatypes
+from ..context import Network
+from .unit import kind_of
 
 _ANY_INPUT_TYPE = "ChannelwiseOp", "LabelSelect", "Thresholding"
 
 
 def _is_sizeable(node: onnx.NodeProto, network: Network) -> bool:
     """A unit has an attribute for its accumulator. Any other sum has only an annotation, which cannot hold a scale."""
-    if kind := finn.kind_of(node.domain, node.op_type):
+    if kind := kind_of(node.domain, node.op_type):
         return kind in ("MVAU", "VVAU")
     signal = network.signals.get(node.output[0]) if node.output else None
     is_sum = node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul", "XnorPopcountMatMul")
@@ -35,7 +36,7 @@ def narrowed(data: bytes, folder: Path, network: Network, proved: Mapping[str, I
         raise InputError("no sum of this model has a type to write; convert it to FINN's hardware nodes first")
     for node in nodes:
         limit = proved[node.output[0]]
-        if not finn.kind_of(node.domain, node.op_type):
+        if not kind_of(node.domain, node.op_type):
             _annotate(model.graph, node.output[0], datatypes.narrowest(limit).name)
         elif _get(node, "noActivation").i:
             _narrow_output(model.graph, node, limit)
@@ -69,8 +70,8 @@ def _narrow_output(graph: onnx.GraphProto, node: onnx.NodeProto, limit: Interval
     """With no thresholds the register has the output's type. That stays where it fixes the width of a stream."""
     kind, name = datatypes.narrowest(limit), node.output[0]
     _set(node, "accDataType", kind.name)
-    readers = [other for other in graph.node if name in other.input and finn.kind_of(other.domain, other.op_type)]
-    is_free = all(finn.kind_of(other.domain, other.op_type) in _ANY_INPUT_TYPE for other in readers)
+    readers = [other for other in graph.node if name in other.input and kind_of(other.domain, other.op_type)]
+    is_free = all(kind_of(other.domain, other.op_type) in _ANY_INPUT_TYPE for other in readers)
     leaves_the_device = not readers or any(output.name == name for output in graph.output)
     present = datatypes.parse(_get(node, "outputDataType").s.decode())
     if present and contains(present.limit, limit) and (leaves_the_device or not is_free):
@@ -78,7 +79,7 @@ def _narrow_output(graph: onnx.GraphProto, node: onnx.NodeProto, limit: Interval
     _set(node, "outputDataType", kind.name)
     _annotate(graph, name, kind.name)
     for reader in readers:
-        if finn.kind_of(reader.domain, reader.op_type) in _ANY_INPUT_TYPE:
+        if kind_of(reader.domain, reader.op_type) in _ANY_INPUT_TYPE:
             _set(reader, "inputDataType", kind.name)
 
 
