@@ -39,12 +39,15 @@ def load(
     shapes: Shapes | None = None,
     input_ranges: InputRanges | None = None,
     hls4ml: str | Path | None = None,
+    feedback: Mapping[str, str] | None = None,
 ) -> Graph:
     """Reads a model. `shapes` and `input_ranges` are by input name, where "" stands for every input.
 
     With `hls4ml`, the types in that configuration file become a QONNX model's own claims.
+    `feedback` names, for an input, the output that is carried to it from step to step, as `--state` does.
     """
-    return open_model(model, Reading(runtime, shapes or {}, input_ranges or {}, read_config(hls4ml))).graph
+    reading = Reading(runtime, shapes or {}, input_ranges or {}, read_config(hls4ml), feedback or {})
+    return open_model(model, reading).graph
 
 
 def save(graph: Graph, path: str | Path) -> None:

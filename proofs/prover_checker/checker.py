@@ -45,7 +45,8 @@ class Checker:
         for certificate in news:
             top, premises = certificate.stage, certificate.premises
             require(0 <= top < len(self.program), f"there is no stage {top}")
-            require(all(0 <= index < top for index in premises), f"a premise for stage {top} does not come before it")
+            in_order = certificate.method == "every input" or max(premises, default=0) < top  # or of an earlier step
+            require(in_order, f"a premise for stage {top} does not come before it")
             for index, bounds in (*premises.items(), (top, certificate.bounds), (top, certificate.known)):
                 self._check_shape(index, bounds)
             if isinstance(certificate.method, Lines):
@@ -83,6 +84,8 @@ class Checker:
                 free.add(index)
             if (own and index in free) or not on_sizes.isdisjoint(sources):
                 on_sizes.add(index)
+        if any(stage.op == "carry" and stage.args[1] in on_sizes for stage in self.program):
+            on_sizes = set(ranges)
         by_element = {index for index, (_, needed) in self._steps.items() if needed}
         queries = [query for certificate in certificates for query in self._accepted[certificate]]
         return Checked(self.program, ranges, set(by_stage), by_element, on_sizes, queries)

@@ -21,6 +21,7 @@ class Stage:
     params: Mapping[str, Any]
     guards: tuple[Limited, ...] = ()  # a guarded stage is a register, and holds anything unless these all hold
     node: int | None = None
+    loop: int | None = None  # a "final" stage of the innermost loop that it lies in
 
 
 Program = Sequence[Stage]
@@ -82,7 +83,7 @@ class Certificate:
 
 
 class Counterexample(NamedTuple):
-    inputs: Mapping[int, Array]
+    inputs: Mapping[int, Array]  # if the program has state, with a first axis for the steps
     shapes: Mapping[int, Shape]
 
 

@@ -13,9 +13,9 @@ CHOICES = -(1 << 127), (1 << 127) - 1
 
 
 def check_form(program: Program) -> None:
-    """Every proof here is an induction along the program, and goes by the shapes that it states."""
+    """Every proof here is an induction along the program, and along time: only a "carry" reads a later stage."""
     for index, stage in enumerate(program):
-        earlier = [*stage.args, *(guard for guard, _ in stage.guards)]
+        earlier = [*stage.args[: 1 if stage.op == "carry" else None], *(guard for guard, _ in stage.guards)]
         require(all(0 <= other < index for other in earlier), f"stage {index} reads a stage that is not before it")
         require(all(program[arg].op not in sums.INSIDE for arg in stage.args), f"stage {index} reads inside a sum")
         require(not stage.guards or stage.op == "wrap", f"stage {index} has guards, but is no register")
@@ -36,7 +36,7 @@ def _shape(stage: Stage, shapes: Sequence[Shape]) -> Shape:
     """That of the value, given those of the arguments. A window checks its own."""
     if stage.op in moves.MOVES:
         return moves.MOVES[stage.op](stage, *(np.empty(shape, np.dtype([])) for shape in shapes)).shape  # no bytes
-    if stage.op in (*elementwise.VALUES, "float32", "choice", "take"):
+    if stage.op in (*elementwise.VALUES, "float32", "choice", "take", "carry"):
         return np.broadcast_shapes(shapes[0][: -1 if stage.op == "take" else None], *shapes[1:])
     return stage.params["data"].shape if stage.op == "constant" else stage.shape
 
@@ -61,6 +61,9 @@ def rule(program: Program, stage: Stage, args: list[Bounds], by_element: bool) -
     match stage.op:
         case "input" | "opaque":
             return uniform(stage.params["limit"], rank)
+        case "carry" | "final":  # its initial value, or what its second argument was the time before
+            ends = np.stack(np.broadcast_arrays(*args[0], *args[1]))
+            return Bounds(ends.min(0, keepdims=True)[0, ...], ends.max(0, keepdims=True)[0, ...])
         case "choice":
             return uniform(CHOICES, rank)
         case "float32":

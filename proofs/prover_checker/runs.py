@@ -67,22 +67,44 @@ def _value(stage: Stage, args: list[Array]) -> Array:
 
 
 class Run:
-    """A batch of runs. Values have a first axis for the runs, of length 1 where they are all the same."""
+    """A batch of runs, at one step or turn. Values have a first axis for the runs, of length 1 if all are alike."""
 
-    def __init__(self, program: Program, inputs: Mapping[int, Array], tick: Tick) -> None:
-        self._program, self.values, self._tick = program, dict(inputs), tick
+    def __init__(self, program: Program, given: Mapping[int, Array], tick: Tick) -> None:
+        self._program, self.values, self._tick = program, dict(given), tick
+        self._ends = {index for index, stage in enumerate(program) if stage.op in ("carry", "final")}
+        self.reach, self._turns = cache(self._reach), cache(self._turn)
 
     def value(self, top: int) -> Array:
-        for index in ancestors(self._program, [top], self.values):
-            if index not in self.values:
-                self._tick()
-                stage = self._program[index]
-                value = _value(stage, [self.values[arg] for arg in stage.args])
-                require(value.shape[1:] == stage.shape, f"stage {index} does not have the shape that is stated")
-                self.values[index] = value
+        for index in ancestors(self._program, [top], self._ends | self.values.keys()):
+            self._tick()
+            if (stage := self._program[index]).op == "final":
+                turns = self._turns(stage.args[2:])
+                self.values[index] = turns[-1].value(stage.args[1]) if turns else self.value(stage.args[0])
+            elif index not in self.values:
+                require(stage.op != "carry", f"stage {index} has no value outside its loop")
+                self.values[index] = _value(stage, [self.values[arg] for arg in stage.args])
+            require(self.values[index].shape[1:] == stage.shape, f"stage {index} does not have its stated shape")
         return self.values[top]
 
-    def reach(self, index: int) -> Bounds | None:
+    def carried(self, stages: Iterable[int], which: int) -> dict[int, Array]:
+        """For each "carry" among the stages, its initial (0) or its next (1) value."""
+        return {i: self.value(self._program[i].args[which]) for i in stages if self._program[i].op == "carry"}
+
+    def _turn(self, loop: Sequence[int]) -> list["Run"]:
+        """A loop is a condition, and stages that include all that it carries."""
+        turns, now = list[Run](), self.carried(loop, 0)
+        while (turn := Run(self._program, now, self._tick)).value(loop[0]).item() > 0:
+            turns.append(turn)
+            now = turn.carried(loop, 1)
+        return turns
+
+    def moments(self, index: int) -> list["Run"]:
+        """Where a stage is worked out: in this run, or in each turn of the loop that it lies in."""
+        if (loop := self._program[index].loop) is None:
+            return [self]
+        return [turn for run in self.moments(loop) for turn in run._turns(self._program[loop].args[2:])]
+
+    def _reach(self, index: int) -> Bounds | None:
         """The range that the runs give a stage; None if it has no element."""
         stage = self._program[index]
         if stage.op not in sums.INSIDE:
@@ -94,29 +116,37 @@ class Run:
 
 
 class Replay:
-    """One run of the whole program, to see which claims it breaks."""
+    """One run of the whole program, or one stream, to see which claims its last step breaks."""
 
     def __init__(self, program: Program, requirements: Sequence[Limited], example: Counterexample, tick: Tick) -> None:
-        self._program, self._requirements = at_size(program, example.shapes), requirements
-        for index, values in example.inputs.items():
+        self._program, self._requirements, self._steps = at_size(program, example.shapes), requirements, list[Run]()
+        states = [index for index, stage in enumerate(program) if stage.op == "carry" and stage.loop is None]
+        streams = {index: values if states else values[None] for index, values in example.inputs.items()}
+        for index, values in streams.items():
             stage = self._program[index]
-            require(stage.op == "input" and values.shape == stage.shape, f"stage {index} is no input of that shape")
+            require(stage.op == "input" and values.shape[1:] == stage.shape, f"stage {index} is no input of that shape")
             inside = values.size == 0 or fits(span(Bounds(values, values)), stage.params["limit"])
             require(inside, f"a counterexample lies outside the range of its input, stage {index}")
-        self._run = Run(self._program, {index: values[None] for index, values in example.inputs.items()}, tick)
-        self._reach = cache(self._run.reach)
+        states, before = list(filter(self._is_sure, states)), Run(self._program, {}, tick)
+        for step in range(min(map(len, streams.values()), default=1)):
+            given = {index: values[step, None] for index, values in streams.items()}
+            self._steps.append(before := Run(self._program, given | before.carried(states, min(step, 1)), tick))
 
-    def _leaves(self, index: int, limit: Interval) -> bool:
-        """Whether the run is sure to take a stage out of a limit. Behind an opaque stage nothing is sure."""
-        is_sure = all(self._program[i].op != "opaque" for i in ancestors(self._program, [index], self._run.values))
-        return is_sure and (reached := self._reach(index)) is not None and not fits(span(reached), limit)
+    def _is_sure(self, index: int) -> bool:
+        return all(self._program[other].op != "opaque" for other in ancestors(self._program, [index]))
+
+    def _leaves(self, index: int, limit: Interval, steps: Sequence[Run]) -> bool:
+        """Whether the steps are sure to take a stage out of a limit."""
+        reached = (run.reach(index) for step in steps for run in step.moments(index))
+        return self._is_sure(index) and any(bounds and not fits(span(bounds), limit) for bounds in reached)
 
     def check(self, claim: Claim, ranges: Ranges) -> None:
         """The requirements that checked `ranges` prove need not be replayed."""
         what = f"{claim.site} of node {claim.node}"
-        require(self._leaves(claim.stage, claim.limit), f"the counterexample does not break {what}")
-        for index, limit in self._requirements[: claim.after]:
-            is_met = (index in ranges and fits(span(ranges[index]), limit)) or not self._leaves(index, limit)
+        require(self._leaves(claim.stage, claim.limit, self._steps[-1:]), f"the counterexample does not break {what}")
+        for place, (index, limit) in enumerate(self._requirements):
+            steps = self._steps if place < claim.after else self._steps[:-1]
+            is_met = (index in ranges and fits(span(ranges[index]), limit)) or not self._leaves(index, limit, steps)
             require(is_met, f"the counterexample for {what} fails an earlier requirement first")
 
 
@@ -155,19 +185,32 @@ def combinations(domains: Sequence[Domain], batch: int) -> Iterator[Array]:
 
 
 def check_every_input(program: Program, certificates: Sequence[Certificate], tick: Tick) -> None:
+    """In every state that can be reached."""
     tops = [certificate.stage for certificate in certificates]
     region = ancestors(program, tops)
     for certificate in certificates:
         for index in ancestors(program, [certificate.stage]):
             check_guards(program, index, certificate.premises)
-    require(all(program[index].op != "choice" for index in region), "one run does not show all that a device may do")
-    counts = {index: math.prod(program[index].shape) for index in region if program[index].op == "input"}
-    domains = {index: domain(program, region, tops, index, program[index].params["limit"]) for index in counts}
+    require(all(program[i].op != "choice" and program[i].loop is None for i in region), "one run does not show it all")
+    states, inputs = ([index for index in region if program[index].op == op] for op in ("carry", "input"))
+    counts = {index: math.prod(program[index].shape) for index in states + inputs}
+    domains = [d for i in inputs for d in [domain(program, region, tops, i, program[i].params["limit"])] * counts[i]]
     widest = max(math.prod(program[i].shape) if program[i].op not in ("constant", *sums.INSIDE) else 1 for i in region)
-    for batch in combinations([domains[i] for i in counts for _ in range(counts[i])], _AT_ONCE // widest + 1):
-        parts = dict(zip(counts, np.split(batch, np.cumsum([*counts.values()], dtype=int), 1), strict=False))
-        run = Run(program, {i: part.reshape(len(batch), *program[i].shape) for i, part in parts.items()}, tick)
-        for certificate in certificates:
-            reached = run.reach(certificate.stage)
-            inside = reached is None or within(reached, certificate.bounds)
-            require(inside, f"an input takes stage {certificate.stage} out of its range")
+    seen, fresh = set[tuple[int, ...]](), _rows(Run(program, {}, tick).carried(states, 0))
+    while fresh:
+        seen |= fresh
+        frontier, fresh = array(list(fresh)), set()
+        for batch in combinations([(0, len(frontier) - 1), *domains], _AT_ONCE // widest + 1):
+            rows = np.concatenate([frontier[batch[:, 0].astype(np.intp)], batch[:, 1:]], 1)
+            parts = zip(counts, np.split(rows, np.cumsum([*counts.values()], dtype=int), 1), strict=False)
+            run = Run(program, {i: part.reshape(len(batch), *program[i].shape) for i, part in parts}, tick)
+            for certificate in certificates:
+                inside = (reached := run.reach(certificate.stage)) is None or within(reached, certificate.bounds)
+                require(inside, f"an input takes stage {certificate.stage} out of its range")
+            fresh |= _rows(run.carried(states, 1)) - seen
+
+
+def _rows(values: Mapping[int, Array]) -> set[tuple[int, ...]]:
+    runs = max(map(len, values.values()), default=1)
+    flat = (np.broadcast_to(a.reshape(len(a), -1), (runs, a[0].size if a.ndim > 1 else 1)) for a in values.values())
+    return set(map(tuple, np.concatenate([np.zeros((runs, 0), np.int8), *flat], 1).tolist()))

@@ -10,7 +10,7 @@ from prover.graph.program import Program
 from prover.graph.sizes import Sizes
 from prover.verdicts.export import integer_array, shapes_at
 from prover_checker import evidence, integers
-from prover_encodings.algebra import Bounds, Ints
+from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.stage import Stage
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Fact:
 
     @property
     def title(self) -> str:
+        if self.method == "every input" and self.basis.program.states:
+            return "every input in every reachable state"
         if isinstance(self.method, str):
             return _TITLES[self.method]
         is_split = any(len(tree.splits) > 1 for tree in self.method.trees)
@@ -79,18 +81,29 @@ class Statement:
     def certificate(self, fact: Fact, sizes: Sizes) -> evidence.Certificate:
         ranges = fact.basis
         region = ranges.program.ancestors([fact.stage], lambda stage: stage.index in fact.leaves)
-        premises = [guard for stage in region if stage.index not in fact.leaves for guard, _ in stage.guards]
-        if fact.method != "every input":
-            premises += [stage for stage in region[:-1] if stage.data is None]
+        if fact.method == "every input":
+            premises = _registers_hold(ranges.program.history([fact.stage]))
+        else:
+            guards = [guard for stage in region if stage.index not in fact.leaves for guard, _ in stage.guards]
+            read = [stage for stage in region[:-1] if stage.data is None]
+            premises = {stage.index: self._of(ranges[stage]) for stage in guards + read}
         return evidence.Certificate(
             fact.method,
             fact.stage.index,
             stated(fact.bounds),
             self._of(ranges[fact.stage]),
-            {stage.index: self._of(ranges[stage]) for stage in premises},
+            premises,
             tuple(sorted(fact.leaves)),
             covering(sizes, fact.stage, region),
         )
+
+
+def _registers_hold(stages: list[Stage]) -> dict[int, integers.Bounds]:
+    limits: dict[Stage, Interval] = {}
+    for guard, (lo, hi) in (pair for stage in stages for pair in stage.guards):
+        other = limits.get(guard, (lo, hi))
+        limits[guard] = max(lo, other[0]), min(hi, other[1])
+    return {guard.index: integers.uniform(limit, len(guard.shape)) for guard, limit in limits.items()}
 
 
 def covering(sizes: Sizes, stage: Stage, region: list[Stage]) -> tuple[evidence.Size, ...]:

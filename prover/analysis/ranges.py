@@ -1,7 +1,7 @@
 """A range for every stage, from the primitives' range rules and any tighter facts."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -67,13 +67,20 @@ class RangeAnalysis:
     def tighten(self, stage: Stage, bounds: Bounds[Ints]) -> None:
         """Takes a fact, and carries it to the later stages."""
         self._work_out(len(self.program.stages))
-        if not self._narrow(stage, bounds):
-            return
-        changed = {stage.index}
-        for later in self.program.stages[stage.index + 1 :]:
+        if self._narrow(stage, bounds):
+            self._spread({stage.index})
+
+    def _spread(self, changed: set[int]) -> None:
+        for later in self.program.stages[min(changed, default=len(self.program.stages)) + 1 :]:
             sources = (*later.args, *(guard for guard, _ in later.guards))
             if any(source.index in changed for source in sources) and self._redo(later):
                 changed.add(later.index)
+
+    def supposing(self, invariant: Mapping[Stage, Bounds[Ints]]) -> "RangeAnalysis":
+        """The ranges that follow if some carried values keep to these."""
+        twin = self.copy()
+        twin._spread({carry.index for carry, bounds in invariant.items() if twin._narrow(carry, bounds)})
+        return twin
 
     def refine(self, deadline: Deadline) -> None:
         """From now on each element of a sum has its own range."""

@@ -1,5 +1,6 @@
 """Replays inputs of the whole graph in the exact interpreter. Every "refuted" comes from here."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,17 +31,42 @@ class Reached:
 
 
 class Replay:
-    """A batch of runs, seen site by site. Nothing counts after a run's first fatal failure."""
+    """A batch of runs, seen site by site. Nothing counts after a run's first fatal failure.
+
+    A run of a graph with state is the last step of a stream.
+    """
 
     def __init__(self, program: Program, ranges: RangeAnalysis, batch: Inputs, run: Run | None = None) -> None:
         self.program, self.run, self._ranges = program, run or Run(program, batch), ranges
         self.runs = max(map(len, batch.values()), default=1)
+        self.steps = next(iter(batch.values())).shape[1] if program.states else 1
+        self._is_every_step = False
 
     @staticmethod
     def of(program: Program, ranges: RangeAnalysis, inputs: Inputs) -> "Replay":
         """One run. The inputs go through the checks that a user's file goes through."""
         checked = bind_inputs(program.graph, named_inputs(program.graph, inputs))
         return Replay(sized_for(program, checked), ranges, {tensor: values[None] for tensor, values in checked.items()})
+
+    @cached_property
+    def every_step(self) -> "Replay":
+        """With each step of each stream as a run, stream after stream."""
+        if self.steps == 1 or self._is_every_step:
+            return self
+        twin = copy.copy(self)
+        twin.run, twin.runs, twin._is_every_step = self.run.every_step(), self.runs * self.steps, True
+        vars(twin).pop("_survivors", None)
+        return twin
+
+    @cached_property
+    def _survivors(self) -> NDArray[np.bool_]:
+        """The runs with no fatal failure in an earlier step."""
+        fatal = [(site, site.limit) for _, site in self._doubtful if site.fatal and site.limit]
+        if self.steps == 1 or not fatal:
+            return np.ones(self.runs, bool)
+        failed = np.any([self.every_step.breaks(*pair) for pair in fatal], 0).reshape(-1, self.steps)
+        survived = np.cumsum(failed, 1) - failed == 0
+        return survived.ravel() if self._is_every_step else survived[:, -1]
 
     def site(self, key: SiteKey) -> Site:
         return self.program.nodes[key[0]].site(key[1])
@@ -69,7 +95,7 @@ class Replay:
 
     def meaningful(self, key: SiteKey) -> NDArray[np.bool_]:
         """Which runs get as far as the site without a fatal failure."""
-        alive = np.ones(self.runs, bool)
+        alive = self._survivors.copy()
         for earlier, site in self._doubtful:
             if site.fatal and site.limit and self._places[earlier] < self._places[key] and alive.any():
                 alive &= ~self.breaks(site, site.limit)
@@ -79,7 +105,7 @@ class Replay:
         """The run that takes a site furthest up (+1) or down (-1), and what it reaches."""
         site = self.site(key)
         found = self.extremes(site)
-        if found is None or not len(runs := np.flatnonzero(self.meaningful(key))):
+        if found is None or not len(runs := np.flatnonzero(self.meaningful(key) & (found.lo <= found.hi))):
             return None
         values, places = (
             np.broadcast_to(a, self.runs) for a in ((found.hi, found.hi_at) if side > 0 else (found.lo, found.lo_at))
@@ -96,14 +122,25 @@ class Replay:
         worst = max(excess, key=lambda pair: pair[0], default=None)
         return worst[1] if worst and worst[0] > 0 else None
 
+    def first_break(self, key: SiteKey, limit: Interval) -> int | None:
+        """The first step of the first stream at which a site leaves a limit."""
+        every = self.every_step
+        steps = np.flatnonzero((every.breaks(self.site(key), limit) & every.meaningful(key))[: self.steps])
+        return int(steps[0]) if len(steps) else None
+
     def failures(self) -> list[SiteKey]:
-        """The format's own claims that the first run breaks."""
-        return [key for key, site in self._doubtful if site.limit and self.breaks(site, site.limit)[0]]
+        """The format's own claims that the first run breaks, at any step."""
+        every = self.every_step
+        return [
+            key for key, site in self._doubtful if site.limit and every.breaks(site, site.limit)[: self.steps].any()
+        ]
 
     def earlier_failures(self, key: SiteKey, claims: Iterable[tuple[SiteKey, Interval]]) -> list[SiteKey]:
         """The claims, and the format's own, that the first run breaks before it gets to a site."""
         candidates = {(k, site.limit) for k, site in self._doubtful if site.limit} | set(claims)
-        before = sorted(
-            (c for c in candidates if self._places[c[0]] < self._places[key]), key=lambda c: self._places[c[0]]
-        )
-        return list(dict.fromkeys(k for k, limit in before if self.breaks(self.site(k), limit)[0]))
+        found = []
+        for other, limit in sorted(candidates, key=lambda c: self._places[c[0]]):
+            steps = self.steps - (self._places[other] >= self._places[key])
+            if steps and other != key and self.every_step.breaks(self.site(other), limit)[:steps].any():
+                found.append(other)
+        return list(dict.fromkeys(found))

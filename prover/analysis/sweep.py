@@ -1,7 +1,7 @@
 """Runs a whole graph on every input, which gives each stage's exact range."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -33,6 +33,14 @@ def input_domains(program: Program, ranges: RangeAnalysis) -> list[Domain] | Non
     return domains if count_combinations(domains) < math.inf else None
 
 
+def as_tensors(stages: Mapping[int, Stage], columns: Iterable[Ints], count: int) -> dict[int, Ints]:
+    """From a column for each element of each stage."""
+    rest, batch = iter(columns), {}
+    for tensor, stage in stages.items():
+        batch[tensor] = np.stack([next(rest) for _ in range(size(stage.shape))], 1).reshape(count, *fixed(stage.shape))
+    return batch
+
+
 def sweep(
     ranges: RangeAnalysis,
     stages: Sequence[Stage],
@@ -55,26 +63,22 @@ def sweep(
     reached: dict[Stage, Bounds[Ints]] = {}
     for count, columns in combinations(domains, max(_ELEMENTS_AT_ONCE // widest, 1)):
         deadline.check()
-        rest, batch = iter(columns), {}
-        for tensor, source in program.inputs.items():
-            batch[tensor] = np.stack([next(rest) for _ in range(size(source.shape))], 1).reshape(
-                count, *fixed(source.shape)
-            )
+        batch = as_tensors(program.inputs, columns, count)
         run = Run(program, batch)
         for stage in stages:
-            if found := _reach(run, stage):
+            if found := reach(run, stage):
                 reached[stage] = union(reached.get(stage, found), found)
         if watch:
             watch(batch, run)
     facts, tightened = [], ranges.copy()
     for stage, bounds in sorted(reached.items(), key=lambda pair: pair[0].index):
         if all(map(tightened.trusted, program.ancestors([stage]))):
-            facts.append(Fact("every input", stage, bounds, tightened.copy()))
+            facts.append(Fact("every input", stage, bounds, ranges))
             tightened.tighten(stage, bounds)
     return facts
 
 
-def _reach(run: Run, stage: Stage) -> Bounds[Ints] | None:
+def reach(run: Run, stage: Stage) -> Bounds[Ints] | None:
     if stage.primitive.stored:
         values = run.value(stage)
         return Bounds(np.asarray(values.min(0), values.dtype), np.asarray(values.max(0), values.dtype))

@@ -50,6 +50,15 @@ def _by_name(
     return callback
 
 
+def _feedback(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [text.split("=") for text in values]
+    if any(len(pair) != 2 or not all(pair) for pair in pairs):
+        raise click.BadParameter(f"it is not of the form {parameter.metavar}")
+    if len(feedback := {name: output for output, name in pairs}) < len(set(values)):
+        raise click.BadParameter("an input can take only one output")
+    return feedback
+
+
 def _seconds(context: click.Context, parameter: click.Parameter, value: float) -> float:
     if math.isnan(value) or value < 0:
         raise click.BadParameter(f"{value} is not a number of seconds")
@@ -91,6 +100,14 @@ reading = together(
         callback=_by_name(_bounds),
         metavar="[NAME=]LO:HI",
         help="The values that an input may take.",
+    ),
+    click.option(
+        "--state",
+        "feedback",
+        multiple=True,
+        callback=_feedback,
+        metavar="OUTPUT=INPUT",
+        help="Carry an output to an input, from each step of a stream to the next.",
     ),
     click.option("--hls4ml", type=PATH, metavar="FILE", help="Claim the types of a QONNX model's configuration."),
 )

@@ -34,6 +34,7 @@ class Verification:
     shapes: dict[str, tuple[int, ...]]
     input_ranges: dict[str, tuple[int | float, int | float]]
     hls4ml: Path | None
+    feedback: dict[str, str]
     timeout: float
     seed: int
     exhaustive: bool
@@ -68,7 +69,13 @@ class Verification:
     def run(self) -> int:
         plan_outputs(self._files, {"--out": self.out, "--proof": self.proof})
         keep_inputs(self.models)
-        reading = reading_of(self.hls4ml, runtime=self.runtime, shapes=self.shapes, input_ranges=self.input_ranges)
+        reading = reading_of(
+            self.hls4ml,
+            runtime=self.runtime,
+            shapes=self.shapes,
+            input_ranges=self.input_ranges,
+            feedback=self.feedback,
+        )
         resizing = Resizing.asked(self.models[0], self.output, reading, self.hls4ml) if self.output else None
         request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
         certificate = read_certificate(self.cert) if self.cert else None

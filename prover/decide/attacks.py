@@ -22,15 +22,20 @@ from prover.graph.run import Run
 from prover.search.climb import Climb, Climber, ClimbResult, Leaves
 from prover.search.peaks import peaks
 from prover.search.space import Box, input_boxes
+from prover.search.streams import likely_streams
 from prover.verdicts.results import Sample, Witness
 from prover.workers import Workers
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.primitives.sums import Dot
-from prover_encodings.shapes import Shape, is_fixed
+from prover_encodings.shapes import Shape, is_fixed, size
 from prover_encodings.sites import Role
+from prover_encodings.stage import Stage
 
 _FIRST_SECONDS = 0.04
 _GROWTH = 2.5
+_FIRST_STAGE_STEPS = 3000  # stages times steps, in the first streams that are guessed
+_MOST_HELD = 1 << 24
+_LONGEST_CLIMB = 64
 _AT_ONCE = 4  # not the number of workers, so that the moves do not depend on it
 _SEARCH = "a search"
 
@@ -85,6 +90,7 @@ class SizedSearch:
         self.boxes = input_boxes(program, ranges)
         self.climber = Climber(program, ranges, self.boxes.values())
         self.histories: dict[tuple[int, int], _History] = {}
+        self.longest_guess = 0
 
 
 class Attacks:
@@ -123,7 +129,10 @@ class Attacks:
         """Extreme and random inputs, which settle the easy cases."""
         for search in reversed(self.searches):
             with self._spares.attempt(_SEARCH):
-                self._guess(search)
+                if search.program.states:
+                    self._guess_streams(search, 0)
+                else:
+                    self._guess(search)
 
     def _guess(self, search: SizedSearch) -> None:
         rng = np.random.default_rng(self._seed)
@@ -134,11 +143,34 @@ class Attacks:
                 search.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
             )
 
+    def _guess_streams(self, search: SizedSearch, round_number: int) -> None:
+        """Held and repeating inputs, which is how totals creep. They grow longer from round to round."""
+        program, rng = search.program, np.random.default_rng((self._seed, round_number))
+        keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or not round_number]
+        held = sum(size(s.shape) for s in program.stages if s.primitive.stored and s.data is None and is_fixed(s.shape))
+        steps = int(max(min(_FIRST_STAGE_STEPS * 3**round_number / len(program.stages), _MOST_HELD / held), 2))
+        if steps > search.longest_guess and keys:
+            search.longest_guess, at_once = steps, max(_MOST_HELD // (held * steps), 1)
+            batch = {tensor: likely_streams(box, steps, rng) for tensor, box in search.boxes.items()}
+            for first in range(0, max(map(len, batch.values())), at_once):
+                self._witnesses.offer(program, {t: some[first : first + at_once] for t, some in batch.items()}, keys)
+
+    def _length(self, stage: Stage, round_number: int) -> int:
+        """Of the streams along which a stage is pushed."""
+        program = self._ledger.program
+        if not program.states:
+            return 0
+        has_memory = not set(program.ancestors([stage])).isdisjoint(program.states.values())
+        return min(4 << round_number, _LONGEST_CLIMB) if has_memory else 1
+
     def attack(self, goals: Sequence[Goal], round_number: int) -> None:
         """From the third round on, the effort goes to the goals that are nearest."""
         shares = {goal: self._agenda.promise(goal) if round_number > 1 else 1 for goal in goals}
         goals = sorted(goals, key=lambda goal: -shares[goal])
         for search in self.searches[: 1 + round_number % 2]:
+            if search.program.states and round_number:
+                with self._spares.attempt(_SEARCH):
+                    self._guess_streams(search, round_number)
             for first in range(0, len(goals), _AT_ONCE):
                 still = [(now, shares[g]) for g in goals[first : first + _AT_ONCE] if (now := self._agenda.current(g))]
                 self._climb(search, still, round_number, self._workers)
@@ -178,7 +210,8 @@ class Attacks:
             history.aim(
                 goal.reach, peaks(search.program, self._ledger.ranges, stage, self._axis(goal), goal.side, goal.reach)
             )
-        runs, steps, moves = search.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share)
+        length = self._length(goal.stage, round_number)
+        runs, steps, moves = search.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share, length)
         # The best input so far goes on; half of the other runs try new elements, and the rest the best ones again.
         elements = [history.best[0]] if history.best else []
         fresh = runs // 2 if history.best else runs
@@ -191,7 +224,7 @@ class Attacks:
         seed = self._seed, stage.index, goal.side + 1, round_number
         starts = (history.best[1],) if history.best else ()
         return (
-            Climb(stage.index, goal.side, tuple(elements), steps, seed, starts, moves)
+            Climb(stage.index, goal.side, tuple(elements), steps, seed, starts, moves, length)
             if elements and search.boxes
             else None
         )
@@ -231,7 +264,8 @@ class Attacks:
         stage = program.stages[goal.stage.index]
         operands = {t: program.tensors[t] for t in graph.nodes[goal.key[0]].inputs if program.tensors[t].data is None}
         inside = program.ancestors([stage], lambda s: s in operands.values())
-        if not (operands and all(is_fixed(s.shape) for s in inside)):
+        is_looped = any(s in program.loops.around or s in program.loops.ended_by for s in inside)
+        if is_looped or not (operands and all(is_fixed(s.shape) for s in inside)):
             return
         if any(s.primitive.fidelity < Fidelity.ALLOWED for s in inside if s not in operands.values()):
             return

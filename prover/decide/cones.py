@@ -213,6 +213,8 @@ class Cones:
                 if stage is box.stage:
                     values.reshape(3, -1)[:, element] = value
             batch[tensor] = box.admitted(integers(values)) if box.complete else narrow(values)
+        if cone.program.states:  # a whole cone reads no state, so one step will do
+            batch = {tensor: values[:, None] for tensor, values in batch.items()}
         self._witnesses.offer(cone.program, batch, [goal.key])
 
 

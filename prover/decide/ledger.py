@@ -1,8 +1,10 @@
 """Keeps the prover's ranges and the facts behind them, and hands both to the judge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from prover.analysis.facts import Context, Fact, Statement
+from prover.analysis.invariants import Invariant, broken
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.rules.grain import Grain
 from prover.claims.claim import Claim, Demands
@@ -64,6 +66,21 @@ class Ledger:
         self.context.ranges = ranges
         self.methods |= dict.fromkeys(filter(self.meets, unmet), news[0].title)
         return True
+
+    @contextmanager
+    def supposing(self, invariant: Invariant) -> Iterator[None]:
+        """Facts may rest on the invariant. It stands, and they with it, only if a step then keeps it."""
+        before = self.ranges, list(self._certificates), dict(self.methods)
+        unmet, is_kept = [claim for claim in self._stages if not self.meets(claim)], False
+        self.context.ranges = self.ranges.supposing(invariant)
+        try:
+            yield
+            is_kept = not broken(self.ranges)
+        finally:
+            if is_kept:
+                self.methods |= dict.fromkeys(filter(self.meets, unmet), "invariant")
+            else:
+                self.context.ranges, self._certificates, self.methods = before
 
     def seal(self, progress: Progress = lambda *_: None) -> None:
         """Only sealed ranges are ever reported."""

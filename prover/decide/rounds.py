@@ -8,6 +8,7 @@ moves, and more time never gives a worse answer.
 from dataclasses import replace
 
 from prover.analysis.cone import count_combinations
+from prover.analysis.reachable import Exploration, can_explore
 from prover.analysis.sweep import input_domains, sweep
 from prover.claims.claim import Claim
 from prover.claims.request import Request
@@ -15,6 +16,7 @@ from prover.clock import Progress
 from prover.decide.attacks import Attacks
 from prover.decide.cones import Cones, Effort
 from prover.decide.goals import Agenda, Goal
+from prover.decide.induction import Induction
 from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.memory import Spares
@@ -47,8 +49,12 @@ class Rounds:
         self.spares = Spares()
         self.attacks = Attacks(ledger, self.agenda, self.witnesses, request, oracle.workers, seed, self.spares)
         self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses, oracle)
+        self.induction = Induction(ledger, self.witnesses, oracle)
+        self._exploration: Exploration | None = None
 
     def work(self) -> None:
+        self.induction.by_rules(self._unproved())
+        self._seal_progress()
         self.attacks.guess()
         if self.request.widths:
             self.attacks.attack_first_sums()
@@ -65,6 +71,7 @@ class Rounds:
                 return
             self.progress(f"searching, round {number + 1}", max(total - len(goals), 0), total)
             self._sweep(_FIRST_SWEEP << 2 * number)
+            self._explore(_FIRST_SWEEP << number)
             self.attacks.attack(self.agenda.goals(), number)
             for goal in self.agenda.goals() if number == 0 and not self.request.widths else ():
                 self.attacks.attack_alone(goal)
@@ -86,6 +93,9 @@ class Rounds:
         held = (size(filled(s.shape, 1)) for s in program.stages if s.primitive.stored and s.args)
         if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
             ledger.refine()
+        self.induction.by_rules(self._unproved())
+        if number % 2 == 0:
+            self.induction.by_solver(self._unproved(), Effort.of_round(number + 1, 1))
         self.lines.tighten(self._unproved(), number)
         self._seal_progress()
         self.lines.split(self._unproved())
@@ -129,7 +139,7 @@ class Rounds:
     def _sweep(self, budget: int) -> None:
         """Runs every input, if that takes no more than so many operations."""
         ledger, program = self.ledger, self.ledger.program
-        domains = None if self.swept else input_domains(program, ledger.ranges)
+        domains = None if self.swept or program.states else input_domains(program, ledger.ranges)
         if domains is None:
             return
         watched = {k: s for k, s in self.agenda.watched().items() if program.fidelity[s.stage.index] is Fidelity.EXACT}
@@ -149,6 +159,24 @@ class Rounds:
         with self.spares.attempt("a proof"):
             ledger.admit(sweep(ledger.ranges, stages, ledger.context.deadline, watch))
         ledger.seal()
+
+    def _explore(self, budget: int) -> None:
+        """Goes on through the states of a small machine, for about so many operations."""
+        ledger, program = self.ledger, self.ledger.program
+        if self._exploration is None and program.states and (domains := input_domains(program, ledger.ranges)):
+            sites = {k: site for k, site in self.agenda.watched().items() if can_explore(ledger.ranges, site.stage)}
+            history = program.history(site.stage for site in sites.values())
+            guards = [guard for stage in history if not ledger.ranges.trusted(stage) for guard, _ in stage.guards]
+            states = [stage for stage in history if stage in program.nexts]
+            stages = list(dict.fromkeys([*(site.stage for site in sites.values()), *guards, *states]))
+            limits = [(sites[c.key].stage, c.limit) for c in ledger.judge.demands.claims if c.key in sites and c.limit]
+            self._exploration = Exploration(ledger.ranges, domains, stages, limits) if sites else None
+        if self._exploration and not self._exploration.is_complete:
+            self._exploration.go_on(budget, ledger.context.deadline)
+            for stream in self._exploration.streams():
+                self.witnesses.offer(program, {t: steps[None] for t, steps in stream.items()}, self.agenda.watched())
+            ledger.admit(self._exploration.facts())
+            self._seal_progress()
 
     def annotate(self, report: Report) -> Report:
         goals = [] if self.request.widths else self.agenda.goals()

@@ -1,6 +1,7 @@
 """The furthest values that inputs of the whole graph are known to reach."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from prover.analysis.ranges import RangeAnalysis
@@ -8,13 +9,15 @@ from prover.analysis.replay import Replay, SiteKey
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.decide.ledger import Ledger
-from prover.graph.inputs import Inputs, bind_inputs, named_inputs
+from prover.graph.inputs import Inputs, bind_inputs, cut, named_inputs, steps_of
 from prover.graph.program import Program
-from prover.graph.run import Run
+from prover.graph.run import Endless, Run
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Sample
 from prover_encodings.algebra import contains, signed, signed_bits
 from prover_encodings.sites import Role
+
+_PATIENCE = 1024  # turns of a loop, on an input that is only a try
 
 
 def _described(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[Claim]) -> Counterexample | None:
@@ -30,7 +33,15 @@ def _described(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[C
     held = min(max(value, lo), hi) if claim.saturates else wrapped
     alongside = (c for c in refuted if (c.source, c.option) == (claim.source, claim.option))
     after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in alongside if other.limit])
-    return Counterexample(sample, value, reached.index, reached.channel, held, tuple(after))
+    return Counterexample(
+        sample,
+        value,
+        reached.index,
+        reached.channel,
+        held,
+        tuple(after),
+        replay.steps if replay.program.states else None,
+    )
 
 
 class Refuter:
@@ -71,10 +82,14 @@ class Witnesses:
         return record.value if record else None
 
     def offer(self, program: Program, batch: Inputs, keys: Iterable[SiteKey], run: Run | None = None) -> None:
-        """Runs a batch exactly, and keeps any input that takes one of the sites further."""
-        if not self._request.allows({tensor: values[0] for tensor, values in batch.items()}):
-            return
-        replay, ranges = Replay(program, self._ledger.ranges, batch, run), self._ledger.ranges
+        """Runs a batch exactly, and keeps any input, or the start of any stream, that takes a site further."""
+        if self._request.allows({tensor: values[0] for tensor, values in batch.items()}):
+            with suppress(Endless):
+                run = run or Run(program, batch, patience=_PATIENCE)
+                self._learn(Replay(program, self._ledger.ranges, batch, run).every_step, batch, keys)
+
+    def _learn(self, replay: Replay, batch: Inputs, keys: Iterable[SiteKey]) -> None:
+        program, ranges = replay.program, self._ledger.ranges
         kept: dict[int, tuple[Inputs, Sample]] = {}
         confirmations: dict[Sample, Refuter] = {}
         for key in keys:
@@ -86,7 +101,9 @@ class Witnesses:
                     number, value = found[0], found[1].value
                     assert contains(ranges.ends(site.stage), (value, value)), f"a run contradicts the range of {key}"
                     if number not in kept:
-                        inputs = {tensor: values[number, ...].copy() for tensor, values in batch.items()}
+                        run, step = divmod(number, replay.steps)
+                        place = (run, slice(step + 1)) if program.states else (run, ...)
+                        inputs = {tensor: values[place].copy() for tensor, values in batch.items()}
                         kept[number] = inputs, Sample(named_inputs(program.graph, inputs))
                     self.records[key, side] = record = Record(value, *kept[number])
                     self._confirm(key, record, confirmations)
@@ -96,9 +113,29 @@ class Witnesses:
     def _confirm(self, key: SiteKey, record: Record, refuters: dict[Sample, Refuter]) -> None:
         for claim in self._claims[key]:
             if claim.limit and claim not in self.broken and not contains(claim.limit, (record.value,) * 2):
-                if record.sample not in refuters:
+                ledger, inputs, sample = self._ledger, record.inputs, record.sample
+                if ledger.program.states and (shorter := self._shortened(claim, inputs)) is not inputs:
+                    inputs, sample = shorter, Sample(named_inputs(ledger.program.graph, shorter))
+                if sample not in refuters:
                     refuters.clear()
-                    ledger = self._ledger
-                    refuters[record.sample] = Refuter(ledger.judge, ledger.ranges, record.inputs, record.sample)
-                if failure := refuters[record.sample].refute(claim, self.broken):
+                    refuters[sample] = Refuter(ledger.judge, ledger.ranges, inputs, sample)
+                if failure := refuters[sample].refute(claim, self.broken):
                     self.broken[claim] = failure
+
+    def _shortened(self, claim: Claim, stream: Inputs) -> Inputs:
+        """Cuts a stream after its first failure, and then bisects for how much of its start can go."""
+
+        def failing(part: Inputs) -> Inputs | None:
+            self._ledger.context.deadline.check()
+            replay = Replay.of(self._ledger.program, self._ledger.ranges, part)
+            step = replay.first_break(claim.key, claim.limit) if claim.limit else None
+            return None if step is None else part if step + 1 == replay.steps else cut(part, slice(step + 1))
+
+        best, too_few = failing(stream) or stream, 0
+        while too_few + 1 < steps_of(best):
+            count = (too_few + steps_of(best)) // 2
+            if shorter := failing(cut(best, slice(-count, None))):
+                best = shorter
+            else:
+                too_few = count
+        return best

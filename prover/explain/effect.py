@@ -34,6 +34,7 @@ def effect_of(program: Program, inputs: Inputs, failed: Claim, index: Index, dou
     ]
     runs = exact_run(program, inputs), target_run(program, inputs, peers)
     runnable = {t for t, stage in program.tensors.items() if program.fidelity[stage.index] > Fidelity.NONE}
+    runnable -= {t for t, stage in program.tensors.items() if stage in program.loops.around}
     outputs = tuple(_difference(t, *runs) for t in graph.outputs if t in runnable)
     own = (
         _difference(t, *runs, index if site.stage.primitive.stored else index[:-1]) for t in results if t in runnable

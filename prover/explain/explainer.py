@@ -16,6 +16,7 @@ from prover.decide.decider import STOPS, Settings, cause_of
 from prover.decide.witnesses import Refuter
 from prover.errors import InputError, within
 from prover.explain.arithmetic import Working, cause
+from prover.explain.course import courses, up_to_first_failure
 from prover.explain.effect import effect_of
 from prover.explain.elements import flat
 from prover.explain.narrowing import narrower_inputs
@@ -72,6 +73,8 @@ def explain(
     with deadline.enforced():
         demands = request.demands(program)
         judge, ranges = Judge(program, demands, lambda _: iter(()), Deadline(), False), RangeAnalysis(program)
+    if graph.states:
+        inputs = up_to_first_failure(ranges, inputs, demands.claims)
     refuter = Refuter(judge, ranges, inputs, Sample(named_inputs(graph, inputs), file))
     replay, sample = refuter.replay, refuter.sample
     places = {(node, site.name): place for place, (node, site) in enumerate(program.sites())}
@@ -124,6 +127,7 @@ def _failure(
     claim, found, program, run = result.claim, result.counterexample, replay.program, replay.run
     assert found and claim.limit
     site = replay.site(claim.key)
+    run.focus(site.stage, 1 if found.value > claim.limit[1] else -1)
     element, doubtful = flat(site.stage, found.index), [c for c in trial.claims if in_doubt(ranges, c)]
     working, count = Working(run, program.nodes[claim.node], site, element), None
     if site.stage.primitive.stored:
@@ -149,7 +153,18 @@ def _failure(
     path = path_to(run, claim.node, site.stage, element)
     elements = size(site.stage.shape)
     return Failure(
-        result, count, elements, working.steps, working.sum, why, path, effect, shrunk, remedies, unproved
+        result,
+        count,
+        elements,
+        working.steps,
+        working.sum,
+        why,
+        path,
+        effect,
+        shrunk,
+        remedies,
+        unproved,
+        courses(replay, site),
     ), stopped
 
 

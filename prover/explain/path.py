@@ -10,9 +10,9 @@ Place = tuple[Stage, int | None]
 
 
 def path_to(run: Run, node: int, stage: Stage, element: int) -> tuple[Link, ...]:
-    """From an input to the last tensor before the node."""
+    """From an input or a state to the last tensor before the node."""
     program, graph = run.program, run.program.graph
-    variable = set(program.inputs.values())
+    variable = {*program.inputs.values(), *program.states.values()}
     for later in program.stages[: stage.index + 1]:
         if not variable.isdisjoint(later.args):
             variable.add(later)
@@ -23,7 +23,7 @@ def path_to(run: Run, node: int, stage: Stage, element: int) -> tuple[Link, ...]
     while place:
         stage, at = place
         if (tensor := tensors.get(stage)) is not None and (source := graph.producers.get(tensor)) != node:
-            op, name = "input", graph.labels[tensor]
+            op, name = "state" if tensor in program.states else "input", graph.labels[tensor]
             if source is not None:
                 op, name = graph.nodes[source].operator.name, graph.node_name(source)
             known = (None, None) if at is None else (index_of(stage, at), number(stage, value_at(run, stage, at)))

@@ -22,6 +22,7 @@ _PLACES_AND_COUNTS = {
     "changed",
     "claims",
     "absorbed",
+    "step",
 }
 
 
@@ -135,6 +136,17 @@ class Remedy:
 
 
 @dataclass(frozen=True)
+class Course:
+    """The least and the greatest element of a state, or of the failing site, at each of some steps, counted from 1."""
+
+    name: str
+    is_state: bool
+    step: tuple[int, ...]
+    lo: tuple[Number, ...]
+    hi: tuple[Number, ...]
+
+
+@dataclass(frozen=True)
 class Failure:
     """The first claim that the input breaks, at `count` of `size` elements if the stage can be held."""
 
@@ -150,6 +162,7 @@ class Failure:
     remedies: tuple[Remedy, ...]
     unproved: tuple[str, ...]
     """The kinds of remedy that were tried and not proved in time."""
+    courses: tuple[Course, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -164,7 +177,9 @@ class Explanation:
             return document
         entry = self.failure.result.to_dict()
         where = {key: entry[key] for key in ("node", "name", "op", "site", "source", "required")}
-        return document | where | entry["failure"] | _plain(self.failure)
+        # Here "steps" are those of the arithmetic, so a stream's are given as the one that fails.
+        found = {"step" if key == "steps" else key: value for key, value in entry["failure"].items()}
+        return document | where | found | _plain(self.failure)
 
 
 def _plain(value: Any, key: str = "") -> Any:

@@ -18,7 +18,7 @@ from prover_encodings.shapes import fixed
 from prover_encodings.sites import Mac, Role
 from prover_encodings.stage import Stage
 
-Changes = dict[Stage, Callable[[Ints], Ints]]
+Change = Callable[[Run, Ints], Ints]
 _PIECE = 1 << 22
 
 
@@ -48,25 +48,25 @@ class Register:
         return f"{'clamping' if self.saturates else 'wrapping'} at {size}"
 
 
-def _lifting(run: Run, program: Program, lifted: Callable[[Stage], bool]) -> Changes:
+def _lifting(program: Program, lifted: Callable[[Stage], bool]) -> dict[Stage, Change]:
     """Takes the format's registers off some stages. A wrap that the format defines has no guards, and stays."""
-    return {
-        stage: partial(lambda held, _: run.value(held), stage.args[0])
-        for stage in program.stages
-        if stage.guards and lifted(stage.args[0])
-    }
+    return {stage: partial(_unheld, stage) for stage in program.stages if stage.guards and lifted(stage.args[0])}
 
 
-def _run(program: Program, inputs: Inputs) -> tuple[Run, Changes]:
-    """A run, and its changes, which may be filled in until it is first read."""
-    changes: Changes = {stage: lambda values: values for stage in program.stages[:1]}  # an empty one is not kept
-    return Run.single(program, inputs, changes), changes
+def _unheld(register: Stage, run: Run, values: Ints) -> Ints:
+    return run.value(register.args[0])
+
+
+def _held(register: Register, before: Change, run: Run, values: Ints) -> Ints:
+    return register.hold(before(run, values))
+
+
+def _unchanged(run: Run, values: Ints) -> Ints:
+    return values
 
 
 def exact_run(program: Program, inputs: Inputs) -> Run:
-    run, changes = _run(program, inputs)
-    changes |= _lifting(run, program, lambda _: True)
-    return run
+    return Run.single(program, inputs, _lifting(program, lambda _: True))
 
 
 def finished_sum(program: Program, claim: Claim) -> tuple[Mac, Stage] | None:
@@ -103,17 +103,16 @@ def target_run(program: Program, inputs: Inputs, claims: Iterable[Claim]) -> Run
         if found := finished_sum(program, claim):
             sums.setdefault(found[1], (found[0], []))[1].append(stage)
     held = {t: registers[s].hold(inputs[t]) if s in registers else inputs[t] for t, s in program.inputs.items()}
-    run, changes = _run(program, held)
-    changes |= _lifting(run, program, registers.__contains__)
+    changes = _lifting(program, registers.__contains__)
     for stage, register in registers.items():
-        changes[stage] = partial(lambda own, before, v: own.hold(before(v)), register, changes.get(stage, np.asarray))
+        changes[stage] = partial(_held, register, changes.get(stage, _unchanged))
     for acc, (mac, stages) in sums.items():
         parts = {stage: registers[stage] for stage in stages}
-        changes[acc] = partial(_summed_again, run, mac, parts, changes.get(acc, np.asarray))
-    return run
+        changes[acc] = partial(_summed_again, mac, parts, changes.get(acc, _unchanged))
+    return Run.single(program, held, changes)
 
 
-def _summed_again(run: Run, mac: Mac, parts: dict[Stage, Register], hold: Callable[[Ints], Ints], acc: Ints) -> Ints:
+def _summed_again(mac: Mac, parts: dict[Stage, Register], hold: Change, run: Run, acc: Ints) -> Ints:
     """Adds to a finished sum what the registers inside it lose."""
     acc = np.moveaxis(acc, mac.taps.axis, -1)
     term = next((register for stage, register in parts.items() if isinstance(stage.primitive, Terms)), None)
@@ -124,7 +123,7 @@ def _summed_again(run: Run, mac: Mac, parts: dict[Stage, Register], hold: Callab
         elif stage not in running[:-1]:  # a device has one accumulator
             lost = [_lost(run, stage, products, register, term) for products in _products(run, stage)]
             acc = EXACT.add(acc, np.concatenate(lost).reshape(acc.shape))
-    return hold(np.moveaxis(acc, -1, mac.taps.axis))
+    return hold(run, np.moveaxis(acc, -1, mac.taps.axis))
 
 
 def _products(run: Run, stage: Stage) -> Iterator[Ints]:

@@ -14,6 +14,7 @@ from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.verdicts.results import Result
 from prover_encodings.algebra import contains
+from prover_encodings.operators.loops import LoopBegin
 
 
 class Unproved(Exception):
@@ -69,8 +70,9 @@ def in_doubt(ranges: RangeAnalysis, claim: Claim) -> bool:
 
 
 def _up_to(graph: Graph, claims: Sequence[Claim]) -> Graph:
-    """Later nodes change nothing in earlier ones, and would cost the solver time."""
+    """Unless something is carried, later nodes change nothing in earlier ones, and would cost the solver time."""
     last = max(claim.node for claim in claims)
-    if any(source > last >= target for source, target in graph.edges):
+    carries = graph.states or any(isinstance(node.operator, LoopBegin) for node in graph.nodes)
+    if carries or any(source > last >= target for source, target in graph.edges):
         return graph
     return replace(graph, nodes=graph.nodes[: last + 1], outputs=graph.nodes[last].outputs)

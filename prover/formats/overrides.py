@@ -9,10 +9,10 @@ import numpy as np
 from prover.errors import InputError
 from prover.formats import convertible
 from prover.formats.reading.inputs import narrowing
-from prover.graph.model import Assumption, Graph, Tensor
+from prover.graph.model import Assumption, Graph, State, Tensor
 from prover_encodings.algebra import Interval, contains
 from prover_encodings.floats import FINITE_ORDINALS, from_ordinals, to_ordinals
-from prover_encodings.shapes import describe
+from prover_encodings.shapes import describe, fixed, is_fixed
 
 Bounds = tuple[int | float, int | float]
 
@@ -82,3 +82,31 @@ def _with_limit(graph: Graph, index: int, limit: Interval) -> Graph:
         lo, hi = limit if tensor.is_integer else from_ordinals(np.array(limit))
         assumptions.append(Assumption("input-range", f"{subject}{lo!s}..{hi!s}"))
     return replace(graph, assumptions=tuple(assumptions))
+
+
+def with_feedback(graph: Graph, feedback: Mapping[str, str]) -> Graph:
+    """For each input that is named, the output that a user carries to it from step to step. It starts at zero."""
+    outputs = {graph.labels[index]: index for index in graph.outputs}
+    for name, output in sorted(feedback.items()):
+        (index,) = _inputs_called(graph, name, "--state")
+        if output not in outputs:
+            raise InputError(f"--state: there is no output {output!r}; the outputs are {', '.join(map(repr, outputs))}")
+        tensor = replace(graph.tensors[index], limit=None, grid=None)
+        if not is_fixed(tensor.shape):
+            raise InputError(
+                f"--state: input {name!r} has the free shape {describe(tensor.shape)}; fix it with --shape"
+            )
+        zero = np.full(fixed(tensor.shape), tensor.zero_point * tensor.is_integer, tensor.numpy_type)
+        # What it holds is now to be proved, so nothing is assumed of that.
+        others = [
+            a for a in graph.assumptions if a.kind not in ("input-range", "conversion") or repr(name) not in a.text
+        ]
+        fed = Assumption("state", f"input {name!r} starts at zero, and then takes output {output!r} of the step before")
+        graph = replace(
+            graph,
+            tensors=(*graph.with_tensor(index, limit=None, grid=None).tensors, replace(tensor, name="", data=zero)),
+            inputs=tuple(other for other in graph.inputs if other != index),
+            assumptions=(*others, fed),
+            states=(*graph.states, State(index, len(graph.tensors), outputs[output])),
+        )
+    return graph

@@ -14,7 +14,7 @@ from prover.errors import InputError, within
 from prover.formats.files import read_bytes
 from prover.formats.hls4ml.config import Config, read_config
 from prover.formats.models import RUNTIMES, ReadOptions, format_of, parse_model
-from prover.formats.overrides import with_ranges, with_shapes
+from prover.formats.overrides import with_feedback, with_ranges, with_shapes
 from prover.graph.model import Graph
 from prover_encodings.shapes import is_fixed
 
@@ -28,6 +28,8 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     shapes: Mapping[str, tuple[int, ...]] = {}
     input_ranges: Mapping[str, tuple[int | float, int | float]] = {}
     hls4ml: Config | None = None
+    feedback: Mapping[str, str] = {}
+    """For each input that is carried state, the output that it takes."""
 
 
 def reading_of(hls4ml: str | Path | None = None, **options: Any) -> Reading:
@@ -72,7 +74,7 @@ def open_model(
 def _narrowed(graph: Graph, reading: Reading) -> Graph:
     if graph.source == "tflite" and reading.runtime not in (None, graph.runtime):
         raise InputError(f"it was converted with --runtime {graph.runtime}; convert it again for {reading.runtime}")
-    return with_ranges(with_shapes(graph, reading.shapes), reading.input_ranges)
+    return with_ranges(with_feedback(with_shapes(graph, reading.shapes), reading.feedback), reading.input_ranges)
 
 
 def as_certified(source: Source, hashes: Collection[str]) -> Source:

@@ -25,6 +25,14 @@ def step_shapes(graph: Graph, inputs: Inputs) -> dict[int, tuple[int, ...]]:
     return {tensor: values.shape[bool(graph.states) :] for tensor, values in inputs.items()}
 
 
+def steps_of(stream: Inputs) -> int:
+    return len(next(iter(stream.values())))
+
+
+def cut(stream: Inputs, steps: slice) -> Inputs:
+    return {tensor: values[steps] for tensor, values in stream.items()}
+
+
 def bind_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[int, Ints]:
     """Checks arrays, named as the model names its inputs, against their types, shapes and ranges."""
     labels = [graph.labels[index] for index in graph.inputs]

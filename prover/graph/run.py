@@ -22,7 +22,7 @@ from prover_encodings.primitives.base import Extremes, Fidelity, aligned
 from prover_encodings.stage import Stage
 
 Values = dict[Stage, Ints]
-Changes = Mapping[Stage, Callable[[Ints], Ints]]
+Changes = Mapping[Stage, Callable[["Run", Ints], Ints]]
 _NEVER = 1 << 1024  # with its negative, the ends of a stage that a run never gets to
 
 
@@ -33,7 +33,7 @@ class Endless(InputError):
 class Run:
     """A batch of runs of a program with fixed shapes. Stages are computed when they are asked for.
 
-    `changes` replaces the values of some stages, given their true ones. With state, the batch holds
+    `changes` replaces the values of some stages, given the run and their true ones. With state, the batch holds
     streams, and this is their last step. A loop may take `patience` turns more than any of its axes is long.
     """
 
@@ -76,7 +76,7 @@ class Run:
                     self._turn(ended_by[step])
                     continue
                 value = step.primitive.value(step.shapes, *(self._values[arg] for arg in step.args))
-                self._values[step] = self._changes[step](value) if step in self._changes else value
+                self._values[step] = self._changes[step](self, value) if step in self._changes else value
         return self._values[stage]
 
     def extremes(self, stage: Stage) -> Extremes | None:

@@ -1,9 +1,10 @@
-"""Lays out the page's charts of bits. The template turns the numbers into SVG."""
+"""Lays out the page's charts, of bits and of streams. The template turns the numbers into SVG."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from prover.explain.story import Course
 from prover_encodings.algebra import Interval, signed_bits
 
 _LEFT, _TOP, _FOOT, _RIGHT = 30, 16, 22, 10
@@ -54,3 +55,31 @@ class Chart:
 
     def y(self, count: int) -> float:
         return round(self.base - count / self._most * (self.base - _TOP), 1)
+
+
+class Band:
+    """A range of values along the steps of a stream, with the ends of a claim that it comes to."""
+
+    width, height, left = 500, 130, 84
+    base = height - _FOOT
+
+    def __init__(self, course: Course, limit: Interval | None) -> None:
+        self.course, values = course, [value for value in (*course.lo, *course.hi) if math.isfinite(value)] or [0]
+        self.claims = [end for end in limit or () if min(values) <= end <= max(values)]
+        self.ticks = sorted({min(values), max(values)})
+
+    def x(self, step: int) -> float:
+        share = (step - 1) / max(self.course.step[-1] - 1, 1)
+        return round(self.left + share * (self.width - self.left - _RIGHT), 1)
+
+    def y(self, value: float) -> float:
+        lo, hi = self.ticks[0], self.ticks[-1]
+        share = (min(max(value, lo), hi) - lo) / (hi - lo) if hi > lo else 0.5
+        return round(self.base - share * (self.base - _TOP), 1)
+
+    @property
+    def outline(self) -> str:
+        """Along the greatest values, and back along the least."""
+        course = self.course
+        points = [*zip(course.step, course.hi, strict=True), *zip(course.step[::-1], course.lo[::-1], strict=True)]
+        return "M" + "L".join(f"{self.x(step)} {self.y(value)}" for step, value in points) + "Z"

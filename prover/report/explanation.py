@@ -5,7 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from prover.explain.story import Difference, Effect, Explanation, Failure, Index, Link, Number, Shrunk, Step, Sum
+from prover.explain.story import (
+    Course,
+    Difference,
+    Effect,
+    Explanation,
+    Failure,
+    Index,
+    Link,
+    Number,
+    Shrunk,
+    Step,
+    Sum,
+)
 from prover.report.text import counted, place, printable, shortened, span, under
 from prover.verdicts.results import Report
 from prover_encodings.sites import Role
@@ -43,6 +55,8 @@ def lines(failure: Failure, everything: bool = False) -> list[Line]:
     unproved = ", ".join(_KINDS[kind] for kind in failure.unproved)
     groups = {
         "at": [f"{channel}index {at(found.index) or '[]'}{others}"],
+        "when": [f"in step {found.steps} of the stream"] if found.steps else [],
+        "state": [_course(course) for course in failure.courses or () if course.is_state],
         "value": [_step(step) for step in failure.steps[0 if everything else -_FEW :]],
         "allowed": [f"{span(claim.limit)} ({source}){held}"],
         "after": [sooner and f"the format's own claim fails sooner, at {sooner}"],
@@ -56,6 +70,11 @@ def lines(failure: Failure, everything: bool = False) -> list[Line]:
         "doubt": [claim.unconfirmed and f"unconfirmed: {claim.unconfirmed}"],
     }
     return [(label * (n == 0), text) for label, some in groups.items() for n, text in enumerate(filter(None, some))]
+
+
+def _course(course: Course) -> str:
+    first, last = ("..".join(dict.fromkeys(map(figure, (course.lo[at], course.hi[at])))) for at in (0, -1))
+    return f"{shortened(course.name, 30)} goes from {first} to {last}"
 
 
 def _step(step: Step) -> str:

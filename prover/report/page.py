@@ -15,12 +15,12 @@ from prover.explain.story import Explanation
 from prover.formats.npz import Arrays
 from prover.report import explanation as words
 from prover.report import text
-from prover.report.charts import Chart, Column, bits
+from prover.report.charts import Band, Chart, Column, bits
 from prover.report.diagram import Diagram
 from prover.report.pictures import Picture, picture
 from prover.report.savings import SAVINGS, savings
 from prover.report.sketch import Sketch, layers
-from prover.report.text import counted, shortened, span
+from prover.report.text import counted, invariants, shortened, span
 from prover.verdicts.results import Report, Result
 from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.shapes import describe
@@ -198,6 +198,15 @@ class Section:
         firsts = {(r.node, r.claim.source, r.verdict): r for r in failed if not self.explanation}
         return sorted(firsts.values(), key=lambda result: (result.verdict != "refuted", result.node))
 
+    @cached_property
+    def bands(self) -> list[Band]:
+        """The course of an explained stream."""
+        if not (self.explanation and (failure := self.explanation.failure)):
+            return []
+        return [
+            Band(course, None if course.is_state else failure.result.claim.limit) for course in failure.courses or ()
+        ]
+
     def cards(self) -> Iterator[tuple[Result, list[tuple[str, str]], list[Shown]]]:
         """An input that breaks several claims is drawn once."""
         if self.explanation and (failure := self.explanation.failure) and failure.result.counterexample:
@@ -224,6 +233,7 @@ class Section:
             *findings,
             *(("assumed", assumption.text) for assumption in report.assumptions),
             *(("not modelled", f"node {n.node} ({n.op} {shortened(n.name, 60)!r})") for n in report.not_modelled),
+            *(("invariant", line) for line in invariants(report)),
             *(("unconfirmed", remark) for remark in unconfirmed),
             *(("warning", warning) for warning in report.warnings),
             *(("note", note) for note in report.notes),

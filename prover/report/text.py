@@ -79,6 +79,8 @@ def details(result: Result) -> list[tuple[str, str]]:
     if failure:
         channel = "" if failure.channel is None else f"channel {failure.channel}, "
         lines.insert(0, ("value", f"{failure.value} at {channel}index {list(failure.index)}"))
+        if failure.steps:
+            lines.insert(1, ("when", f"in the last step of a stream of {failure.steps}"))
         held = (
             "" if failure.held is None else f"{failure.held}{' (its width holds it)' * (failure.held == failure.value)}"
         )
@@ -101,3 +103,15 @@ def details(result: Result) -> list[tuple[str, str]]:
                 )
             )
     return [(label, text) for label, text in [*lines, ("unconfirmed", claim.unconfirmed)] if text]
+
+
+def invariants(report: Report) -> list[str]:
+    """What each state is proved to keep to. Those that may be anything of their type share a line."""
+    lines = [
+        f"{shortened(state.name, 40)}: {state.dtype} {state.shape} stays in {state.lo}..{state.hi}"
+        + ", and tighter in some elements" * bool(state.elements)
+        for state in report.state
+        if not state.is_whole_type
+    ]
+    whole = len(report.state) - len(lines)
+    return lines + [f"{counted(whole, 'state')} may hold any value of the type"] * bool(whole)

@@ -10,6 +10,7 @@ from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.run import Run
 from prover.search.space import Box
+from prover.search.streams import ThroughTime
 from prover.search.surrogate import Surrogate, SurrogateCache, Values
 from prover_encodings.algebra import Ints
 from prover_encodings.exact import EXACT
@@ -38,6 +39,8 @@ class Climb:
     starts: tuple[Leaves, ...] = ()
     moves: int = 0
     """Rounds of exact local moves on the best result."""
+    length: int = 0
+    """The steps of a stream, at whose last the stage is pushed; 0 if the leaves are no streams."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,15 @@ class ClimbResult:
 class Climber:
     def __init__(self, program: Program, ranges: RangeAnalysis, boxes: Iterable[Box]) -> None:
         self.program, self._boxes = program, {box.stage: box for box in boxes}
-        self._cache = SurrogateCache(program, ranges, self._boxes)
+        self._cache = SurrogateCache(program, ranges, [*self._boxes, *program.states.values()])
 
-    def _surrogate(self, stage: Stage) -> Surrogate:
-        return Surrogate(self._cache, [stage] if stage.primitive.stored else stage.args[:2])
+    def _surrogate(self, stage: Stage, length: int) -> Surrogate | ThroughTime:
+        tops = [stage] if stage.primitive.stored else stage.args[:2]
+        return ThroughTime(self._cache, tops, length) if length else Surrogate(self._cache, tops)
 
-    def plan(self, stage: Stage, seconds: float) -> tuple[int, int, int]:
+    def plan(self, stage: Stage, seconds: float, length: int = 0) -> tuple[int, int, int]:
         """The runs, steps and rounds of moves that take roughly so long on an ordinary machine."""
-        fixed_cost, run_cost = self._surrogate(stage).cost
+        fixed_cost, run_cost = self._surrogate(stage, length).cost
         run_cost += 0 if stage.primitive.stored else 3e-5  # each run has its own products
         steps = int(np.clip(9 * (seconds / (fixed_cost + run_cost)) ** 0.45, 16, 600))
         held = sum(
@@ -71,15 +75,15 @@ class Climber:
                 max((seconds / steps - fixed_cost) / run_cost, 2),
                 256,
                 8 * size(stage.shape),
-                max(_MOST_HELD // (held + 1), 1),
+                max(_MOST_HELD // (held * max(length, 1) + 1), 1),
             )
         )
         moves = int(min(seconds / 6 / (_EXACT_COST * (4 * fixed_cost + 32 * run_cost)), 200))
-        return runs, steps, moves if stage.primitive.stored else 0
+        return runs, steps, moves if stage.primitive.stored and not (length or self.program.nexts) else 0
 
     def climb(self, task: Climb, deadline: Deadline) -> ClimbResult:
         stage, rng, runs = self.program.stages[task.stage], np.random.default_rng(task.seed), len(task.elements)
-        surrogate = self._surrogate(stage)
+        surrogate = self._surrogate(stage, task.length)
         points = {leaf: self._starts(box, task, rng) for leaf, box in self._boxes.items()}
         best, heights = {leaf: p.copy() for leaf, p in points.items()}, np.full(runs, -np.inf)
         drift = {leaf: np.zeros_like(p) for leaf, p in points.items()}
@@ -113,11 +117,13 @@ class Climber:
         return ClimbResult(heights.tolist(), found)
 
     def _starts(self, box: Box, task: Climb, rng: np.random.Generator) -> Floats:
-        runs = len(task.elements)
-        scales = rng.choice([0.1, 0.5, 1.0], (runs, *(1,) * len(box.shape)))
-        points = (0.5 + (rng.random((runs, *box.shape)) - 0.5) * scales).astype(np.float32)
+        runs, shape = len(task.elements), (task.length, *box.shape) if task.length else box.shape
+        scales = rng.choice([0.1, 0.5, 1.0], (runs, *(1,) * len(shape)))
+        points = (0.5 + (rng.random((runs, *shape)) - 0.5) * scales).astype(np.float32)
         for run, start in enumerate(task.starts[:runs]):
-            points[run] = box.point(start[box.stage.index])
+            point = box.point(start[box.stage.index])
+            # A shorter stream has its first step held for longer.
+            points[run] = point[np.arange(len(point) - task.length, len(point)).clip(0)] if task.length else point
         return points
 
     def _polish(self, task: Climb, element: int, start: Leaves, rng: np.random.Generator, deadline: Deadline) -> Leaves:

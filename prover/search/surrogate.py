@@ -19,6 +19,7 @@ from prover.search.slopes import slopes, through_weights
 from prover_encodings.floats import Floats, round_to_integers
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.elementwise import Add, Subtract
+from prover_encodings.primitives.loops import Carry, Final
 from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import size
@@ -74,6 +75,11 @@ def _single(values: NDArray[Any]) -> Floats:
         return np.asarray(values, np.float32)
 
 
+def _read(stage: Stage) -> tuple[Stage, ...]:
+    """A loop is taken to end after its first turn."""
+    return stage.args[1:2] if isinstance(stage.primitive, Final) else stage.args
+
+
 class SurrogateCache:
     """What surrogates of one program share."""
 
@@ -103,7 +109,7 @@ class SurrogateCache:
         while pending:
             stage = pending.pop()
             fitted = None if stage in self.leaves else self.line(stage)
-            sources = () if stage in self.leaves else fitted[:1] if fitted else stage.args
+            sources = () if stage in self.leaves else fitted[:1] if fitted else _read(stage)
             pending += set(sources) - found
             found.update(sources)
         return sorted(found - self.leaves, key=lambda stage: stage.index)
@@ -140,6 +146,8 @@ class Surrogate:
                 root, line = fitted
                 self._unclamped[stage] = unclamped = _single(values[root]) * line.slope + line.offset
                 values[stage] = np.minimum(np.maximum(unclamped, line.lo), line.hi)
+            elif isinstance(primitive, Carry | Final):
+                values[stage] = values[_read(stage)[0]]
             elif isinstance(primitive, Dot):
                 weights = self._cache.weights(stage.args[1], values)
                 values[stage] = primitive.convolve(stage.shapes, _single(values[stage.args[0]]), weights, np.matmul)
@@ -166,6 +174,8 @@ class Surrogate:
                 if inwards_only:
                     pull = pull * (past * pull <= 0)
                 found = [(root, pull * line.slope / (1 + np.abs(past)))]
+            elif isinstance(primitive, Carry | Final):
+                found = [(_read(stage)[0], pull)]
             elif isinstance(primitive, Dot) and stage.args[1].data is not None:
                 weights = self._cache.weights(stage.args[1], values)
                 found = [(stage.args[0], through_weights(primitive, stage.shapes, pull, weights))]

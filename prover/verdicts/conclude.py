@@ -7,8 +7,8 @@ import numpy as np
 from prover.claims.claim import Claim, Demands, Verdict, worst
 from prover.graph.model import Graph
 from prover.verdicts.judge import Judge
-from prover.verdicts.results import Counterexample, InputScope, Report, Result, Unmodelled
-from prover_checker.integers import span
+from prover.verdicts.results import Counterexample, InputScope, Invariant, Report, Result, Unmodelled
+from prover_checker.integers import Bounds, span
 from prover_encodings.algebra import contains
 from prover_encodings.floats import from_ordinals
 from prover_encodings.shapes import describe
@@ -28,6 +28,7 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
     if sealed is None:
         return report
     report.queries = len(sealed.queries)
+    report.state = [_invariant(program.graph, t, sealed.checked.ranges[s.index]) for t, s in program.states.items()]
     report.notes += [
         f"Z3 proves, for node {t.node}, that {t.statement}" for t in demands.theorems if t in sealed.theorems
     ]
@@ -102,6 +103,7 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
         warnings=list(graph.warnings),
         inputs=[_scope(graph, index) for index in graph.inputs if graph.tensors[index].data is None],
         runtime=graph.runtime,
+        has_state=bool(graph.states),
         assumptions=list(graph.assumptions),
     )
 
@@ -110,6 +112,22 @@ def _scope(graph: Graph, index: int) -> InputScope:
     tensor = graph.tensors[index]
     lo, hi = tensor.input_range if tensor.is_integer else from_ordinals(np.array(tensor.input_range))
     return InputScope(graph.labels[index], tensor.dtype, describe(tensor.shape), str(lo), str(hi))
+
+
+def _invariant(graph: Graph, index: int, bounds: Bounds) -> Invariant:
+    tensor, limit = graph.tensors[index], span(bounds)
+    lo, hi = limit if tensor.is_integer else from_ordinals(np.array(limit))
+    is_even = int(bounds.lo.max()) == limit[0] and int(bounds.hi.min()) == limit[1]
+    elements = {"lo": bounds.lo.astype(str).tolist(), "hi": bounds.hi.astype(str).tolist()}
+    return Invariant(
+        graph.labels[index],
+        tensor.dtype,
+        describe(tensor.shape),
+        str(lo),
+        str(hi),
+        is_whole_type=is_even and contains(limit, tensor.input_range),
+        elements=elements if tensor.is_integer and not is_even else None,
+    )
 
 
 def _chosen(results: Sequence[Result]) -> Iterator[Result]:

@@ -7,7 +7,7 @@ import numpy as np
 from prover.graph.program import Program
 from prover_checker import evidence
 from prover_encodings.algebra import Interval, Ints
-from prover_encodings.primitives import elementwise, moves, picks, sources, steps, subsums, sums
+from prover_encodings.primitives import elementwise, loops, moves, picks, sources, steps, subsums, sums
 from prover_encodings.primitives.base import Primitive
 from prover_encodings.shapes import is_fixed
 from prover_encodings.sites import Role
@@ -42,6 +42,8 @@ _PRIMITIVES: dict[type[Primitive], tuple[str, ...]] = {
     moves.Concatenate: ("concatenate", "axis"),
     moves.Gather: ("gather", "places"),
     moves.PixelShuffle: ("pixel_shuffle", "factor"),
+    loops.Carry: ("carry",),
+    loops.Final: ("final",),
     picks.Take: ("take",),
     picks.Peak: ("peak",),
     picks.Largest: ("largest", "taps"),
@@ -84,17 +86,20 @@ def _params(name: str, value: Any) -> dict[str, Any]:
     return {name: integer_array(value) if name in ("data", "table") else _plain(value)}
 
 
-def _stage(stage: Stage, node: int | None) -> evidence.Stage:
+def _stage(program: Program, stage: Stage) -> evidence.Stage:
     op, *fields = _PRIMITIVES[type(stage.primitive)]
     params = {k: v for name in fields for k, v in _params(name, getattr(stage.primitive, name)).items()}
     guards = tuple((guard.index, _plain(limit)) for guard, limit in stage.guards)
-    return evidence.Stage(op, tuple(arg.index for arg in stage.args), _plain(stage.shape), params, guards, node)
+    args = [*stage.args, program.nexts[stage]] if stage in program.nexts else stage.args
+    loop = program.loops.around[stage].finals[0].index if stage in program.loops.around else None
+    node = program.owner[stage.index]
+    return evidence.Stage(op, tuple(arg.index for arg in args), _plain(stage.shape), params, guards, node, loop)
 
 
 class Export:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self.stages = tuple(map(_stage, program.stages, program.owner))
+        self.stages = tuple(_stage(program, stage) for stage in program.stages)
         self.requirements: list[evidence.Limited] = []
         self._requirements_before: dict[tuple[int, str], int] = {}
         for node, site in program.sites():

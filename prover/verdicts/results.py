@@ -46,6 +46,8 @@ class Counterexample:
     channel: int | None
     held: int | None
     after: tuple[tuple[int, str], ...]
+    steps: int | None = None
+    """If it is a stream. Its last step fails."""
 
     @property
     def inputs(self) -> Arrays:
@@ -132,6 +134,7 @@ class Result:
                 "held": None if failure.held is None else str(failure.held),
                 "index": list(failure.index),
                 "channel": failure.channel,
+                "steps": failure.steps,
                 "after": [{"node": node, "site": site} for node, site in failure.after],
             }),
             "possibly_unreachable": local and _present({"value": str(local.value), "node_input": local.sample.path}),
@@ -177,6 +180,15 @@ class InputScope:
     hi: str
 
 
+@dataclass(frozen=True)
+class Invariant(InputScope):
+    """The range that a state is proved to keep. `elements` has the least and the greatest values, as arrays that
+    broadcast to its shape, if they vary."""
+
+    is_whole_type: bool
+    elements: dict[str, Any] | None
+
+
 @dataclass
 class Report:
     """`verdict` is "proved" only if there is a claim, all are proved, and no node was left out."""
@@ -198,6 +210,8 @@ class Report:
     """The refuted claims of alternatives that are not in `claims`."""
     assumptions: list[Assumption] = field(default_factory=list)
     """All that narrows the verdict."""
+    state: list[Invariant] = field(default_factory=list)
+    has_state: bool = False
 
     @staticmethod
     def cut_short(model: str, stopped: str) -> "Report":
@@ -227,7 +241,8 @@ class Report:
         verdict, total = self.verdict, len(self.claims)
         count = sum(result.verdict == verdict for result in self.claims)
         if verdict == "proved":
-            return f"all {total} claims hold for every input" if total > 1 else "the claim holds for every input"
+            scope = "every stream of inputs, of any length" if self.has_state else "every input"
+            return f"all {total} claims hold for {scope}" if total > 1 else f"the claim holds for {scope}"
         reasons = (
             [f"{count} of {total} claims {'can be broken' if verdict == 'refuted' else 'are open'}"] if count else []
         )
@@ -279,6 +294,7 @@ class Report:
             "runtime": self.runtime,
             "inputs": [vars(scope) for scope in self.inputs],
             "assumptions": [{"kind": each.kind, "text": each.text} for each in self.assumptions],
+            "state": [_present(vars(invariant)) for invariant in self.state] or None,
             "not_modelled": [vars(node) for node in self.not_modelled],
             "open_bits": self.open_bits if self.measures_widths else None,
             "claims": [result.to_dict() for result in self.claims],
