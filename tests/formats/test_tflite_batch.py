@@ -95,3 +95,8 @@ def test_a_given_length_decides_it():
 def test_a_model_that_takes_no_other_number_of_rows_has_nothing_to_mix():
     y = fixed(1, 4)
     assert prover.prove(read(write(Op("RESHAPE", [rows(1, 4), constant([1, 4])], [y]), softmax(y)))).verdict == "proved"
+
+
+def test_an_input_that_cannot_grow_does_not_hide_one_that_is_mixed():
+    data = write(Op("RESHAPE", [rows(1, 4), constant([1, 4])], [fixed(1, 4)]), *summed(0))
+    assert prover.prove(read(data)).verdict == "unknown"

@@ -117,6 +117,20 @@ def test_a_counterexample_stops_the_runtime(child, tmp_path, op):
     assert prover.prove(prover.load(graph, input_ranges=dict.fromkeys(ranges, (1, 3)))).verdict == "proved"
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(48, "proved"), (47, "refuted")])
+def test_a_remainder_that_is_spelt_out_indexes_a_row(child, factor, verdict):
+    x, quotient, multiple, column = (ints(30) for _ in range(4))
+    data = write(
+        Op("FLOOR_DIV", [x, constant(48)], [quotient]),
+        Op("MUL", [constant(factor), quotient], [multiple], "Mul"),
+        Op("SUB", [x, multiple], [column], "Sub"),
+        Op("GATHER", [constant(range(48), "int8", 1.0), column], [T("int8", (30,), 1.0)], "Gather"),
+    )
+    graph = prover.load(read(data, "litert"), input_ranges={"": (0, 2303)})
+    assert prover.prove(graph).verdict == verdict
+    assert_exact(child, data, graph, drawn(graph, range(0, 2303, 48)))
+
+
 def test_constants_that_overflow_are_claimed_and_not_folded():
     shape, size = ints(1), ints(1)
     ops = Op("SHAPE", [T("int8", (4,), 1.0)], [shape], "Shape"), Op("MUL", [shape, constant([1 << 29])], [size])

@@ -84,6 +84,12 @@ def narrow_weights(d, op):
         op.inputs[1] = constant(weights.data >> 4, "int4", weights.scale, weights.zero, weights.axis)
 
 
+def other_type(d, op):
+    tensor = d.pick(*_quantised(op))
+    tensor.dtype = d.pick("int8", "uint8", "int16")
+    tensor.data = None if tensor.data is None else tensor.data.astype(tensor.dtype)
+
+
 def more_axes(d, op):
     """For operators that have no operand or option about axes."""
     about_axes = {"axis", "padding", "newShape", "squeezeDims", "blockSize", "keepNumDims"} & set(op.options)
@@ -116,6 +122,7 @@ _TWISTS = (
     no_quantisation,
     other_axis,
     narrow_weights,
+    other_type,
     more_axes,
 )
 

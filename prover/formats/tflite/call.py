@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,9 @@ MOVABLE = (*QUANTISED, *INDICES, "float32", "bool")
 
 _STRAY = 1 << 20
 """The kernels take a zero point off in int32, so it may lie outside its type."""
+
+_LITERT_MIXES = ("BATCH_MATMUL", "FULLY_CONNECTED", "MUL")
+"""These have kernels whose result has another type than their data."""
 
 LONGEST_LIST = 1 << 20
 """For the axes of an operator that lists every place along them."""
@@ -44,6 +48,7 @@ class Operand(FileTensor):
     index: int
     rough: bool = False
     """Whether it lies behind a float operator with no one exact result, and so may hold a NaN."""
+    source: "Translation | None" = None
 
     @property
     def limit(self) -> Interval:
@@ -60,7 +65,7 @@ class Operand(FileTensor):
         need((self.scales >= 0).all(), f"tensor {self.name!r} has a negative scale")
         return self.scales
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """It may be 0, so divide by it with `scaling.ratio`."""
         scales = self.channel_scales()
@@ -146,7 +151,10 @@ class Call(BaseCall[Operand]):
     def typed(self, *operands: Operand, among: Sequence[str] = QUANTISED) -> str:
         """The one type of some operands and the outputs."""
         types = sorted({operand.dtype for operand in (*operands, *self.outputs)})
-        need(len(types) == 1 and types[0] in among, f"it works on {' and '.join(types)}")
+        listed = " and ".join(types)
+        may_mix = not self.micro and self.name in _LITERT_MIXES
+        insist("type", len(types) == 1 or may_mix, f"its tensors must have one type, not {listed}", MISCOMPUTES)
+        need(len(types) == 1 and types[0] in among, f"it works on {listed}")
         return types[0]
 
 

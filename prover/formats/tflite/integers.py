@@ -25,8 +25,26 @@ _ARITHMETIC: dict[str, Operator] = {"ADD": Add(), "SUB": Subtract(), "MUL": Mult
 def is_plain(call: Call) -> bool:
     """Whether the kernel ignores scales. LiteRT has some such for int16."""
     y = call.output
-    unscaled = not len(y.scales) and (call.name == "ABS" or (call.name in ("ADD", "MUL") and not call.micro))
+    unscaled = not len((y if call.name == "MUL" else call[0]).scales)
+    unscaled &= call.name == "ABS" or (call.name in ("ADD", "MUL") and not call.micro and not len(y.scales))
     return y.dtype in INDICES or (y.dtype == "int16" and unscaled)
+
+
+def _divisor(x: Operand, other: Operand) -> Operand | None:
+    """`n`, if the other is `x // n * n`. Ranges alone would not show that this is near `x`."""
+    if not (other.source and other.source.operator == Multiply()):
+        return None
+    for quotient, n in other.source.operands, other.source.operands[::-1]:
+        step = quotient.source if isinstance(quotient, Operand) else None
+        if step and step.operator == FloorDivide() and step.operands[0] is x and _same(step.operands[1], n):
+            return n if isinstance(n, Operand) else None
+    return None
+
+
+def _same(a: object, b: object) -> bool:
+    if isinstance(a, Operand) and isinstance(b, Operand) and a.data is not None and b.data is not None:
+        return np.array_equal(a.data, b.data)
+    return a is b
 
 
 def plain(call: Call) -> Translation:
@@ -36,6 +54,8 @@ def plain(call: Call) -> Translation:
         return Translation(Absolute(), operands)
     if call.name == "SQUARED_DIFFERENCE":
         return Translation(Multiply(), [Translation(Subtract(), operands)] * 2)
+    if call.name == "SUB" and not call.option("FusedActivationFunction") and (divisor := _divisor(call[0], call[1])):
+        return Translation(FloorDivide(remainder=True), [call[0], divisor])
     result, (lo, hi) = Translation(_ARITHMETIC[call.name], operands), fused_ends(call)
     if call.micro and call.name == "ADD":
         insist("activation", lo == -math.inf, "on int32 it must have no fused activation", MISCOMPUTES)
@@ -94,7 +114,8 @@ _RELATIONS: dict[str, Callable[[Operand | Translation, Operand | Translation], T
 def compare(call: Call) -> Translation:
     a, b = call[0], call[1]
     call.typed(among=("bool",))
-    need(a.dtype == b.dtype and a.dtype in (*QUANTISED, *INDICES, "bool"), f"it compares {a.dtype} with {b.dtype}")
+    insist("type", a.dtype == b.dtype, f"its operands must have one type, not {a.dtype} and {b.dtype}", MISCOMPUTES)
+    need(a.dtype in (*QUANTISED, *INDICES, "bool"), f"it compares {a.dtype}")
     return _RELATIONS[call.name](_comparable(call, a), _comparable(call, b))
 
 

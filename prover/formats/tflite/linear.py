@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tflite import TensorType
 
 from prover.formats.reading.call import need
-from prover.formats.tflite.call import Call, Operand, Translation, translates, valid
+from prover.formats.tflite.call import QUANTISED, Call, Operand, Translation, translates, valid
 from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit, insist
 from prover.formats.tflite.hybrid import hybrid, is_hybrid
 from prover.formats.tflite.scaling import finite, fused_range, ratio, short, split_all
@@ -25,7 +25,10 @@ _BIAS_OPTIONS = {TensorType.INT32: "int32", TensorType.INT64: "int64"}
 
 
 def _check_types(call: Call, x: Operand, weights: Operand) -> None:
-    need(weights.dtype in _WEIGHTS[call.typed(x)], f"it has {x.dtype} data and {weights.dtype} weights")
+    known, types = weights.dtype in _WEIGHTS[call.typed(x)], f"{x.dtype} data and {weights.dtype} weights"
+    has_kernel = (call.name, x.dtype, weights.dtype) == ("FULLY_CONNECTED", "int16", "int16")
+    need(known or (weights.dtype in QUANTISED and not has_kernel), f"it has {types}")
+    insist("type", known, f"it must not have {types}", MISCOMPUTES)
     unpacks = call.name != "TRANSPOSE_CONV" and (call.name, x.dtype) != ("DEPTHWISE_CONV_2D", "int16")
     insist("type", unpacks or weights.dtype != "int4", "its weights must have 8 bits, not 4", MISCOMPUTES)
     if not call.micro and (call.name == "CONV_2D" or (call.name, weights.dtype) == ("FULLY_CONNECTED", "int4")):
@@ -171,7 +174,7 @@ def batch_matmul(call: Call) -> Translation:
     if is_hybrid(a, b):
         return hybrid(call, a, b, None)
     bits = 32 if call.typed(a, among=("int8", "int16")) == "int8" else 64
-    need(b.dtype in (a.dtype, "int8"), f"it multiplies {a.dtype} by {b.dtype}")
+    insist("type", b.dtype in (a.dtype, "int8"), f"it must not multiply {a.dtype} by {b.dtype}", STOPS)
     if bits == 64:
         fit("zero_point", b.zero, (0, 0), "with int16 data, its second operand's zero point must be 0", STOPS)
     operator = MatMul(

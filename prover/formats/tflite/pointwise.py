@@ -106,7 +106,8 @@ def leaky_relu(call: Call) -> Translation:
 @translates("PRELU")
 def prelu(call: Call) -> Translation:
     x, alpha, y = call[0], call[1], call.output
-    need(alpha.dtype == call.typed(x).replace("16", "8"), f"it has {x.dtype} data and {alpha.dtype} slopes")
+    wanted = call.typed(x).replace("16", "8")
+    insist("type", alpha.dtype == wanted, f"its slopes must be {wanted}, not {alpha.dtype}", MISCOMPUTES)
     above, below = double(ratio(x.scale, y.scale)), double(ratio(x.scale * alpha.scale, y.scale))
     return Translation(RescaledLeakyRelu((x.zero, alpha.zero), above, below, y.zero, y.limit), [x, alpha])
 

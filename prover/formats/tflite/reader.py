@@ -1,6 +1,6 @@
 """Walks a file's operators and assembles the graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,24 +39,34 @@ _COMPILED = {
 
 
 def read_file(file: File, options: ReadOptions) -> Graph:
-    reader = Reader(file, options)
-    graph = reader.graph()
-    if not graph.assumes("batch"):
-        return graph
-    try:
-        many = Reader(file, options, batch.TIMES).graph()
-    except InputError:  # it runs with no other number of rows
-        return graph
-    mixing = batch.mixing_node(graph, many)
+    graph = Reader(file, options).graph()
+    mixing = _mixing_node(file, options, graph) if graph.assumes("batch") else None
     if mixing is None:
         return graph
     reason = f"{graph.node_place(mixing)} works along a free first axis, so that is no batch; fix it with --shape"
     assumed = (a for a in graph.assumptions if a.kind != "batch")
-    stored = Assumption("shape", "a counterexample has the lengths that the file stores")
+    stored = Assumption("shape", "each free first axis has the length that the file stores")
     other_lengths = Node(Foreign(reason=reason), (), (), "other lengths", "FREE_AXIS")
     return replace(
         graph, nodes=(*graph.nodes, other_lengths), warnings=(*graph.warnings, reason), assumptions=(*assumed, stored)
     )
+
+
+def _mixing_node(file: File, options: ReadOptions, graph: Graph) -> int | None:
+    """With more rows in all the inputs; or, if the model cannot take that, in each one alone."""
+    free = [index for index in file.inputs if 0 in file.tensors[index].free]
+    for grown in free, *([index] for index in free if len(free) > 1):
+        try:
+            many = Reader(file, options, grown).graph()
+        except InputError:
+            continue
+        if (mixing := batch.mixing_node(graph, many)) is not None or grown is free:
+            return mixing
+    return None
+
+
+def _with_more_rows(x: Operand) -> tuple[int, ...]:
+    return (x.shape[0] * batch.TIMES, *x.shape[1:]) if 0 in x.free and x.shape else x.shape
 
 
 def _zero_point(tensor: Operand) -> int:
@@ -65,10 +75,10 @@ def _zero_point(tensor: Operand) -> int:
 
 
 class Reader:
-    """Each free first axis has `rows` times its stored length."""
+    """The inputs that are `grown` have more rows than the file stores."""
 
-    def __init__(self, file: File, options: ReadOptions, rows: int = 1) -> None:
-        self.file, self.runtime, self.rows, self.draft = file, options.runtime, rows, Draft()
+    def __init__(self, file: File, options: ReadOptions, grown: Collection[int] = ()) -> None:
+        self.file, self.runtime, self.grown, self.draft = file, options.runtime, grown, Draft()
         self.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
         self.ids: dict[int, int] = {}
         """For each of the file's tensors that the draft has, its number there."""
@@ -108,7 +118,7 @@ class Reader:
                 shape = given[x.name]
                 take_given(self.draft, x.name, declared, shape)
             else:
-                shape = x.shape if x.data is not None else self._with_rows(x)
+                shape = _with_more_rows(x) if x.index in self.grown and x.data is None else x.shape
                 take_default(self.draft, x.name, declared, shape)
                 if any(x.free):
                     self.draft.warn(
@@ -178,7 +188,9 @@ class Reader:
             if not self._fold(translation, outputs):
                 shapes = [y.shape if call.trusts_shapes else None for y in outputs]
                 results = [Output(y.dtype, y.name, s, _zero_point(y)) for y, s in zip(outputs, shapes, strict=True)]
-                self._define(outputs, self._add(translation, results, call.name), rough or translation.rough)
+                self._define(
+                    outputs, self._add(translation, results, call.name), rough or translation.rough, translation
+                )
 
     def _fold(self, translation: Translation, outputs: Sequence[Operand]) -> bool:
         """False unless it is arithmetic on shapes, and breaks no claim."""
@@ -221,22 +233,24 @@ class Reader:
         return self._add_opaque(call, Foreign(True))
 
     def _add_opaque(self, call: Call, operator: Foreign | KernelFault) -> None:
-        unsized = self.resized and self.rows == 1 and any(y.free for y in call.outputs)
+        unsized = self.resized and not self.grown and any(y.free for y in call.outputs)
         valid(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
         valued = [x for x in call.given if x.index in self.ids or x.data is not None or call.name not in _COMPILED]
         read = [self._id(x) for x in valued if not x.obscure and (x.data is None or x.data.size)]
-        results = [Output(y.dtype, y.name, self._with_rows(y), _zero_point(y)) for y in call.outputs]
+        grows = self.grown and any(x.shape != self.file.tensors[x.index].shape for x in call.given)
+        results = [
+            Output(y.dtype, y.name, _with_more_rows(y) if grows else y.shape, _zero_point(y)) for y in call.outputs
+        ]
         ids = self.draft.node(operator, read[: operator.arity[1]], *results, source_op=call.name)
         self._define(call.outputs, ids, rough=True)
 
-    def _with_rows(self, x: Operand) -> tuple[int, ...]:
-        return (x.shape[0] * self.rows, *x.shape[1:]) if 0 in x.free and x.shape else x.shape
-
-    def _define(self, outputs: Sequence[Operand], ids: Sequence[int], rough: bool) -> None:
+    def _define(
+        self, outputs: Sequence[Operand], ids: Sequence[int], rough: bool, source: Translation | None = None
+    ) -> None:
         for y, number in zip(outputs, ids, strict=True):
             self.ids[y.index], shape = number, fixed(self.draft.tensors[number].shape)
             is_rough = rough and y.dtype not in INTEGER_TYPES
-            self.tensors[y.index] = replace(y, shape=shape, data=None, obscure=False, rough=is_rough)
+            self.tensors[y.index] = replace(y, shape=shape, data=None, obscure=False, rough=is_rough, source=source)
 
     def _id(self, x: Operand | NDArray[Any]) -> int:
         if not isinstance(x, Operand):

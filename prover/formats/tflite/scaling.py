@@ -32,7 +32,7 @@ def away(values: Any) -> Any:
 
 def ratio(dividend: float, divisor: float) -> float:
     """As C divides, by 0 too."""
-    return float(np.float64(dividend) / divisor)
+    return dividend / divisor if divisor else dividend * math.inf
 
 
 def finite(factor: float) -> float:
@@ -43,7 +43,7 @@ def finite(factor: float) -> float:
 def split(factor: float) -> tuple[int, int]:
     """`m` and `e` such that the factor is close to `m * 2^(e - 31)`."""
     fraction, exponent = math.frexp(finite(factor))
-    multiplier = int(away(np.float64(fraction * (1 << 31))))
+    multiplier = int(fraction * (1 << 31) + math.copysign(0.5, fraction))
     if multiplier == 1 << 31:
         multiplier, exponent = multiplier >> 1, exponent + 1
     return (0, 0) if exponent < -31 else (multiplier, exponent)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from prover.formats.reading.call import need
 from prover.formats.tflite.call import INDICES, Call, Operand, Translation, axis_of, translates, valid
-from prover.formats.tflite.faults import STOPS, fit, insist
+from prover.formats.tflite.faults import MISCOMPUTES, STOPS, fit, insist
 from prover.formats.tflite.movement import reshaped
 from prover.formats.tflite.preparation import check_alike
 from prover.formats.tflite.scaling import below_one, double, ratio
@@ -22,7 +22,7 @@ _HEADROOM = 19
 
 def _summed(call: Call, x: Operand, terms: Operand | Translation, weights: NDArray[np.int8], axis: int) -> Translation:
     """TFLite Micro's sums of int8, which start from minus the zero point and not from 0."""
-    fit("zero_point", x.zero, x.limit, "its input's zero point must fit its type", STOPS)
+    fit("zero_point", x.zero, x.limit, "its input's zero point must fit its type", MISCOMPUTES)
     if x.zero:
         call.draft.warn(f"{call.place}: TFLite Micro takes its input's zero point off once too often, so it is biased")
     insist("scale", x.scale > 0, "its input's scale must not be 0", STOPS)
