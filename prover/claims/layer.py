@@ -107,6 +107,10 @@ def _operand(layer: Layer, place: int) -> Shape:
     return _present(layer.at.inputs[place].shape if place < len(layer.at.inputs) else None)
 
 
+def _result(layer: Layer) -> Shape:
+    return _present(next(iter(layer.at.outputs), None)).shape
+
+
 def _length(layer: Layer, axis: int, place: int = 0) -> int:
     """Axes that an operand lacks have length 1."""
     shape = _operand(layer, place)
@@ -123,7 +127,7 @@ def _elements(layer: Layer) -> int:
 
 def _output_elements(layer: Layer) -> int:
     layer.expect_fixed()
-    return size(layer.at.outputs[0].shape)
+    return size(_result(layer))
 
 
 def _kept_axes(layer: Layer) -> int:
@@ -221,7 +225,7 @@ SIZES: dict[str, Callable[[Layer], int]] = {
     **{f"axis_{n}": partial(_length, axis=-n) for n in range(1, 5)},
     "other_rank": lambda layer: len(_operand(layer, 1)),
     **{f"other_axis_{n}": partial(_length, axis=-n, place=1) for n in range(1, 5)},
-    "output_rank": lambda layer: len(layer.at.outputs[0].shape),
+    "output_rank": lambda layer: len(_result(layer)),
     "output_elements": _output_elements,
     "float_input": lambda layer: any(operand.dtype not in INTEGER_TYPES for operand in layer.at.inputs[:1]),
     "kept_axes": _kept_axes,

@@ -18,6 +18,11 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
+def _stage(site: str) -> str:
+    """A profile takes a bare word for a kind of stage, so such a name is written as a pattern."""
+    return site if "." in site or site == "out" else f"{site}*"
+
+
 def _width(result: Result) -> tuple[int, str]:
     """With a comment. A stage with no proved width still gets a rule, or the profile would pass over it."""
     if not result.proved:
@@ -38,5 +43,5 @@ def widths_profile(report: Report) -> bytes:
     for result in results:
         bits, comment = _width(result)
         lines += ["", "[[rule]]", f"nodes = [{result.node}]", f"layers = [{_quoted(result.name)}]"]
-        lines += [f"stages = [{_quoted(result.site)}]", f"bits = {bits} # {comment}"]
+        lines += [f"stages = [{_quoted(_stage(result.site))}]", f"bits = {bits} # {comment}"]
     return "\n".join([*lines, ""]).encode()

@@ -6,9 +6,12 @@ import pytest
 import prover
 from prover.claims.layer import SIZES
 from prover.claims.profile import BUILT_IN, built_in, built_in_names, load_profile, parse_profile
-from prover.claims.request import claims_request
+from prover.claims.request import Request, claims_request
 from prover.errors import InputError
 from tests.conftest import ROOT
+from tests.support import tflite_files
+from tests.support.tflite_files import Op, T
+from tests.support.tflite_runtimes import read
 
 ACC = '[[rule]]\nstages = ["acc"]\n'
 PROBE = '[[rule]]\nbits = 16\nprobe = { name = "p", %s }'
@@ -278,3 +281,10 @@ def test_a_node_can_be_left_to_the_format_or_in_doubt(judge):
     assert judge(narrow + '[[fallback]]\nformula = "not has_bias"').verdict == "proved"
     report = judge(ACC + 'bits = 32\n[[unknown]]\nwhen.ops = ["relu"]\nabout = "we have none"')
     assert (report.verdict, report.reason) == ("unknown", "we have none")
+
+
+def test_any_size_can_be_asked_of_any_node():
+    graph = read(tflite_files.write(Op("CALL_ONCE", [], []), Op("COS", [T("float32", (2,))], [T("float32", (2,))])))
+    for name in SIZES:
+        request = Request((parse_profile(f'{ACC}bits = 8\nwhen.formula = "{name} < 0"', "mine"),))
+        assert "picks out no node" in request.demands(request.lower(graph)).findings[0].message

@@ -6,6 +6,8 @@ import pytest
 
 import prover
 from prover.claims.profile import parse_profile
+from prover.claims.request import claims_request
+from prover.formats.sources import Reading, open_model
 from prover.report.widths import widths_profile
 from tests.support import tflite_files
 from tests.support.documents import command
@@ -21,6 +23,14 @@ def dense(name):
 def test_the_widths_are_proved_whatever_a_layer_is_called(tmp_path, name):
     (tmp_path / "w.toml").write_bytes(widths_profile(prover.widths(dense(name))))
     assert prover.prove(dense(name), profiles=tmp_path / "w.toml").verdict == "proved"
+
+
+def test_a_stage_whose_name_is_also_a_kind_keeps_its_rule(shared, tmp_path):
+    model = shared / "data/published/finn_cybsec_hw.onnx"
+    (tmp_path / "w.toml").write_bytes(widths_profile(prover.widths(model, timeout=2)))
+    request = claims_request([tmp_path / "w.toml"], None, None)
+    demands = request.demands(request.lower(open_model(model, Reading()).graph))
+    assert not demands.findings and {"input", "output"} <= {claim.site for claim in demands.claims}
 
 
 def test_a_model_with_no_stage_gives_a_profile(capsys, tmp_path):
