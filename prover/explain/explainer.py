@@ -144,7 +144,7 @@ def _failure(
         "rescale": larger_scale,
         **(
             {}
-            if site.role is Role.CONDITION or claim.limit[0] == claim.limit[1] == 0
+            if site.role is Role.CONDITION or claim.limit in ((0, 0), (1, 1))
             else {"bits": partial(more_bits, needed=needed)}
         ),
         "input_range": narrower_inputs,

@@ -30,3 +30,4 @@ def test_a_case_gets_its_verdict(capsys, tmp_path, case):
             capsys, "explain", model, INDEX.with_name(case["witness"]), *case["args"], "--timeout", 1, "--out", tmp_path
         )
         assert explained.code in CODES[case["verdict"]]
+        assert "allow 0..1" not in explained.out  # no width mends a kernel's requirement
