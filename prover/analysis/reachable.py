@@ -19,8 +19,10 @@ from prover_encodings.primitives.loops import Carry
 from prover_encodings.shapes import size
 from prover_encodings.stage import Stage
 
+MOST_INPUTS = 1 << 16
+"""In one step. With more, there is no end to the states."""
 _ELEMENTS_AT_ONCE = 1 << 20
-_CALL, _ROW = 30_000, 500  # what a numpy call and a row of Python cost, in operations on elements
+_CALL, _ROW = 30_000, 2000  # what a numpy call and a row of Python cost, in operations on elements
 
 Row = tuple[int, ...]
 """The elements of all the states, or of all the inputs."""

@@ -8,7 +8,7 @@ moves, and more time never gives a worse answer.
 from dataclasses import replace
 
 from prover.analysis.cone import count_combinations
-from prover.analysis.reachable import Exploration, can_explore
+from prover.analysis.reachable import MOST_INPUTS, Exploration, can_explore
 from prover.analysis.sweep import input_domains, sweep
 from prover.claims.claim import Claim
 from prover.claims.request import Request
@@ -55,6 +55,7 @@ class Rounds:
     def work(self) -> None:
         self.induction.by_rules(self._unproved())
         self._seal_progress()
+        self._explore(_FIRST_SWEEP)  # before any guess, because its streams are the shortest
         self.attacks.guess()
         if self.request.widths:
             self.attacks.attack_first_sums()
@@ -71,7 +72,7 @@ class Rounds:
                 return
             self.progress(f"searching, round {number + 1}", max(total - len(goals), 0), total)
             self._sweep(_FIRST_SWEEP << 2 * number)
-            self._explore(_FIRST_SWEEP << number)
+            self._explore(_FIRST_SWEEP << number if number else 0)
             self.attacks.attack(self.agenda.goals(), number)
             for goal in self.agenda.goals() if number == 0 and not self.request.widths else ():
                 self.attacks.attack_alone(goal)
@@ -84,6 +85,9 @@ class Rounds:
         """`barren` rounds in a row have settled nothing."""
         # A strict graph is void from its first failure on, so the rest of it matters little.
         if self.agenda.verdict_is_known and number and (self.ledger.program.graph.strict or barren >= _BARREN_ROUNDS):
+            return True
+        explored = self._exploration.stages if self._exploration and self._exploration.is_complete else ()
+        if number and all(goal.stage in explored for goal in goals):
             return True
         patience = 1 if all(map(self.cones.exhausted, goals)) else _ROUNDS_WITHOUT_SEARCH
         return number >= patience and not any(map(self.attacks.can_reach, goals))
@@ -163,7 +167,8 @@ class Rounds:
     def _explore(self, budget: int) -> None:
         """Goes on through the states of a small machine, for about so many operations."""
         ledger, program = self.ledger, self.ledger.program
-        if self._exploration is None and program.states and (domains := input_domains(program, ledger.ranges)):
+        domains = input_domains(program, ledger.ranges) if program.states and self._exploration is None else None
+        if domains and count_combinations(domains) <= MOST_INPUTS:
             sites = {k: site for k, site in self.agenda.watched().items() if can_explore(ledger.ranges, site.stage)}
             history = program.history(site.stage for site in sites.values())
             guards = [guard for stage in history if not ledger.ranges.trusted(stage) for guard, _ in stage.guards]

@@ -41,10 +41,12 @@ def effect_of(program: Program, inputs: Inputs, failed: Claim, index: Index, dou
     )
     local = max(own, key=lambda difference: difference.changed, default=None)
     blocked = [tensor for tensor in graph.outputs if tensor not in runnable]
-    moves = any(output.changed for output in outputs) or (None if blocked else False)
+    carried = any(_difference(state.next, *runs).changed for state in graph.states if state.next in runnable)
+    moves = any(output.changed for output in outputs) or (None if blocked or carried else False)
     primitive = site.stage.primitive
     caveats = {
         f"{graph.labels[blocked[0]] if blocked else ''!r} lies behind an operator that is not modelled": bool(blocked),
+        "the state moves, so later steps may": carried and not moves,
         "the format defines no result here, so a device may do anything": site.fatal and failed.limit == site.limit,
         "the terms are added in the worst order": isinstance(primitive, Subsums)
         and isinstance(primitive.family, AnyOrder),

@@ -66,7 +66,7 @@ def explain(
     deadline = Deadline.after(settings.timeout)
     graph = request.scoped(graph)
     with within(file), deadline.enforced():
-        inputs = bind_inputs(graph, arrays)
+        inputs: Inputs = bind_inputs(graph, arrays)
         if not request.allows(inputs):
             raise InputError("it is larger than the certificate's max_h and max_w, which claims nothing of it")
         program = sized_for(request.lower(graph), inputs)

@@ -18,11 +18,17 @@ def _bounded_bits(ranges: RangeAnalysis, claim: Claim) -> int:
     return signed_bits(*ranges.ends(ranges.program.nodes[claim.node].site(claim.site).stage))
 
 
-def more_bits(trial: Trial, needed: int) -> Remedy:
+def more_bits(trial: Trial, needed: int) -> Remedy | None:
     """`needed` are the bits that the input at hand takes."""
     failed = trial.failed
     assert failed.limit
-    most = _bounded_bits(trial.ranges(trial.graph, [failed]), failed)
+    ranges = trial.ranges(trial.graph, [failed])
+    program = ranges.program
+    stage = program.nodes[failed.node].site(failed.site).stage
+    fed_back = program.history(carry for carry in program.history([stage]) if carry in program.nexts)
+    if any(guard is stage and not ranges.trusted(register) for register in fed_back for guard, _ in register.guards):
+        return None  # a wider register would carry other values round, of which this graph says nothing
+    most = _bounded_bits(ranges, failed)
     ladder = {bits: replace(failed, limit=signed(bits)) for bits in range(max(needed, most - _MOST_WIDTHS), most + 1)}
     results = trial.results(trial.graph, list(ladder.values()), 2 / 3)
     least = next((bits for bits, claim in ladder.items() if results[claim].verdict == "proved"), None)
