@@ -35,6 +35,12 @@ def test_division_and_its_kin(dtype):
     assert broken == (set() if dtype == "uint8" else {"Abs", "Neg"} if dtype == "int8" else {"Abs", "Neg", "Pow"})
 
 
+def test_max_and_min_with_a_constant_bound_what_follows():
+    net = Net()
+    net("Mul", net("Min", i32([2047]), net("Max", net.input("int32", (30,)), i32(-2048))), i32(2**20))
+    assert prover.prove(assert_runs_alike(net.model())).verdict == "proved"
+
+
 def test_a_divisor_that_can_be_zero_is_refuted():
     net = Net()
     net("Div", u8(7), net.input("uint8", (1,)))

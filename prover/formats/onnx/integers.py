@@ -16,7 +16,7 @@ from prover_encodings.operators.conversion import Dequantise, Truncate
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.logic import Cast
 from prover_encodings.operators.onnx_integers import MOST_FACTORS, IntegerReduce, Reduction, Remainder
-from prover_encodings.operators.pointwise import Add, Multiply, Subtract
+from prover_encodings.operators.pointwise import Add, Clamp, Multiply, Subtract
 from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import INTEGER_TYPES
@@ -68,6 +68,16 @@ def _remainder(call: Call) -> Value:
     _need_alike(call)
     need(not call.get("fmod", 0) or "64" not in call[0].dtype, "the runtime computes it in float64")
     return call.emit(Remainder(bool(call.get("fmod", 0))), call[0], call[1], zero=0)
+
+
+def _extreme(call: Call) -> Value:
+    """Against one constant, it is a clamp."""
+    need(len(call.given) == 2 and call[0].dtype == call[1].dtype != "bool", "of its operands")
+    place = 1 if call[0].data is None else 0
+    x, end = call[1 - place], call.constant(place)
+    need(x.known is None and end.size == 1 and end.ndim <= len(x.dims), "no operand is one constant")
+    (lo, hi), value = INTEGER_TYPES[x.dtype], end.item()
+    return call.emit(Clamp(value, hi) if call.node.op == "Max" else Clamp(lo, value), x)
 
 
 def _power(call: Call) -> Value:
@@ -143,6 +153,7 @@ def place_of_extreme(call: Call) -> Value:
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
     **dict.fromkeys((*_REDUCTIONS, "ReduceMax", "ReduceMin"), _reduce),
+    **dict.fromkeys(("Max", "Min"), _extreme),
     "MatMul": _matmul,
     "Mod": _remainder,
     "Pow": _power,
