@@ -42,6 +42,7 @@ def main() -> int:
     parser.add_argument("bundle", type=Path, help="the folder that `prove --proof` wrote")
     parser.add_argument("--timeout", type=float, default=math.inf, metavar="SECONDS")
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         with damage():
             lines, verdict, why = _check(options.bundle, options.timeout)

@@ -55,6 +55,7 @@ def read_evidence(manifest: dict[str, Any], files: dict[str, bytes]) -> evidence
         raise ValueError(f"{str(value)[:40]} has no place in it")
 
     program, claims, ranges, proofs = ({k: built(v) for k, v in json.loads(files[part]).items()} for part in PARTS)
+    hash((*claims["outcomes"], claims["exhaustive"]))  # which fails if an array or a map stands for a number
     return evidence.Evidence(**program, **claims, **ranges, **proofs)  # so that no file can overrule another
 
 

@@ -61,7 +61,7 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
         with damage(OutOfTime):
             evidence = read_evidence(manifest, files)
             checked = checker.check(evidence, stated, oracle.statuses, deadline.check)
-        widths = {(claim.node, claim.site): claim.limit for claim, *_ in evidence.outcomes}
+            widths = {(claim.node, claim.site): claim.limit for claim, *_ in evidence.outcomes}
         if not ties.are_outdated:
             found = _tied(folder, files, evidence, checked, ties, statement.maker == bundle.maker(), oracle, deadline)
     else:

@@ -53,7 +53,7 @@ def json_values(text: str) -> Iterator[Any]:
 def converted(value: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(value, kind, dec_hook=_decimal)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:  # JSON can spell half of a character
         raise InputError(str(error)) from None
 
 

@@ -42,9 +42,11 @@ class Judge:
         self._last_replay: tuple[evidence.Counterexample, Replay] | None = None
 
     def span(self, claim: Claim) -> Interval | None:
-        """The checked range of a claim's site."""
-        stage = self.program.nodes[claim.node].site(claim.site).stage
-        return span(self.sealed.checked.ranges[stage.index]) if self.sealed else None
+        """The checked range of a claim's site. It is not read with the checker's code, lest one fault fool both."""
+        if self.sealed is None:
+            return None
+        lo, hi = self.sealed.checked.ranges[self.program.nodes[claim.node].site(claim.site).stage.index]
+        return int(lo.min()), int(hi.max())
 
     def posed(self, claim: Claim) -> evidence.Claim:
         """One that asks only for a range is posed as the claim that its checked width suffices."""

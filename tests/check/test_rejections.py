@@ -1,5 +1,6 @@
 """Each way of forging a bundle, with its hashes mended, is rejected for its own reason."""
 
+import contextlib
 import io
 import json
 import random
@@ -117,6 +118,8 @@ IN_THE_EVIDENCE = [
     ("bounds", in_file("program.json", lambda _, d: d["program"][0].update(op="oracle")), "no primitive 'oracle'"),
     ("bounds", first_claim(limit=[0, 0]), "does not prove its claim"),
     ("bounds", first_claim(limit=[float("-inf"), 1e99]), "it is damaged (ValueError: -inf has no place"),
+    ("bounds", first_claim(after=array(0)), "it is damaged (TypeError: unhashable type: 'numpy.ndarray')"),
+    ("bounds", first_claim(site={"type": "map", "items": []}), "it is damaged (TypeError: unhashable type: 'dict')"),
     ("bounds", overruled, "multiple values for keyword argument 'outcomes'"),
     ("cone", NO_CERTIFICATES, "does not follow from those before"),
     ("cone", last_certificate(tighter), "can pass its bound in its cone"),
@@ -225,6 +228,23 @@ def test_damage_of_any_kind_gets_one_line(bundles, capsys, tmp_path, name):
             assert code == 1 and "rejected: it is damaged" in out and out.count("\n") == 1, (path.name, data[:20])
         path.write_bytes(kept)
         mend(folder)
+
+
+def test_damage_that_shows_last_gets_one_line(bundles, capsys, tmp_path):
+    edit(folder := copy_of(bundles / "bounds", tmp_path), "claims.json", lambda d: d.update(assumptions=[3]))
+    code, out = whg_check(capsys, folder)
+    assert code == 1 and "rejected: it is damaged" in out and out.count("\n") == 1
+
+
+def test_half_a_character_in_the_statement(bundles, capsys, tmp_path):
+    edit(folder := copy_of(bundles / "bounds", tmp_path), "statement.json", lambda d: d.update(request="\ud800"))
+    assert command(capsys, "check", folder).refuses("surrogates not allowed")
+
+
+def test_a_terminal_that_lacks_a_letter_changes_no_verdict(bundles, capsys, tmp_path):
+    folder = copy_of(bundles / "bounds", tmp_path / "\u00e9")
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")):
+        assert whg_check(capsys, folder)[0] == 0
 
 
 def test_a_forger_with_a_lying_solver_is_caught(capsys, tmp_path, monkeypatch):

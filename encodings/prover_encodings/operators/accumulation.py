@@ -1,10 +1,11 @@
 """The stages of a sum, shared by every operator that has one."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
-from ..algebra import Interval, signed
+from ..algebra import Interval, Ints, signed
 from ..errors import expect
 from ..primitives.subsums import Family, Prefixes, Subsums, Terms
 from ..shapes import Shape, fixed, size
@@ -100,15 +101,26 @@ def window_sum(
     return _plain_sum(at, prefix, x, Taps(window, axis, Taps(window, axis).channels(x.shape)), accumulator)
 
 
+def _taps_inside(slide: Slide, length: int) -> Ints:
+    return np.array([(slide.sources(length, output) >= 0).sum() for output in range(slide.outputs(length))])
+
+
 def window_counts(shape: Shape, window: tuple[Slide, ...], axis: int) -> Stage:
-    """How many taps lie inside the input, at each position of a `window_sum` over that shape."""
+    """How many taps lie inside the input, at each position of a `window_sum` over that shape.
+
+    The checker takes a constant as given, so this one is worked out in two ways.
+    """
     taps = Taps(window, axis)
     if not taps.pads():
+        assert all(max(slide.before, slide.after) <= 0 for slide in window), "the window's padding was overlooked"
         return constant(math.prod(taps.kernel))
     lengths = [*fixed(taps.spatial(shape))]
+    along = [_taps_inside(slide, length) for slide, length in zip(window, lengths, strict=True)]
     lengths.insert(max(len(lengths) + 1 + axis, 0), 1)
     inside = Taps(window, max(axis, -len(lengths)))
-    return dot(constant(np.ones(lengths, np.int8)), constant(np.ones((1, *taps.kernel, 1), np.int8)), inside)
+    counts = dot(constant(np.ones(lengths, np.int8)), constant(np.ones((1, *taps.kernel, 1), np.int8)), inside)
+    assert counts.data is not None and np.array_equal(counts.data.ravel(), reduce(np.kron, along)), "two counts differ"
+    return counts
 
 
 def gather_axes(x: Stage, axes: tuple[int, ...]) -> tuple[Stage, tuple[int, ...]]:
