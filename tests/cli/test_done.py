@@ -3,15 +3,8 @@
 import json
 
 import numpy as np
-import pytest
 
-from tests.support.documents import EXAMPLES, command, json_objects, replaced
-
-
-@pytest.fixture
-def prove(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return lambda *arguments: command(capsys, *arguments)
+from tests.support.documents import EXAMPLES, json_objects, replaced
 
 
 def test_all_the_vectors_pass_until_one_value_is_changed(prove, shared, tmp_path):

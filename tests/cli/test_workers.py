@@ -2,21 +2,20 @@
 
 import json
 import os
+import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from prover import solver
 from prover.cli import batch
 from prover.clock import Deadline, OutOfTime
-from prover.workers import Processes
+from prover.workers import Processes, WorkerDied
 from prover_encodings.bitvectors import Script
-from tests.support.documents import command
+from tests.support.documents import EXAMPLES, command
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "proofs" / "examples"
 MODELS = [EXAMPLES / "synth.whg", EXAMPLES / "twins.whg"]
 
 
@@ -53,6 +52,12 @@ def test_a_killed_process_costs_no_task(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_task_that_kills_every_worker_is_never_run_here():
+    with closing(Processes(2)) as workers, pytest.raises(WorkerDied):
+        list(workers.map(os._exit, [9]))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("models", [MODELS[:1], MODELS])
 def test_a_cluster_gives_the_same_reports(capsys, tmp_path, cluster, models):
     arguments = *models, "--bits", 16
@@ -79,6 +84,66 @@ def test_a_worker_killed_on_the_way_costs_no_claim(capsys, tmp_path, cluster):
         spread = reports(capsys, tmp_path, *arguments, "--scheduler", cluster.scheduler_address)
     assert marker.exists()
     assert spread == reports(capsys, tmp_path, *arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("models", [MODELS[:1], MODELS])
+@pytest.mark.parametrize("release", ["another", "one with no fingerprint"])
+def test_a_worker_with_other_code_is_refused(prove, cluster, models, release):
+    from distributed import Client
+
+    def install(release):
+        from prover import version
+
+        version.real = getattr(version, "real", None) or version.fingerprint
+        version.fingerprint = (lambda: release) if release else version.real
+        if release == "one with no fingerprint":
+            del version.fingerprint
+
+    with Client(cluster) as client:
+        client.run(install, release)
+        try:
+            ran = prove(*models, "--scheduler", cluster.scheduler_address)
+        finally:
+            client.run(install, None)
+    assert (ran.code, ran.out) == (2, "")
+    assert ran.err.count("another version of this package") == len(ran.err.splitlines()) == len(models)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("models", [MODELS[:1], MODELS])
+def test_the_deadline_holds_on_a_cluster_with_no_worker(prove, models):
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as empty:
+        ran = prove(*models, "--scheduler", empty.scheduler_address, "--timeout", 0.5, "--json")
+    assert ran.code == 3 and "has no worker" in ran.err and len(ran.err.splitlines()) == 1
+    assert [json.loads(line)["stopped"] for line in ran.out.splitlines()] == ["timeout"] * len(models)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("models", [MODELS[:1], MODELS])
+def test_a_lost_scheduler_costs_one_line_and_no_report(tmp_path, models):
+    dying = """
+import os, time, distributed
+
+class Dying(distributed.SchedulerPlugin):
+    def transition(self, *_, **__):
+        os._exit(9)
+
+cluster = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
+cluster.scheduler.add_plugin(Dying())
+print(cluster.scheduler_address, flush=True)
+time.sleep(120)
+"""
+    with subprocess.Popen([sys.executable, "-c", dying], stdout=subprocess.PIPE, text=True) as scheduler:
+        try:
+            arguments = *models, "--json", "--out", tmp_path, "--scheduler", scheduler.stdout.readline().strip()
+            ran = subprocess.run([sys.executable, "-m", "prover", *arguments], capture_output=True, text=True)
+        finally:
+            scheduler.kill()
+    assert ran.returncode == 0 and len(ran.stderr.splitlines()) == 1 and "lost the scheduler" in ran.stderr, ran.stderr
+    assert [json.loads(line)["verdict"] for line in ran.stdout.splitlines()] == ["proved"] * len(models)
 
 
 def test_one_bad_model_does_not_lose_the_others(capsys, tmp_path):
