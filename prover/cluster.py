@@ -33,22 +33,25 @@ def _if_same_code(ours: str) -> Callable[[bytes], tuple[Any] | None]:
 
 
 class Cluster(Workers):
-    """`warn` is told, once each, of a cluster with no worker and of a lost scheduler."""
+    """`warn` is told of a cluster with no worker and of a lost scheduler."""
 
     def __init__(self, address: str, at_least: int, warn: Callable[[str], None]) -> None:
         try:
             from distributed import Client
         except ImportError:
             raise InputError("--scheduler needs Dask: install this package with its `dask` extra") from None
-        self._address, self._warn, self._is_idle, self.is_local = address, warn, False, False
+        self._address, self._warn, self.is_local = address, warn, False
         self._run = _if_same_code(fingerprint())
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)  # it logs each try to reconnect
         connect: Any = Client
         try:
             self._client = connect(address, timeout=_CONNECTING_SECONDS, set_as_default=False)
-            self.count = max(sum(self._client.nthreads().values()), at_least)
+            threads = sum(self._client.nthreads().values())
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach the scheduler {address}: {error}") from None
+        self.count = max(threads, at_least)
+        if not threads:
+            warn(f"the cluster at {address} has no worker yet; waiting for one counts against --timeout")
 
     def _is_lost(self) -> bool:
         if not self.is_local and self._client.status != "running":
@@ -91,7 +94,7 @@ class Cluster(Workers):
                 future.exception(_GLANCE_SECONDS)  # waits for it to end
                 answer = future.result(max(min(deadline.left, _FETCHING_SECONDS), _SLACK_SECONDS))
             except TimeoutError:
-                self._check(deadline)
+                deadline.check()
             except (KilledWorker, CancelledError, OSError):
                 if not self._is_lost():
                     raise WorkerDied from None
@@ -100,14 +103,6 @@ class Cluster(Workers):
                     raise InputError(f"a worker of {self._address} has another version of this package, or none")
                 return answer[0]
         return pending.work()
-
-    def _check(self, deadline: Deadline) -> None:
-        if deadline.left > 0:
-            return
-        if not (self._is_idle or self._has_workers()):
-            self._is_idle = True
-            self._warn(f"the cluster at {self._address} has no worker")
-        raise OutOfTime
 
     def close(self) -> None:
         with suppress(OSError):

@@ -31,8 +31,10 @@ def _execute(arguments: Sequence[str]) -> int:
     try:
         with guarded():
             return int(commands.main(list(arguments), "prove", standalone_mode=False) or 0)
-    except SystemExit:  # click's answer when nobody reads its help
-        return 0
+    except SystemExit:  # click's answer to a broken pipe
+        if {"-h", "--help", "--version"} & set(arguments):
+            return 0
+        failure = Failure("a pipe was closed")
     except click.exceptions.NoArgsIsHelpError as error:
         streams.write(f"{error.format_message()}\n", error=True)
         return BAD_INPUT

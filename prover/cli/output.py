@@ -1,5 +1,6 @@
 """Where a command's words go."""
 
+import io
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -25,10 +26,11 @@ def print_json(document: Any) -> None:
 def print_rich(draw: Callable[[Any], None]) -> None:
     from rich.console import Console
 
-    console = Console(highlight=False, markup=False, emoji=False)
-    with console.capture() as captured:
-        draw(console)
-    write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+    # Rich would end the process if it met a closed pipe, so it only draws.
+    screen, drawn = Console(), io.StringIO()
+    looks: dict[str, Any] = {"width": screen.width, "color_system": screen.color_system, "highlight": False}
+    draw(Console(file=drawn, force_terminal=screen.is_terminal, markup=False, emoji=False, **looks))
+    write("".join(f"{line.rstrip()}\n" for line in drawn.getvalue().splitlines()))
 
 
 def print_line(text: str, error: bool = False) -> None:

@@ -144,6 +144,8 @@ class Verification:
                 write_bundle(self.proof / folder, outcome.bundle)
         elif self.proof and report.verdict != "unknown" and report.claims:
             self._fail(report.model, Failure(f"{report.model}: there is not enough memory for its bundle"))
+        elif self.proof and report.stopped and not report.claims:
+            report.warnings.append(f"no bundle was written to {self.proof / folder}")
         with self._writing(report.model):
             report.save_inputs(self.out / folder)
             # An earlier run may have had this model alone, or among others.

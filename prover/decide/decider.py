@@ -1,6 +1,6 @@
 """Decides one request about one graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prover import interrupts
 from prover.claims.request import Request
@@ -10,7 +10,7 @@ from prover.decide.oracle import Oracle
 from prover.graph.model import Graph
 from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
-from prover.verdicts.results import Report
+from prover.verdicts.results import STOPPED, Report
 from prover.workers import Workers
 
 STOPS = OutOfTime, KeyboardInterrupt, MemoryError
@@ -64,5 +64,8 @@ def decide(
     except STOPS as stop:
         stopped = cause_of(stop)
     report = conclude(model, judge, rounds.witnesses.broken if rounds else {}, ledger.methods)
+    if stopped:  # the judge knows only that it was stopped, and takes that for the deadline
+        usual, cause = STOPPED["timeout"], STOPPED[stopped]
+        report.claims = [replace(result, reason=result.reason.replace(usual, cause)) for result in report.claims]
     report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
     return Decision(rounds.annotate(report) if rounds else report, judge)

@@ -17,6 +17,7 @@ import pytest
 import prover
 from prover import clock
 from prover.decide.attacks import SizedSearch
+from prover.decide.cones import Cones
 from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.witnesses import Witnesses
@@ -145,6 +146,7 @@ def exhausted(*_):
 )
 def test_running_out_of_memory_costs_that_step_alone(prove, hard, monkeypatch, step):
     monkeypatch.setattr(*step, exhausted)
+    monkeypatch.setattr(Cones, "work_on", lambda *_: False)
     monkeypatch.setattr("prover.decide.rounds._LAST_ROUND", 1)
     ran = prove(hard, "--bits", 20, "--json")
     easy, still_open = ran.report["claims"]
@@ -156,6 +158,7 @@ def test_running_out_of_memory_anywhere_else_still_gives_a_report(prove, monkeyp
     monkeypatch.setattr(Ledger, "seal", exhausted)
     ran = prove(SYNTH, "--json", "--proof", "bundle")
     assert (ran.code, ran.report["stopped"]) == (3, "memory") and "before a bundle" in ran.report["warnings"][0]
+    assert ran.report["claims"][0]["reason"].startswith("the memory ran out")
 
 
 @pytest.mark.slow
@@ -164,7 +167,8 @@ def test_a_large_image_under_a_real_cap(tmp_path):
     x = net.conv(net.input(3, -128, 127), np.ones((1, 3, 1, 1), int))
     prover.save(net.build(net.conv(x, np.full((100, 1, 3, 3), 100))), tmp_path / "wide.whg")
     arguments = "wide.whg", "--bits", "16", "--shape", "3x1080x1920", "--json"
-    capped = ["sh", "-c", 'ulimit -v 1500000; exec "$@"', "sh", *PROVE, *arguments]
+    guessing = "from prover import cli; from prover.decide import rounds; rounds._LAST_ROUND = 0; cli.main()"
+    capped = ["sh", "-c", 'ulimit -v 1500000; exec "$@"', "sh", sys.executable, "-c", guessing, *arguments]
     report = json.loads(subprocess.run(capped, cwd=tmp_path, capture_output=True).stdout)
     assert [claim["verdict"] for claim in report["claims"]] == ["proved", "unknown"]
     assert "the memory ran out for a search" in report["warnings"][0]
@@ -188,7 +192,7 @@ def test_a_reader_that_has_gone_changes_no_exit_code(arguments, code):
         assert subprocess.run([*PROVE, *arguments], stdout=gone, stderr=gone).returncode == code
 
 
-@pytest.mark.parametrize("words", [["--bits", 12], ["widths"]])
+@pytest.mark.parametrize("words", [["--bits", 12], pytest.param(["widths"], marks=pytest.mark.slow)])
 def test_a_size_that_only_a_run_would_tell_is_no_fault(prove, shared, monkeypatch, words):
     monkeypatch.setattr("prover.decide.rounds._LAST_ROUND", 1)
     monkeypatch.setattr("prover.decide.rounds._ROUNDS_FOR_OTHER_WIDTHS", 0)

@@ -111,6 +111,7 @@ def test_a_worker_with_other_code_is_refused(prove, cluster, models, release):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Port 8787")
 @pytest.mark.parametrize("models", [MODELS[:1], MODELS])
 def test_the_deadline_holds_on_a_cluster_with_no_worker(prove, models):
     from distributed import LocalCluster
@@ -131,7 +132,9 @@ class Dying(distributed.SchedulerPlugin):
     def transition(self, *_, **__):
         os._exit(9)
 
-cluster = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
+cluster = distributed.LocalCluster(
+    n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+)
 cluster.scheduler.add_plugin(Dying())
 print(cluster.scheduler_address, flush=True)
 time.sleep(120)
