@@ -284,7 +284,11 @@ def test_a_node_can_be_left_to_the_format_or_in_doubt(judge):
 
 
 def test_any_size_can_be_asked_of_any_node():
-    graph = read(tflite_files.write(Op("CUSTOM:Log", [T("int8", (2,))], []), Op("COS", [T("float32", (2,))], [T("float32", (2,))])))
+    graph = read(
+        tflite_files.write(
+            Op("CUSTOM:Log", [T("int8", (2,))], []), Op("COS", [T("float32", (2,))], [T("float32", (2,))])
+        )
+    )
     for name in SIZES:
         request = Request((parse_profile(f'{ACC}bits = 8\nwhen.formula = "{name} < 0"', "mine"),))
         assert "picks out no node" in request.demands(request.lower(graph)).findings[0].message

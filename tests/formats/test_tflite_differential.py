@@ -22,7 +22,7 @@ from tests.support.tflite_extremes import extreme_model
 from tests.support.tflite_files import write
 from tests.support.tflite_runtimes import oracle_for, read, sample_inputs
 
-SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "0:3").split(":")))
+MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "1:5").split(":")))
 KERNELS = [(name, runtime) for name, (_, types) in CASES.items() for runtime in types if types[runtime]]
 
 
@@ -57,9 +57,10 @@ def compare(child, data, runtime, seed):
             np.testing.assert_allclose(ours, theirs[name], rtol=0, atol=steps, strict=True)
 
 
+@pytest.mark.parametrize("seeds", [[0], pytest.param(MORE_SEEDS, marks=pytest.mark.slow)], ids=["one", "more"])
 @pytest.mark.parametrize(("name", "runtime"), KERNELS)
-def test_extreme_constants(child, name, runtime):
-    for seed in SEEDS:
+def test_extreme_constants(child, name, runtime, seeds):
+    for seed in seeds:
         op = extreme_model(name, runtime, seed)
         try:
             compare(child, write(op), runtime, seed)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import prover
+from prover.formats import whg
+from prover.formats.models import ReadOptions
 from prover.formats.tflite.floats import TRANSLATORS
 from prover.graph.program import Program
 from prover.graph.run import Run
@@ -80,7 +82,7 @@ def island(*names, zero=0, scale=0.01):
     ],
 )
 def test_a_conversion_behind_float_operators(graph, verdict):
-    report = prover.prove(graph(), timeout=1)
+    report = prover.prove(whg.read(whg.write(graph()), ReadOptions()), timeout=5 if verdict == "proved" else 0.2)
     assert (report.verdict, [a.kind for a in report.assumptions]) == (verdict, ["tolerance"])
 
 

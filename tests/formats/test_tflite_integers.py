@@ -7,9 +7,11 @@ import pytest
 
 import prover
 from prover.cli import execute
+from prover.formats import whg
+from prover.formats.models import ReadOptions
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_files import Op, T, constant, write
-from tests.support.tflite_runtimes import oracle_for, read
+from tests.support.tflite_runtimes import oracle_for, read, sample_inputs
 
 
 def ints(*shape, dtype="int32"):
@@ -87,7 +89,7 @@ def assert_exact(child, data, graph, arrays):
     assert all(node.operator.name not in ("foreign", "kernel_fault") for node in graph.nodes), graph.warnings
     results = child.run(oracle_for(graph), data, arrays)
     assert not isinstance(results, str), results
-    for name, ours in prover.run(graph, arrays).items():
+    for name, ours in prover.run(whg.read(whg.write(graph), ReadOptions()), arrays).items():
         np.testing.assert_array_equal(ours, results[0][name], strict=True)
 
 
@@ -165,7 +167,7 @@ def hybrid(name, seed):
     return op
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [3, 4, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1, 2, 5, 6, 7))])
 @pytest.mark.parametrize("name", ["FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D"])
 def test_hybrid_kernels(child, name, seed):
     data = write(hybrid(name, seed))
@@ -183,7 +185,7 @@ def long_row(length, weight=127, **options):
 @pytest.mark.parametrize(
     ("site", "op", "sign"),
     [
-        ("dense.acc", long_row(133_152), 1),
+        pytest.param("dense.acc", long_row(133_152), 1, marks=pytest.mark.slow),
         ("kernel.weight", long_row(32, -128), -1),
         ("kernel.weight_sum", long_row(2080, asymmetricQuantizeInputs=True), 1),
     ],
@@ -205,3 +207,21 @@ def test_a_published_case_gets_its_verdict(shared, tmp_path, capsys, name):
     (case,) = (case for case in json.loads((folder / "index.json").read_text()) if case["file"] == f"{name}.tflite")
     execute([str(folder / case["file"]), *case["args"], "--json", "--out", str(tmp_path)])
     assert json.loads(capsys.readouterr().out)["verdict"] == case["verdict"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dtln_model_quant_1", "tum_ssd", "coral_movenet_single_pose_lightning_ptq"])
+def test_a_published_model_is_proved(shared, name):
+    assert prover.prove(shared / "data" / "published" / f"{name}.tflite").verdict == "proved"
+
+
+@pytest.mark.slow
+def test_the_traffic_model_is_refuted_and_gives_0_where_it_should_saturate(shared, child):
+    data = (shared / "data" / "published" / "coral_traffic_model.tflite").read_bytes()
+    graph = read(data, "litert")
+    faults = [node for node in graph.nodes if node.operator.name == "kernel_fault"]
+    (found,) = child.run("litert", data, next(sample_inputs(graph)))
+    a, b, y = (found[graph.labels[i]] for i in (*faults[1].inputs, *faults[1].outputs))
+    zeros = [graph.tensors[i].zero_point for i in (*faults[1].inputs, *faults[1].outputs)]
+    assert ((a > zeros[0]) & (b > zeros[1]) & (y == zeros[2])).any()
+    assert prover.prove(graph, timeout=20).verdict == "refuted"

@@ -144,6 +144,7 @@ def test_a_table_entry_that_does_not_fit_is_refuted_only_where_an_input_reaches_
     assert [prover.run(graph, x)["t1"].item() for x in inputs] == [127, -128]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CASES if name != "QUANTIZE"])
 def test_the_tables_of_kernels_are_true(child, name):
     for dtype in ALL:

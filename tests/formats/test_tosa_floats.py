@@ -27,7 +27,7 @@ def cast_after(*steps, type="FP32", source="INT8"):
 @pytest.mark.parametrize("source", ["INT8", "FP32"])
 @pytest.mark.parametrize("steps", [["RSQRT"], ["LOG"], [("SUB", 3), "RSQRT", ("MUL", 2), "TANH", "IDENTITY"]], ids=str)
 def test_a_root_of_a_negative_number_is_refuted(steps, source):
-    (claim,) = (c for c in prover.prove(cast_after(*steps, source=source), timeout=2).claims if c.verdict == "refuted")
+    (claim,) = (c for c in prover.prove(cast_after(*steps, source=source), timeout=1).claims if c.verdict == "refuted")
     (x,) = claim.counterexample.inputs.values()
     assert claim.site == "cast.negative" and x.min() < (3 if len(steps) > 1 else 0)
 
@@ -49,7 +49,7 @@ def test_a_root_of_a_negative_number_is_refuted(steps, source):
     ids=str,
 )
 def test_other_floats_are_proved_only_if_they_are_numbers(steps, options, verdict):
-    assert prover.prove(cast_after(*steps, **options), timeout=1).verdict == verdict
+    assert prover.prove(cast_after(*steps, **options), timeout=5 if verdict == "proved" else 0.2).verdict == verdict
 
 
 def test_a_float_input_is_assumed_to_hold_no_nan_unless_it_has_a_range():
