@@ -7,9 +7,9 @@ moves, and more time never gives a worse answer.
 
 from dataclasses import replace
 
-from prover.analysis.cone import count_combinations
+from prover.analysis.cone import Domain, combinations, count_combinations
 from prover.analysis.reachable import MOST_INPUTS, Exploration, can_explore
-from prover.analysis.sweep import input_domains, sweep
+from prover.analysis.sweep import as_tensors, input_domains, sweep
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Progress
@@ -37,6 +37,7 @@ _ROUNDS_WITHOUT_SEARCH = 5
 _ROUNDS_FOR_OTHER_WIDTHS = 2
 _MOST_REFINED = 1 << 24
 _FIRST_SWEEP = 1 << 29
+_ELEMENTS_AT_ONCE = 1 << 18
 
 
 class Rounds:
@@ -51,6 +52,7 @@ class Rounds:
         self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses, oracle)
         self.induction = Induction(ledger, self.witnesses, oracle)
         self._exploration: Exploration | None = None
+        self._has_tried_all = False
 
     def work(self) -> None:
         self.induction.by_rules(self._unproved())
@@ -146,6 +148,8 @@ class Rounds:
         domains = None if self.swept or program.states else input_domains(program, ledger.ranges)
         if domains is None:
             return
+        if program.loops.ended_by:
+            self._try_every_input(domains, budget)
         watched = {k: s for k, s in self.agenda.watched().items() if program.fidelity[s.stage.index] is Fidelity.EXACT}
         before = program.ancestors(site.stage for site in watched.values())
         guards = [guard for stage in before if not ledger.ranges.trusted(stage) for guard, _ in stage.guards]
@@ -163,6 +167,16 @@ class Rounds:
         with self.spares.attempt("a proof"):
             ledger.admit(sweep(ledger.ranges, stages, ledger.context.deadline, watch))
         ledger.seal()
+
+    def _try_every_input(self, domains: list[Domain], budget: int) -> None:
+        """In or behind a loop that proves nothing, but it finds any counterexample."""
+        program = self.ledger.program
+        keys = [k for k, site in self.agenda.watched().items() if program.fidelity[site.stage.index] > Fidelity.NONE]
+        elements = sum(size(stage.shape) for stage in program.stages if stage.args)
+        if not self._has_tried_all and count_combinations(domains) * elements <= budget:
+            self._has_tried_all = True
+            for count, columns in combinations(domains, _ELEMENTS_AT_ONCE // elements + 1):
+                self.witnesses.offer(program, as_tensors(program.inputs, columns, count), keys)
 
     def _explore(self, budget: int) -> None:
         """Goes on through the states of a small machine, for about so many operations."""

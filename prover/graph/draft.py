@@ -53,6 +53,10 @@ class Draft:
     def constant(self, data: NDArray[Any], name: str = "", dtype: str | None = None) -> int:
         return self._add(Tensor(name, dtype or data.dtype.name, data.shape, np.asarray(data)))
 
+    def placeholder(self, like: int) -> int:
+        """A number for a tensor that is still to come. No finished graph may read it."""
+        return self._add(replace(self.tensors[like], name="", data=None, limit=None, grid=None))
+
     def state(self, tensor: Tensor, starts_anywhere: bool = False) -> int:
         """The tensor's data is its initial value. It keeps its value from step to step, unless it is assigned."""
         initial, index = self._add(replace(tensor, name="")), self._add(replace(tensor, data=None))

@@ -1,6 +1,6 @@
 """Finds the loops among a program's stages, and the stages that lie in each."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from prover.errors import InputError
@@ -33,11 +33,12 @@ class Loops:
         if carries != self.around.keys() or len(carries) != sum((len(args) - 1) // 2 for args in loops):
             raise InputError("each value that a loop begins with must go to the end of just that loop")
         self.nexts = {carry: after for loop in loops.values() for carry, after in loop.nexts.items()}
+        self._varying: set[Stage] = set()
         if loops:
             self._place(stages)
 
     def _place(self, stages: Sequence[Stage]) -> None:
-        varying: set[Stage] = set()
+        varying = self._varying
 
         def shared_loop(sources: Sequence[Stage], *known: Loop) -> Loop | None:
             found = {*known, *(self.around.get(source) for source in sources if source in varying)}
@@ -54,6 +55,15 @@ class Loops:
                 varying.add(stage)
             if not isinstance(stage.primitive, Carry) and (outer := shared_loop(sources)):
                 self.around[stage] = outer
+
+    def take_in(self, uses: Iterable[tuple[Stage, Loop | None]]) -> None:
+        """A stage that follows from constants alone lies in a loop too, if all its uses do."""
+        homes: dict[Stage, set[Loop | None]] = {}
+        for stage, loop in uses:
+            homes.setdefault(stage, set()).add(loop)
+        for stage, (home, *others) in homes.items():
+            if home and not others and stage not in self._varying:
+                self.around[stage] = home
 
     def outermost(self, stage: Stage, within: Loop | None) -> Loop | None:
         """Of the loops around a stage, the one that lies directly within another; None if the stage itself does."""

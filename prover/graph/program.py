@@ -1,6 +1,6 @@
 """Lowers a graph to one list of stages, on which every later step works."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,18 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.errors import InputError, Refusal
-from prover.graph.loops import Loops
+from prover.graph.loops import Loop, Loops
 from prover.graph.model import Graph, Node, State, Tensor
 from prover_encodings.algebra import Ints
 from prover_encodings.errors import GeometryMismatch, InvalidOperator, expect
 from prover_encodings.floats import from_ordinals, to_ordinals
 from prover_encodings.loops import carried
 from prover_encodings.operators.base import Operator
+from prover_encodings.operators.loops import LoopBegin, LoopEnd
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.primitives.sources import Input
 from prover_encodings.shapes import Shape, describe, free_axes, is_fixed
 from prover_encodings.sites import Declared, Recorder, Role, Site, hold, type_limit
 from prover_encodings.stage import Stage, any_between, constant
+
+_GIVEN = (Role.INPUT, Role.WEIGHT, Role.BIAS)
+"""A constant in these roles must be stored, whether or not its node runs."""
 
 Probes = Callable[[Graph, int, Recorder], None]
 """Adds to a node the sites that only some target has."""
@@ -109,7 +113,24 @@ class Program:
         """For each value that is carried, in a loop or as state, the stage that it takes next."""
         if any(self.tensors[index] in self.loops.around for index in (*graph.outputs, *(s.next for s in graph.states))):
             raise InputError("a value leaves a loop without being carried")
+        if self.loops.ended_by:
+            self.loops.take_in(self._uses())
         self._carry_fidelity()
+
+    def _uses(self) -> Iterator[tuple[Stage, Loop | None]]:
+        """What is computed or required, and between the ends of which loop. If that never turns, it breaks no claim."""
+        graph, opened = self.graph, list[Loop | None]([None])
+        for index, node in enumerate(graph.nodes):
+            results = [self.tensors[tensor] for tensor in node.outputs]
+            if isinstance(node.operator, LoopEnd) and results and self.loops.ended_by[results[0]] is opened[-1]:
+                opened.pop()
+                yield from ((final, opened[-1]) for final in results)
+            elif isinstance(node.operator, LoopBegin):
+                opened.append(self.loops.around[results[0]])
+            for site in self.nodes[index].sites:
+                if site.role not in _GIVEN or opened[-1] is None:
+                    yield site.stage, opened[-1]
+        yield from ((self.tensors[index], None) for index in (*graph.outputs, *(state.next for state in graph.states)))
 
     def _begin(self, state: State) -> Stage:
         initial, limit = self._operand(state.initial), type_limit(self.graph.tensors[state.tensor].dtype)
@@ -123,7 +144,7 @@ class Program:
     def _carry_fidelity(self) -> None:
         """What is carried is no better than its next value, nor than anything that its loop needs in order to turn."""
         needs: dict[Stage, tuple[Stage, ...]] = {carry: (after,) for carry, after in self.nexts.items()}
-        needs |= {carry: loop.finals[0].args for loop in self.loops.ended_by.values() for carry in loop.nexts}
+        needs |= {stage: loop.finals[0].args for stage, loop in self.loops.around.items()}
         before = None
         while needs and before != self.fidelity:
             before = list(self.fidelity)

@@ -125,8 +125,13 @@ class Run:
                 break
             turns.append({carry: _spread(values, runs)[going] for carry, values in now.items()})
             owners.append(np.flatnonzero(going))
-            after = {carry: turn.value(stage) for carry, stage in loop.nexts.items()}
-            now = after if going.all() else {c: np.where(_along_runs(going, c), after[c], now[c]) for c in now}
+            if going.all():
+                now = {carry: turn.value(stage) for carry, stage in loop.nexts.items()}
+                continue
+            # A run that is done must not go on, since an inner loop might never end for it.
+            turn, places = self._from(turns[-1], loop), np.cumsum(going) - 1
+            after = {carry: _spread(turn.value(stage), len(owners[-1]))[places] for carry, stage in loop.nexts.items()}
+            now = {carry: np.where(_along_runs(going, carry), after[carry], now[carry]) for carry in now}
         else:
             raise Endless(f"a loop has not ended after {len(turns)} turns")
         for final in loop.finals:

@@ -192,7 +192,7 @@ def test_a_float_operator_that_is_not_modelled_has_the_runtimes_shape(dtype, op,
 
 
 def _branch(net, x):
-    body = helper.make_graph([helper.make_node("Add", [x, x], ["sum"])], "body", [], [onnx.ValueInfoProto(name="sum")])
+    body = helper.make_graph([helper.make_node("ReduceL2", [x], ["y"])], "body", [], [onnx.ValueInfoProto(name="y")])
     return net("If", np.array(True), then_branch=body, else_branch=body)
 
 
@@ -205,7 +205,7 @@ def _branch(net, x):
         ("Resize", lambda n, x: n("Resize", n.input("uint8", (1, 1, 2, 2)), None, f32([1, 1, 2, 2]), mode="linear")),
         ("QMoE", lambda n, x: n("com.microsoft.QMoE", n.input("float32", (1, 2)))),
         ("Relu", lambda n, x: n("org.example.Relu", n.input("float32", (1, 2)))),
-        ("If", _branch),
+        ("ReduceL2", _branch),
     ],
 )
 def test_integer_arithmetic_that_is_not_modelled_is_named(op, make):

@@ -145,10 +145,13 @@ def test_a_gather_of_floats_still_has_its_requirement(type):
     assert first_failure(g.graph(), {"t0": np.zeros((1, 2, 1)), "t1": [[2]]}) == "GATHER gather.index"
 
 
-def test_a_variable_is_not_its_initial_value():
-    g = Tosa()
+def test_a_variable_that_another_block_writes_is_not_its_initial_value():
+    g, other = Tosa(), Tosa()
     g.op("ABS", [g.tensor("INT32", (1,), data=[0] * 4, variable=True)], "INT32", (1,))
-    assert [(node.source_op, node.operator.modelled) for node in g.graph().nodes] == [
+    other.tensors[other.const("INT32", [1])]["variable"] = True
+    tree = g.tree()
+    tree["regions"].append({"name": "reset", "blocks": [other.tree()["regions"][0]["blocks"][0] | {"name": "reset"}]})
+    assert [(node.source_op, node.operator.modelled) for node in read(json.dumps(tree)).nodes] == [
         ("VARIABLE", False),
         ("ABS", True),
     ]

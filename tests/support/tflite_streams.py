@@ -29,13 +29,16 @@ def _micro(data):
     return runtime.set_input, runtime.invoke, lambda index: np.array(runtime.GetTensor(index, 0)["tensor_data"])
 
 
+INTERPRETERS = {"litert": _litert, "micro": _micro}
+
+
 def run_stream(runtime, data, streams):
     """Every tensor that the main subgraph computes, by name or else by number, with a leading axis of steps."""
     graph = tflite.Model.GetRootAs(data, 0).Subgraphs(0)
     operators = [graph.Operators(n) for n in range(graph.OperatorsLength())]
     written = [operator.Outputs(n) for operator in operators for n in range(operator.OutputsLength())]
     written = [i for i in written if graph.Tensors(i).Type() != tflite.TensorType.RESOURCE]
-    set_input, invoke, get = {"litert": _litert, "micro": _micro}[runtime](data)
+    set_input, invoke, get = INTERPRETERS[runtime](data)
     steps = []
     for arrays in zip(*streams.values(), strict=True):
         for place, array in enumerate(arrays):

@@ -17,6 +17,7 @@ from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.conversion import Foreign
 from prover_encodings.shapes import Shape, filled
 
+from .catalogue import CONTROL
 from .scope import Call, Scope, Source
 from .translation import define, ordered, translate, with_inputs
 from .values import Origin, Value
@@ -80,6 +81,8 @@ def _operands(node: Source, rows: dict[str, _Rows]) -> list[tuple[int, _Rows]]:
 def _follow(one: Call, many: Call, rows: dict[str, _Rows]) -> Iterator[tuple[str, _Rows]]:
     """Where the rows lie in a node's results."""
     node, op = one.node, one.node.proto.op_type
+    if node.op in CONTROL:  # whose subgraphs are not followed
+        raise _Mixed
     if op in _IGNORE_VALUES:
         return
     operands = _operands(node, rows)[: 1 if op == "CastLike" else None]

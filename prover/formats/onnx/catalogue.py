@@ -11,6 +11,8 @@ DEQUANTISE = _names("DequantizeLinear", "DequantizeLinear")
 CROSSED = _names("Identity MaxPool Reshape Slice Squeeze Transpose Unsqueeze")
 """The runtime carries a DequantizeLinear forward, and a QuantizeLinear back, across these."""
 
+CONTROL = _names("If Loop Scan")
+
 ACTIVATIONS = _names("Clip Relu")
 
 MOVE = _names(

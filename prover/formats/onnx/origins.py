@@ -6,7 +6,7 @@ Arithmetic on shapes alone is no claim. Any other arithmetic is claimed, or else
 from collections.abc import Iterator
 from enum import IntEnum
 
-from .catalogue import DEQUANTISE, POSITIONS, PREDICATES, PRODUCTS
+from .catalogue import CONTROL, DEQUANTISE, POSITIONS, PREDICATES, PRODUCTS
 from .protos import TYPE_NAMES
 from .scope import Call, Scope
 from .values import NARROW, Origin, Value
@@ -19,7 +19,7 @@ _THEN_INDICES = {
     *("Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze", "com.microsoft.Attention"),
 }
 _SCATTERS = {"Pad", "ScatterElements", "ScatterND"}
-_TAKE_DATA = PRODUCTS | DEQUANTISE | {"ArgMax", "ArgMin", "TopK"}
+_TAKE_DATA = CONTROL | PRODUCTS | DEQUANTISE | {"ArgMax", "ArgMin", "TopK"}
 
 
 class _Use(IntEnum):
@@ -102,7 +102,8 @@ def _uses(call: Call) -> Iterator[_Use]:
                 continue
             target = TYPE_NAMES.get(reader.get("to", 0), "") if reader.op == "Cast" else ""
             if reader.op in PREDICATES or target == "bool":
-                yield _Use.MASK_OR_LENGTH if set(reader.outputs).isdisjoint(scope.outputs) else _Use.DATA
+                is_mask = set(reader.outputs).isdisjoint(scope.outputs) and not scope.has_control
+                yield _Use.MASK_OR_LENGTH if is_mask else _Use.DATA
             elif is_int64 and target.startswith("float"):
                 yield _Use.MASK_OR_LENGTH
             elif target in NARROW or reader.op in _TAKE_DATA:

@@ -15,6 +15,7 @@ from onnx import AttributeProto
 
 from prover.errors import InputError
 from prover.formats.reading.call import BaseCall, NotModelled, need
+from prover.formats.reading.flow import Flow
 from prover.formats.reading.folding import fold
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
@@ -35,7 +36,7 @@ from prover_encodings.operators.movement import Reshape
 from prover_encodings.operators.ranking import PlaceOfExtreme
 from prover_encodings.shapes import Shape, describe, filled, fixed, is_fixed, size
 
-from .catalogue import QUANTISE
+from .catalogue import CONTROL, QUANTISE
 from .protos import Array, text
 from .values import NARROW, Scaling, Value
 
@@ -110,25 +111,30 @@ class File:
     nodes: Sequence[Source]
     constants: Mapping[str, Value]
     dialect: Callable[[], Dialect] | None = None
+    subgraph: onnx.GraphProto | None = None
+    """If the nodes are not the main graph's."""
 
 
 class Scope:
     """The file's nodes, and the values that its names have so far."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, outer: Scope | None = None) -> None:
+        self.graph = file.model.graph if file.subgraph is None else file.subgraph
         self.file, self.nodes, self.model = file, file.nodes, file.model
         self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in self.model.opset_import}
-        self.outputs = [text(output.name) for output in self.model.graph.output]
+        self.outputs = [text(output.name) for output in self.graph.output]
         self.writers = {name: node for node in self.nodes for name in node.outputs if name}
         self.readers: defaultdict[str, list[Source]] = defaultdict(list)
         for node in self.nodes:
             for name in node.reads:
                 self.readers[name].append(node)
         self.values: dict[str, Value] = {}
-        self.unclaimed: list[str] = []
+        self.unclaimed: list[str] = outer.unclaimed if outer else []
         """The nodes whose integer arithmetic is assumed to fit."""
         self.dialect: Dialect = file.dialect() if file.dialect else lambda call: None
-        self.draft = Draft()
+        self.flow: Flow = outer.flow if outer else Flow(Draft())
+        self.draft = self.flow.draft
+        self.has_control = outer is not None or any(node.op in CONTROL for node in self.nodes)
 
     def call(self, node: Source, inputs: Sequence[Value | None]) -> Call:
         return Call(self.draft, f"{node.op} {node.name!r}", inputs, self, node)
@@ -164,7 +170,7 @@ class Scope:
 
     @cached_property
     def declared(self) -> dict[str, onnx.TypeProto]:
-        return {info.name: info.type for info in (*self.model.graph.value_info, *self.model.graph.output)}
+        return {info.name: info.type for info in (*self.graph.value_info, *self.graph.output)}
 
     def tensor(self, value: Value) -> int:
         """Puts a value into the graph, if it is not there yet."""

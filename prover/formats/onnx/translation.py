@@ -4,6 +4,8 @@ import graphlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+import onnx
+
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, need
@@ -11,12 +13,14 @@ from prover.graph.model import Tensor
 from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.conversion import Foreign
 
-from . import compound, constants, floats, inference, integers, movement, origins, qoperators
-from .catalogue import AFFINE, DEQUANTISE, MOVE
+from . import compound, conditions, constants, control, floats, inference, integers, movement, origins, qoperators
+from .catalogue import AFFINE, CONTROL, DEQUANTISE, MOVE
 from .foreign import is_harmless, may_be_fused
 from .fusion import fuse
 from .inputs import input_tensors
+from .protos import text
 from .refusals import Refused
+from .rewrites import rewritten
 from .scope import Call, File, Handler, Scope, Source
 from .values import NARROW, HidesIntegers, Origin, Value
 
@@ -58,6 +62,32 @@ def translate(scope: Scope, node: Source) -> None:
         raise InputError(f"node {node.name!r} ({node.op!r}): {error}") from None
 
 
+def _subgraph(call: Call, graph: onnx.GraphProto, inputs: list[Value]) -> list[Value]:
+    """Its outputs. The runtime rewrites it as it does the main graph."""
+    outer = call.scope
+    need(not graph.sparse_initializer, "a subgraph has a sparse initialiser")
+    stored = {text(t.name): constants.stored_value(t, None, outer.file.folder) for t in graph.initializer}
+    file: File | None = File(outer.model, outer.file.folder, list(map(Source.of, graph.node)), stored, subgraph=graph)
+    undo = outer.flow.mark()
+    while file:
+        undo()
+        scope = Scope(file, outer)
+        given = {text(info.name): value for info, value in zip(graph.input, inputs, strict=True)}
+        captured = {name: outer.values[name] for name in call.node.reads if name in outer.values}
+        for name, value in {**captured, **file.constants, **given}.items():
+            if name not in scope.writers:
+                # No group is fused across the edge, and a node that the value gets here stays here.
+                scope.values[name] = replace(
+                    value, name=name, stored=value.stored and replace(value.stored, fuses=False)
+                )
+        for node in ordered(scope):
+            translate(scope, node)
+        file = rewritten(scope)
+    if missing := [name for name in scope.outputs if name not in scope.values]:
+        raise InputError(f"nothing defines the output {missing[0]!r} of its subgraph")
+    return [scope.values[name] for name in scope.outputs]
+
+
 def _origin(source: Tensor, options: ReadOptions) -> Origin:
     if not source.is_integer or source.dtype in NARROW:
         return Origin.NETWORK
@@ -78,7 +108,7 @@ def ordered(scope: Scope) -> list[Source]:
             raise InputError(f"node {node.name!r} reads {missing[0]!r}, which nothing defines")
     for node in nodes:
         if not defined.issuperset(filter(None, node.inputs)):
-            needs = {n: [scope.writers[name] for name in n.inputs if name in scope.writers] for n in nodes}
+            needs = {n: [scope.writers[name] for name in n.reads if name in scope.writers] for n in nodes}
             try:
                 nodes = list(graphlib.TopologicalSorter(needs).static_order())
             except graphlib.CycleError as error:
@@ -116,6 +146,10 @@ def _translate_call(call: Call) -> None:
 def _handler(call: Call) -> Handler:
     op, given = call.node.op, call.given
     need(not may_be_fused(call), "the runtime may run it with an integer sum")
+    if op in CONTROL:
+        return lambda call: control.translate(call, _subgraph)
+    if op in conditions.HANDLERS and call.scope.has_control and all(value.is_integer for value in given):
+        return conditions.HANDLERS[op]
     if op in _HANDLERS:
         return _HANDLERS[op]
     if op in integers.HANDLERS and call[0].is_integer:
@@ -128,7 +162,7 @@ def _handler(call: Call) -> Handler:
 
 def _bind(call: Call, name: str, value: Value) -> None:
     """Gives a result its name. One that has a name already is an operand that was handed on."""
-    scope, op = call.scope, call.node.op
+    scope, op, given = call.scope, call.node.op, replace(value)
     if value.name and value.tensor is not None and value.known is None and not value.stored:
         computed = value.shape is not None and (value.is_integer or value.dtype == "float32")
         value = call.reshaped(value, value.dims) if computed else call.anything(value.dtype, value.shape)
@@ -141,4 +175,6 @@ def _bind(call: Call, name: str, value: Value) -> None:
         variable = [v for v in call.given if v.data is None]
         follows = op in MOVE or op == "Resize" or (op in AFFINE and len(variable) == 1)
         value.dequantised = op in DEQUANTISE or (follows and any(v.dequantised for v in variable))
+    if op in CONTROL:  # whose results do not follow from its inputs alone
+        value.origin, value.dequantised = max(value.origin, given.origin), given.dequantised
     define(scope, name, value)

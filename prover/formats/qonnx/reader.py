@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import cast
 
 from prover.formats.models import ReadOptions
-from prover.formats.onnx.catalogue import MOVE
+from prover.formats.onnx.catalogue import CONTROL, MOVE
 from prover.formats.onnx.reader import graph_of, translation
 from prover.formats.onnx.scope import Call, Source
 from prover.formats.onnx.values import HidesIntegers, Value
-from prover.formats.reading.call import NotModelled
+from prover.formats.reading.call import NotModelled, need
 from prover.graph.model import Graph
 from prover_encodings.errors import NeedsShape, expect
 
@@ -45,6 +45,7 @@ class _Dialect:
             self.applies = bool(self.network.types) or any(map(_is_own, call.scope.nodes))
         if not (self.applies and call.node.outputs):
             return None
+        need(call.node.op not in CONTROL, "a QONNX model's integers are not followed into a subgraph")
         layer = Layer(call, self.network)
         if _is_own(call.node):
             return _own(layer)

@@ -10,6 +10,7 @@ from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover_encodings.operators.indexing import GatherRows
 from prover_encodings.primitives.elementwise import Elementwise
+from prover_encodings.primitives.loops import Final
 from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.picks import Largest, Peak, Take
 from prover_encodings.primitives.sources import Float32, Opaque
@@ -91,6 +92,8 @@ def _follow(stage: Stage, args: list[_Rows]) -> _Rows:
     primitive, shape = stage.primitive, fixed(stage.shape)
     if not any(rows.any() for rows in args) or isinstance(primitive, Peak):  # which only bounds a float
         return _NONE
+    if isinstance(primitive, Final):  # one row may keep a loop turning for all
+        raise _Mixed
     if isinstance(primitive, Move):
         whole = [np.broadcast_to(rows, fixed(arg.shape)) for rows, arg in zip(args, stage.args, strict=True)]
         return _compressed(np.asarray(primitive.rearrange(shape, *whole)))

@@ -1,6 +1,7 @@
 """Walks a file's operators and assembles the graph."""
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.flow import Body, Flow
 from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
-from prover.formats.tflite import batch, floats
+from prover.formats.tflite import batch, control, floats
 from prover.formats.tflite.call import TRANSLATORS, Call, Operand, Translation, valid
 from prover.formats.tflite.faults import BrokenLimit
 from prover.formats.tflite.folding import fold_indices
@@ -25,6 +27,7 @@ from prover.graph.model import Assumption, Graph, Node, Tensor
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.conversion import Conversion, Foreign
 from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.movement import Reshape
 from prover_encodings.shapes import describe, fixed
 from prover_encodings.sites import INTEGER_TYPES
 
@@ -84,6 +87,9 @@ class Reader:
         """For each of the file's tensors that the draft has, its number there."""
         self.stand_ins: dict[str, None] = {}
         """The kernels of LiteRT's that take the place of missing ones."""
+        self.flow = Flow(self.draft)
+        self.smooth: set[int] = set()
+        """The draft's tensors that have gone to another subgraph, and are not rough."""
         self._read_inputs(options.shapes)
         self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
 
@@ -94,9 +100,7 @@ class Reader:
             x = self.tensors[state.tensor]
             initial = Tensor(x.name, x.dtype, x.shape, state.initial, zero_point=_zero_point(x))
             self.ids[x.index] = self.draft.state(initial, state.starts_anywhere)
-        for number, operator in enumerate(self.file.operators):
-            if number not in self.file.spent:
-                self._read_operator(number, operator)
+        self._read_operators()
         for state in self.file.states:
             self.draft.assign(self.ids[state.tensor], self._id(self.tensors[state.next]))
         for name in self.file.other_entries:
@@ -138,6 +142,11 @@ class Reader:
                 return replace(x, data=data)
         return replace(x, data=None, obscure=False)
 
+    def _read_operators(self) -> None:
+        for number, operator in enumerate(self.file.operators):
+            if number not in self.file.spent:
+                self._read_operator(number, operator)
+
     def _read_operator(self, number: int, operator: FileOperator) -> None:
         translator, table = TRANSLATORS.get(operator.name, (None, ""))
         inputs = [self.tensors[index] if index >= 0 else None for index in operator.inputs]
@@ -145,7 +154,8 @@ class Reader:
         options = operator.options if table == operator.options_table else {}
         stored = [self.file.tensors[index] if index >= 0 else None for index in operator.inputs]
         micro = self.runtime == "micro" and (not translator or micro_has(operator.name, stored, outputs))
-        place = f"node {len(self.draft.nodes)} ({operator.name}{''.join(f' {y.name!r}' for y in outputs[:1])})"
+        position = f"a subgraph's operator {number}" if self.flow.is_nested else f"node {len(self.draft.nodes)}"
+        place = f"{position} ({operator.name}{''.join(f' {y.name!r}' for y in outputs[:1])})"
         call = Call(self.draft, place, inputs, operator.name, outputs, options, micro, self.resized)
         with within(f"operator {number} ({operator.name})"), np.errstate(all="ignore"):  # scales of any size may meet
             for y in outputs:
@@ -153,7 +163,7 @@ class Reader:
                 valid(fresh, f"it writes tensor {y.name!r}, which already has a value")
             first = len(self.draft.nodes)
             try:
-                self._translate(call)
+                self._control(call, operator) if call.name in control.ROLES else self._translate(call)
             except InvalidOperator as error:
                 raise InputError(str(error)) from None
             except BrokenLimit as broken:
@@ -191,6 +201,51 @@ class Reader:
                 self._define(
                     outputs, self._add(translation, results, call.name), rough or translation.rough, translation
                 )
+
+    def _control(self, call: Call, operator: FileOperator) -> None:
+        subgraphs = control.subgraphs(self.file, operator)
+        if not call.micro:
+            control.expect_no_aliasing(call, subgraphs)
+        bodies = [self._body(call, subgraph) for subgraph in subgraphs]
+        need(all(x.dtype != "resource" for x in (*call.given, *call.outputs)), "it works on a resource")
+        need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
+        operands = [self._sent(x) for x in call.given]
+        with self.flow.operator(next((y.name for y in call.outputs if y.name), call.name), call.name):
+            results = control.translate_control(call, self.flow, operands, bodies)
+        for y, index in zip(call.outputs, results, strict=True):
+            value = self.draft.tensors[index]
+            if (value.data is not None and (y.is_index or y.dtype == "bool")) or 0 in value.shape:
+                self._take(y, index)
+            else:
+                result = Output(y.dtype, y.name, zero_point=_zero_point(y))
+                named = self.draft.node(Reshape(fixed(value.shape)), [index], result, source_op=call.name)
+                self._define([y], named, index not in self.smooth)
+
+    def _body(self, call: Call, file: File) -> Body:
+        def body(operands: list[int]) -> list[int]:
+            inner = copy(self)
+            inner.file, inner.ids = file, {}
+            inner.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
+            need(len(set(file.inputs)) == len(file.inputs), "a subgraph lists an input twice")
+            for place, index in zip(file.inputs, operands, strict=True):
+                inner._take(inner.tensors[place], control.received(call, index, inner.tensors[place]))
+            inner.resized |= any(inner.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
+            with within("a subgraph"):
+                inner._read_operators()
+                need(not any(inner.tensors[i].obscure for i in file.outputs), "a subgraph gives a state")
+                return [inner._sent(inner.tensors[index]) for index in file.outputs]
+
+        return body
+
+    def _sent(self, x: Operand) -> int:
+        if not x.rough:
+            self.smooth.add(self._id(x))
+        return self._id(x)
+
+    def _take(self, x: Operand, index: int) -> None:
+        """A value from another subgraph. A float that has been carried may be anything."""
+        self._define([x], [index], index not in self.smooth)
+        self.tensors[x.index] = replace(self.tensors[x.index], data=self.draft.tensors[index].data)
 
     def _fold(self, translation: Translation, outputs: Sequence[Operand]) -> bool:
         """False unless it is arithmetic on shapes, and breaks no claim."""
@@ -233,6 +288,7 @@ class Reader:
         return self._add_opaque(call, Foreign(True))
 
     def _add_opaque(self, call: Call, operator: Foreign | KernelFault) -> None:
+        need(not (self.resized and self.flow.is_nested), f"the shape of the result of {call.place} is not known")
         unsized = self.resized and not self.grown and any(y.free for y in call.outputs)
         valid(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
         valued = [x for x in call.given if x.index in self.ids or x.data is not None or call.name not in _COMPILED]

@@ -61,6 +61,8 @@ class FileOperator:
     options: dict[str, Any]
     intermediates: tuple[int, ...] = ()
     custom_options: bytes = b""
+    subgraphs: tuple["File", ...] = ()
+    """Those that it runs, if they have been rewritten."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +104,7 @@ def parse(data: bytes, number: int = 0) -> File:
         "signature", model, "SignatureDefs", _MOST_OPERANDS, lambda s: (s.SubgraphIndex(), _text(s.SignatureKey()))
     )
     others = tuple(name for subgraph, name in entries if subgraph and not number)
-    return File(tensors, operators, inputs, outputs, others, count, partial(parse, data))
+    return File(tensors, operators, inputs, outputs, others, count, cache(partial(parse, data)))
 
 
 def _guarded(place: str, read: Callable[..., Any], *args: Any) -> Any:

@@ -4,15 +4,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from prover import limits
 from prover.errors import InputError, within
+from prover.formats.reading.call import NotModelled
+from prover.formats.reading.flow import Body
 from prover.formats.reading.inputs import shapes_by_name, take_given
+from prover.formats.tosa import control
 from prover.formats.tosa.document import Block, Document, OperatorEntry, TensorEntry
 from prover.formats.tosa.operation import Operation, Translation, error_if
 from prover.formats.tosa.operators import translate_operator
 from prover.formats.tosa.schema import EARLY, STABLE
 from prover.formats.tosa.values import BITS, INT4, Floating, Value, is_float, stored_size, unpack
+from prover.formats.tosa.variables import Variables, is_access
 from prover.graph.draft import Output
 from prover.graph.model import Graph, Tensor
 from prover_encodings.operators.conversion import Foreign
@@ -25,67 +30,95 @@ _TYPES = {*EARLY.types, *STABLE.types} - {"UNKNOWN"}
 
 
 def translate(document: Document, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
-    return _Reader(document).read(shapes)
+    translation = Translation(document)
+    return _Reader(translation, Variables(translation), document.main).read(shapes)
 
 
 class _Reader:
-    def __init__(self, document: Document) -> None:
-        self.document, self.block, self.translation = document, document.main, Translation(document)
-        self.draft = self.translation.draft
-        self.entries = _tensor_entries(self.block)
+    """Of one block. One that another runs may read the tensors of that `outer` one."""
+
+    def __init__(
+        self, translation: Translation, variables: Variables, block: Block, outer: "_Reader | None" = None
+    ) -> None:
+        self.translation, self.variables, self.block, self.outer = translation, variables, block, outer
+        self.document, self.draft, self.entries = translation.document, translation.draft, block.entries()
         self.values: dict[str, Value] = {}
         """The tensors that have a value so far."""
 
     def read(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
-        if len(self.block.operators) > limits.MOST_NODES:
-            raise InputError(f"a graph may have {limits.MOST_NODES} operators")
         if not self.block.outputs:
             raise InputError("the graph has no output")
         shapes = shapes_by_name(self.block.inputs, shapes)
         for name in self.block.inputs:
             with within(f"input {name!r}"):
                 self._input(name, shapes.get(name))
-        for position in _running_order(self.block):
-            self._operator(position, self.block.operators[position])
+        for name, entry in self.variables.entries.items():
+            with within(f"variable {name!r}"):
+                self.variables.declare(_check_lengths(self._value_of(entry)))
+        self._operators()
         with within("the graph's outputs"):
             outputs = [self._output(self._read(name)) for name in self.block.outputs]
+        self.variables.finish()
         for value, zero in self.translation.zero_points.items():
             if value.index in (*self.draft.inputs, *outputs) and value.index is not None:
                 self.draft.tensors[value.index] = replace(self.draft.tensors[value.index], zero_point=zero)
-        if self.document.others:
+        if {*map(id, self.document.others.values())} - {*map(id, self.document.called())}:
             self.draft.warn(f"only block {self.block.name!r} is checked, though the file has more")
         return self.draft.finish(outputs, source="tosa", strict=True)
 
+    def _body(self, block: Block) -> Body:
+        def body(operands: list[int]) -> list[int]:
+            inner = _Reader(self.translation, self.variables, block, self)
+            with within(f"block {block.name!r}"):
+                for name, index in zip(block.inputs, operands, strict=True):
+                    inner._define(name, self.translation.value_at(index, inner._declared(name)))
+                inner._operators()
+                return [self.translation.remembered(inner._read(name)) for name in block.outputs]
+
+        return body
+
+    def _operators(self) -> None:
+        if len(self.block.operators) > limits.MOST_NODES:
+            raise InputError(f"a graph may have {limits.MOST_NODES} operators")
+        for position in _running_order(self.block, self.variables.names):
+            self._operator(position, self.block.operators[position])
+
     def _declared(self, name: str) -> Value:
-        error_if(name not in self.entries, f"the block declares no tensor {name!r}")
-        entry = self.entries[name]
-        type, shape = self.document.type_name(entry.type), tuple(None if n == -1 else n for n in entry.shape)
+        entry = self.variables.entries.get(name) or self.entries.get(name)
+        error_if(entry is None, f"the block declares no tensor {name!r}")
+        return self._value_of(entry or TensorEntry())
+
+    def _value_of(self, entry: TensorEntry) -> Value:
+        name, type, rank = entry.name, self.document.type_name(entry.type), len(entry.shape)
         is_known = type in _TYPES or (type.startswith("#") and self.document.version > (1, 0))
         error_if(not is_known, f"tensor {name!r} has type {type}, which TOSA does not")
-        too_deep = f"tensor {name!r} has rank {len(shape)}, but MAX_RANK is {_MOST_AXES} at level 8K"
-        error_if(len(shape) > _MOST_AXES, too_deep)
-        return Value(name, type, None if entry.is_unranked else shape)
+        error_if(rank > _MOST_AXES, f"tensor {name!r} has rank {rank}, but MAX_RANK is {_MOST_AXES} at level 8K")
+        return Value(name, type, entry.dims)
 
-    def _define(self, name: str) -> Value:
-        value = self._declared(name)
-        if self.entries[name].variable:  # what is written to it is never seen again: see `_read`
-            return replace(value, name="")
-        error_if(name in self.values, f"tensor {name!r} gets its value in more than one place")
-        self.values[name] = value
-        return value
+    def _define(self, name: str, value: Value) -> None:
+        if name in self.variables.names:
+            self.variables.write(name, value)
+        else:
+            error_if(name in self.values, f"tensor {name!r} gets its value in more than one place")
+            self.values[name] = value
 
     def _read(self, name: str) -> Value:
+        if name in self.variables.names:
+            return self.variables.read(name)
+        outer = self.outer
+        while name not in self.values and outer:
+            if name in outer.values:
+                self.values[name] = replace(outer.values[name])  # which must not get a node of this block's
+            outer = outer.outer
         if name not in self.values:
-            value = self._declared(name)
-            error_if(not self.entries[name].variable, f"tensor {name!r} is neither an input nor an operator's output")
-            _check_lengths(value)
-            output = Output(value.dtype, name, value.shape)  # a variable may hold anything, from an earlier run
-            (value.index,) = self.draft.node(Foreign(), [], output, source_op="VARIABLE")
-            self.values[name] = value
+            self._declared(name)
+            error_if(True, f"tensor {name!r} is neither an input nor an operator's output")
         return self.values[name]
 
     def _input(self, name: str, shape: tuple[int, ...] | None) -> None:
-        value = self._define(name)
+        value = self._declared(name)
+        error_if(name in self.variables.names, "it is a variable as well")
+        self._define(name, value)
         if shape is not None:
             take_given(self.draft, name, value.shape, shape)
             value.shape = shape
@@ -104,14 +137,31 @@ class _Reader:
         place = f"operator {position} ({name}{f' {entry.outputs[0]!r}' if entry.outputs else ''})"
         with within(place):
             inputs = [self._read(tensor) for tensor in entry.inputs]
-            outputs = [self._define(tensor) for tensor in entry.outputs]
+            outputs = [self._declared(tensor) for tensor in entry.outputs]
+            for value in (value for value in outputs if value.name in self.variables.names):
+                value.name = ""  # which is the state's
+            if is_access(name, entry, self.variables.names):
+                if name == "VARIABLE":
+                    return
+                name = "IDENTITY"
             op = Operation(self.draft, place, inputs, self.translation, entry, name, outputs)
             if name in ("CONST", "CONST_SHAPE"):
                 self._constant(op)
+            elif name in control.TRANSLATORS:
+                self._control(op)
             else:
                 translate_operator(op)
-            for value in outputs:  # only now, so that the rule that made a length 0 is the one reported
-                _check_lengths(value)
+            for tensor, value in zip(entry.outputs, outputs, strict=True):
+                # Only now, so that the rule that made a length 0 is the one reported.
+                self._define(tensor, _check_lengths(value))
+
+    def _control(self, op: Operation) -> None:
+        try:
+            control.translate_control(op, self._body)
+        except NotModelled as reason:
+            op.warn_not_modelled(reason)
+            op.foreign(Foreign(reason=str(reason)))
+            self.variables.forget()
 
     def _constant(self, op: Operation) -> None:
         error_if(op.inputs or len(op.outputs) != 1, "it must have no input and 1 output")
@@ -133,26 +183,20 @@ class _Reader:
         return self.draft.node(Reshape(value.dims), [copy], Output(value.dtype, value.name), source_op="CONST")[0]
 
 
-def _check_lengths(value: Value) -> None:
+def _check_lengths(value: Value) -> Value:
     shape, least = value.shape or (), 0 if value.type == "SHAPE" else 1
     short = any(n is not None and n < least for n in shape)
     error_if(short, f"tensor {value.name!r} has shape {describe(shape)}, but each length must be at least {least}")
+    return value
 
 
-def _tensor_entries(block: Block) -> dict[str, TensorEntry]:
-    """A shape is read as a vector of type SHAPE, which is how 0.90 has it."""
-    entries: dict[str, TensorEntry] = {}
-    for entry in (*block.tensors, *(TensorEntry(s.name, (s.rank,), "SHAPE", s.data) for s in block.shapes)):
-        if entries.setdefault(entry.name, entry) != entry:
-            raise InputError(f"two different tensors are called {entry.name!r}")
-    return entries
-
-
-def _running_order(block: Block) -> list[int]:
-    """The file's order, if that will do."""
-    variables = {tensor.name for tensor in block.tensors if tensor.variable}
+def _running_order(block: Block, variables: set[str]) -> list[int]:
+    """The file's order, if that will do. Operators that may use a variable keep it in any case."""
     writer = {name: i for i, entry in enumerate(block.operators) for name in entry.outputs if name not in variables}
     needs = {i: [writer[name] for name in entry.inputs if name in writer] for i, entry in enumerate(block.operators)}
+    users = [i for i, op in enumerate(block.operators) if op.blocks or variables & {*op.inputs, *op.outputs}]
+    for earlier, later in pairwise(users if variables else ()):
+        needs[later].append(earlier)
     if all(earlier < position for position in needs for earlier in needs[position]):
         return list(needs)
     try:

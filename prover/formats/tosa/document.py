@@ -11,6 +11,7 @@ import msgspec
 
 from prover.errors import InputError
 from prover.formats.tosa.schema import STABLE, Numbering, Version, numbering_of
+from prover_encodings.shapes import Shape
 
 PRINT_AS_JSON = "print it as JSON with `flatc --json --raw-binary tosa.fbs -- FILE`, using the tosa.fbs of its version"
 
@@ -84,6 +85,12 @@ class OperatorEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     outputs: tuple[str, ...] = ()
     location: Any = None
 
+    @property
+    def blocks(self) -> dict[str, str]:
+        """The names of the blocks that it runs, by their roles."""
+        fields = ((role, f"{role}_{end}") for end in ("branch", "graph") for role in ("then", "else", "cond", "body"))
+        return {role: str(self.attribute[field]) for role, field in fields if field in self.attribute}
+
 
 class TensorEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str = ""
@@ -102,6 +109,10 @@ class TensorEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     scale_size: Any = None
     block_shape: Any = None
 
+    @property
+    def dims(self) -> Shape | None:
+        return None if self.is_unranked else tuple(None if n == -1 else n for n in self.shape)
+
 
 class ShapeEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str = ""
@@ -116,6 +127,14 @@ class Block(msgspec.Struct, frozen=True):
     shapes: tuple[ShapeEntry, ...] = ()
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+
+    def entries(self) -> dict[str, TensorEntry]:
+        """A shape is read as a vector of type SHAPE, which is how 0.90 has it."""
+        entries: dict[str, TensorEntry] = {}
+        for entry in (*self.tensors, *(TensorEntry(s.name, (s.rank,), "SHAPE", s.data) for s in self.shapes)):
+            if entries.setdefault(entry.name, entry) != entry:
+                raise InputError(f"two different tensors are called {entry.name!r}")
+        return entries
 
 
 class _Region(msgspec.Struct, frozen=True):
@@ -186,6 +205,15 @@ class Document:
         """Whether it has the form of the 1.0 release, in which every parameter is an input."""
         return self.numbering is STABLE
 
+    def called(self) -> list[Block]:
+        """The main block, and those that it may run."""
+        blocks = [self.main]
+        for block in blocks:
+            for name in (name for entry in block.operators for name in entry.blocks.values() if name in self.others):
+                if all(self.others[name] is not known for known in blocks):
+                    blocks.append(self.others[name])
+        return blocks
+
     def type_name(self, value: Enum) -> str:
         return self._name(value, self.numbering.types if self.numbering else None)
 
@@ -208,6 +236,7 @@ def _is_candidate(block: Block, draft: bool) -> bool:
     ]
     own = [
         op.replace("_", "") == table.replace("_", "").upper().removesuffix("ATTRIBUTE")
+        or (op == "IDENTITY" and table.upper().startswith("VARIABLE"))  # as which a variable is read and written
         for op, table in tables
         if table not in ("NONE", "UNKNOWN")
     ]

@@ -1,7 +1,7 @@
 """One operator of a file, with its parameters found wherever its version keeps them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from prover.errors import InputError
 from prover.formats.reading.call import BaseCall, NotModelled
+from prover.formats.reading.flow import Flow
 from prover.formats.reading.inputs import fits
 from prover.formats.tosa.document import Attributes, Document, OperatorEntry, converted
 from prover.formats.tosa.signatures import SIGNATURES, Signature
@@ -38,6 +39,21 @@ class Translation:
     draft: Draft = field(default_factory=Draft)
     zero_points: dict[Value, int] = field(default_factory=dict)
     float_inputs: list[Value] = field(default_factory=list)
+    _remembered: dict[int, Value] = field(default_factory=dict)
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.draft)
+
+    def remembered(self, value: Value) -> int:
+        """The tensor of a value that goes to another block, or into a variable."""
+        self._remembered[self.tensor(value)] = value
+        return self.tensor(value)
+
+    def value_at(self, index: int, declared: Value) -> Value:
+        """A tensor under the name and type that a block gives it. A float that has been carried may be anything."""
+        tensor, known = self.draft.tensors[index], self._remembered.get(index, declared)
+        return replace(known, name=declared.name, type=declared.type, shape=tensor.shape, data=tensor.data, index=index)
 
     def tensor(self, value: Value) -> int:
         """A constant joins the draft when it is first read. If its type cannot be, it is any value."""

@@ -3,7 +3,6 @@
 from prover.errors import InputError
 from prover.formats.reading.call import NotModelled
 from prover.formats.tosa import elementwise, layout, sums
-from prover.formats.tosa.control import CHECKS
 from prover.formats.tosa.floats import kind_of, translate_floats
 from prover.formats.tosa.operation import Operation, error_if
 from prover.formats.tosa.schema import EARLY, STABLE
@@ -21,8 +20,6 @@ def translate_operator(op: Operation) -> None:
     try:
         if op.name in SIGNATURES:
             _check_counts(op)
-        elif op.name in CHECKS:
-            CHECKS[op.name](op)
         if _is_float_arithmetic(op):
             translate_floats(op, _is_harmless(op))
         else:

@@ -1,0 +1,93 @@
+"""IF and WHILE. Values cross into a subgraph and back as bytes, whatever their scales."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from prover.errors import InputError
+from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.flow import Body, Flow
+from prover.formats.tflite.call import Call, Operand, valid
+from prover.formats.tflite.schema import File, FileOperator
+from prover.graph.draft import Output
+from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.movement import Reshape
+from prover_encodings.shapes import describe, fixed
+
+ROLES = {"IF": ("Then", "Else"), "WHILE": ("Cond", "Body")}
+
+
+def subgraphs(file: File, operator: FileOperator) -> list[File]:
+    """The two that it runs, which must suit it."""
+    if operator.subgraphs:
+        return list(operator.subgraphs)
+    options: dict[str, Any] = operator.options if operator.options_table == f"{operator.name.title()}Options" else {}
+    numbers = [options.get(f"{role}SubgraphIndex", 0) for role in ROLES[operator.name]]
+    need(all(numbers), "it runs the main subgraph")
+    need(min(operator.inputs, default=-1) >= 0, "an operand is left out")
+    found = [file.subgraph(number) for number in numbers]
+    inputs, outputs = len(operator.inputs) - (operator.name == "IF"), len(operator.outputs)
+    valid(operator.name == "IF" or inputs == outputs, f"it has {inputs} inputs but {outputs} outputs")
+    for role, number, subgraph in zip(ROLES[operator.name], numbers, found, strict=True):
+        wanted = inputs, 1 if role == "Cond" else outputs
+        suits = (len(subgraph.inputs), len(subgraph.outputs)) == wanted
+        valid(suits, "subgraph {} must have {} inputs and {} outputs".format(number, *wanted))
+    return found
+
+
+def expect_no_aliasing(call: Call, files: list[File]) -> None:
+    """LiteRT lets a subgraph share buffers with its operator, and goes wrong where two then meet."""
+    if call.name == "IF":
+        for file in files:
+            computed = [i for i in file.outputs if i not in file.inputs and file.tensors[i].data is None]
+            need(len(set(computed)) == len(computed), "a branch gives one tensor twice, and LiteRT writes it only once")
+        return
+    body = files[1]
+    for place, output in enumerate(body.outputs):
+        overwritten = [old for old, new in zip(body.inputs[:place], body.outputs, strict=False) if old != new]
+        need(output not in overwritten, "its body hands an input on to a later place, and LiteRT overwrites it first")
+
+
+def translate_control(call: Call, flow: Flow, operands: list[int], bodies: list[Body]) -> list[int]:
+    """The tensors of its results."""
+    unread = dict(enumerate(bodies))
+
+    def noted(place: int) -> Body:
+        def body(values: list[int]) -> list[int]:
+            unread.pop(place, None)
+            return bodies[place](values)
+
+        return body
+
+    if call.name == "IF":
+        valid(call[0].dtype == "bool" and math.prod(call[0].shape) == 1, "its condition must be one bool")
+        condition, *operands = operands
+        results = flow.branch(condition, operands, noted(0), noted(1))
+    else:
+        results = flow.loop(operands, noted(0), noted(1))
+    for body in unread.values():
+        _expect_loadable(flow, lambda: body(operands))  # noqa: B023
+    return [received(call, index, y) for index, y in zip(results, call.outputs, strict=True)]
+
+
+def _expect_loadable(flow: Flow, translate: Callable[[], list[int]]) -> None:
+    """A runtime prepares even a subgraph that never runs."""
+    try:
+        nodes, _ = flow.aside(translate)
+    except InputError as error:
+        raise NotModelled(f"a subgraph that never runs may keep the model from loading: {error}") from None
+    for fault in (node.operator for node in nodes if isinstance(node.operator, KernelFault)):
+        raise NotModelled(f"a subgraph that never runs may keep the model from loading: {fault.rule}")
+
+
+def received(call: Call, index: int, x: Operand) -> int:
+    """A value as tensor `x` gets it. TFLite Micro keeps the shape that the file gives, and LiteRT the value's."""
+    value = call.draft.tensors[index]
+    need(value.dtype == x.dtype, f"tensor {x.name!r} is {x.dtype}, but gets {value.dtype}")
+    if not call.micro or call.resized or value.shape == x.shape:
+        return index
+    fits = math.prod(fixed(value.shape)) == math.prod(x.shape) > 0
+    need(fits, f"tensor {x.name!r} is {describe(x.shape)} and gets {describe(value.shape)}; TFLite Micro resizes none")
+    if value.data is not None:
+        return call.draft.constant(value.data.reshape(x.shape), value.name, value.dtype)
+    return call.draft.node(Reshape(x.shape), [index], Output(x.dtype), name=x.name, source_op=call.name)[0]
