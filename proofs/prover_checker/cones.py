@@ -43,10 +43,8 @@ def _reads(program: Program, stage: Stage, elements: Array) -> list[Array]:
         constant = program[stage.args[1]].params["data"] if program[stage.args[1]].op == "constant" else None
         return [taps if constant is None else np.where(constant.flat[weights] != 0, taps, -1), weights]
     (member,) = (elements % stage.shape[-1]).tolist()  # nothing reads these stages, so they are a cone's one top
-    if stage.op == "terms":
-        return [taps[:, [member]], weights[:, [member]]]
-    chosen = sums.member_terms(stage, member, window.terms)
-    return [taps[:, chosen], weights[:, chosen], channels[:, None] % math.prod(shapes[2])]
+    chosen = [member] if stage.op == "terms" else sums.member_terms(stage, member, window.terms)
+    return [taps[:, chosen], weights[:, chosen], *(channels[:, None] % math.prod(start) for start in shapes[2:])]
 
 
 def _broadcast(stage: Stage, shape: tuple[int, ...], elements: Array) -> Array:
@@ -93,11 +91,11 @@ class Cone:
         self.steps = {index: [self._operand(*pair) for pair in pairs] for index, pairs in reads.items()}
 
     def _operand(self, source: int, read: Array) -> Operand:
-        present, stage = read >= 0, self.program[source]
+        present, stage, zeros = read >= 0, self.program[source], np.zeros_like(read)
         if stage.op == "constant":
-            return Operand(source, present, np.zeros_like(read), np.where(present, stage.params["data"].flat[read], 0))
+            return Operand(source, present, zeros, np.where(present, stage.params["data"].flat[read], 0))
         if not present.any():
-            return Operand(source, present, np.zeros_like(read), np.zeros_like(read))
+            return Operand(source, present, zeros, zeros)
         return Operand(source, present, np.where(present, np.searchsorted(self.elements[source], read), 0))
 
     def pick(self, index: int, a: Array) -> Array:

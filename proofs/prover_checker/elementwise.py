@@ -24,23 +24,19 @@ def to_ordinal(floats: Array) -> Array:
     return np.where(floats < 0, -size, size)
 
 
-def _converted(x: Array, dtype: str) -> Array:
-    """To the nearest float, ties to even."""
-    if x.dtype != object:
-        return x.astype(dtype)
-
-    def nearest(value: int) -> float:
-        dropped = max(abs(value).bit_length() - (24 if dtype == "float32" else 53), 0)
-        return round(Fraction(value, 1 << dropped)) * 2.0**dropped
-
-    return np.vectorize(nearest, [np.float64])(x).astype(dtype)
+def _rounded(value: int, digits: int) -> float:
+    """To so many binary digits, ties to even."""
+    dropped = max(abs(value).bit_length() - digits, 0)
+    return round(Fraction(value, 1 << dropped)) * 2.0**dropped
 
 
 @np.errstate(all="ignore")
 def _ieee(stage: Stage, x: Array, *constants: Array) -> Array:
     source, rounding, operands = stage.params["source"], stage.params["rounding"], list(constants)
     require(source in ("ordinal", "float32", "float64"), f"there is no float {source!r}")
-    value = to_float(x) if source == "ordinal" else _converted(x, source)
+    if x.dtype == object and source != "ordinal":  # which numpy would round twice
+        x = np.vectorize(_rounded, [np.float64])(x, 24 if source == "float32" else 53)
+    value = to_float(x) if source == "ordinal" else x.astype(source)
     for operation in stage.params["operations"]:
         if operation == "narrow":
             value = value.astype(np.float32)
@@ -106,8 +102,7 @@ def _corners(stage: Stage, *args: Bounds) -> Bounds:
 
 
 def _absolute_rule(stage: Stage, a: Bounds) -> Bounds:
-    ends = _corners(stage, a)
-    return Bounds(np.where((a.lo <= 0) & (a.hi >= 0), 0, ends.lo), ends.hi)
+    return Bounds(absolute(np.clip(np.zeros_like(a.lo), a.lo, a.hi)), np.maximum(absolute(a.lo), absolute(a.hi)))
 
 
 def _bit_and_rule(stage: Stage, a: Bounds, b: Bounds) -> Bounds:
@@ -150,10 +145,7 @@ def rule(stage: Stage, args: Sequence[Bounds]) -> Bounds:
 
 
 def staircase(stage: Stage, x: tuple[int, int], constants: Sequence[int], most: int) -> tuple[Array, Bounds]:
-    """Cuts a range of the first argument into pieces, and returns their starts and the stage's range on each.
-
-    Pieces are halved until the stage is constant on each, or there are more than `most`.
-    """
+    """Halves `x` until the stage is constant on each piece, or there are over `most`: their starts, and its ranges."""
     points = [Bounds(*[array(value)] * 2) for value in constants]
     starts, last = array([x[0]]), array([x[1]])
     while True:

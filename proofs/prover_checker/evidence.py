@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from .integers import Array, Bounds, Interval
 
 Shape = tuple[Any, ...]  # lengths, with None for one that is free
+Program = Sequence["Stage"]
 Ranges = Mapping[int, Bounds]  # by stage
 Limited = tuple[int, Interval]  # a stage and a limit
 
@@ -22,9 +23,6 @@ class Stage:
     guards: tuple[Limited, ...] = ()  # a guarded stage is a register, and holds anything unless these all hold
     node: int | None = None
     loop: int | None = None  # a "final" stage of the innermost loop that it lies in
-
-
-Program = Sequence[Stage]
 
 
 class Claim(NamedTuple):

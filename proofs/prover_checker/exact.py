@@ -80,9 +80,6 @@ class _Numbers:
     def elementwise(self, stage: Stage, args: Sequence[Array], domain: Interval) -> Array:
         return elementwise.VALUES[stage.op](stage, *args)
 
-    def narrowed(self, x: Array, known: Interval) -> Array:
-        return x
-
 
 def _evaluate(cone: Cone, member: int, ops: Any, leaves: list[Any]) -> Any:
     """The top, from a value for each element of each leaf."""
@@ -103,7 +100,7 @@ def _evaluate(cone: Cone, member: int, ops: Any, leaves: list[Any]) -> Any:
                 value = ops.elementwise(stage, [arg[0] for arg in args], domain)
             else:
                 value = _combined(stage, member, args, ops)
-            values[index].append(ops.narrowed(value, limit))
+            values[index].append(ops.narrowed(value, limit) if isinstance(ops, Script) else value)
     return values[cone.top][0]
 
 

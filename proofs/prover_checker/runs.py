@@ -30,11 +30,9 @@ def ancestors(program: Program, tops: Iterable[int], leaves: Collection[int] = (
 
 
 def at_size(program: Program, shapes: Mapping[int, Shape]) -> Program:
-    sized = list(program)
     for index, shape in shapes.items():
         check_shape(index, program[index], shape)
-        sized[index] = replace(program[index], shape=shape)
-    return sized
+    return [replace(stage, shape=shapes[index]) if index in shapes else stage for index, stage in enumerate(program)]
 
 
 @np.errstate(all="ignore")
@@ -150,7 +148,7 @@ class Replay:
             require(is_met, f"the counterexample for {what} fails an earlier requirement first")
 
 
-def domain(program: Program, region: Sequence[int], tops: Collection[int], leaf: int, span: Interval) -> Domain:
+def domain(program: Program, region: Sequence[int], kept: Collection[int], leaf: int, span: Interval) -> Domain:
     """Values of a leaf that stand for all: its range, or one for each result of the steps that alone read it."""
     if program[leaf].op != "input" or span[1] - span[0] < 1 << 16:
         return span
@@ -167,7 +165,7 @@ def domain(program: Program, region: Sequence[int], tops: Collection[int], leaf:
         if not (y.lo == y.hi).all():
             return span
         starts.append(pieces)
-    return np.unique(np.concatenate(starts)) if copies.isdisjoint(tops) else span
+    return np.unique(np.concatenate(starts)) if copies.isdisjoint(kept) else span
 
 
 def combinations(domains: Sequence[Domain], batch: int) -> Iterator[Array]:
@@ -186,15 +184,15 @@ def combinations(domains: Sequence[Domain], batch: int) -> Iterator[Array]:
 
 def check_every_input(program: Program, certificates: Sequence[Certificate], tick: Tick) -> None:
     """In every state that can be reached."""
-    tops = [certificate.stage for certificate in certificates]
-    region = ancestors(program, tops)
+    region = ancestors(program, [certificate.stage for certificate in certificates])
     for certificate in certificates:
         for index in ancestors(program, [certificate.stage]):
             check_guards(program, index, certificate.premises)
     require(all(program[i].op != "choice" and program[i].loop is None for i in region), "one run does not show it all")
     states, inputs = ([index for index in region if program[index].op == op] for op in ("carry", "input"))
     counts = {index: math.prod(program[index].shape) for index in states + inputs}
-    domains = [d for i in inputs for d in [domain(program, region, tops, i, program[i].params["limit"])] * counts[i]]
+    kept = [certificate.stage for certificate in certificates] + [program[state].args[1] for state in states]
+    domains = [d for i in inputs for d in [domain(program, region, kept, i, program[i].params["limit"])] * counts[i]]
     widest = max(math.prod(program[i].shape) if program[i].op not in ("constant", *sums.INSIDE) else 1 for i in region)
     seen, fresh = set[tuple[int, ...]](), _rows(Run(program, {}, tick).carried(states, 0))
     while fresh:

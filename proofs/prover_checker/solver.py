@@ -5,6 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+Solve = Callable[[Iterable["Query"]], Iterator[str]]  # answers each: "holds", "violated", "vacuous" or "unknown"
+# Z3 bit-blasting in its core, solving bit-vectors as integers, or preprocessing first: `smt.bv.solver`, and the command
+ENGINES = {"bits": (0, "(check-sat)"), "integers": (2, "(check-sat-using smt)"), "sat": (0, "(check-sat-using qfbv)")}
+
 
 class Query(NamedTuple):
     """Two checks in SMT-LIB: that the assumptions can hold, then whether a violation can too."""
@@ -18,18 +22,10 @@ class Query(NamedTuple):
         return f"(set-logic QF_BV)\n{self.assumptions}(check-sat)\n(assert {self.violation})\n(check-sat)\n"
 
 
-Solve = Callable[[Iterable[Query]], Iterator[str]]  # answers each: "holds", "violated", "vacuous" or "unknown"
-
-# Z3 bit-blasting in its core, solving bit-vectors as integers, or preprocessing first: `smt.bv.solver`, and the command
-ENGINES = {"bits": (0, "(check-sat)"), "integers": (2, "(check-sat-using smt)"), "sat": (0, "(check-sat-using qfbv)")}
-
-
 def turns(query: Query) -> Iterator[tuple[str, int]]:
     """Engines to try, with ever more of Z3's resource limit, which unlike time gives the same answer on every run."""
     millions = {"integers": 8, "sat": 4} if query.as_integers else {"bits": 1, "sat": 16, "integers": 2}
-    for turn in range(4):
-        for engine, effort in millions.items():
-            yield engine, effort * 10**6 << 2 * turn
+    return ((engine, effort * 10**6 << 2 * turn) for turn in range(4) for engine, effort in millions.items())
 
 
 def ask(query: Query, end: float) -> str:

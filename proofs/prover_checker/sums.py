@@ -105,11 +105,6 @@ def operands(stage: Stage, shapes: Sequence[Shape], x: Bounds, weights: Bounds) 
     return window, _per_channel(window, x), Bounds(lo, lo if weights.lo is weights.hi else hi)
 
 
-def factors(x: Bounds, weights: Bounds) -> tuple[Bounds, Bounds]:
-    """For each input channel, its range and that of the weights that multiply it."""
-    return Bounds(*map(np.ravel, x)), Bounds(*map(np.ravel, hull(hull(weights, [1]), [2])))
-
-
 def _deciding_masks(window: Window, x: Bounds, fill: int) -> tuple[Bounds, Array]:
     """If every channel can take the value that padding has, only the fullest masks matter. Too many make it so."""
     fullest = int(x.lo.max()) <= fill <= int(x.hi.min()) or math.prod(map(len, window.masks(False))) > _MOST_MASKS
@@ -171,8 +166,8 @@ def rule(stage: Stage, shapes: Sequence[Shape], x: Bounds, *rest: Bounds) -> Bou
         found = Bounds(*(end.max(-1) for end in _per_channel(window, x)))
     else:
         window, x, weights = operands(stage, shapes, x, rest[0])
-        if stage.op == "terms":
-            return uniform(span(product_bounds(*factors(x, weights))), len(stage.shape))
+        if stage.op == "terms":  # the least and the greatest weight of each input channel will do
+            return uniform(span(product_bounds(x, hull(hull(weights, [1]), [2]))), len(stage.shape))
         found = (_dot_rule if stage.op == "dot" else partial(_subsums_rule, stage))(window, x, weights, *rest[1:])
     shape = [-1 if axis == window.axis else 1 for axis in range(len(stage.shape))]
     return Bounds(found.lo.reshape(shape), found.hi.reshape(shape))

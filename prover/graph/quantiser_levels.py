@@ -33,6 +33,7 @@ def float_levels(program: Program, source: Stage, limit: Interval) -> tuple[Ints
             complete &= whole
         else:
             complete = False
+    complete &= reached.isdisjoint(program.nexts.values())  # a state keeps the very value
     edges = from_ordinals(np.array(sorted(set(starts)), np.int64)).astype(float)
     if not len(edges):
         edges, complete = np.array([-0.5, 0.5]), False

@@ -14,7 +14,7 @@ import numpy as np
 from prover_checker import elementwise, sums
 from prover_checker.checker import Checked
 from prover_checker.evidence import Claim, Stage
-from prover_checker.integers import Array, Bounds, Interval, array, fits, multiply
+from prover_checker.integers import Array, Bounds, Interval, array, fits, hull, multiply
 from prover_checker.rules import guards_hold
 from prover_checker.solver import Query
 from prover_checker.terms import Script, Term, number, outside, text, width
@@ -97,7 +97,9 @@ class _Node:
         return sums.operands(stage, [self.program[a].shape for a in stage.args], self.ranges[x], self.ranges[weights])
 
     def _factors(self, index: int) -> tuple[Bounds, Bounds]:
-        return sums.factors(*self.operands(index)[1:])
+        """For each input channel, its range and that of the weights that multiply it."""
+        _, x, weights = self.operands(index)
+        return Bounds(*map(np.ravel, x)), Bounds(*map(np.ravel, hull(hull(weights, [1]), [2])))
 
     def _extreme_sum(self, index: int, at: Index, side: int) -> tuple[str, int]:
         """The least (-1) or the greatest (1) that a sum can be, for Z3 to add up; and a width that holds it."""

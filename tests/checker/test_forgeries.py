@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from prover_checker.errors import Rejected, damage
-from prover_checker.evidence import Claim, Counterexample, Lines, Ramp, Tree
+from prover_checker.evidence import Certificate, Claim, Counterexample, Lines, Ramp, Tree
 from prover_checker.integers import array, uniform
 from prover_checker.runs import Replay
 from tests.support.evidence import Stages
@@ -112,3 +112,16 @@ def test_a_device_chooses_only_what_a_proof_allows_for():
     program.stage("choice", [program.input([1], 0, 1 << 130)], [1])
     replay = Replay(program, [], Counterexample({0: array([1 << 130])}, {}), lambda: None)
     rejects("does not break", replay.check, Claim(0, "out", 1, (-(1 << 127), 1 << 127)), {})
+
+
+def test_a_state_may_keep_any_value_of_an_input():
+    """Its quantiser tells only two kinds of input apart, but a copy of the input outlives the step."""
+    program = Stages()
+    x = program.input([1], 0, 1 << 16)
+    kept = program.stage("carry", [program.constant([0]), 3], [1])
+    program.stage("reshape", [x], [1])
+    level = program.stage("thresholds", [x, program.constant([0])], [1], table=array([[9]]))
+    program.stage("add", [program.stage("minimum", [kept, program.constant([99])], [1]), level], [1])
+    ranges = program.ranges(at2=(0, 1 << 16))
+    certificate = Certificate("every input", 8, uniform((0, 10), 1), ranges[8], {}, (), ())
+    rejects("an input takes stage 8 out of its range", program.check, ranges, [certificate])

@@ -11,7 +11,9 @@ import prover
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
 from prover.graph.program import checked
-from prover_encodings.operators import logic, pointwise
+from prover_encodings.floats import to_ordinals
+from prover_encodings.operators import logic, movement, pointwise
+from prover_encodings.operators.conversion import Quantise
 from prover_encodings.operators.loops import LoopBegin, LoopEnd
 from tests.support.bundles import edit, whg_check
 from tests.support.documents import command
@@ -225,3 +227,16 @@ def test_only_a_turn_that_runs_refutes_a_claim(capsys, most, verdict):
 def test_a_body_reads_only_what_its_loop_carries():
     with pytest.raises(prover.InputError, match="crosses the edge of a loop"):
         counting_loop(5, 1, leaks=True)
+
+
+def test_a_float_that_a_state_keeps_may_be_any_float(tmp_path):
+    """The input's own quantiser saturates at 127, where the state's has got to only 32."""
+    draft = Draft()
+    x = draft.input(Tensor("x", "float32", (1,), limit=(0, int(to_ordinals(1000.0)))))
+    kept = draft.state(Tensor("kept", "float32", (1, 1), np.zeros((1, 1), np.float32)))
+    draft.assign(kept, *draft.node(movement.Reshape((1, 1)), [x], Output("float32")))
+    levels = [draft.node(Quantise((scale,), (0,)), [y], Output("int8"))[0] for y, scale in ((x, 1.0), (kept, 4.0))]
+    graph = checked(draft.finish(levels + draft.node(pointwise.Relu(), levels[1:], Output("int8"))))
+    (tmp_path / "40.toml").write_text('[[rule]]\nnodes = [3]\nstages = ["out"]\nlo = 0\nhi = 40\n')
+    (result,) = prover.prove(graph, profiles=[tmp_path / "40.toml"], timeout=3).claims
+    assert result.verdict != "proved"
