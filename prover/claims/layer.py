@@ -12,6 +12,7 @@ from prover.claims.formulas import evaluate
 from prover.graph.model import Graph, Node
 from prover_encodings.algebra import signed_bits
 from prover_encodings.operators.averages import RescaledSum
+from prover_encodings.operators.linear import Linear
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import Shape, is_fixed, size
 from prover_encodings.sites import INTEGER_TYPES, Mac, Recorder, Role, type_limit
@@ -207,7 +208,7 @@ def _is_offset(zero: Stage) -> bool:
 
 
 def _weight_zero(layer: Layer) -> list[Stage]:
-    return list(layer.at.operands[4:5]) if layer.mac else []
+    return list(layer.at.operands[4:5]) if isinstance(layer.node.operator, Linear) else []
 
 
 def _is_clamped(layer: Layer) -> bool:

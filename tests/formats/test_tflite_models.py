@@ -45,16 +45,6 @@ def test_the_runtimes_differ_on_a_dense_network(shared):
     assert not np.array_equal(*(run_graph(graph, arrays)["Identity"] for graph in (micro, litert)))
 
 
-def test_an_lstm_is_named_and_the_rest_is_read(shared):
-    graph = read(model_bytes(shared, "tflm_dtln"))
-    assert [(node.source_op, node.operator.modelled) for node in graph.nodes] == [
-        ("UNIDIRECTIONAL_SEQUENCE_LSTM", False),
-        ("UNIDIRECTIONAL_SEQUENCE_LSTM", False),
-        ("FULLY_CONNECTED", True),
-        ("LOGISTIC", True),
-    ]
-
-
 def test_an_input_that_only_gives_a_shape_has_one_value(shared):
     graph = read(model_bytes(shared, "seanet_transpose_conv0"))
     assert tuple(graph.tensors[graph.inputs[0]].data) == graph.tensors[graph.outputs[0]].shape

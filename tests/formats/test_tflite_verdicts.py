@@ -116,13 +116,6 @@ def test_other_intermediates_overflow_as_on_the_runtime(tmp_path, site, op):
     assert_same_run(data, read(data), "micro", dict(np.load(refuted(read(data), site, tmp_path)["counterexample"])))
 
 
-def test_an_lstm_leaves_the_run_unknown_and_the_rest_proved(shared):
-    report = prover.prove(shared / "data" / "models" / "tflm_dtln.tflite")
-    assert report.verdict == "unknown"
-    assert "UNIDIRECTIONAL_SEQUENCE_LSTM" in json.dumps(report.to_dict()["not_modelled"])
-    assert {(node, verdict) for node, _, verdict in verdicts(report)} == {(2, "proved"), (3, "proved")}
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_each_operator_survives_conversion(tmp_path, name):
     generator, types = CASES[name]

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from tests.support.tflite_runtimes import DEFAULT_KERNELS, RUNTIMES
+from tests.support.tflite_streams import STREAMS
 
 _SECONDS = 20
 
@@ -32,11 +33,12 @@ class Child:
 
 
 def _forked(runtime, data, inputs):
+    run = (RUNTIMES | DEFAULT_KERNELS | STREAMS)[runtime]
     reader, writer = os.pipe()
     if not (child := os.fork()):
         signal.alarm(_SECONDS)
         try:
-            result = [(RUNTIMES | DEFAULT_KERNELS)[runtime](data, arrays) for arrays in inputs]
+            result = [run(data, arrays) for arrays in inputs]
         except Exception as error:
             result = f"refused: {error}"
         with open(writer, "wb") as pipe:

@@ -34,6 +34,8 @@ class Op:
     outputs: list
     table: str = ""
     options: dict = field(default_factory=dict)
+    intermediates: list = field(default_factory=list)
+    custom_options: bytes = b""
 
 
 def _filled(kind, **fields):
@@ -76,7 +78,7 @@ def _tensor(tensor, number, buffers):
 
 def model(*ops):
     """The object tree, for tests that change it before `pack`. Tensors are called t0, t1, ... in order of use."""
-    tensors = list(dict.fromkeys(t for op in ops for t in (*op.inputs, *op.outputs) if t))
+    tensors = list(dict.fromkeys(t for op in ops for t in (*op.inputs, *op.outputs, *op.intermediates) if t))
     read, written = ({t for op in ops for t in getattr(op, side)} for side in ("inputs", "outputs"))
     buffers, codes, operators = [_filled("Buffer")], [], []
 
@@ -91,11 +93,12 @@ def model(*ops):
         options = {"builtinOptionsType": getattr(schema.BuiltinOptions, table, 0)}
         options["builtinOptions"] = _filled(table, **op.options) if op.table else None
         ends = {"inputs": numbers(op.inputs), "outputs": numbers(op.outputs)}
+        ends |= {"intermediates": numbers(op.intermediates) or None, "customOptions": list(op.custom_options) or None}
         operators.append(_filled("Operator", opcodeIndex=len(codes) - 1, **ends, **options))
     graph = _filled(
         "SubGraph",
         tensors=[_tensor(t, number, buffers) for number, t in enumerate(tensors)],
-        inputs=numbers(t for t in tensors if t.data is None and t not in written and "isVariable" not in t.fields),
+        inputs=numbers(t for t in tensors if t.data is None and t in read - written and "isVariable" not in t.fields),
         outputs=numbers(t for t in tensors if t in written and t not in read),
         operators=operators,
     )

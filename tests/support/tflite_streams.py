@@ -1,5 +1,7 @@
 """Runs streams on the real runtimes, call by call on a new interpreter, and writes files that have state."""
 
+from functools import partial
+
 import numpy as np
 import tflite
 
@@ -38,6 +40,7 @@ def run_stream(runtime, data, streams):
     operators = [graph.Operators(n) for n in range(graph.OperatorsLength())]
     written = [operator.Outputs(n) for operator in operators for n in range(operator.OutputsLength())]
     written = [i for i in written if graph.Tensors(i).Type() != tflite.TensorType.RESOURCE]
+    written += [i for i in range(graph.TensorsLength()) if graph.Tensors(i).IsVariable() and i not in written]
     set_input, invoke, get = INTERPRETERS[runtime](data)
     steps = []
     for arrays in zip(*streams.values(), strict=True):
@@ -46,7 +49,13 @@ def run_stream(runtime, data, streams):
         invoke()
         steps.append([get(index) for index in written])
     names = [(graph.Tensors(index).Name() or b"").decode() or index for index in written]
-    return dict(zip(names, map(np.stack, zip(*steps, strict=True)), strict=True))
+    found = dict(zip(written, map(np.stack, zip(*steps, strict=True)), strict=True))
+    outputs = {f"output {place}": found[index] for place, index in enumerate(graph.OutputsAsNumpy())}
+    return {name: found[index] for name, index in zip(names, written, strict=True)} | outputs
+
+
+STREAMS = {f"{runtime} stream": partial(run_stream, runtime) for runtime in ("litert", "micro")}
+"""For a child process."""
 
 
 def seeded_stream(graph, steps=50, seed=0):
@@ -62,12 +71,15 @@ def seeded_stream(graph, steps=50, seed=0):
     return streams
 
 
-def assert_same_stream(data, graph, streams=None):
+def assert_same_stream(data, graph, streams=None, theirs=None):
+    """The outputs, each named tensor, and each variable tensor as a call leaves it."""
     streams = streams or seeded_stream(graph)
-    ours, theirs = run_graph(graph, streams, every_tensor=True), run_stream(graph.runtime, data, streams)
+    ours, theirs = run_graph(graph, streams, every_tensor=True), theirs or run_stream(graph.runtime, data, streams)
+    ours |= {f"output {place}": ours[graph.labels[index]] for place, index in enumerate(graph.outputs)}
+    ours |= {name.partition(" (updated)")[0]: found for name, found in ours.items() if " (updated)" in name}
     for name, values in theirs.items():
-        np.testing.assert_array_equal(ours[name], values, err_msg=name, strict=True)
-    return theirs
+        if isinstance(name, str) or f"{name} (updated)" in ours:
+            np.testing.assert_array_equal(ours[str(name)], values, err_msg=str(name), strict=True)
 
 
 class Variable:

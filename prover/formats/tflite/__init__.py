@@ -6,6 +6,8 @@ from prover.formats.tflite import (
     gathering,
     integers,
     linear,
+    lstm,
+    memories,
     movement,
     pointwise,
     reductions,
@@ -16,6 +18,7 @@ from prover.formats.tflite import (
 )
 from prover.formats.tflite.reader import read_file
 from prover.formats.tflite.schema import parse
+from prover.formats.tflite.variable_tensors import with_tensor_states
 from prover.formats.tflite.variables import with_resource_states
 from prover.graph.model import Graph
 from prover.graph.program import checked
@@ -26,6 +29,8 @@ __all__ = [
     "gathering",
     "integers",
     "linear",
+    "lstm",
+    "memories",
     "movement",
     "pointwise",
     "read",
@@ -38,4 +43,4 @@ __all__ = [
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:
-    return checked(read_file(with_resource_states(parse(data), options), options))
+    return checked(read_file(with_tensor_states(with_resource_states(parse(data), options)), options))

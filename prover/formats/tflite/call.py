@@ -119,6 +119,7 @@ class Call(BaseCall[Operand]):
     """Whether TFLite Micro's kernel runs, and not LiteRT's."""
     resized: bool
     """Whether the graph's inputs were given other shapes, so that the file's no longer hold."""
+    intermediates: Sequence[Operand] = ()
 
     @property
     def output(self) -> Operand:

@@ -20,6 +20,7 @@ MICRO = _table(
     ("int8 int16 int32 int64 float32", "MAXIMUM MINIMUM PACK"),
     ("int8 int16 int32 int64 float32 bool", "CONCATENATION"),
     ("int8 uint8 int16 int32 int64 float32 bool", "ASSIGN_VARIABLE READ_VARIABLE"),
+    ("int8 uint8 int16 int32 float32", "CUSTOM:CIRCULAR_BUFFER SVDF UNIDIRECTIONAL_SEQUENCE_LSTM"),
     ("int8 uint8 int16", "DEQUANTIZE"),
     ("int8 uint8 int16 int32 float32", "QUANTIZE"),
     ("int8 uint8 int16 int32 int64 float32 bool", "RESHAPE REVERSE_V2 SHAPE SQUEEZE"),

@@ -156,7 +156,8 @@ class Reader:
         micro = self.runtime == "micro" and (not translator or micro_has(operator.name, stored, outputs))
         position = f"a subgraph's operator {number}" if self.flow.is_nested else f"node {len(self.draft.nodes)}"
         place = f"{position} ({operator.name}{''.join(f' {y.name!r}' for y in outputs[:1])})"
-        call = Call(self.draft, place, inputs, operator.name, outputs, options, micro, self.resized)
+        inner = [self.tensors[index] for index in operator.intermediates if index >= 0]
+        call = Call(self.draft, place, inputs, operator.name, outputs, options, micro, self.resized, inner)
         with within(f"operator {number} ({operator.name})"), np.errstate(all="ignore"):  # scales of any size may meet
             for y in outputs:
                 fresh = y.index not in self.ids and (y.data is None or not y.data.size)

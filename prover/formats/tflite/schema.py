@@ -48,6 +48,8 @@ class FileTensor:
     quantised_axis: int
     _: KW_ONLY
     variable: bool = False
+    preset: bool = False
+    """Whether the file gives a variable tensor data."""
 
 
 @dataclass(frozen=True)
@@ -227,4 +229,5 @@ def _tensor(tensor: Any, model: Any, data: bytes) -> FileTensor:
         zero_points=_vector(quantisation, "ZeroPoint", np.int64),
         quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
         variable=bool(tensor.IsVariable()),
+        preset=bool(tensor.IsVariable() and len(raw)),
     )

@@ -1,0 +1,69 @@
+"""Tensors that kernels update in place, as states. In the rewritten file, each new value is one more output."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.formats.tflite.call import TRANSLATORS
+from prover.formats.tflite.schema import File, FileOperator, FileState, FileTensor
+
+BUFFER = "CUSTOM:CIRCULAR_BUFFER"
+
+_STATE_PLACES = {"SVDF": (4,), "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19)}
+
+
+def with_tensor_states(file: File) -> File:
+    tensors, operators, states = list(file.tensors), [], list(file.states)
+    followed = _followed(file)
+    current: dict[int, int] = {}
+
+    def renewed(index: int) -> int:
+        current[index] = len(tensors)
+        tensors.append(replace(tensors[index], name=f"{tensors[index].name or index} (updated)"))
+        return current[index]
+
+    for index in followed:
+        tensors[index] = replace(tensors[index], obscure=False)
+    for operator in file.operators:
+        inputs = tuple(current.get(index, index) for index in operator.inputs)
+        updated = [index for index in _updated(operator) if index in followed]
+        outputs = (*operator.outputs, *map(renewed, updated))
+        if operator.name == BUFFER and len(inputs) == 1 and [tensors[y].dtype for y in outputs] == ["int8"]:
+            y = tensors[outputs[0]] = replace(tensors[outputs[0]], obscure=False)
+            inputs += (len(tensors),)
+            states.append(FileState(len(tensors), _initial(y), outputs[0], starts_anywhere=not y.variable))
+            tensors.append(replace(y, name=f"{y.name or outputs[0]} (before)"))
+        operators.append(replace(operator, inputs=inputs, outputs=outputs))
+    states += [FileState(index, _initial(tensors[index]), last) for index, last in current.items()]
+    outputs = tuple(current.get(index, index) for index in file.outputs)
+    return replace(file, tensors=tuple(tensors), operators=tuple(operators), outputs=outputs, states=tuple(states))
+
+
+def _updated(operator: FileOperator) -> list[int]:
+    return [operator.inputs[place] for place in _STATE_PLACES.get(operator.name, ()) if place < len(operator.inputs)]
+
+
+def _followed(file: File) -> set[int]:
+    """The integer variable tensors that only known kernels touch. Any other operator might write to one."""
+    users = defaultdict(list)
+    for operator in file.operators:
+        for index in operator.inputs:
+            users[index].append(operator)
+    written = {*file.inputs, *(index for operator in file.operators for index in operator.outputs)}
+    updated = {index for operator in file.operators for index in _updated(operator) if index >= 0} - written
+    return {
+        index
+        for index in updated
+        if file.tensors[index].variable
+        and file.tensors[index].dtype in ("int8", "int16")
+        and all(user.name in TRANSLATORS and user.inputs.count(index) == 1 for user in users[index])
+    }
+
+
+def _initial(x: FileTensor) -> NDArray[Any]:
+    """Each byte of an int8 variable is set to its zero point, and all else to 0."""
+    filled = x.variable and x.dtype == "int8" and len(x.zero_points)
+    return np.full(x.shape, x.zero_points[0] if filled else 0).astype(x.dtype)
