@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,10 +23,12 @@ from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.witnesses import Witnesses
 from prover.formats import sources
+from prover.graph.model import Node
 from prover.graph.program import Program
 from prover.search.climb import Climber
 from prover_checker.checker import Checker
 from prover_checker.errors import Rejected
+from prover_encodings.operators.conversion import Foreign
 from tests.support.documents import EXAMPLES
 
 SYNTH = EXAMPLES / "synth.whg"
@@ -192,12 +195,37 @@ def test_a_reader_that_has_gone_changes_no_exit_code(arguments, code):
         assert subprocess.run([*PROVE, *arguments], stdout=gone, stderr=gone).returncode == code
 
 
-@pytest.mark.parametrize("words", [["--bits", 12], pytest.param(["widths"], marks=pytest.mark.slow)])
-def test_a_size_that_only_a_run_would_tell_is_no_fault(prove, shared, monkeypatch, words):
+@pytest.mark.parametrize("shape", [(1, 2, 2), (1, None, None)])
+def test_a_size_that_only_a_run_would_tell_is_no_fault(prove, monkeypatch, shape):
+    """A node that is not modelled gives a sum an operand of unknown size."""
+    net = prover.Builder()
+    x, hidden = net.input(list(shape), -9, 9, name="x"), net.input(1, -9, 9)
+    weights = np.full((1, 1, 2, 2), 1000)
+    graph = net.build(net.conv(x, weights), net.conv(net.relu(net.conv(hidden, weights)), weights))
+    seen, unseen = graph.inputs
+    tensors = [replace(t, dtype="int8", limit=None) if i == unseen else t for i, t in enumerate(graph.tensors)]
+    nodes = Node(Foreign(), (seen,), (unseen,)), *graph.nodes
+    prover.save(replace(graph, tensors=tuple(tensors), nodes=nodes, inputs=(seen,)), "m.whg")
+    np.savez("in.npz", x=np.full((1, 2, 2), 9))
+    monkeypatch.setattr("prover.decide.rounds._LAST_ROUND", 2)
+    for words, code in [
+        ("m.whg --bits 12 --html page --proof bundle", 1),
+        ("check bundle", 1),
+        ("m.whg --bits 18", 3),
+        ("widths m.whg --html page", 3),
+        ("explain m.whg in.npz --bits 12 --html page", 1),
+        ("explain m.whg in.npz --bits 18", 3),
+        ("certify m.whg -o cert", 0),
+        ("run m.whg in.npz -o out.npz --all", 0),
+    ]:
+        ran = prove(*words.split())
+        assert ran.code == code, (words, ran.err)
+
+
+@pytest.mark.slow
+def test_the_published_lstm_gets_a_verdict(prove, shared, monkeypatch):
     monkeypatch.setattr("prover.decide.rounds._LAST_ROUND", 1)
-    monkeypatch.setattr("prover.decide.rounds._ROUNDS_FOR_OTHER_WIDTHS", 0)
-    ran = prove(*words, shared / "data/edges/export_lstm_dynamic.onnx", "--json")
-    assert ran.code in (0, 1, 3) and ran.report["claims"] and "stopped" not in ran.report
+    assert prove(shared / "data/edges/export_lstm_dynamic.onnx", "--bits", 12).code == 1
 
 
 @pytest.mark.parametrize("words", [[], ["widths"], ["certify", "-o", "cert.json"], ["--proof", "bundle"]])
