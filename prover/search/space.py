@@ -13,6 +13,8 @@ from prover_encodings.floats import Floats, from_ordinals, round_to_integers, to
 from prover_encodings.shapes import fixed
 from prover_encodings.stage import Stage
 
+_NEARLY_SILENT = 2.0**-40
+
 
 @dataclass(frozen=True, eq=False)
 class Box:
@@ -75,11 +77,15 @@ class Box:
         return np.asarray(self.levels[np.searchsorted((real[:-1] + real[1:]) / 2, self.real(values))])
 
     def first_guesses(self, rng: np.random.Generator) -> Ints:
-        """The ends, the neutral value, and a few random tensors."""
+        """The ends, the neutral value, and a few random tensors. Of floats the last is nearly silent,
+        since a scale that follows from the input may be a divisor."""
         points = rng.random((4, *self.shape), np.float32)
         points[:2] = points[:2] > 0.5
         ends = [np.broadcast_to(end, self.shape) for end in (self.bounds.lo, self.bounds.hi)]
-        return self.admitted(np.concatenate([np.stack([*ends, self.neutral]), self.values(points)]))
+        guesses = np.concatenate([np.stack([*ends, self.neutral]), self.values(points)])
+        if self.stage.is_float and not self.complete:
+            guesses[-1] = to_ordinals(self.real(guesses[-1]) * _NEARLY_SILENT)
+        return self.admitted(guesses)
 
 
 def input_boxes(program: Program, ranges: RangeAnalysis) -> dict[int, Box]:
