@@ -47,14 +47,15 @@ def compare(child, data, runtime, seed):
     safe = [arrays for arrays in inputs if keeps_every_claim(program, arrays)]
     if len(safe) < len(inputs):
         assert prover.prove(graph, timeout=0.2).verdict != "proved"
-    if operator.name == "narrowed_table":  # a run follows x86 past the limit too, which confirms the refutation
-        safe = inputs
+    if operator.name == "narrowed_table" and operator.least is None:
+        safe = inputs  # a run follows x86 past the limit too, which confirms the refutation
     steps = any("C library" in assumption.text for assumption in graph.assumptions)
     results = child.run(oracle_for(graph), data, *safe)
     assert not isinstance(results, str), results
     for arrays, theirs in zip(safe, results, strict=True):
         for name, ours in run_graph(graph, arrays).items():
-            np.testing.assert_allclose(ours, theirs[name], rtol=0, atol=steps, strict=True)
+            assert ours.dtype == theirs[name].dtype
+            np.testing.assert_allclose(ours.astype(float), theirs[name].astype(float), rtol=0, atol=steps, strict=True)
 
 
 @pytest.mark.parametrize("seeds", [[0], pytest.param(MORE_SEEDS, marks=pytest.mark.slow)], ids=["one", "more"])

@@ -224,4 +224,4 @@ def test_the_traffic_model_is_refuted_and_gives_0_where_it_should_saturate(share
     a, b, y = (found[graph.labels[i]] for i in (*faults[1].inputs, *faults[1].outputs))
     zeros = [graph.tensors[i].zero_point for i in (*faults[1].inputs, *faults[1].outputs)]
     assert ((a > zeros[0]) & (b > zeros[1]) & (y == zeros[2])).any()
-    assert prover.prove(graph, timeout=20).verdict == "refuted"
+    assert prover.prove(graph, timeout=8).verdict == "refuted"

@@ -130,6 +130,11 @@ def real_result(op):
     return {"ADD": [1], "TANH": [0], "CONV_2D": [2], "CONCATENATION": [3] * 11}[op.name]
 
 
+def test_a_run_names_the_limit_that_stops_it():
+    with pytest.raises(prover.InputError, match="cannot run: its bias must be the int64"):
+        prover.run(read(write(transposed("int32"))), {"t2": np.zeros((1, 1, 1, 1), np.int16)})
+
+
 def test_a_stride_that_is_never_taken_may_be_long():
     assert prover.prove(read(write(conv(q(1, 1, 9, 1), q(1, 1, 1, 1), strideW=40000)))).verdict == "proved"
 
@@ -157,6 +162,12 @@ def test_the_tables_of_kernels_are_true(child, name):
         if dtype in LITERT_LACKS.get(name, ()):
             assert isinstance(child.run("litert", data, arrays), str)
             assert read(data, "litert").nodes[0].operator.site == "kernel.type"
+
+
+def test_literts_int8_tables_saturate_even_an_infinity(child):
+    data, x = write(Op("EXP", [q(1)], [q(1)])), {"t0": np.array([127], np.int8)}
+    assert prover.prove(read(data, "litert")).verdict == "proved"
+    assert prover.run(read(data, "litert"), x)["t1"] == child.run("litert", data, x)[0]["t1"] == 127
 
 
 def test_a_table_entry_that_hangs_on_the_last_bit_is_an_assumption():

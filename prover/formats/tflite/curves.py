@@ -85,7 +85,7 @@ def in_floats(call: Call) -> Translation:
     curve = _CURVES[call.name](call, real)
 
     def stored(values: Floats) -> Floats:
-        return away(values * gain) + y.zero
+        return away(np.clip(values * gain, *beyond())) + y.zero
 
     doubt = np.where((real >= 0) & (call.name == "ELU"), 0, 2 * np.spacing(curve))
     least, most = (np.clip(stored(curve + error), *y.limit) for error in (-doubt, doubt))
