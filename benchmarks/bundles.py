@@ -1,5 +1,6 @@
 """Each proof bundle's size, its checking time, and what cvc5 settles: `python benchmarks/bundles.py`."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -34,19 +35,27 @@ def row(title: str, arguments: list[object]) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, "bundle")
         cost([*PROVE, *arguments, "--proof", bundle])
-        commands = [*PROVE, *arguments], [*PROVE, "check", bundle]
-        proving, checking = (cost(command, watch_memory=False).seconds for command in commands)
+        commands = [*PROVE, *arguments], [sys.executable, "-m", "prover_checker", bundle], [*PROVE, "check", bundle]
+        proving, alone, checking = (cost(command, watch_memory=False).seconds for command in commands)
         size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())
         confirmed = [cvc5_holds(stored(path)) for path in bundle.glob("queries/*")]
     return [
         title,
         f"{size / 1000:.0f}",
-        f"{checking:.0f}",
-        f"{checking / proving:.0f}",
+        f"{proving:.1f}",
+        f"{alone / proving:.1f}",
+        f"{checking / proving:.1f}",
         f"{sum(confirmed)} of {len(confirmed)}",
     ]
 
 
 if __name__ == "__main__":
-    header = ["Run", "kB", "Seconds to check", "Times proving", "Queries that cvc5 confirms"]
+    header = [
+        "Run",
+        "kB",
+        "Seconds to prove",
+        "`whg-check`, times that",
+        "`prove check`, times that",
+        "Queries that cvc5 confirms",
+    ]
     print_table(header, (row(*run) for run in RUNS.items()))

@@ -57,7 +57,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Theorem:
-    """A query that must hold for its node to count as closed."""
+    """A query that must hold for the claims on its node to be proved."""
 
     node: int
     source: str

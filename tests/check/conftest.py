@@ -15,7 +15,7 @@ def bundles(tmp_path_factory):
         def __truediv__(self, name):
             if name in self.commands and not (self.folder / name).exists():
                 arguments = [*self.commands[name][1:], "--proof", self.folder / name, "--out", self.folder / "out"]
-                assert execute([*map(str, arguments), "--json"]) == (name == "refuted")
+                assert execute([*map(str, arguments), "--json"]) == (self.commands[name][0] == "replay")
             return self.folder / name
 
     return Bundles()

@@ -44,7 +44,7 @@ def checked(capsys, *arguments):
     return command(capsys, "check", *arguments, "--json")
 
 
-@pytest.mark.parametrize("name", PROVED)
+@pytest.mark.parametrize("name", [*PROVED, "invariant"])
 def test_every_way_of_proving_leaves_evidence_that_checks(bundles, capsys, tmp_path, name):
     method, *arguments = bundles.commands[name]
     ran = command(capsys, *arguments, "--proof", tmp_path / "b", "--out", tmp_path / "out", "--json")
@@ -215,6 +215,12 @@ def test_stored_bundles_still_check(capsys, stored, version, name):
         assert code == 2 and "`prove check` reads older ones" in out
     else:
         assert code == {"refuted": 1, "free": 3}.get(name, 0)
+
+
+@pytest.mark.parametrize(("name", "code"), [("invariant", 0), ("stream", 1)])
+def test_stored_bundles_with_state_still_check(capsys, stored, name, code):
+    ran = checked(capsys, stored / "version2" / name)
+    assert (ran.code, ran.report["findings"], whg_check(capsys, stored / "version2" / name)[0]) == (code, [], code)
 
 
 @pytest.mark.parametrize("model", ["matmul.onnx", "quantised.tflite"])

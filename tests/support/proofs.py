@@ -48,10 +48,18 @@ def parabola(shape):
     return net.build(net.dense(net.multiply(x, net.dense(x, [[-1]], 255)), [[1]]))
 
 
+def leaking():
+    """A total that loses a sixteenth in each step. Its sum needs 19 bits after a dozen steps, and never more."""
+    net = prover.Builder()
+    x, total = net.input([2], 0, 500), net.state([0], bits=32)
+    net.assign(total, after := net.dense(net.concat([total, x]), [[15, 16, 16]], shift=4))
+    return net.build(after)
+
+
 def runs(folder):
     """For each way of proving: the method that a report names, and a command line that needs it."""
     graphs = {"correlated": correlated(), "waist": narrow_waist(), "once": twice()}
-    graphs |= {"often": parabola([1, 9, 9]), "free": parabola([1, None, None])}
+    graphs |= {"often": parabola([1, 9, 9]), "free": parabola([1, None, None]), "leaking": leaking()}
     for name, graph in graphs.items():
         prover.save(graph, folder / f"{name}.whg")
     for bits in 12, 17:
@@ -65,6 +73,8 @@ def runs(folder):
         "free": ("every input of its cone", folder / "free.whg", "--bits", 15),
         "linear": ("linear bounds", folder / "correlated.whg", "--profile", folder / "last12.toml"),
         "split": ("linear bounds with splitting", folder / "waist.whg", "--profile", folder / "last17.toml"),
+        "invariant": ("invariant", folder / "leaking.whg", "--bits", 19),
+        "stream": ("replay", folder / "leaking.whg", "--bits", 18),
         "widths": ("bounds", "widths", folder / "once.whg"),
         "refuted": ("replay", EXAMPLES / "synth.whg", "--bits", 15),
     }
