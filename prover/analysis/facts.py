@@ -8,7 +8,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
-from prover.verdicts.export import integer_array, shapes_at
+from prover.verdicts.export import frozen, shapes_at
 from prover_checker import evidence, integers
 from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.stage import Stage
@@ -55,7 +55,7 @@ class Fact:
 
 
 def stated(bounds: Bounds[Ints]) -> integers.Bounds:
-    return integers.Bounds(integer_array(bounds.lo), integer_array(bounds.hi))
+    return integers.Bounds(frozen(bounds.lo), frozen(bounds.hi))
 
 
 class Statement:

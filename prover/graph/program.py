@@ -49,7 +49,8 @@ def from_integers(tensor: Tensor, values: Ints) -> NDArray[Any]:
 def source_stage(tensor: Tensor, shape: Shape) -> Stage:
     """The stage of a tensor that no node computes."""
     if tensor.data is not None and tensor.data.size:
-        return constant(to_integers(tensor, tensor.data), not tensor.is_integer)
+        view = to_integers(tensor, tensor.data).view()  # a proof freezes it, and should leave the graph's own array be
+        return constant(view, not tensor.is_integer)
     return Stage(Input(tensor.input_range), (), shape, not tensor.is_integer)
 
 

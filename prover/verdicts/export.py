@@ -61,10 +61,17 @@ def integer_array(values: Ints) -> Ints:
     return array.astype({"bool": np.int8, "uint64": object}.get(array.dtype.name, array.dtype), copy=False)
 
 
+def frozen(values: Ints) -> Ints:
+    """The checker shares the prover's arrays, so neither may write to them."""
+    array = integer_array(values)
+    array.flags.writeable = False
+    return array
+
+
 def _plain(value: Any) -> Any:
     match value:
         case np.ndarray():
-            return integer_array(value)
+            return frozen(value)
         case np.integer():
             return int(value)
         case tuple() | list():
@@ -82,8 +89,8 @@ def _params(name: str, value: Any) -> dict[str, Any]:
         case subsums.AnyOrder():
             return {"family": "any_order"}
         case subsums.Groups():
-            return {"family": "groups", "taps": integer_array(value.taps)}
-    return {name: integer_array(value) if name in ("data", "table") else _plain(value)}
+            return {"family": "groups", "taps": frozen(value.taps)}
+    return {name: frozen(value) if name in ("data", "table") else _plain(value)}
 
 
 def _stage(program: Program, stage: Stage) -> evidence.Stage:
