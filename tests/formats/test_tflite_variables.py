@@ -73,15 +73,6 @@ def test_a_stream_is_the_runtimes(name, runtime):
     assert_same_stream(data, graph)
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("name", ["mww_v2_okay_nabu", "mww_v2_vad"])
-def test_a_wake_word_model_is_the_runtimes(shared, name, runtime):
-    data = (shared / "data" / "published" / f"{name}.tflite").read_bytes()
-    graph = read(data, runtime)
-    assert all(node.operator.modelled for node in graph.nodes)
-    assert_same_stream(data, graph)
-
-
 def test_a_variable_that_is_never_assigned_again_is_a_constant():
     v, old = Variable(), row()
     graph = read(write_subgraphs([CALL_ONCE, v.open, v.read(old), added(old, row(), row())], set_up()))

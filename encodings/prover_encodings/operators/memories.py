@@ -1,4 +1,4 @@
-"""Operators that keep their last few inputs. Each takes its memory as its last operand, and gives the new one."""
+"""Operators that keep their last few inputs. Each takes its memory as an operand, and gives the new one."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from ..algebra import signed_bits
 from ..errors import expect
 from ..shapes import describe, fixed, size
 from ..sites import Mac, Recorder, Role, type_limit
-from ..stage import Stage, broadcast_to, clamp, concatenate, constant, gather, reshape
+from ..stage import Stage, broadcast_to, clamp, concatenate, constant, gather, less, maximum, reshape, select
 from ..window import Taps
 from .accumulation import Accumulator, axes_sum, multiply_accumulate
 from .base import Operator
@@ -65,14 +65,24 @@ class Svdf(Operator, frozen=True):
 
 
 class CircularBuffer(Operator, frozen=True):
-    """The memory's slots lie along its second axis. The first is dropped, and the input becomes the last."""
+    """The memory's slots lie along its second axis. The first is dropped, and the input becomes the last.
+
+    With a `period` above 1, a third operand counts the calls down. Two more outputs then say whether this call goes
+    on, and give the next count.
+    """
 
     name = "circular_buffer"
     opcode = 0xDE
-    arity = (2, 2)
+    arity = (2, 3)
 
-    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        x, memory = inputs
+    period: int = 1
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
+        x, memory, *counts = inputs
+        expect(self.period > 0 and len(counts) == (self.period > 1), "it needs a count just if its period is above 1")
         suits = len(memory.shape) > 1 and x.shape == (memory.shape[0], 1, *memory.shape[2:])
         expect(suits, f"an input of shape {describe(x.shape)} is no slot of {describe(memory.shape)}")
-        return _pushed(memory, x, 1)
+        results = [_pushed(memory, x, 1)]
+        for count in counts:
+            results += [less(count, 2), select(count - 1, maximum(count - 1, 1), self.period)]
+        return results

@@ -16,6 +16,7 @@ from prover.formats.tflite import (
     softmax,
     totals,
 )
+from prover.formats.tflite.pauses import with_pauses
 from prover.formats.tflite.reader import read_file
 from prover.formats.tflite.schema import parse
 from prover.formats.tflite.variable_tensors import with_tensor_states
@@ -43,4 +44,5 @@ __all__ = [
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:
-    return checked(read_file(with_tensor_states(with_resource_states(parse(data), options)), options))
+    file = with_tensor_states(with_resource_states(parse(data), options))
+    return checked(read_file(with_pauses(file), options))

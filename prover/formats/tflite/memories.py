@@ -54,11 +54,13 @@ def _check_svdf(call: Call, sum_scale: float) -> None:
 
 @translates(BUFFER)
 def circular_buffer(call: Call) -> Translation:
-    x, y = call[0], call.output
+    x, y = call[0], call.outputs[0]
     insist("type", call.micro, "it must be an operator for which there is a kernel", STOPS)
     for tensor in x, y:
         check_type(tensor, "int8", STOPS)
-    need(len(call.inputs) == 2 and len(y.shape) == 4, "it does not have one input of four axes")
+    need(len(y.shape) == 4, "it does not have four axes")
     need(y.shape[0] == 1, "it has a batch, of which its kernel keeps only the first row")
-    need(call.option("Period") == 1, "it lets only some calls go on")
-    return Translation(CircularBuffer(), [x, call[1]])
+    need(call.option("Period"), "it is not known which calls it lets go on")
+    if not y.variable:
+        call.draft.warn(f"the output of {call.place} is no variable tensor, so nothing sets it or keeps others off it")
+    return Translation(CircularBuffer(call.option("Period")), call.given)

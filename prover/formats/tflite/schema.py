@@ -75,6 +75,8 @@ class FileState:
     initial: NDArray[Any]
     next: int
     starts_anywhere: bool = False
+    earlier: tuple[int, ...] = ()
+    """The values that it takes in a call before `next`, in order."""
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,10 @@ def with_tensor_states(file: File) -> File:
     tensors, operators, states = list(file.tensors), [], list(file.states)
     followed = _followed(file)
     current: dict[int, int] = {}
+    earlier: dict[int, list[int]] = defaultdict(list)
 
     def renewed(index: int) -> int:
+        earlier[index].append(current.get(index, index))
         current[index] = len(tensors)
         tensors.append(replace(tensors[index], name=f"{tensors[index].name or index} (updated)"))
         return current[index]
@@ -37,7 +39,7 @@ def with_tensor_states(file: File) -> File:
             states.append(FileState(len(tensors), _initial(y), outputs[0], starts_anywhere=not y.variable))
             tensors.append(replace(y, name=f"{y.name or outputs[0]} (before)"))
         operators.append(replace(operator, inputs=inputs, outputs=outputs))
-    states += [FileState(index, _initial(tensors[index]), last) for index, last in current.items()]
+    states += [FileState(i, _initial(tensors[i]), last, earlier=tuple(earlier[i])) for i, last in current.items()]
     outputs = tuple(current.get(index, index) for index in file.outputs)
     return replace(file, tensors=tuple(tensors), operators=tuple(operators), outputs=outputs, states=tuple(states))
 

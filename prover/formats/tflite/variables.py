@@ -39,6 +39,7 @@ class _Variables:
         self.handles: dict[int, _Name] = {}
         self.initial: dict[_Name, int] = {}
         self.current: dict[_Name, int] = {}
+        self.versions: dict[_Name, list[int]] = {}
         self.set_up_by: set[int] = set()
         self.operators = tuple(self._rewritten(number, operator) for number, operator in enumerate(file.operators))
         passed = {*file.outputs, *(i for op in self.operators if op.name not in _ON_VARIABLES for i in op.inputs)}
@@ -54,7 +55,10 @@ class _Variables:
         states = []
         for name, index in self.initial.items():
             if index in read and self.current[name] != index:
-                states.append(FileState(index, np.asarray(self.tensors[index].data), self.current[name]))
+                earlier = tuple(x for x in self.versions[name] if x < self.current[name])
+                states.append(
+                    FileState(index, np.asarray(self.tensors[index].data), self.current[name], False, earlier)
+                )
                 self.tensors[index] = replace(self.tensors[index], data=None)
         return self._file(states=tuple(states))
 
@@ -94,6 +98,7 @@ class _Variables:
 
     def _renew(self, name: _Name, like: FileTensor, label: str, data: NDArray[Any] | None = None) -> None:
         self.current[name] = len(self.tensors)
+        self.versions.setdefault(name, []).append(self.current[name])
         self.tensors.append(replace(like, name=label, data=data, free=(), obscure=False, variable=False))
 
     def _set_up(self, number: int) -> None:
