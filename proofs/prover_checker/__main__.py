@@ -34,7 +34,8 @@ def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
     lines += [f"not checked in full: {c.site} of node {c.node}; it was checked at some sizes only" for c in doubts]
     lines.append("that this program and these claims are a model's is checked by `prove check --model`")
     found = "unknown" if doubts and stated == "proved" else stated
-    return lines, found, f"{len(proved)} of {len(counted)} claims are proved"
+    under = f"; assumptions: {len(evidence.assumptions)}" * bool(evidence.assumptions)
+    return lines, found, f"{len(proved)} of {len(counted)} claims are proved{under}"
 
 
 def main() -> int:

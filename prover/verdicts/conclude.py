@@ -11,6 +11,7 @@ from prover.verdicts.results import Counterexample, InputScope, Invariant, Repor
 from prover_checker.integers import Bounds, span
 from prover_encodings.algebra import contains
 from prover_encodings.floats import from_ordinals
+from prover_encodings.operators.faults import KernelFault
 from prover_encodings.shapes import describe
 from prover_encodings.sites import Role
 
@@ -23,6 +24,7 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
     results = [_result(judge, claim, broken.get(claim), methods.get(claim, "bounds")) for claim in demands.claims]
     report = _outline(model, program.graph, demands)
     report.claims = list(_chosen(results))
+    report.not_modelled = list(_not_modelled(program.graph, report.claims))
     chosen = {result.claim for result in report.claims}
     report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
     if sealed is None:
@@ -94,11 +96,6 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
     return Report(
         model,
         findings=list(demands.findings),
-        not_modelled=[
-            Unmodelled(index, graph.node_name(index), node.source_op or node.operator.name)
-            for index, node in enumerate(graph.nodes)
-            if not node.operator.modelled
-        ],
         notes=list(demands.notes),
         warnings=list(graph.warnings),
         inputs=[_scope(graph, index) for index in graph.inputs if graph.tensors[index].data is None],
@@ -106,6 +103,16 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
         has_state=bool(graph.states),
         assumptions=list(graph.assumptions),
     )
+
+
+def _not_modelled(graph: Graph, results: Sequence[Result]) -> Iterator[Unmodelled]:
+    """A kernel's fault is left out only if its claim was not refuted."""
+    refuted = {result.node for result in results if result.verdict == "refuted"}
+    for index, node in enumerate(graph.nodes):
+        operator = node.operator
+        if not operator.modelled and not (isinstance(operator, KernelFault) and index in refuted):
+            cause = operator.rule if isinstance(operator, KernelFault) else getattr(operator, "reason", "")
+            yield Unmodelled(index, graph.node_name(index), node.source_op or operator.name, cause)
 
 
 def _scope(graph: Graph, index: int) -> InputScope:

@@ -169,6 +169,7 @@ class Unmodelled:
     node: int
     name: str
     op: str
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -249,6 +250,8 @@ class Report:
         reasons += [finding.message for finding in self.findings if finding.verdict == verdict][:1]
         if verdict == "unknown" and self.not_modelled:
             reasons.append(f"not modelled: {', '.join(dict.fromkeys(node.op for node in self.not_modelled))}")
+            # The first cause is the likeliest to be that of the others.
+            reasons += [f"{node.op}: {node.reason}" for node in self.not_modelled if node.reason][:1]
         return "; ".join(reasons) or "the model has no integer arithmetic that these claims are about"
 
     def samples(self) -> Iterator[tuple[str, Sample]]:
@@ -295,7 +298,7 @@ class Report:
             "inputs": [vars(scope) for scope in self.inputs],
             "assumptions": [{"kind": each.kind, "text": each.text} for each in self.assumptions],
             "state": [_present(vars(invariant)) for invariant in self.state] or None,
-            "not_modelled": [vars(node) for node in self.not_modelled],
+            "not_modelled": [_present(vars(node)) | {"name": node.name} for node in self.not_modelled],
             "open_bits": self.open_bits if self.measures_widths else None,
             "claims": [result.to_dict() for result in self.claims],
             "findings": [_present(vars(finding)) for finding in self.findings],
