@@ -10,7 +10,7 @@ from prover.graph.program import Program
 from prover.graph.run import Run
 from tests.support import onnx_models, tflite_runtimes
 from tests.support.flow_onnx import onnx_of
-from tests.support.flow_programs import INPUTS, PROGRAMS, SAFE, exact
+from tests.support.flow_programs import INPUTS, PROGRAMS, SAFE, exact, random_program
 from tests.support.flow_tflite import run_calls, tflite_of
 from tests.support.flow_tosa import tosa_of
 from tests.support.tosa_reference import VALID, compiled, reference_run
@@ -40,7 +40,7 @@ def our_results(graph, pairs):
     for _, site in program.sites():
         if site.limit and site.role != "wrap" and (found := run.extremes(site.stage)):
             breaks |= (found.lo < site.limit[0]) | (found.hi > site.limit[1])
-    values = run.value(program.tensors[graph.outputs[0]]).ravel().tolist()
+    values = np.broadcast_to(run.value(program.tensors[graph.outputs[0]]).ravel(), len(pairs)).tolist()
     return [None if broken else value for broken, value in zip(breaks, values, strict=True)]
 
 
@@ -65,6 +65,7 @@ def test_a_run_equals_the_runtimes(kind, name):
     assert our_results(graph, pairs) == [y.item() for (y,) in theirs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_run_equals_the_tosa_reference_models(name, tmp_path):
     block = tosa_of(PROGRAMS[name])
@@ -93,3 +94,14 @@ def test_a_verdict_agrees_with_trying_every_input(kind, name):
     assert report.verdict in (["refuted"] if truth == "unsafe" else ["proved", "unknown"] if is_hard else ["proved"])
     for failure in filter(None, (claim.counterexample for claim in report.claims)):
         assert exact(PROGRAMS[name], *(x.item() for x in failure.inputs.values())) is None
+
+
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 30))])
+def test_a_random_program_runs_exactly_and_gets_no_wrong_verdict(seed):
+    program = random_program(seed)
+    graph, expected = READERS[("tosa", "onnx", "micro")[seed % 3]](program), [exact(program, *pair) for pair in INPUTS]
+    assert our_results(graph, INPUTS) == expected
+    verdict = prover.prove(
+        prover.load(graph, input_ranges={"": (-8, 8)}), timeout=60 if None in expected else 0.3
+    ).verdict
+    assert (verdict == "refuted") == (None in expected)

@@ -4,6 +4,7 @@ A program is a function of a maker and its two inputs. `Plain` runs it on Python
 """
 
 import operator
+import random
 from itertools import product
 
 INT32 = -(1 << 31), (1 << 31) - 1
@@ -153,6 +154,42 @@ UNSAFE = {
     "nested": nested(BIG // 2 + 1),
 }
 PROGRAMS = {f"{name}, {kind}": p for kind, some in (("safe", SAFE), ("unsafe", UNSAFE)) for name, p in some.items()}
+
+
+def random_program(seed):
+    """Loops count down, so they end. Products are small, since they may wrap in TOSA."""
+
+    def steps(m, values, rng, depth):
+        values = list(values)
+
+        def pick():
+            return m.const(rng.randint(-8, 8)) if rng.random() < 0.25 else rng.choice(values)
+
+        def part(count):
+            own = rng.random()
+            return lambda m, *given: steps(m, given, random.Random(own), depth - 1)[-count:]
+
+        for _ in range(rng.randint(1, 3)):
+            kind = rng.choice(["sum", "large", "copy", *["branch", "loop"] * depth])
+            if kind == "sum":
+                values.append(m.op(rng.choice(["add", "sub", "min", "max"]), pick(), pick()))
+            elif kind == "large":
+                times(m, by(m, "max", by(m, "min", pick(), 24), -24), BIG * 32 // rng.randint(7, 14))
+            elif kind == "copy":
+                values.append(pick())
+            elif kind == "branch":
+                values += m.branch(m.op("gt", pick(), pick()), values[-3:], part(2), part(2))
+            else:
+                start = [by(m, "min", pick(), 3), by(m, "max", pick(), -1), pick(), pick()]
+                turn = part(2)
+
+                def body(m, i, n, *rest, turn=turn):
+                    return [by(m, "sub", i, 1), n, *turn(m, i, n, *rest)]
+
+                values += m.loop(start, lambda m, i, n, *_: m.op("gt", i, n), body)
+        return values
+
+    return lambda m, x, y: by(m, "add", steps(m, [x, y], random.Random(seed), 2)[-1], 0)
 
 
 def cut(m, x):

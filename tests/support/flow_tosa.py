@@ -23,7 +23,8 @@ class Block(Tosa):
         return name
 
     def described(self, name, outputs):
-        tensors = list((self.tensors | self.variables).values())
+        used = {name for entry in self.operators for name in (*entry.get("inputs", ()), *entry["outputs"])}
+        tensors = [*self.tensors.values(), *(entry for name, entry in self.variables.items() if name in used)]
         block = {"name": name, "operators": self.operators, "tensors": tensors, "inputs": self.inputs}
         return {"name": name, "blocks": [block | {"outputs": outputs}]}
 

@@ -25,7 +25,7 @@ def compiled(text, folder):
     return folder / "graph.tosa"
 
 
-def reference_run(path, arrays, outputs, folder):
+def reference_run(path, arrays, outputs, folder, options=()):
     """The outcome and, if that is valid, the outputs. Arrays must have their tensors' dtypes."""
     for number, array in enumerate(arrays.values()):
         np.save(folder / f"in{number}.npy", array)
@@ -38,7 +38,7 @@ def reference_run(path, arrays, outputs, folder):
     }
     (folder / "model.tosa").write_bytes(path.read_bytes())
     (folder / "desc.json").write_text(json.dumps(description))
-    command = [_tool("tosa_reference_model"), "--test_desc", folder / "desc.json", "--terminate_early"]
+    command = [_tool("tosa_reference_model"), "--test_desc", folder / "desc.json", "--terminate_early", *options]
     outcome = subprocess.run(command, capture_output=True).returncode
     files = zip(outputs, description["ofm_file"], strict=True)
     return outcome, {name: np.load(folder / file) for name, file in files if outcome == VALID}
@@ -59,3 +59,14 @@ def published_cases(shared):
     """Each case's folder, and what the index says of it."""
     root = shared / "data/tosa"
     return [(root / name, case) for name, case in json.loads((root / "index.json").read_text())["cases"].items()]
+
+
+def reference_stream(path, block, steps):
+    """The one output of each run. The reference model keeps the variables in files between them."""
+    folder, names, results = path.parent, ",".join(block.variables), []
+    files = ",".join(f"{name}.npy" for name in block.variables)
+    for step, arrays in enumerate(steps):
+        options = ["--variable_name", names, "--variable_file", files]
+        options += [f"--initialize_variable_tensor_from_numpy={min(step, 1)}"]
+        results.append(reference_run(path, arrays, [block.output], folder, options)[1][block.output].item())
+    return results

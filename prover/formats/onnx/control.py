@@ -23,7 +23,7 @@ from .values import Origin, Value
 Subgraph = Callable[[Call, onnx.GraphProto, list[Value]], list[Value]]
 """Translates a subgraph of a node, on some inputs."""
 
-_MOST_STACKED = 8 * MOST_UNROLLED
+_MOST_STACKED = 16 * MOST_UNROLLED
 """A loop that stacks its turns' results has no other translation, so it is unrolled further."""
 
 

@@ -23,7 +23,7 @@ from prover_encodings.shapes import describe, fixed, is_fixed
 
 Body = Callable[[list[int]], list[int]]
 
-MOST_UNROLLED = 1 << 11
+MOST_UNROLLED = 1 << 10
 """Nodes and turns of one loop, together."""
 
 _DEEPEST = 8

@@ -17,12 +17,16 @@ from prover_encodings.shapes import describe, fixed
 ROLES = {"IF": ("Then", "Else"), "WHILE": ("Cond", "Body")}
 
 
+def subgraph_numbers(operator: FileOperator) -> list[int]:
+    options: dict[str, Any] = operator.options if operator.options_table == f"{operator.name.title()}Options" else {}
+    return [options.get(f"{role}SubgraphIndex", 0) for role in ROLES[operator.name]]
+
+
 def subgraphs(file: File, operator: FileOperator) -> list[File]:
     """The two that it runs, which must suit it."""
     if operator.subgraphs:
         return list(operator.subgraphs)
-    options: dict[str, Any] = operator.options if operator.options_table == f"{operator.name.title()}Options" else {}
-    numbers = [options.get(f"{role}SubgraphIndex", 0) for role in ROLES[operator.name]]
+    numbers = subgraph_numbers(operator)
     need(all(numbers), "it runs the main subgraph")
     need(min(operator.inputs, default=-1) >= 0, "an operand is left out")
     found = [file.subgraph(number) for number in numbers]

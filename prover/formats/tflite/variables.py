@@ -1,6 +1,7 @@
 """Resource variables, as states: the file is rewritten so that each tensor gets one value a call."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,15 @@ from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, need
 from prover.formats.reading.folding import fold
 from prover.formats.tflite.call import Call, Translation, translates, valid
+from prover.formats.tflite.control import ROLES, subgraph_numbers, subgraphs
 from prover.formats.tflite.movement import reshaped
 from prover.formats.tflite.reader import Reader
 from prover.formats.tflite.schema import File, FileOperator, FileState, FileTensor
 from prover_encodings.shapes import describe
 
 _ON_VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
+
+_DEEPEST, _MOST_CALLS = 8, 1 << 10
 
 _Name = tuple[bytes, bytes]
 """A variable's container, and its name there."""
@@ -31,24 +35,34 @@ def with_resource_states(file: File, options: ReadOptions) -> File:
 
 
 class _Variables:
-    """Each assignment writes a new tensor, which later reads copy."""
+    """Each assignment writes a new tensor, which later reads copy.
 
-    def __init__(self, file: File, options: ReadOptions) -> None:
+    A subgraph that the `outer` one runs gets that one's variables as further inputs, and `handles` for some of its own.
+    """
+
+    def __init__(
+        self, file: File, options: ReadOptions, outer: "_Variables | None" = None, handles: Mapping[int, _Name] = {}
+    ) -> None:
         self.file, self.options = file, options
+        self.depth: int = outer.depth + 1 if outer else 0
         self.tensors = list(file.tensors)
-        self.handles: dict[int, _Name] = {}
+        self.handles = dict(handles)
         self.initial: dict[_Name, int] = {}
         self.current: dict[_Name, int] = {}
         self.versions: dict[_Name, list[int]] = {}
-        self.set_up_by: set[int] = set()
+        self.followed: list[int] = outer.followed if outer else []
+        """The subgraphs whose use of the variables is known, once for each call."""
+        for name, index in outer.current.items() if outer else ():
+            self._renew(name, (outer or self).tensors[index], _said(name))
+        self.given = dict(self.current)
         self.operators = tuple(self._rewritten(number, operator) for number, operator in enumerate(file.operators))
-        passed = {*file.outputs, *(i for op in self.operators if op.name not in _ON_VARIABLES for i in op.inputs)}
-        need(passed.isdisjoint(self.handles), "a handle is passed on")
+        passed = {i for op in self.operators if op.name not in _ON_VARIABLES for i in op.inputs}
+        need(passed.union(() if outer else file.outputs).isdisjoint(self.handles), "a handle is passed on")
 
     def lifted(self) -> File:
         if all(operator.name not in _ON_VARIABLES for operator in self.operators):
             return self.file
-        for number in set(range(1, self.file.subgraph_count)) - self.set_up_by:
+        for number in set(range(1, self.file.subgraph_count)) - set(self.followed):
             shares = any(operator.name in _ON_VARIABLES for operator in self.file.subgraph(number).operators)
             need(not shares, f"subgraph {number} uses them too")
         read = {index for operator in self.operators for index in operator.inputs}
@@ -74,18 +88,53 @@ class _Variables:
                 self._set_up(operator.options.get("InitSubgraphIndex", 0))
             elif operator.name == "READ_VARIABLE":
                 name = self._variable(operator, 1, 1)
-                valid(name in self.current, f"variable {_said(name)!r} is read before it has a value")
+                check = need if self.depth else valid  # a subgraph may never run
+                check(name in self.current, f"variable {_said(name)!r} is read before it has a value")
                 return FileOperator(operator.name, (self.current[name],), operator.outputs, "", {"Resolved": True})
             elif operator.name == "ASSIGN_VARIABLE":
                 name, value = self._variable(operator, 2, 0), operator.inputs[1]
                 self._renew(name, self.tensors[self.current.get(name, value)], f"{_said(name)} (assigned)")
                 return FileOperator(operator.name, (value,), (self.current[name],), "", {"Resolved": True})
+            elif operator.name in ROLES and (self.current or self.handles):
+                return self._through(operator)
         return operator
+
+    def _through(self, operator: FileOperator) -> FileOperator:
+        """An IF or a WHILE that takes each variable's value in place of any handles, and gives its next."""
+        need(self.depth < _DEEPEST and len(self.followed) < _MOST_CALLS, "too many subgraphs are run")
+        loops, files = operator.name == "WHILE", subgraphs(self.file, operator)
+        operands = operator.inputs if loops else operator.inputs[1:]
+        handles = {place: self.handles[x] for place, x in enumerate(operands) if x in self.handles}
+        self.followed += subgraph_numbers(operator)
+        inners = [_Variables(f, self.options, self, {f.inputs[p]: n for p, n in handles.items()}) for f in files]
+        if not handles and not any(op.name in _ON_VARIABLES or op.subgraphs for i in inners for op in i.operators):
+            return operator
+        need(all(list(inner.current) == list(self.current) for inner in inners), "a branch or a loop sets one up")
+        need(not loops or inners[0].current == inners[0].given, "a loop's condition assigns one")
+        returned = handles if loops else {}
+        rewritten = inners[0]._as_body({}, gives_variables=not loops), inners[1]._as_body(returned)
+        inputs = (*(x for x in operator.inputs if x not in self.handles), *self.current.values())
+        outputs = [y for place, y in enumerate(operator.outputs) if place not in returned]
+        self.handles.update({operator.outputs[place]: name for place, name in returned.items()})
+        for name, before in list(self.current.items()):
+            self._renew(name, self.tensors[before], f"{_said(name)} (after {operator.name})")
+            outputs.append(self.current[name])
+            if all(inner.current[name] == inner.given[name] for inner in inners):
+                self.current[name] = before
+        return replace(operator, inputs=inputs, outputs=tuple(outputs), subgraphs=rewritten)
+
+    def _as_body(self, returned: Mapping[int, _Name], gives_variables: bool = True) -> File:
+        """It must give back just the handles that are `returned`, each in its place."""
+        found = {place: self.handles[y] for place, y in enumerate(self.file.outputs) if y in self.handles}
+        need(found == returned, "a handle is passed on")
+        inputs, outputs = ([x for x in ends if x not in self.handles] for ends in (self.file.inputs, self.file.outputs))
+        outputs += self.current.values() if gives_variables else ()
+        return self._file(inputs=(*inputs, *self.given.values()), outputs=tuple(outputs))
 
     def _name(self, operator: FileOperator) -> None:
         valid(len(operator.outputs) == 1, f"it has {len(operator.outputs)} outputs, not 1")
         container, name = (operator.options.get(field) or b"" for field in ("Container", "SharedName"))
-        known = (*self.handles.values(), *self.initial)
+        known = (*self.handles.values(), *self.current)
         # TFLite Micro takes a missing container to match any.
         need(all((container and c) or c == container for c, n in known if n == name), "a name lacks its container")
         self.handles[operator.outputs[0]] = container, name
@@ -104,6 +153,7 @@ class _Variables:
     def _set_up(self, number: int) -> None:
         if not 0 < number < self.file.subgraph_count:
             raise InputError(f"it cannot call subgraph {number} of {self.file.subgraph_count}")
+        need(not self.depth, "CALL_ONCE is nested")
         need(not self.current, "CALL_ONCE comes after a variable has a value")
         with within(f"subgraph {number}"):
             subgraph = self.file.subgraph(number)
@@ -111,7 +161,7 @@ class _Variables:
             need(all(operator.name != "CALL_ONCE" for operator in subgraph.operators), "CALL_ONCE is nested")
             inner = _Variables(subgraph, self.options)
             values = _constants(inner._file(outputs=tuple(inner.current.values())), self.options)
-        self.set_up_by.add(number)
+        self.followed.append(number)
         for (name, index), data in zip(inner.current.items(), values, strict=True):
             self._renew(name, inner.tensors[index], _said(name), data)
         self.initial = dict(self.current)
