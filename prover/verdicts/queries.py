@@ -165,7 +165,8 @@ class _Posing:
         if stage.op != "terms":
             at = tuple(i if n != 1 else 0 for i, n in zip(at[len(at) - len(stage.shape) :], stage.shape, strict=True))
         is_sum = stage.op not in elementwise.VALUES
-        if not node.computes(index) or (is_sum and depth != "sums"):
+        # A register has a claim of its own, so what reads it starts afresh. That keeps products of products apart.
+        if not node.computes(index) or ((is_sum or stage.guards) and depth != "sums"):
             depth = "nowhere"
         if (index, at, depth) not in self._terms:
             if depth == "nowhere":
@@ -181,8 +182,7 @@ class _Posing:
 
     def _elementwise(self, stage: Stage, at: Index, depth: str) -> Term:
         ops = [self._node.program[arg].op for arg in stage.args]
-        if depth != "sums" or stage.op not in ("add", "subtract") or "multiply" in ops:
-            # Products of products are too hard.
+        if depth != "sums" or stage.op not in ("add", "subtract", "wrap") or "multiply" in ops:
             is_nonlinear = "constant" not in ops and stage.op in ("multiply", "divide", "shift_right")
             depth = "nowhere" if is_nonlinear or self._shallow else "elementwise"
         args = [self.term(arg, at, depth) for arg in stage.args]
