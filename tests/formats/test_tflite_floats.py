@@ -8,9 +8,9 @@ from prover.formats import whg
 from prover.formats.models import ReadOptions
 from prover.formats.tflite.floats import TRANSLATORS
 from prover.graph.program import Program
-from prover.graph.run import Run
+from prover.graph.run import Run, run_graph
 from prover_encodings.floats import ORDINALS, to_ordinals
-from prover_encodings.primitives.sources import Opaque
+from prover_encodings.primitives.sources import Choice, Opaque
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_files import Op, T, constant, write
 from tests.support.tflite_runtimes import RUNTIMES, read
@@ -29,7 +29,7 @@ def floats(*shape):
 def float_operator(name):
     if name in REDUCTIONS:
         return Op(name, [floats(50, 9), constant([1])], [floats(50)], "Reducer")
-    if name in TRANSLATORS:
+    if name in TRANSLATORS and name not in LAYERS:
         return Op(name, [floats(50, 9) for _ in range(1 + (name in BINARY))], [floats(50, 9)], *OPTIONS.get(name, ()))
     (op,) = CASES[name][0](Draw(name, "int8", "litert", 3))
     if name == "TRANSPOSE_CONV":
@@ -40,13 +40,13 @@ def float_operator(name):
     return op
 
 
-@pytest.mark.parametrize("name", [*TRANSLATORS, *LAYERS])
+@pytest.mark.parametrize("name", dict.fromkeys([*TRANSLATORS, *LAYERS]))
 def test_the_runtimes_result_lies_within_the_bounds(name):
     """Put in for the unknown result, it passes the bounds unchanged. Only open bounds may hold a NaN."""
     data, random = write(float_operator(name)), np.random.default_rng(0)
     program = Program(read(data, "litert"))
     graph, result = program.graph, program.tensors[program.graph.outputs[0]]
-    unknown = [stage for stage in program.stages if isinstance(stage.primitive, Opaque)][-1:]
+    unknown = [stage for stage in program.stages if isinstance(stage.primitive, Opaque | Choice)][-1:]
     for size in (1e-42, 1e-20, 1e-3, 1, 30, 1e19, 3e37):
         for lowest in (-1, 0.5):
             draws = {i: random.uniform(lowest, 1, graph.tensors[i].shape) * size for i in graph.inputs}
@@ -56,6 +56,20 @@ def test_the_runtimes_result_lies_within_the_bounds(name):
                 run = Run.single(program, {i: to_ordinals(x) for i, x in draws.items()})
                 found = run.given(dict.fromkeys(unknown, wanted)).value(result)
                 np.testing.assert_array_equal(found, wanted, err_msg=f"{size} {lowest}")
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("name", ["ADD", "LEAKY_RELU", "CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_a_replayed_operator_is_the_runtimes_to_the_last_bit(name, runtime):
+    op, random = float_operator(name), np.random.default_rng(0)
+    op.options.pop("fusedActivationFunction", None)
+    data = write(op)
+    graph = read(data, runtime)
+    assert graph.nodes[0].operator.name.startswith("replayed")
+    for size in 1e-40, 1, 1e30:
+        arrays = {graph.labels[i]: np.float32(random.normal(0, size, graph.tensors[i].shape)) for i in graph.inputs}
+        (ours,), (theirs,) = run_graph(graph, arrays).values(), RUNTIMES[runtime](data, arrays).values()
+        np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 def island(*names, zero=0, scale=0.01):

@@ -12,7 +12,7 @@ from tests.support.tflite_runtimes import RUNTIMES, read
 from tests.support.tflite_streams import assert_same_stream, run_stream
 
 PROVED = ["published/mww_v2_okay_nabu", "published/mww_v2_vad", "models/tflm_dtln", "published/tflm_trained_lstm_int8"]
-KEYWORD = "published/tflm_keyword_scrambled"
+KEYWORD, LYRA = "published/tflm_keyword_scrambled", "published/lyra_soundstream_encoder"
 
 
 def path_of(shared, name):
@@ -33,6 +33,13 @@ def test_a_stream_is_the_runtimes(shared, name, runtime):
 def test_it_is_proved_for_every_stream(shared, name):
     report = prover.prove(path_of(shared, name))
     assert report.verdict == "proved" and not report.to_dict()["assumptions"]
+
+
+@pytest.mark.slow
+def test_lyra_is_the_runtimes_through_its_float_layers(shared):
+    data = path_of(shared, LYRA).read_bytes()
+    graph = read(data)
+    assert_same_stream(data, graph, seeded_stream(graph, 3))
 
 
 def stored(data):

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.formats.reading.call import need
 from prover.formats.tflite.call import Call, Operand, Translation, axis_of
 from prover.formats.tflite.scaling import fused_ends
+from prover.formats.tflite.windows import window
 from prover_encodings.operators.conversion import Growth
 from prover_encodings.operators.floating import Arithmetic, FloatArithmetic, FloatFunction, FloatReduce, Reduction
 from prover_encodings.operators.pointwise import Clamp, Relu
+from prover_encodings.operators.replayed import ReplayedArithmetic, ReplayedConv, ReplayedLeakyRelu
 from prover_encodings.operators.rescaled import Extreme
 
 RELUS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
@@ -21,6 +24,9 @@ _REDUCTIONS: dict[str, Reduction] = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX":
 _FUNCTIONS = {name: name.lower() for name in ("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOG")}
 _FUNCTIONS |= {name: name.lower() for name in ("RSQRT", "SIN", "SQRT", "SQUARE", "TANH")}
 _FUNCTIONS |= {"LOGISTIC": "sigmoid", "NEG": "negative", "ROUND": "rint"}
+
+_MOST_REPLAYED = 1 << 22
+"""The values that a run of a convolution holds, over all its taps."""
 
 _Value = Operand | Translation | NDArray[Any]
 
@@ -43,7 +49,7 @@ def clamped(x: Operand | Translation, lo: float, hi: float) -> Operand | Transla
 
 
 def _arithmetic(kind: Arithmetic, a: Operand, b: Operand) -> Translation:
-    operator = FloatArithmetic(kind, enclosed=True)
+    operator = (ReplayedArithmetic if kind == "add" else FloatArithmetic)(kind, enclosed=True)
     return Translation(operator, [a, b], rough=a.rough or b.rough or not operator.is_exact(a.data, b.data))
 
 
@@ -66,6 +72,27 @@ def _softmax(call: Call) -> Translation:
     return _function("softmax", call[0] if call.option("Beta") == 1 else scaled, axes=(-1,))
 
 
+def _leaky_relu(call: Call) -> Translation:
+    operator = ReplayedLeakyRelu("leaky_relu", enclosed=True)
+    return Translation(operator, [call[0], _number(call.option("Alpha"))], rough=True)
+
+
+def _convolution(call: Call) -> Translation:
+    """Only a small one with no activation is replayed. Any other has the same bounds, and no value."""
+    x, weights, bias, bounds = call[0], call[1], call.optional(2), growth(call, selects=False)
+    plain = bias and not call.option("FusedActivationFunction") and not call.output.free
+    need(bounds and plain and len(x.shape) == len(weights.shape) == 4, "")
+    assert bounds and bias
+    axes = (0, 1, 2, 3) if call.name == "CONV_2D" else (3, 1, 2, 0)
+    outputs, *_, depth = (weights.shape[axis] for axis in axes)
+    need(call.name == "CONV_2D" or not call.micro or call.option("DepthMultiplier") * x.shape[3] == outputs, "")
+    groups, taps = x.shape[3] // depth, math.prod(weights.shape) // outputs
+    held = math.prod(call.output.shape[:3]) * (groups * taps + outputs)
+    need(not call.resized and taps * held <= _MOST_REPLAYED, "")
+    operator = ReplayedConv(window(call, x.shape, weights.shape[1:3], dilated=True), bounds, groups, axes)
+    return Translation(operator, [x, weights, bias], rough=True)
+
+
 def _fused(call: Call) -> Operand | Translation:
     return clamped(_arithmetic(_ARITHMETIC[call.name], call[0], call[1]), *fused_ends(call))
 
@@ -76,7 +103,8 @@ TRANSLATORS: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(_REDUCTIONS, _reduction),
     **dict.fromkeys(RELUS, lambda call: clamped(call[0], *RELUS[call.name])),
     **dict.fromkeys(("MAXIMUM", "MINIMUM"), _extreme),
-    "LEAKY_RELU": lambda call: _function("leaky_relu", call[0], _number(call.option("Alpha"))),
+    "LEAKY_RELU": _leaky_relu,
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), _convolution),
     "SOFTMAX": _softmax,
     "SQUARED_DIFFERENCE": lambda call: _function("square", _arithmetic("subtract", call[0], call[1])),
 }
