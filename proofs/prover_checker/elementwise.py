@@ -15,7 +15,7 @@ STEPS = "thresholds", "ieee"  # these never decrease in their first argument, an
 
 
 def to_float(ordinals: Array) -> Array:
-    size = np.minimum(absolute(ordinals), INFINITY).astype(np.int32).view(np.float32)
+    size = np.minimum(absolute(ordinals), np.int64(INFINITY)).astype(np.int32).view(np.float32)
     return np.where(ordinals < 0, -size, size)
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
 from prover.graph.quantiser_levels import float_levels
-from prover_encodings.algebra import Bounds, Ints
+from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.exact import EXACT, magnitude, narrow
 from prover_encodings.floats import Floats, from_ordinals, round_to_integers, to_ordinals
 from prover_encodings.shapes import fixed
 from prover_encodings.stage import Stage
 
-_NEARLY_SILENT = 2.0**-40
+_NEARLY_SILENT, _VERY_LOUD = 2.0**-40, 2.0**60
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Box:
     neutral: Ints
     levels: Ints | None = None
     complete: bool = False
+    limit: Interval = (0, 0)
 
     @staticmethod
     def of(program: Program, ranges: RangeAnalysis, stage: Stage, zero_point: int = 0) -> "Box":
@@ -36,7 +37,7 @@ class Box:
         neutral = EXACT.minimum(
             EXACT.maximum(EXACT.constant(0 if stage.is_float else zero_point), bounds.lo), bounds.hi
         )
-        return Box(stage, bounds, np.broadcast_to(neutral, fixed(stage.shape)), levels, complete)
+        return Box(stage, bounds, np.broadcast_to(neutral, fixed(stage.shape)), levels, complete, ranges.ends(stage))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -78,13 +79,16 @@ class Box:
 
     def first_guesses(self, rng: np.random.Generator) -> Ints:
         """The ends, the neutral value, and a few random tensors. Of floats the last is nearly silent,
-        since a scale that follows from the input may be a divisor."""
+        since a scale that follows from the input may be a divisor; and one more is very loud,
+        for the sake of a conversion further on."""
         points = rng.random((4, *self.shape), np.float32)
         points[:2] = points[:2] > 0.5
         ends = [np.broadcast_to(end, self.shape) for end in (self.bounds.lo, self.bounds.hi)]
         guesses = np.concatenate([np.stack([*ends, self.neutral]), self.values(points)])
         if self.stage.is_float and not self.complete:
             guesses[-1] = to_ordinals(self.real(guesses[-1]) * _NEARLY_SILENT)
+            loud = np.clip(to_ordinals(self.real(guesses[-2:-1]) * _VERY_LOUD), *self.limit)
+            return np.concatenate([self.admitted(guesses), loud])
         return self.admitted(guesses)
 
 
