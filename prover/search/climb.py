@@ -15,6 +15,8 @@ from prover.search.surrogate import Surrogate, SurrogateCache, Values
 from prover_encodings.algebra import Ints
 from prover_encodings.exact import EXACT
 from prover_encodings.floats import Floats
+from prover_encodings.primitives.elementwise import Lookup
+from prover_encodings.primitives.picks import Largest
 from prover_encodings.primitives.subsums import Subsums, Terms
 from prover_encodings.shapes import fixed, size
 from prover_encodings.stage import Stage
@@ -24,6 +26,7 @@ Leaves = dict[int, Ints]
 
 _EXACT_COST = 4  # an exact run, in steps of the surrogate
 _MOST_HELD = 1 << 25
+_GENTLE = 0.12  # the share of the usual stride and softness on a curved stage
 _HARDENING = 0.04  # the share of its softness that a clamp has left at the end
 
 
@@ -60,11 +63,23 @@ class Climber:
         tops = [stage] if stage.primitive.stored else stage.args[:2]
         return ThroughTime(self._cache, tops, length) if length else Surrogate(self._cache, tops)
 
+    def _is_curved(self, stage: Stage) -> bool:
+        """Whether its own node compares elements or looks them up, as a softmax does.
+
+        A sum peaks at a corner, which many bold runs find best. A curved stage may peak where many
+        values balance, which takes one long and gentle run from a quiet input.
+        """
+        owner = self.program.owner
+        inside = self.program.ancestors([stage], lambda s: owner[s.index] != owner[stage.index])
+        return any(isinstance(s.primitive, Largest | Lookup) for s in inside if owner[s.index] == owner[stage.index])
+
     def plan(self, stage: Stage, seconds: float, length: int = 0) -> tuple[int, int, int]:
         """The runs, steps and rounds of moves that take roughly so long on an ordinary machine."""
         fixed_cost, run_cost = self._surrogate(stage, length).cost
         run_cost += 0 if stage.primitive.stored else 3e-5  # each run has its own products
         steps = int(np.clip(9 * (seconds / (fixed_cost + run_cost)) ** 0.45, 16, 600))
+        if is_curved := self._is_curved(stage):
+            steps = int(np.clip(seconds / (2 * fixed_cost + run_cost), steps, 600))
         held = sum(
             size(s.shape)
             for s in self._cache.steps([stage.args[0] if not stage.primitive.stored else stage])
@@ -72,7 +87,7 @@ class Climber:
         )
         runs = int(
             min(
-                max((seconds / steps - fixed_cost) / run_cost, 2),
+                max((seconds / steps - fixed_cost) / run_cost, 1 if is_curved else 2),
                 256,
                 8 * size(stage.shape),
                 max(_MOST_HELD // (held * max(length, 1) + 1), 1),
@@ -84,12 +99,15 @@ class Climber:
     def climb(self, task: Climb, deadline: Deadline) -> ClimbResult:
         stage, rng, runs = self.program.stages[task.stage], np.random.default_rng(task.seed), len(task.elements)
         surrogate = self._surrogate(stage, task.length)
-        points = {leaf: self._starts(box, task, rng) for leaf, box in self._boxes.items()}
+        is_curved = self._is_curved(stage)
+        points = {leaf: self._starts(box, task, rng, is_curved) for leaf, box in self._boxes.items()}
         best, heights = {leaf: p.copy() for leaf, p in points.items()}, np.full(runs, -np.inf)
         drift = {leaf: np.zeros_like(p) for leaf, p in points.items()}
         # No one setting suits every layer, so each climb draws its own.
         softness, momentum, inwards_only = 0.05 * 4 ** rng.random(), rng.uniform(0.6, 0.85), bool(rng.integers(2))
         first_stride = min(rng.uniform(2, 5) / task.steps**0.75, 0.5)
+        if is_curved:
+            softness, momentum, first_stride = softness * _GENTLE, 0.85, first_stride * _GENTLE
         reads = [_reads(stage, element) for element in task.elements]
         with np.errstate(all="ignore"):
             for step in range(task.steps + 1):
@@ -116,9 +134,11 @@ class Climber:
             found = {i: np.concatenate([v, moved[i][None]]) for i, v in found.items()}
         return ClimbResult(heights.tolist(), found)
 
-    def _starts(self, box: Box, task: Climb, rng: np.random.Generator) -> Floats:
+    def _starts(self, box: Box, task: Climb, rng: np.random.Generator, is_curved: bool) -> Floats:
         runs, shape = len(task.elements), (task.length, *box.shape) if task.length else box.shape
         scales = rng.choice([0.1, 0.5, 1.0], (runs, *(1,) * len(shape)))
+        if is_curved:
+            scales[0] = 0.1
         points = (0.5 + (rng.random((runs, *shape)) - 0.5) * scales).astype(np.float32)
         for run, start in enumerate(task.starts[:runs]):
             point = box.point(start[box.stage.index])

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from prover_encodings.algebra import Ints
-from prover_encodings.exact import EXACT
 from prover_encodings.floats import Floats, from_bits, from_ordinals
 from prover_encodings.primitives import elementwise as each
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.moves import Move
-from prover_encodings.primitives.picks import Largest, Take
+from prover_encodings.primitives.picks import Largest, Peak, Take
 from prover_encodings.primitives.sources import Choice, Float32
 from prover_encodings.primitives.steps import Ieee, Thresholds
 from prover_encodings.primitives.sums import Dot
@@ -33,14 +32,16 @@ def slopes(stage: Stage, pull: Floats, leak: float, *args: Ints) -> Sequence[Flo
             return _through_sum(primitive, shapes, pull, *args)
         case Largest():
             taps = primitive.taps
-            patches = taps.patches(EXACT.add(args[0], EXACT.constant(0)), int(args[0].min()))
-            share = np.where(patches == patches.max(-1, keepdims=True), 1, leak).astype(pull.dtype)
-            return [taps.scatter(share * np.moveaxis(pull, taps.axis, -1)[..., None], args[0].shape)]
+            shares = _shares(taps.patches(_in_near_units(stage, args[0]), -np.inf), leak).astype(pull.dtype)
+            return [taps.scatter(shares * np.moveaxis(pull, taps.axis, -1)[..., None], args[0].shape)]
+        case Peak():
+            shares = _shares(_in_near_units(stage, args[0]).reshape(len(args[0]), -1), leak).astype(pull.dtype)
+            return [(shares * pull[:, None]).reshape(-1, *args[0].shape[1:])]
         case Take():
             rows, places = primitive.places(shapes, *args)
             pulled = np.zeros(rows.shape, pull.dtype)
             np.add.at(pulled, (np.arange(len(rows))[:, None], places), pull.reshape(len(pull), -1))
-            return [pulled.reshape(-1, *args[0].shape[1:]), None]
+            return [pulled.reshape(-1, *args[0].shape[1:]), _through_index(primitive, shapes, pull, *args)]
         case Choice():
             return [pull]
     return [None] * len(args)
@@ -77,8 +78,8 @@ def _derivatives(primitive: each.Elementwise | Float32, leak: float, *args: Ints
         case each.Lookup(table=table):
             overall = (float(table[-1]) - float(table[0])) / len(table)
             return (_smoothed_slopes(primitive)[np.clip(a, 0, len(table) - 1).astype(np.intp)] + leak * overall,)
-        case Thresholds(table=table):
-            return table.shape[1] / ((table[:, -1].astype(float) - table[:, 0].astype(float))[b] + 1), None
+        case Thresholds():
+            return _densities(primitive)[b, primitive.function(a, b)], None
         case Ieee():
             return _scale(primitive, args[1:]), *(None for _ in args[1:])
         case Float32(operation=operation):
@@ -94,6 +95,15 @@ def _smoothed_slopes(lookup: each.Lookup) -> Floats:
     places, reach = np.arange(len(table)), max(len(table) // 64, 1)
     left, right = np.maximum(places - reach, 0), np.minimum(places + reach, places[-1])
     return (table[right].astype(float) - table[left].astype(float)) / np.maximum(right - left, 1)
+
+
+@lru_cache(maxsize=64)
+def _densities(thresholds: Thresholds) -> Floats:
+    """For each row and each count, the thresholds to a unit near there. Those of a logarithm thin out."""
+    table, length = thresholds.table.astype(float), thresholds.table.shape[1]
+    counts, reach = np.arange(length + 1), max(length // 32, 2)
+    left, right = np.maximum(counts - reach, 0), np.minimum(counts + reach, length) - 1
+    return np.asarray(np.maximum(right - left, 1) / (table[:, right] - table[:, left] + 1))
 
 
 def _scale(ieee: Ieee, constants: Sequence[Ints]) -> Any:
@@ -113,6 +123,26 @@ def _pulled_back(pull: Floats, slope: Any, arg: Ints) -> Floats | None:
     spread = tuple(axis for axis, n in enumerate(aligned(arg, pull.ndim - 1).shape) if n != pull.shape[axis])
     pulled = pull * np.asarray(slope, pull.dtype)
     return (pulled.sum(spread) if spread else pulled).reshape(arg.shape)
+
+
+def _in_near_units(stage: Stage, x: Ints) -> Floats:
+    """Scaled so that values count as near each other if they differ by about 1."""
+    real = (from_ordinals(x) if stage.is_float else x).astype(float)
+    spread = np.ptp(real, tuple(range(1, x.ndim)), keepdims=True)
+    return np.asarray(real / np.maximum(spread / 128, 1e-45 if stage.is_float else 1))
+
+
+def _shares(rivals: Floats, leak: float) -> Floats:
+    """Of the slope of their largest. Those near it have a part, or a search that lowers it would only swap them.
+    The shares add up to 1, so that `x - max(x)` gains nothing from moving all of `x`."""
+    shares = np.exp(np.maximum(rivals - rivals.max(-1, keepdims=True), -30)) + leak / rivals.shape[-1]
+    return np.asarray(shares / shares.sum(-1, keepdims=True))
+
+
+def _through_index(take: Take, shapes: Shapes, pull: Floats, values: Ints, index: Ints) -> Floats | None:
+    place = np.clip(index, 0, values.shape[-1] - 1).astype(np.intp)
+    before, after = (take.value(shapes, values, place + step).astype(float) for step in (-1, 1))
+    return _pulled_back(pull, (after - before) / 2, index)
 
 
 def _through_move(move: Move, shapes: Shapes, pull: Floats) -> list[Floats]:

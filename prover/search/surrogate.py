@@ -21,6 +21,7 @@ from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.elementwise import Add, Subtract
 from prover_encodings.primitives.loops import Carry, Final
 from prover_encodings.primitives.moves import Move
+from prover_encodings.primitives.steps import Thresholds
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import size
 from prover_encodings.stage import Stage
@@ -75,9 +76,24 @@ def _single(values: NDArray[Any]) -> Floats:
         return np.asarray(values, np.float32)
 
 
+def _between_thresholds(thresholds: Thresholds, x: NDArray[Any], row: NDArray[Any]) -> Floats:
+    """The count, and the part of the way to the next threshold."""
+    table, count = thresholds.table, thresholds.function(_whole(x), row)
+    below, above = (table[row, np.clip(place, 0, table.shape[1] - 1)].astype(float) for place in (count - 1, count))
+    part = (x.astype(float) - below) / np.maximum(above - below, 1)
+    return np.asarray(count + np.where(above > below, np.clip(part, 0, 1), 0))
+
+
 def _read(stage: Stage) -> tuple[Stage, ...]:
     """A loop is taken to end after its first turn."""
     return stage.args[1:2] if isinstance(stage.primitive, Final) else stage.args
+
+
+def _stairs_under(stage: Stage) -> Stage | None:
+    """The thresholds whose count a stage is, but for a constant."""
+    while isinstance(stage.primitive, Add | Subtract) and stage.args[1].data is not None:
+        stage = stage.args[0]
+    return stage if isinstance(stage.primitive, Thresholds) else None
 
 
 class SurrogateCache:
@@ -97,11 +113,15 @@ class SurrogateCache:
             self._lines[stage] = (chain.root, line) if chain and line else None
         return self._lines[stage]
 
-    def weights(self, stage: Stage, values: Values) -> Floats:
+    def weights(self, dot: Dot, total: Stage, values: Values) -> Floats:
+        stage = total.args[1]
         if stage.data is None:
             return _single(values[stage])
         if stage not in self._weights:
-            self._weights[stage] = np.ascontiguousarray(stage.data[None], np.float32)
+            # A depthwise sum reads one tap of all channels at a time, so those lie side by side.
+            place = -1 if dot.is_depthwise(total.shapes) else 0
+            laid_out = np.ascontiguousarray(np.moveaxis(stage.data, 0, place), np.float32)
+            self._weights[stage] = np.moveaxis(laid_out, place, 0)[None]
         return self._weights[stage]
 
     def steps(self, tops: Sequence[Stage]) -> list[Stage]:
@@ -118,6 +138,8 @@ class SurrogateCache:
 class Surrogate:
     def __init__(self, cache: SurrogateCache, tops: Sequence[Stage]) -> None:
         self._cache = cache
+        # Stairs just before the top would hide all progress between two of their steps.
+        self._last_stairs = {stairs for top in tops if (stairs := _stairs_under(top))}
         self._steps = [(stage, cache.line(stage)) for stage in cache.steps(tops)]
         self._unclamped: Values = {}
 
@@ -146,10 +168,13 @@ class Surrogate:
                 root, line = fitted
                 self._unclamped[stage] = unclamped = _single(values[root]) * line.slope + line.offset
                 values[stage] = np.minimum(np.maximum(unclamped, line.lo), line.hi)
+            elif isinstance(primitive, Thresholds) and stage in self._last_stairs:
+                x, row = (aligned(values[arg], len(stage.shape)) for arg in stage.args)
+                values[stage] = _between_thresholds(primitive, x, _whole(row))
             elif isinstance(primitive, Carry | Final):
                 values[stage] = values[_read(stage)[0]]
             elif isinstance(primitive, Dot):
-                weights = self._cache.weights(stage.args[1], values)
+                weights = self._cache.weights(primitive, stage, values)
                 values[stage] = primitive.convolve(stage.shapes, _single(values[stage.args[0]]), weights, np.matmul)
             elif isinstance(primitive, Add | Subtract):
                 a, b = (_single(aligned(values[arg], len(stage.shape))) for arg in stage.args)
@@ -177,7 +202,7 @@ class Surrogate:
             elif isinstance(primitive, Carry | Final):
                 found = [(_read(stage)[0], pull)]
             elif isinstance(primitive, Dot) and stage.args[1].data is not None:
-                weights = self._cache.weights(stage.args[1], values)
+                weights = self._cache.weights(primitive, stage, values)
                 found = [(stage.args[0], through_weights(primitive, stage.shapes, pull, weights))]
             else:
                 unread = isinstance(primitive, Move | Add | Subtract)

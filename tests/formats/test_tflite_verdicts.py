@@ -62,10 +62,8 @@ def test_a_counterexample_turns_the_runtimes_output_round(shared, tmp_path, faul
     assert np.sign(output.flat[-1]) == -np.sign(int(claim["failure"]["value"]))
 
 
-@both_runtimes
-def test_the_softmaxs_counterexample_aborts_the_runtime(shared, tmp_path, runtime):
-    path, _ = published(shared, "softmax_overflow.tflite")
-    found = refuted(path, FAULTS["softmax"], tmp_path, runtime=runtime)["counterexample"]
+def assert_softmax_aborts(path, folder, runtime, read_for):
+    found = refuted(path, FAULTS["softmax"], folder, runtime=read_for, timeout=600)["counterexample"]
     script = (
         "import resource, sys, numpy; from tests.support.tflite_runtimes import RUNTIMES;"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0));"
@@ -73,6 +71,17 @@ def test_the_softmaxs_counterexample_aborts_the_runtime(shared, tmp_path, runtim
     )
     ended = subprocess.run([sys.executable, "-c", script, runtime, path, found], cwd=ROOT, capture_output=True)
     assert ended.returncode == -signal.SIGABRT
+
+
+@both_runtimes
+def test_the_softmaxs_counterexample_aborts_the_runtime(shared, tmp_path, runtime):
+    assert_softmax_aborts(published(shared, "softmax_overflow.tflite")[0], tmp_path, runtime, runtime)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["coral_mobilenet_v1_025_uint8", "coral_mobilenet_v2_int8"])
+def test_an_image_aborts_the_softmax_of_a_published_classifier(shared, tmp_path, name):
+    assert_softmax_aborts(shared / "data" / "models" / f"{name}.tflite", tmp_path, "litert", None)
 
 
 def overflowing_layer(x):
