@@ -10,7 +10,7 @@ import tflite_micro
 from ai_edge_litert import schema_py_generated as schema
 
 from prover.errors import InputError
-from prover.formats.tflite import floats
+from prover.formats.tflite import control, floats
 from prover.formats.tflite.call import TRANSLATORS
 from prover.graph.run import run_graph
 from tests.conftest import ROOT
@@ -91,12 +91,13 @@ def test_a_compiled_file_is_named_as_that(name, compiler):
 
 def test_the_manual_lists_the_kernels_of_micros_that_are_not_modelled():
     library = next(Path(tflite_micro.__file__).parent.rglob("_runtime.so")).read_bytes()
-    builtins = {name.decode() for name in re.findall(rb"Register_([A-Z0-9_]+)Ev", library)} & set(
-        vars(schema.BuiltinOperator)
-    )
+    kernels = {name.decode() for name in re.findall(rb"Register_([A-Z0-9_]+)Ev", library)}
+    kernels = {re.sub("_(REF|FLOAT|INT16|INT32)$", "", name) for name in kernels}  # variants of one kernel
+    renamed = {"CIRCULAR_BUFFER", "DETECTION_POSTPROCESS", "ETHOSU", "L2NORM"}
     no_integer_arithmetic = {"BROADCAST_ARGS", "DYNAMIC_UPDATE_SLICE", "CALL_ONCE", "L2_POOL_2D", "VAR_HANDLE"}
-    left = builtins - {*TRANSLATORS, *floats.TRANSLATORS, *no_integer_arithmetic}
-    (listed,) = re.findall(r"builtins, those left are ([^.]*)\.", (ROOT / "docs" / "tflite.md").read_text())
+    left = kernels - {*TRANSLATORS, *floats.TRANSLATORS, *control.ROLES, *renamed, *no_integer_arithmetic}
+    assert not left & set(vars(schema.BuiltinOperator))
+    (listed,) = re.findall(r"custom kernels, those left are\s([^.]*)\.", (ROOT / "docs" / "tflite.md").read_text())
     assert set(re.findall(r"[A-Z_]+", listed)) == left
 
 

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 import prover
 from prover.cli import execute
 from tests.support.tflite_runtimes import RUNTIMES, read
-from tests.support.tflite_streams import assert_same_stream, run_stream
+from tests.support.tflite_streams import assert_same_stream, run_stream, seeded_stream
 
 PROVED = ["published/mww_v2_okay_nabu", "published/mww_v2_vad", "models/tflm_dtln", "published/tflm_trained_lstm_int8"]
 KEYWORD, LYRA = "published/tflm_keyword_scrambled", "published/lyra_soundstream_encoder"
