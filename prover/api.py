@@ -16,6 +16,7 @@ from prover.errors import InputError
 from prover.formats import whg
 from prover.formats.certificate import parse_certificate, read_certificate
 from prover.formats.convertible import unassumed
+from prover.formats.data import DataSource
 from prover.formats.documents import canonical_json, plain
 from prover.formats.files import guarded, plan_outputs, write_bytes
 from prover.formats.hls4ml.config import read_config
@@ -30,6 +31,7 @@ __all__ = ["Builder", "Graph", "InputError", "Report", "audit", "certify", "load
 
 Shapes = Mapping[str, tuple[int, ...]]
 InputRanges = Mapping[str, tuple[int | float, int | float]]
+OwnData = DataSource | list[DataSource] | tuple[DataSource, ...]
 
 
 def load(
@@ -74,21 +76,29 @@ def prove(
     exhaustive: bool = False,
     runtime: str | None = None,
     out: str | Path | None = None,
+    data: OwnData = (),
 ) -> Report:
     """Decides the format's own claims, or those of the profiles, `bits` and `kernels`.
 
-    Counterexamples are in the report, and are also saved if `out` names a folder.
+    Counterexamples are in the report, and are also saved if `out` names a folder. The search starts from `data`:
+    a file or folder as `--data` takes it, an array, arrays by input name, or a list of any of these.
     """
     request = claims_request([profiles] if isinstance(profiles, str | Path) else profiles, bits, kernels)
-    return _saved(_decided(model, runtime, Order(request, Settings(timeout, seed, exhaustive))), out)
+    return _saved(_decided(model, runtime, Order(request, _settings(timeout, seed, data, exhaustive))), out)
 
 
 @guarded()
 def widths(
-    model: Model, *, timeout: float = 60, seed: int = 0, runtime: str | None = None, out: str | Path | None = None
+    model: Model,
+    *,
+    timeout: float = 60,
+    seed: int = 0,
+    runtime: str | None = None,
+    out: str | Path | None = None,
+    data: OwnData = (),
 ) -> Report:
     """For every site, the range that is proved and the range that inputs are known to reach."""
-    return _saved(_decided(model, runtime, Order(Request(widths=True), Settings(timeout, seed))), out)
+    return _saved(_decided(model, runtime, Order(Request(widths=True), _settings(timeout, seed, data))), out)
 
 
 @guarded()
@@ -111,6 +121,7 @@ def audit(
     seed: int = 0,
     runtime: str | None = None,
     out: str | Path | None = None,
+    data: OwnData = (),
 ) -> Report:
     """Decides all that a certificate claims. For a set of graphs, the report holds all their claims."""
     parsed = (
@@ -118,7 +129,7 @@ def audit(
         if isinstance(certificate, Mapping)
         else read_certificate(Path(certificate))
     )
-    order, jobs = Order(Request(), Settings(timeout, seed), hashed=True), []
+    order, jobs = Order(Request(), _settings(timeout, seed, data), hashed=True), []
     for model in models:
         try:
             jobs.append(order.job(model, Reading(runtime)))
@@ -131,6 +142,10 @@ def audit(
         first.claims += other.claims
         first.assumptions += [Assumption(each.kind, f"in {other.model}, {each.text}") for each in other.assumptions]
     return first
+
+
+def _settings(timeout: float, seed: int, data: OwnData, exhaustive: bool = False) -> Settings:
+    return Settings.given(timeout, seed, exhaustive, data if isinstance(data, list | tuple) else [data])
 
 
 def _unread(model: Model) -> Report:

@@ -133,8 +133,12 @@ out = click.option(
     "--out", type=PATH, default="out", metavar="DIR", show_default=True, help="Where the inputs found go."
 )
 seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the search.")
+data = click.option(
+    "--data", type=PATH, multiple=True, metavar="FILE|DIR", help="Your own inputs, as .npz or .npy, to start from."
+)
 deciding = together(
     reading,
+    data,
     timeout(),
     seed,
     click.option("--exhaustive", is_flag=True, help="Pose every channel to Z3, not only the extreme ones."),

@@ -46,6 +46,7 @@ class Verification:
     html: Path | None
     junit: Path | None
     verbose: bool
+    data: tuple[Path, ...] = ()
     cert: Path | None = None
     profiles: tuple[str, ...] = ()
     bits: int | None = None
@@ -79,11 +80,11 @@ class Verification:
         resizing = Resizing.asked(self.models[0], self.output, reading, self.hls4ml) if self.output else None
         request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
         certificate = read_certificate(self.cert) if self.cert else None
+        settings = Settings.given(self.timeout, self.seed, self.exhaustive, self.data)
         if self.proof and len(self.models) == 1:
             from prover.check.bundle import expect_replaceable
 
             expect_replaceable(self.proof)
-        settings = Settings(self.timeout, self.seed, self.exhaustive)
         order = Order(request, settings, hashed=bool(self.cert), bundled=bool(self.proof), sketched=bool(self.html))
         workers = self._workers()
         with interrupts.deferred():

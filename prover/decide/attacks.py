@@ -2,7 +2,7 @@
 
 import itertools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -15,7 +15,7 @@ from prover.clock import Deadline
 from prover.decide.goals import Agenda, Goal
 from prover.decide.ledger import Ledger
 from prover.decide.memory import Spares
-from prover.decide.witnesses import Witnesses
+from prover.decide.witnesses import Record, Witnesses
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
 from prover.graph.run import Run
@@ -27,7 +27,7 @@ from prover.verdicts.results import Sample, Witness
 from prover.workers import Workers
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.primitives.sums import Dot
-from prover_encodings.shapes import Shape, is_fixed, size
+from prover_encodings.shapes import Shape, fixed, is_fixed, size
 from prover_encodings.sites import Role
 from prover_encodings.stage import Stage
 
@@ -74,6 +74,8 @@ class _History:
     untried: list[int] = field(default_factory=list)
     heights: dict[int, float] = field(default_factory=dict)
     best: tuple[int, Leaves] | None = None
+    given: tuple[int, Leaves] | None = None
+    """The user's input that goes furthest."""
 
     def aim(self, reach: int, candidates: list[int]) -> None:
         """Forgets the elements whose own range stops short of a new goal, however high they got."""
@@ -91,6 +93,10 @@ class SizedSearch:
         self.climber = Climber(program, ranges, self.boxes.values())
         self.histories: dict[tuple[int, int], _History] = {}
         self.longest_guess = 0
+
+
+def _input_shapes(program: Program) -> tuple[Shape, ...]:
+    return tuple(stage.shape for stage in program.inputs.values())
 
 
 class Attacks:
@@ -163,6 +169,22 @@ class Attacks:
         has_memory = not set(program.ancestors([stage])).isdisjoint(program.states.values())
         return min(4 << round_number, _LONGEST_CLIMB) if has_memory else 1
 
+    def start_from(self, records: Mapping[tuple[SiteKey, int], Record]) -> None:
+        """Has climbs start from these inputs too. Those of a size that the rounds do not search get one climb now."""
+        searches = {_input_shapes(search.program): search for search in self.searches}
+        for (key, side), record in records.items():
+            program, stage = record.program, record.program.nodes[key[0]].site(key[1]).stage
+            with self._spares.attempt(_SEARCH):
+                if (shapes := _input_shapes(program)) not in searches:
+                    searches[shapes] = SizedSearch(program, self._first_ranges)
+                element = int(np.ravel_multi_index(record.index, fixed(stage.shape))) if record.index else 0
+                leaves = {program.inputs[tensor].index: values for tensor, values in record.inputs.items()}
+                searches[shapes].histories.setdefault((stage.index, side), _History()).given = element, leaves
+        for search in (search for search in searches.values() if search not in self.searches):
+            for goal in self._agenda.goals():
+                if (goal.stage.index, goal.side) in search.histories and (now := self._agenda.current(goal)):
+                    self._climb(search, [(now, 1)], 0, Workers())
+
     def attack(self, goals: Sequence[Goal], round_number: int) -> None:
         """From the third round on, the effort goes to the goals that are nearest."""
         shares = {goal: self._agenda.promise(goal) if round_number > 1 else 1 for goal in goals}
@@ -213,7 +235,8 @@ class Attacks:
         length = self._length(goal.stage, round_number)
         runs, steps, moves = search.climber.plan(stage, _FIRST_SECONDS * _GROWTH**round_number * share, length)
         # The best input so far goes on; half of the other runs try new elements, and the rest the best ones again.
-        elements = [history.best[0]] if history.best else []
+        known = [start for start in (history.best, history.given) if start]
+        elements = [element for element, _ in known]
         fresh = runs // 2 if history.best else runs
         elements += history.untried[:fresh]
         del history.untried[:fresh]
@@ -222,7 +245,7 @@ class Attacks:
         )
         elements += [leaders[run % len(leaders)] for run in range(runs - len(elements))] if leaders else []
         seed = self._seed, stage.index, goal.side + 1, round_number
-        starts = (history.best[1],) if history.best else ()
+        starts = tuple(leaves for _, leaves in known)
         return (
             Climb(stage.index, goal.side, tuple(elements), steps, seed, starts, moves, length)
             if elements and search.boxes

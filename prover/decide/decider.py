@@ -1,6 +1,8 @@
 """Decides one request about one graph."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from prover import interrupts
 from prover.claims.request import Request
@@ -12,6 +14,9 @@ from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import STOPPED, Report
 from prover.workers import Workers
+
+if TYPE_CHECKING:
+    from prover.formats.data import DataSource, Named
 
 STOPS = OutOfTime, KeyboardInterrupt, MemoryError
 """What cuts work short without making it void."""
@@ -26,9 +31,21 @@ def cause_of(stop: BaseException) -> str:
 
 @dataclass(frozen=True)
 class Settings:
+    """`data` is what `load_data` gives: the user's own inputs, from which the search starts."""
+
     timeout: float = 60
     seed: int = 0
     exhaustive: bool = False
+    data: "tuple[Named, ...]" = ()
+
+    @staticmethod
+    def given(timeout: float, seed: int, exhaustive: bool, data: "Sequence[DataSource]") -> "Settings":
+        """From the options that a user gives."""
+        if not data:
+            return Settings(timeout, seed, exhaustive)
+        from prover.formats.data import load_data
+
+        return Settings(timeout, seed, exhaustive, load_data(data))
 
 
 @dataclass(frozen=True)
@@ -49,7 +66,11 @@ def decide(
     deadline, progress = Deadline.after(settings.timeout), progress or (lambda *_: None)
     oracle = Oracle(workers or Workers(), deadline)
     with interrupts.allowed(), deadline.enforced():
-        program = request.lower(graph)
+        program, data = request.lower(graph), None
+        if settings.data:
+            from prover.formats.data import data_for
+
+            data = data_for(program.graph, settings.data)
         demands, rounds, stopped = request.demands(program), None, ""
         judge = Judge(program, demands, oracle.statuses, deadline, settings.exhaustive)
         ledger = Ledger(judge, deadline)
@@ -59,7 +80,7 @@ def decide(
             if request.widths or not ledger.meets_every_limit:
                 from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
 
-                rounds = Rounds(ledger, request, demands.claims, oracle, settings.seed, progress)
+                rounds = Rounds(ledger, request, demands.claims, oracle, settings.seed, progress, data)
                 rounds.work()
     except STOPS as stop:
         stopped = cause_of(stop)
@@ -68,4 +89,6 @@ def decide(
         usual, cause = STOPPED["timeout"], STOPPED[stopped]
         report.claims = [replace(result, reason=result.reason.replace(usual, cause)) for result in report.claims]
     report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
+    if data:
+        report.data_given, report.warnings = len(data.inputs) + len(data.outside), report.warnings + data.warnings
     return Decision(rounds.annotate(report) if rounds else report, judge)

@@ -21,7 +21,9 @@ from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.memory import Spares
 from prover.decide.oracle import Oracle
+from prover.decide.own_inputs import OwnInputs
 from prover.decide.witnesses import Witnesses
+from prover.formats.data import Data
 from prover.graph.inputs import Inputs
 from prover.graph.run import Run
 from prover.verdicts.results import STOPPED, Report, Result, Witness
@@ -42,12 +44,14 @@ _ELEMENTS_AT_ONCE = 1 << 18
 
 class Rounds:
     def __init__(
-        self, ledger: Ledger, request: Request, claims: list[Claim], oracle: Oracle, seed: int, progress: Progress
-    ) -> None:
+        self, ledger: Ledger, request: Request, claims: list[Claim], oracle: Oracle, seed: int, progress: Progress,
+        data: Data | None = None,
+    ) -> None:  # fmt: skip
         self.ledger, self.request, self.progress, self.swept = ledger, request, progress, False
         self.witnesses = Witnesses(ledger, request, claims)
         self.agenda = Agenda(claims, ledger, self.witnesses)
         self.spares = Spares()
+        self.own = OwnInputs(data or Data(), ledger, request, self.agenda, self.witnesses)
         self.attacks = Attacks(ledger, self.agenda, self.witnesses, request, oracle.workers, seed, self.spares)
         self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses, oracle)
         self.induction = Induction(ledger, self.witnesses, oracle)
@@ -57,6 +61,10 @@ class Rounds:
     def work(self) -> None:
         self.induction.by_rules(self._unproved())
         self._seal_progress()
+        with self.spares.attempt("your inputs"):  # first, since they are the most convincing counterexamples
+            self.own.run(self.progress)
+        if self.own.records:
+            self.attacks.start_from(self.own.records)
         self._explore(_FIRST_SWEEP)  # before any guess, because its streams are the shortest
         self.attacks.guess()
         if self.request.widths:
@@ -201,7 +209,7 @@ class Rounds:
         goals = [] if self.request.widths else self.agenda.goals()
         claims = [self._annotated(result, goals, report.stopped) for result in report.claims]
         lost = [f"the memory ran out for {task}, which was given up" for task in self.spares.lost]
-        return replace(report, claims=claims, warnings=report.warnings + lost)
+        return self.own.annotate(replace(report, claims=claims, warnings=report.warnings + lost))
 
     def _annotated(self, result: Result, goals: list[Goal], stopped: str) -> Result:
         """Adds what the search knows: the furthest values, and why a claim is still open."""

@@ -61,7 +61,11 @@ class Refuter:
 
 @dataclass(frozen=True)
 class Record:
+    """`index` is where the value stands in its stage of `program`, which has the inputs' size."""
+
     value: int
+    index: tuple[int, ...]
+    program: Program
     inputs: Inputs
     sample: Sample
 
@@ -81,14 +85,20 @@ class Witnesses:
         record = self.records.get((key, side))
         return record.value if record else None
 
-    def offer(self, program: Program, batch: Inputs, keys: Iterable[SiteKey], run: Run | None = None) -> None:
-        """Runs a batch exactly, and keeps any input, or the start of any stream, that takes a site further."""
+    def offer(
+        self, program: Program, batch: Inputs, keys: Iterable[SiteKey], run: Run | None = None,
+        origins: Sequence[str] = (),
+    ) -> None:  # fmt: skip
+        """Runs a batch exactly, and keeps any input, or the start of any stream, that takes a site further.
+
+        `origins` name the runs, if they are the user's own.
+        """
         if self._request.allows({tensor: values[0] for tensor, values in batch.items()}):
             with suppress(Endless):
                 run = run or Run(program, batch, patience=_PATIENCE)
-                self._learn(Replay(program, self._ledger.ranges, batch, run).every_step, batch, keys)
+                self._learn(Replay(program, self._ledger.ranges, batch, run).every_step, batch, keys, origins)
 
-    def _learn(self, replay: Replay, batch: Inputs, keys: Iterable[SiteKey]) -> None:
+    def _learn(self, replay: Replay, batch: Inputs, keys: Iterable[SiteKey], origins: Sequence[str]) -> None:
         program, ranges = replay.program, self._ledger.ranges
         kept: dict[int, tuple[Inputs, Sample]] = {}
         confirmations: dict[Sample, Refuter] = {}
@@ -104,8 +114,9 @@ class Witnesses:
                         run, step = divmod(number, replay.steps)
                         place = (run, slice(step + 1)) if program.states else (run, ...)
                         inputs = {tensor: values[place].copy() for tensor, values in batch.items()}
-                        kept[number] = inputs, Sample(named_inputs(program.graph, inputs))
-                    self.records[key, side] = record = Record(value, *kept[number])
+                        origin = origins[run] if origins else ""
+                        kept[number] = inputs, Sample(named_inputs(program.graph, inputs), origin=origin)
+                    self.records[key, side] = record = Record(value, found[1].index, program, *kept[number])
                     self._confirm(key, record, confirmations)
             if any(c.limit and c not in self.broken and replay.breaks(site, c.limit).any() for c in self._claims[key]):
                 self.masked.add(key)
@@ -114,16 +125,16 @@ class Witnesses:
         for claim in self._claims[key]:
             if claim.limit and claim not in self.broken and not contains(claim.limit, (record.value,) * 2):
                 ledger, inputs, sample = self._ledger, record.inputs, record.sample
-                if ledger.program.states and (shorter := self._shortened(claim, inputs)) is not inputs:
-                    inputs, sample = shorter, Sample(named_inputs(ledger.program.graph, shorter))
+                if ledger.program.states and (shorter := self._shortened(claim, record)) is not inputs:
+                    inputs, sample = shorter, Sample(named_inputs(ledger.program.graph, shorter), origin=sample.origin)
                 if sample not in refuters:
                     refuters.clear()
                     refuters[sample] = Refuter(ledger.judge, ledger.ranges, inputs, sample)
                 if failure := refuters[sample].refute(claim, self.broken):
                     self.broken[claim] = failure
 
-    def _shortened(self, claim: Claim, stream: Inputs) -> Inputs:
-        """Cuts a stream after its first failure, and then bisects for how much of its start can go."""
+    def _shortened(self, claim: Claim, record: Record) -> Inputs:
+        """Cuts a stream after its first failure and, unless it is the user's, bisects for how much more can go."""
 
         def failing(part: Inputs) -> Inputs | None:
             self._ledger.context.deadline.check()
@@ -131,8 +142,8 @@ class Witnesses:
             step = replay.first_break(claim.key, claim.limit) if claim.limit else None
             return None if step is None else part if step + 1 == replay.steps else cut(part, slice(step + 1))
 
-        best, too_few = failing(stream) or stream, 0
-        while too_few + 1 < steps_of(best):
+        best, too_few = failing(record.inputs) or record.inputs, 0
+        while too_few + 1 < steps_of(best) and not record.sample.origin:
             count = (too_few + steps_of(best)) // 2
             if shorter := failing(cut(best, slice(-count, None))):
                 best = shorter

@@ -100,6 +100,21 @@ def explained(doing: str) -> Iterator[None]:
         raise InputError(f"cannot {doing}: {error.strerror or error}") from None
 
 
+def files_under(folder: Path) -> list[Path]:
+    """At any depth, in the order of their names. Hidden files and folders are passed over."""
+
+    def fail(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    found, seen = [], set()
+    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        is_new = (real := os.path.realpath(place)) not in seen  # a link may lead back
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
+        found += [Path(place, name) for name in names if is_new and not name.startswith(".")]
+    return sorted(path for path in found if not _is_stream(path))
+
+
 def read_bytes(path: Path, most: int = limits.MOST_MODEL_BYTES) -> bytes:
     keep_inputs([path])
     piped = _guard.get(_Guard()).piped

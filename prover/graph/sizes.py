@@ -46,6 +46,13 @@ class Sizes:
             self._programs[lengths] = self._resized(shapes)
         return self._programs[lengths]
 
+    def of(self, shapes: dict[int, tuple[int, ...]]) -> Program | None:
+        """The program whose inputs have these shapes, stage for stage; None if they do not suit."""
+        if not self._free:
+            return self.program
+        sized = self._resized(shapes)
+        return sized if sized and self._alike(sized) else None
+
     def _resized(self, shapes: dict[int, tuple[int, ...]]) -> Program | None:
         try:
             sized = self.program.resized(shapes)

@@ -24,6 +24,7 @@ class Column:
     claimed: int | None = None
     open_bits: int = 0
     """How many of the proved bits no input is known to need."""
+    data: int | None = None
 
     @property
     def height(self) -> int:

@@ -99,7 +99,12 @@ class Section:
         return "open" if result.claim.limit is None and result.open_bits else result.verdict
 
     def describe(self, result: Result) -> str:
-        figures = {"reached": result.reached, "proved": result.proved, "claimed": result.claim.limit}
+        figures = {
+            "data": result.reached_by_data,
+            "reached": result.reached,
+            "proved": result.proved,
+            "claimed": result.claim.limit,
+        }
         ranges = (f"{name} {span(limit)} ({bits(limit)} bits)" for name, limit in figures.items() if limit)
         return f"{text.place(result)}: {'; '.join(ranges)}"
 
@@ -114,6 +119,7 @@ class Section:
                 bits(r.proved),
                 bits(r.claim.limit),
                 _open_bits(r, r.proved),
+                bits(r.reached_by_data),
             )
             for r in self.layers
         ]
@@ -196,7 +202,7 @@ class Section:
         """The first of each node, which is the cause of its others."""
         failed = (r for r in reversed(self.report.claims) if r.verdict != "proved" and r.claim.limit)
         firsts = {(r.node, r.claim.source, r.verdict): r for r in failed if not self.explanation}
-        return sorted(firsts.values(), key=lambda result: (result.verdict != "refuted", result.node))
+        return sorted(firsts.values(), key=text.prominence)
 
     @cached_property
     def bands(self) -> list[Band]:
@@ -235,6 +241,7 @@ class Section:
             *(("not modelled", f"node {n.node} ({n.op} {shortened(n.name, 60)!r})") for n in report.not_modelled),
             *(("invariant", line) for line in invariants(report)),
             *(("unconfirmed", remark) for remark in unconfirmed),
+            *(("data", line) for line in text.data_words(report)),
             *(("warning", warning) for warning in report.warnings),
             *(("note", note) for note in report.notes),
         ]

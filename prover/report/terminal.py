@@ -14,10 +14,12 @@ from prover.report.savings import SAVINGS, needed_bits, savings
 from prover.report.text import (
     by_node,
     counted,
+    data_words,
     details,
     invariants,
     place,
     printable,
+    prominence,
     scope,
     shortened,
     stop_words,
@@ -31,6 +33,7 @@ from prover_encodings.sites import Role
 
 STYLES = {"proved": "green", "refuted": "bold red", "rejected": "bold red", "unknown": "yellow"}
 _ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
+_SHORTEST_NAME = 8
 
 Column = tuple[str, Literal["left", "right"]]
 
@@ -47,12 +50,21 @@ def _brief(limit: Interval | None) -> str:
     return "..".join(str(n) if abs(n) < 10**12 else f"{n:.2e}".replace("+", "") for n in limit) if limit else "-"
 
 
+def _column_widths(columns: Sequence[Column], cells: Sequence[Sequence[str]]) -> list[int]:
+    return [max(len(title), *(len(row[i]) for row in cells), 0) for i, (title, _) in enumerate(columns)]
+
+
+def _least_width(columns: Sequence[Column], cells: Sequence[Sequence[str]], name: int) -> int:
+    widths = _column_widths(columns, cells)
+    return sum(widths) - max(widths[name] - _SHORTEST_NAME, 0) + 2 * (len(columns) - 1)
+
+
 def table(console: Console, columns: Sequence[Column], rows: Iterable[Sequence[str]], name: int | None = None) -> None:
     """The `name` column is shortened to fit."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(len(title), *(len(row[i]) for row in cells), 0) for i, (title, _) in enumerate(columns)]
+    widths = _column_widths(columns, cells)
     if name is not None:
-        widths[name] = min(widths[name], max(console.width - sum(widths) + widths[name] - 2 * (len(columns) - 1), 8))
+        widths[name] = min(widths[name], _SHORTEST_NAME + max(console.width - _least_width(columns, cells, name), 0))
     grid = Table(box=None, pad_edge=False, header_style="bold", width=sum(widths) + 2 * (len(columns) - 1))
     for (title, justify), width in zip(columns, widths, strict=True):
         grid.add_column(Text(printable(title)), justify=justify, width=width, no_wrap=True)
@@ -103,6 +115,7 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
         [f"invariant: {line}" for line in invariants(report)],
         list(kernels.values()),
         list(dict.fromkeys(unconfirmed)),
+        [f"data: {line}" for line in data_words(report)],
         [f"note: {note}" for note in report.notes],
         [f"warning: {warning}" for warning in report.warnings],
     ):
@@ -195,13 +208,16 @@ def _widths(console: Console, report: Report, everything: bool) -> None:
         ("proved", "right"),
         ("bits", "right"),
     ]
-
-    table(
-        console,
-        columns,
-        ([str(r.node), r.name, r.site, _brief(r.reached), _brief(r.proved), needed_bits(r)] for r in shown),
-        name=1,
-    )
+    cells = [[str(r.node), r.name, r.site, _brief(r.reached), _brief(r.proved), needed_bits(r)] for r in shown]
+    if report.data_run:
+        columns.insert(3, ("data", "right"))
+        for row, r in zip(cells, shown, strict=True):
+            row.insert(3, f"{_brief(r.reached_by_data)} ({r.bits(r.reached_by_data)})" if r.reached_by_data else "-")
+        if not everything and _least_width(columns, cells, name=1) > console.width:
+            columns[3] = "data", "right"
+            for row, r in zip(cells, shown, strict=True):
+                row[3] = str(r.bits(r.reached_by_data)) if r.reached_by_data else "-"
+    table(console, columns, cells, name=1)
     _more(console, len(report.claims) - len(shown), "stage")
     if rows := savings(report):
         console.print()
@@ -242,7 +258,7 @@ def _failures(console: Console, report: Report, everything: bool) -> None:
     failed = [result for result in report.claims if result.verdict != "proved"]
     if not everything:  # the first failure of a node is the cause of its others
         firsts = {(r.node, r.claim.source, r.verdict): r for r in reversed(failed)}
-        failed = sorted(firsts.values(), key=lambda result: (result.verdict != "refuted", result.node))
+        failed = sorted(firsts.values(), key=prominence)
     for result in failed if everything else failed[:_DETAILS]:
         console.print()
         say(console, f"{result.verdict}: {place(result)}", STYLES[result.verdict])

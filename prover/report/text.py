@@ -67,8 +67,21 @@ def scope(report: Report) -> str:
     return "; ".join(inputs + more + ([f"runtime {report.runtime}"] if report.runtime else []))
 
 
+def data_words(report: Report) -> list[str]:
+    """What became of the user's own inputs, if there are any."""
+    given = counted(report.data_given, "input")
+    if report.verdict == "proved" and not (report.data_run or report.measures_widths):
+        return [f"{given} read; the proof did not need to run any"] * bool(report.data_given)
+    return [f"{report.data_run} of {given} run"] * bool(report.data_given)
+
+
 def place(result: Result) -> str:
     return f"node {result.node} ({result.source_op or result.op} {shortened(result.name, 40)!r}), stage {result.site}"
+
+
+def prominence(result: Result) -> tuple[bool, bool, int]:
+    """Of failures: first those on the user's own inputs, then the other refutations."""
+    return not (result.counterexample and result.counterexample.sample.origin), result.verdict != "refuted", result.node
 
 
 def details(result: Result) -> list[tuple[str, str]]:
@@ -88,11 +101,14 @@ def details(result: Result) -> list[tuple[str, str]]:
         sooner = ", ".join(f"{site} of node {node}" for node, site in failure.after[:3])
         others = " and others" * (len(failure.after) > 3)
         lines.append(("after", sooner and f"a failure at {sooner}{others}; a device may differ from there on"))
-        lines += [("remedy", claim.remedy), ("input", failure.sample.path or "")]
+        origin, start = failure.sample.origin, "the start of " * bool(failure.steps)
+        own = origin and f"this is {start}your own input {origin}"
+        lines += [("remedy", claim.remedy), ("data", own), ("input", failure.sample.path or "")]
     else:
         lines += [
             ("proved", span(result.proved)),
             ("reached", span(reached) if reached else ""),
+            ("data", f"your own inputs reach {span(result.reached_by_data)}" if result.on_data else ""),
             ("why", result.reason),
         ]
         if local := result.local:

@@ -25,6 +25,8 @@ class Sample:
 
     arrays: Arrays
     path: str | None = None
+    origin: str = ""
+    """Which of the user's own inputs it is, if it is one."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Result:
     source_op: str = ""
     unchecked: str = ""
     """The part of its proof that is beyond the checker, if any is."""
+    on_data: dict[int, Witness] = field(default_factory=dict)
+    """As `witnessed`, of the user's own inputs alone."""
 
     @property
     def node(self) -> int:
@@ -88,8 +92,11 @@ class Result:
 
     @property
     def reached(self) -> Interval | None:
-        values = [witness.value for witness in self.witnessed.values()]
-        return (min(values), max(values)) if values else None
+        return _ends(self.witnessed)
+
+    @property
+    def reached_by_data(self) -> Interval | None:
+        return _ends(self.on_data)
 
     @property
     def open_bits(self) -> int | None:
@@ -116,6 +123,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         claim, failure, reached, local = self.claim, self.counterexample, self.reached, self.local
         inputs = {f"{SIDES[side]}_input": witness.sample.path for side, witness in sorted(self.witnessed.items())}
+        origins = {f"{SIDES[side]}_input": witness.sample.origin for side, witness in sorted(self.on_data.items())}
         entry = {
             "node": claim.node,
             "name": self.name,
@@ -128,6 +136,7 @@ class Result:
             "proved": self.proved and _span(self.proved),
             "slack": self.slack and _span(self.slack, bits=False),
             "witnessed": reached and _span(reached) | _present(inputs),
+            "data": self.reached_by_data and _span(self.reached_by_data) | origins,
             "counterexample": failure and failure.sample.path,
             "failure": failure and _present({
                 "value": str(failure.value),
@@ -135,6 +144,7 @@ class Result:
                 "index": list(failure.index),
                 "channel": failure.channel,
                 "steps": failure.steps,
+                "data": failure.sample.origin,
                 "after": [{"node": node, "site": site} for node, site in failure.after],
             }),
             "possibly_unreachable": local and _present({"value": str(local.value), "node_input": local.sample.path}),
@@ -154,6 +164,11 @@ class Result:
             "unchecked": self.unchecked,
         }  # fmt: skip
         return _present(entry)
+
+
+def _ends(witnesses: dict[int, Witness]) -> Interval | None:
+    values = [witness.value for witness in witnesses.values()]
+    return (min(values), max(values)) if values else None
 
 
 def _span(limit: Interval, bits: bool = True) -> dict[str, str]:
@@ -213,6 +228,9 @@ class Report:
     """All that narrows the verdict."""
     state: list[Invariant] = field(default_factory=list)
     has_state: bool = False
+    data_given: int = 0
+    """How many inputs the user gave, of which `data_run` were run."""
+    data_run: int = 0
 
     @staticmethod
     def cut_short(model: str, stopped: str) -> "Report":
@@ -247,12 +265,18 @@ class Report:
         reasons = (
             [f"{count} of {total} claims {'can be broken' if verdict == 'refuted' else 'are open'}"] if count else []
         )
+        if verdict == "refuted" and (own := self._broken_by_data):
+            reasons[0] += f", {own} by your own data"
         reasons += [finding.message for finding in self.findings if finding.verdict == verdict][:1]
         if verdict == "unknown" and self.not_modelled:
             reasons.append(f"not modelled: {', '.join(dict.fromkeys(node.op for node in self.not_modelled))}")
             # The first cause is the likeliest to be that of the others.
             reasons += [f"{node.op}: {node.reason}" for node in self.not_modelled if node.reason][:1]
         return "; ".join(reasons) or "the model has no integer arithmetic that these claims are about"
+
+    @property
+    def _broken_by_data(self) -> int:
+        return sum(bool(result.counterexample and result.counterexample.sample.origin) for result in self.claims)
 
     def samples(self) -> Iterator[tuple[str, Sample]]:
         """Each input found, with a name for its file. One that serves several claims comes once."""
@@ -300,6 +324,7 @@ class Report:
             "state": [_present(vars(invariant)) for invariant in self.state] or None,
             "not_modelled": [_present(vars(node)) | {"name": node.name} for node in self.not_modelled],
             "open_bits": self.open_bits if self.measures_widths else None,
+            "data": {"inputs": self.data_given, "run": self.data_run} if self.data_given else None,
             "claims": [result.to_dict() for result in self.claims],
             "findings": [_present(vars(finding)) for finding in self.findings],
             "notes": self.notes,

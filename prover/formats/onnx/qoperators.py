@@ -44,7 +44,8 @@ def _operand(call: Call, place: int) -> Quantised:
     need(x.is_integer, "the type of an operand is not known")
     expect(found.dtype == x.dtype, f"input {place} is {x.dtype}, but its zero point is {found.dtype}")
     if found.is_single and x.known is None:
-        call.scope.change(x, zero_point=found.zero.item())
+        scale = found.scale.item()
+        call.scope.change(x, zero_point=found.zero.item(), scale=scale if 0 < scale < np.inf else None)
     return Quantised(x, found)
 
 

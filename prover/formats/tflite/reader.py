@@ -129,7 +129,9 @@ class Reader:
                         f"input {x.name!r} has shape {describe(declared)}, read as {describe(shape)}; see --shape"
                     )
             self.tensors[x.index] = replace(x, shape=shape)
-            self.ids[x.index] = self.draft.input(Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x)))
+            scale = float(x.scales[0]) if len(x.scales) == 1 and 0 < x.scales[0] < np.inf else None
+            tensor = Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x), scale=scale)
+            self.ids[x.index] = self.draft.input(tensor)
 
     def _pinned(self, x: Operand) -> Operand:
         """A graph input that only gives a shape has one possible value; any other has no fixed value."""
