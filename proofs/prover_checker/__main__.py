@@ -4,7 +4,6 @@ Exit codes: 0 proved; 1 refuted, or the bundle is rejected; 2 no bundle; 3 unkno
 """
 
 import argparse
-import math
 import sys
 import time
 from pathlib import Path
@@ -25,13 +24,14 @@ def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
     evidence, stated = bundle.read_evidence(manifest, files), manifest["verdict"]
     checked = checker.check(evidence, stated, lambda queries: (solver.ask(query, end) for query in queries), tick)
     counted = [outcome for outcome in evidence.outcomes if outcome.counts]
-    proved = [outcome.claim for outcome in counted if outcome.verdict == "proved"]
+    proved, refuted = ([each.claim for each in counted if each.verdict == wanted] for wanted in ("proved", "refuted"))
     doubts = [claim for claim in proved if claim.stage in checked.on_sizes]
-    refuted = [outcome.claim for outcome in counted if outcome.verdict == "refuted"]
     lines = [f"question: {evidence.question}", *(f"assumed ({kind}): {text}" for kind, text in evidence.assumptions)]
     lines += [f"on the prover's word ({said}): {text}" for said, text in evidence.remarks]
     lines += [f"refuted: {c.site} of node {c.node} leaves {c.limit[0]}..{c.limit[1]}" for c in refuted]
     lines += [f"not checked in full: {c.site} of node {c.node}; it was checked at some sizes only" for c in doubts]
+    given = any(evidence.program[i].op == "opaque" for example in evidence.counterexamples for i in example.inputs)
+    lines += ["not checked in full: a counterexample was replayed with float results that the bundle states"] * given
     lines.append("that this program and these claims are a model's is checked by `prove check --model`")
     found = "unknown" if doubts and stated == "proved" else stated
     under = f"; assumptions: {len(evidence.assumptions)}" * bool(evidence.assumptions)
@@ -41,7 +41,7 @@ def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
 def main() -> int:
     parser = argparse.ArgumentParser("whg-check", description=__doc__)
     parser.add_argument("bundle", type=Path, help="the folder that `prove --proof` wrote")
-    parser.add_argument("--timeout", type=float, default=math.inf, metavar="SECONDS")
+    parser.add_argument("--timeout", type=float, default=float("inf"), metavar="SECONDS")
     options = parser.parse_args()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -81,7 +81,9 @@ class Certificate:
 
 
 class Counterexample(NamedTuple):
-    inputs: Mapping[int, Array]  # if the program has state, with a first axis for the steps
+    inputs: Mapping[
+        int, Array
+    ]  # and any float results that it assumes; with state, each has a first axis for the steps
     shapes: Mapping[int, Shape]
 
 

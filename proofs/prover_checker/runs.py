@@ -117,21 +117,25 @@ class Replay:
     """One run of the whole program, or one stream, to see which claims its last step breaks."""
 
     def __init__(self, program: Program, requirements: Sequence[Limited], example: Counterexample, tick: Tick) -> None:
-        self._program, self._requirements, self._steps = at_size(program, example.shapes), requirements, list[Run]()
+        self._program, self._requirements, self.steps = at_size(program, example.shapes), requirements, list[Run]()
         states = [index for index, stage in enumerate(program) if stage.op == "carry" and stage.loop is None]
         streams = {index: values if states else values[None] for index, values in example.inputs.items()}
         for index, values in streams.items():
             stage = self._program[index]
-            require(stage.op == "input" and values.shape[1:] == stage.shape, f"stage {index} is no input of that shape")
+            is_free = stage.op in ("input", "opaque") and values.shape[1:] == stage.shape
+            require(is_free, f"stage {index} is no input of that shape")
             inside = values.size == 0 or fits(span(Bounds(values, values)), stage.params["limit"])
             require(inside, f"a counterexample lies outside the range of its input, stage {index}")
-        states, before = list(filter(self._is_sure, states)), Run(self._program, {}, tick)
+        self._given, before = streams.keys(), Run(self._program, {}, tick)
+        states = list(filter(self._is_sure, states))
         for step in range(min(map(len, streams.values()), default=1)):
             given = {index: values[step, None] for index, values in streams.items()}
-            self._steps.append(before := Run(self._program, given | before.carried(states, min(step, 1)), tick))
+            self.steps.append(before := Run(self._program, given | before.carried(states, min(step, 1)), tick))
 
     def _is_sure(self, index: int) -> bool:
-        return all(self._program[other].op != "opaque" for other in ancestors(self._program, [index]))
+        return all(
+            self._program[i].op != "opaque" for i in {*ancestors(self._program, [index], self._given)} - self._given
+        )
 
     def _leaves(self, index: int, limit: Interval, steps: Sequence[Run]) -> bool:
         """Whether the steps are sure to take a stage out of a limit."""
@@ -141,9 +145,9 @@ class Replay:
     def check(self, claim: Claim, ranges: Ranges) -> None:
         """The requirements that checked `ranges` prove need not be replayed."""
         what = f"{claim.site} of node {claim.node}"
-        require(self._leaves(claim.stage, claim.limit, self._steps[-1:]), f"the counterexample does not break {what}")
+        require(self._leaves(claim.stage, claim.limit, self.steps[-1:]), f"the counterexample does not break {what}")
         for place, (index, limit) in enumerate(self._requirements):
-            steps = self._steps if place < claim.after else self._steps[:-1]
+            steps = self.steps if place < claim.after else self.steps[:-1]
             is_met = (index in ranges and fits(span(ranges[index]), limit)) or not self._leaves(index, limit, steps)
             require(is_met, f"the counterexample for {what} fails an earlier requirement first")
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,14 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.program import Program
 from prover.graph.run import Run, sized_for
-from prover_encodings.algebra import Interval, contains
+from prover.verdicts.enclosed import EnclosedRun
+from prover.verdicts.export import Export
+from prover_checker import evidence
+from prover_encodings.algebra import Interval, Ints, contains
 from prover_encodings.primitives.base import Extremes, Fidelity
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import Role, Site
+from prover_encodings.stage import Stage
 
 SiteKey = tuple[int, str]
 """A node and the name of one of its sites."""
@@ -30,6 +34,20 @@ class Reached:
     channel: int | None
 
 
+def _side(found: Extremes, side: int, runs: int) -> tuple[Ints, Ints]:
+    values, places = (found.hi, found.hi_at) if side > 0 else (found.lo, found.lo_at)
+    return np.broadcast_to(values, runs), np.broadcast_to(places, runs)
+
+
+def _is_past(value: int, side: int, mark: int | None) -> bool:
+    return mark is None or side * int(value) > side * mark
+
+
+@lru_cache(maxsize=2)
+def _exported(program: Program) -> evidence.Program:
+    return Export(program).stages
+
+
 class Replay:
     """A batch of runs, seen site by site. Nothing counts after a run's first fatal failure.
 
@@ -41,6 +59,7 @@ class Replay:
         self.runs = max(map(len, batch.values()), default=1)
         self.steps = next(iter(batch.values())).shape[1] if program.states else 1
         self._is_every_step = False
+        self._enclosed: dict[int, EnclosedRun] = {}
 
     @staticmethod
     def of(program: Program, ranges: RangeAnalysis, inputs: Inputs) -> "Replay":
@@ -55,6 +74,7 @@ class Replay:
             return self
         twin = copy.copy(self)
         twin.run, twin.runs, twin._is_every_step = self.run.every_step(), self.runs * self.steps, True
+        twin._enclosed = {}
         vars(twin).pop("_survivors", None)
         return twin
 
@@ -72,8 +92,8 @@ class Replay:
         return self.program.nodes[key[0]].site(key[1])
 
     def extremes(self, site: Site) -> Extremes | None:
-        """None if the site has no element, or no value that a device is sure to give."""
-        return self.run.extremes(site.stage) if self.program.fidelity[site.stage.index] >= Fidelity.ALLOWED else None
+        """None if the site has no element, or cannot be replayed. Behind float operators they are likely, not sure."""
+        return self.run.extremes(site.stage) if self.program.fidelity[site.stage.index] >= Fidelity.ENCLOSED else None
 
     @cached_property
     def _places(self) -> dict[SiteKey, int]:
@@ -101,23 +121,36 @@ class Replay:
                 alive &= ~self.breaks(site, site.limit)
         return alive
 
-    def furthest(self, key: SiteKey, side: int) -> tuple[int, Reached] | None:
-        """The run that takes a site furthest up (+1) or down (-1), and what it reaches."""
+    def furthest(self, key: SiteKey, side: int, past: int | None = None) -> tuple[int, Reached] | None:
+        """The run that takes a site furthest up (+1) or down (-1), and what it is sure to reach, if that is `past`."""
         site = self.site(key)
         found = self.extremes(site)
         if found is None or not len(runs := np.flatnonzero(self.meaningful(key) & (found.lo <= found.hi))):
             return None
-        values, places = (
-            np.broadcast_to(a, self.runs) for a in ((found.hi, found.hi_at) if side > 0 else (found.lo, found.lo_at))
-        )
+        values, places = _side(found, side, self.runs)
         run = int(runs[values[runs].argmax() if side > 0 else values[runs].argmin()])
+        if self.program.fidelity[site.stage.index] is Fidelity.ENCLOSED:
+            past = -side if past is None else past  # "at least -5" says nothing of how far a site goes
+            if _is_past(values[run], side, past):
+                values, places = _side(self._enclosed_run(run).extremes(site.stage) or found, side, self.runs)
+        if not _is_past(values[run], side, past):
+            return None
         index = tuple(int(i) for i in np.unravel_index(places[run], fixed(site.stage.shape)))
         has_channel = site.axis is not None and -len(index) <= site.axis
         return run, Reached(int(values[run]), index, index[site.axis or 0] if has_channel else None)
 
+    def _enclosed_run(self, run: int) -> EnclosedRun:
+        def exact(stage: Stage) -> Ints:
+            values = self.run.value(stage)
+            return values[run % len(values), ...]
+
+        if run not in self._enclosed:
+            self._enclosed[run] = EnclosedRun(self.program, _exported(self.program), exact)
+        return self._enclosed[run]
+
     def violation(self, key: SiteKey, limit: Interval) -> Reached | None:
         """Where the first run leaves the limit by the most."""
-        found = [(side, self.furthest(key, side)) for side in (-1, 1)]
+        found = [(side, self.furthest(key, side, limit[side > 0])) for side in (-1, 1)]
         excess = [(side * (best[1].value - limit[side > 0]), best[1]) for side, best in found if best]
         worst = max(excess, key=lambda pair: pair[0], default=None)
         return worst[1] if worst and worst[0] > 0 else None

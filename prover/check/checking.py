@@ -18,7 +18,7 @@ from prover.errors import InputError, within
 from prover.formats.documents import parse_json
 from prover.formats.files import decode
 from prover.solver import Answer
-from prover.verdicts.conclude import conclude
+from prover.verdicts.conclude import TOLERANCE, conclude
 from prover.verdicts.judge import Judge, Sealed
 from prover.verdicts.results import Report
 from prover.workers import Workers
@@ -111,7 +111,9 @@ def _tied(
     methods = {claim: "its evidence" for claim in judge.demands.claims if not ledger.meets(claim)}
     report = conclude(str(folder), judge, broken, methods)
     own = evidence_of(judge, report, str(ties.request))
-    require(same(own.assumptions, evidence.assumptions), "its assumptions are not those of its graph")
+    # The widths that a search had reached behind float operators are no part of a bundle.
+    assumed = ([a for a in some.assumptions if a != (TOLERANCE.kind, TOLERANCE.text)] for some in (own, evidence))
+    require(same(*assumed), "its assumptions are not those of its graph")
     if is_ours and report.verdict == "proved":
         for part in "question", "outcomes", "remarks":
             require(same(getattr(own, part), getattr(evidence, part)), f"it does not state its {part} truly")

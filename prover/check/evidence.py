@@ -9,7 +9,7 @@ import numpy as np
 from prover.formats.npz import Arrays, pack_arrays
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report, Sample
-from prover_checker.evidence import Evidence, Outcome
+from prover_checker.evidence import Counterexample, Evidence, Outcome
 from prover_encodings.algebra import Ints
 
 ARRAYS = "arrays.npz"
@@ -34,12 +34,14 @@ def _samples(report: Report) -> dict[Sample, int]:
 def evidence_of(judge: Judge, report: Report, question: str) -> Evidence:
     assert judge.sealed
     results, numbers = {result.claim: result for result in (*report.passed_over, *report.claims)}, _samples(report)
-    counted, outcomes, examples = {result.claim for result in report.claims}, [], {}
+    counted, outcomes = {result.claim for result in report.claims}, []
+    examples: dict[int, Counterexample] = {}
     for claim in judge.demands.claims:
         result, number = results.get(claim), None
         if result and result.counterexample:
             number = numbers[result.counterexample.sample]
-            examples[number] = judge.refuted[claim]
+            example = judge.refuted[claim]  # one that states float results serves the claims before those too
+            examples[number] = max(examples.get(number, example), example, key=lambda each: len(each.inputs))
         verdict = result.verdict if result and result.verdict != "rejected" else "unknown"
         outcomes.append(Outcome(judge.posed(claim), verdict, number, claim in counted))
     remarks = [(finding.verdict, finding.message) for finding in report.findings]
@@ -72,11 +74,9 @@ def evidence_files(judge: Judge, report: Report, question: str) -> dict[str, byt
     # The checker replays the very files that a user would run.
     for (sample, number), example in zip(_samples(report).items(), evidence.counterexamples, strict=True):
         files[counterexample_file(number)] = pack_arrays(sample.arrays)
-        for stage, values in example.inputs.items():
-            writer.places[id(values)] = (
-                counterexample_file(number),
-                graph.labels[tensors[stage]].replace("\0", "\ufffd"),
-            )
+        for stage in tensors.keys() & example.inputs:
+            name = graph.labels[tensors[stage]].replace("\0", "\ufffd")
+            writer.places[id(example.inputs[stage])] = counterexample_file(number), name
     for name, fields in _PARTS.items():
         entries = (f"{json.dumps(field)}: {_lines(writer.plain(getattr(evidence, field)))}" for field in fields)
         files[name] = ("{\n" + ",\n".join(entries) + "\n}\n").encode()

@@ -11,7 +11,7 @@ import msgspec
 from prover.check.bundle import GRAPH, STATEMENT, Files, Statement, maker
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
-from prover.claims.profile import built_in, built_in_names
+from prover.claims.profile import Profile, built_in, built_in_names
 from prover.claims.request import Request
 from prover.formats import whg
 from prover.formats.certificate import Certificate
@@ -71,6 +71,9 @@ class Ties:
         renewed = msgspec.structs.replace(asked, profiles=profiles)
         if wanted is None:
             self.notes.append(f"it answers {renewed}; --cert, --profile, --bits or --kernels would hold it to yours")
+            # The rules of a built-in profile are meant for many models, so none of them must pick out a node.
+            lenient = (_optional(p) if p.name in changed else p for p in asked.profiles)
+            self.request = msgspec.structs.replace(asked, profiles=tuple(lenient))
             for name in unlike:
                 if name in changed:
                     self.warnings.append(f"the profile {name} has changed since; this is the verdict on its old rules")
@@ -103,6 +106,11 @@ class Ties:
             require(statement.maker != maker(), f"its graph is not that of {model}")
             self.graph, self.are_outdated = source.graph, True
         self.notes.append(f"tied to {model}: the program and the claims are those of this file")
+
+
+def _optional(profile: Profile) -> Profile:
+    rules = tuple(msgspec.structs.replace(rule, required=False) for rule in profile.rule)
+    return msgspec.structs.replace(profile, rule=rules)
 
 
 def _under(graph: Graph) -> str:

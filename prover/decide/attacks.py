@@ -129,7 +129,7 @@ class Attacks:
 
     def can_reach(self, goal: Goal) -> bool:
         searches = (search for search in self.searches if self._spares.is_open((search, goal.stage)))
-        return any(search.program.fidelity[goal.stage.index] >= Fidelity.ALLOWED for search in searches)
+        return any(search.program.fidelity[goal.stage.index] >= Fidelity.ENCLOSED for search in searches)
 
     def guess(self) -> None:
         """Extreme and random inputs, which settle the easy cases."""

@@ -26,6 +26,7 @@ from prover.decide.witnesses import Witnesses
 from prover.formats.data import Data
 from prover.graph.inputs import Inputs
 from prover.graph.run import Run
+from prover.verdicts.conclude import TOLERANCE
 from prover.verdicts.results import STOPPED, Report, Result, Witness
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import filled, size
@@ -81,7 +82,7 @@ class Rounds:
             if not (goals := self.agenda.goals()) or self._hopeless(goals, number, barren):
                 return
             self.progress(f"searching, round {number + 1}", max(total - len(goals), 0), total)
-            self._sweep(_FIRST_SWEEP << 2 * number)
+            self._sweep(_FIRST_SWEEP << 2 * number if number else _FIRST_SWEEP >> 4)  # a cone may be far quicker
             self._explore(_FIRST_SWEEP << number if number else 0)
             self.attacks.attack(self.agenda.goals(), number)
             for goal in self.agenda.goals() if number == 0 and not self.request.widths else ():
@@ -209,6 +210,9 @@ class Rounds:
         goals = [] if self.request.widths else self.agenda.goals()
         claims = [self._annotated(result, goals, report.stopped) for result in report.claims]
         lost = [f"the memory ran out for {task}, which was given up" for task in self.spares.lost]
+        program, seen = self.ledger.program, (result for result in claims if result.witnessed)
+        if any(program.fidelity[program.nodes[r.node].site(r.site).stage.index] is Fidelity.ENCLOSED for r in seen):
+            report = replace(report, assumptions=list(dict.fromkeys([*report.assumptions, TOLERANCE])))
         return self.own.annotate(replace(report, claims=claims, warnings=report.warnings + lost))
 
     def _annotated(self, result: Result, goals: list[Goal], stopped: str) -> Result:
@@ -223,7 +227,9 @@ class Rounds:
         reasons = ["the bounds do not settle it"]
         if key in self.witnesses.masked:
             reasons.append("the inputs found to break it fail an earlier requirement first")
-        elif self.ledger.program.fidelity[stage.index] < Fidelity.ALLOWED:
+        elif key in self.witnesses.nearly:
+            reasons.append("an input is likely to break it, but not for every result of the float operators before it")
+        elif self.ledger.program.fidelity[stage.index] < Fidelity.ENCLOSED:
             reasons.append("it lies behind an operator that cannot be replayed")
         else:
             reasons.append("no input was found that breaks it")

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay, SiteKey
 from prover.claims.claim import Claim
@@ -12,9 +14,13 @@ from prover.decide.ledger import Ledger
 from prover.graph.inputs import Inputs, bind_inputs, cut, named_inputs, steps_of
 from prover.graph.program import Program
 from prover.graph.run import Endless, Run
+from prover.verdicts.export import integer_array
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Sample
+from prover_checker import evidence
 from prover_encodings.algebra import contains, signed, signed_bits
+from prover_encodings.primitives.base import Fidelity
+from prover_encodings.shapes import fixed
 from prover_encodings.sites import Role
 
 _PATIENCE = 1024  # turns of a loop, on an input that is only a try
@@ -51,12 +57,28 @@ class Refuter:
         self._judge, self.sample = judge, sample
         self.replay = Replay.of(judge.program, ranges, inputs)
         self._example = judge.export.run(self.replay.program, bind_inputs(judge.program.graph, sample.arrays))
+        self._likely: evidence.Counterexample | None = None
 
     def refute(self, claim: Claim, refuted: Iterable[Claim]) -> Counterexample | None:
         """If the input breaks the claim."""
         if failure := _described(self.replay, claim, self.sample, refuted):
-            self._judge.refute(claim, self._example)
+            is_enclosed = self.replay.program.fidelity[self.replay.site(claim.key).stage.index] is Fidelity.ENCLOSED
+            self._judge.refute(claim, self._with_floats() if is_enclosed else self._example, self.replay.program)
         return failure
+
+    def _with_floats(self) -> evidence.Counterexample:
+        """The checker works out no float operator, so it is given their likely results."""
+        if self._likely is None:
+            program, run = self.replay.program, self.replay.every_step.run
+            floats = (
+                s for s in program.stages if s.primitive.fidelity is program.fidelity[s.index] is Fidelity.ENCLOSED
+            )
+            results = {s.index: np.broadcast_to(run.value(s), (self.replay.steps, *fixed(s.shape))) for s in floats}
+            given = {
+                index: integer_array(steps if program.states else steps[0, ...]) for index, steps in results.items()
+            }
+            self._likely = self._example._replace(inputs={**self._example.inputs, **given})
+        return self._likely
 
 
 @dataclass(frozen=True)
@@ -80,6 +102,8 @@ class Witnesses:
         self.broken: dict[Claim, Counterexample] = {}
         self.masked: set[SiteKey] = set()
         """Sites seen to break a claim only on runs that had already failed fatally."""
+        self.nearly: set[SiteKey] = set()
+        """Those seen to break one with the likely results of float operators, but not with all."""
 
     def value(self, key: SiteKey, side: int) -> int | None:
         record = self.records.get((key, side))
@@ -106,10 +130,10 @@ class Witnesses:
             self._ledger.context.deadline.check()
             site = replay.site(key)
             for side in -1, 1:
-                found, known = replay.furthest(key, side), self.value(key, side)
-                if found and (known is None or side * found[1].value > side * known):
+                if found := replay.furthest(key, side, self.value(key, side)):
                     number, value = found[0], found[1].value
-                    assert contains(ranges.ends(site.stage), (value, value)), f"a run contradicts the range of {key}"
+                    end = ranges.ends(site.stage)[side > 0]
+                    assert side * value <= side * end, f"a run contradicts the range of {key}"
                     if number not in kept:
                         run, step = divmod(number, replay.steps)
                         place = (run, slice(step + 1)) if program.states else (run, ...)
@@ -118,8 +142,9 @@ class Witnesses:
                         kept[number] = inputs, Sample(named_inputs(program.graph, inputs), origin=origin)
                     self.records[key, side] = record = Record(value, found[1].index, program, *kept[number])
                     self._confirm(key, record, confirmations)
-            if any(c.limit and c not in self.broken and replay.breaks(site, c.limit).any() for c in self._claims[key]):
-                self.masked.add(key)
+            for limit in (claim.limit for claim in self._claims[key] if claim.limit and claim not in self.broken):
+                if (breaks := replay.breaks(site, limit)).any():
+                    (self.nearly if (breaks & replay.meaningful(key)).any() else self.masked).add(key)
 
     def _confirm(self, key: SiteKey, record: Record, refuters: dict[Sample, Refuter]) -> None:
         for claim in self._claims[key]:

@@ -80,7 +80,7 @@ def _difference(tensor: int, exact: Run, target: Run, failing: Index | None = No
         number(stage, int(a[at])),
         number(stage, int(b[at])),
         (int(a.argmax()), int(b.argmax())) if a.size > 1 and a.size in stage.shape else None,
-        program.fidelity[stage.index] is Fidelity.APPROXIMATE,
+        program.fidelity[stage.index] < Fidelity.ALLOWED,
     )
 
 

@@ -98,7 +98,7 @@ def explain(
 def _annotated(result: Result, replay: Replay, sample: Sample) -> Result:
     key = result.claim.key
     stage = replay.site(key).stage
-    if replay.program.fidelity[stage.index] < Fidelity.ALLOWED:
+    if replay.program.fidelity[stage.index] < Fidelity.ENCLOSED:
         return replace(result, reason="it lies behind an operator that cannot be replayed")
     if not replay.meaningful(key)[0]:
         return replace(result, reason="this input fails an earlier requirement first")

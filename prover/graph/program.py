@@ -143,7 +143,10 @@ class Program:
         return stage
 
     def _carry_fidelity(self) -> None:
-        """What is carried is no better than its next value, nor than anything that its loop needs in order to turn."""
+        """What is carried is no better than its next value, nor than anything that its loop needs in order to turn.
+
+        Enclosures are not carried from one step or turn to the next.
+        """
         needs: dict[Stage, tuple[Stage, ...]] = {carry: (after,) for carry, after in self.nexts.items()}
         needs |= {stage: loop.finals[0].args for stage, loop in self.loops.around.items()}
         before = None
@@ -151,7 +154,11 @@ class Program:
             before = list(self.fidelity)
             for stage in self.stages:
                 sources = (stage, *stage.args, *needs.get(stage, ()))
-                self.fidelity[stage.index] = min(self.fidelity[source.index] for source in sources)
+                worst = min(self.fidelity[source.index] for source in sources)
+                is_carried = stage in needs or stage in self.loops.ended_by
+                self.fidelity[stage.index] = (
+                    min(worst, Fidelity.APPROXIMATE) if is_carried and worst is Fidelity.ENCLOSED else worst
+                )
 
     def resized(self, shapes: Mapping[int, Shape]) -> "Program":
         return Program(self.graph, shapes, self.probes)

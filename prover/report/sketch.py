@@ -100,7 +100,7 @@ def sketch_of_run(report: Report, replay: Replay) -> Sketch:
     """The channels' ranges are those on the one input."""
 
     def reached(result: Result, site: Site) -> Bounds[Ints] | None:
-        if not (site.stage.primitive.stored and replay.program.fidelity[site.stage.index] >= Fidelity.ALLOWED):
+        if not (site.stage.primitive.stored and replay.program.fidelity[site.stage.index] >= Fidelity.ENCLOSED):
             return None
         return Bounds(*[replay.run.value(site.stage)[0]] * 2) if result.witnessed else None
 

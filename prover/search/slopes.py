@@ -1,22 +1,27 @@
 """Carries a gradient back through each primitive. Where the true slope is flat, `leak` stands in."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from prover.search.float_slopes import float_slopes
 from prover_encodings.algebra import Ints
 from prover_encodings.floats import Floats, from_bits, from_ordinals
+from prover_encodings.operators.floating import FloatAveragePool, FloatConv, FloatFunction, Gather
+from prover_encodings.operators.onnxruntime import QLinearAveragePool, QLinearSoftmax
 from prover_encodings.primitives import elementwise as each
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.picks import Largest, Peak, Take
-from prover_encodings.primitives.sources import Choice, Float32
+from prover_encodings.primitives.sources import Choice, Estimator, Float32, Opaque
 from prover_encodings.primitives.steps import Ieee, Thresholds
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import Shapes, fixed, size
 from prover_encodings.stage import Stage
+from prover_encodings.window import Taps
 
 
 def slopes(stage: Stage, pull: Floats, leak: float, *args: Ints) -> Sequence[Floats | None]:
@@ -44,7 +49,28 @@ def slopes(stage: Stage, pull: Floats, leak: float, *args: Ints) -> Sequence[Flo
             return [pulled.reshape(-1, *args[0].shape[1:]), _through_index(primitive, shapes, pull, *args)]
         case Choice():
             return [pull]
+        case Opaque(operator=operator) if operator:
+            return _through_estimate(operator, shapes, pull, *args)
     return [None] * len(args)
+
+
+def _through_estimate(operator: Estimator, shapes: Shapes, pull: Floats, *args: Ints) -> Sequence[Floats | None]:
+    match operator:
+        case FloatConv(window=window, groups=groups):
+            weights = np.moveaxis(from_ordinals(args[1]), 2, -1)
+            laid_out = Shapes(shapes.result, (shapes.args[0], weights.shape[1:]))
+            return [through_weights(Dot(Taps(window, -1 - len(window), groups)), laid_out, pull, weights), None]
+        case FloatAveragePool(window=window, axis=axis) | QLinearAveragePool(window=window, axis=axis):
+            taps = Taps(window, axis, args[0].shape[axis])
+            count = math.prod(taps.kernel)
+            return [taps.scatter(np.repeat(np.moveaxis(pull, axis, -1)[..., None] / count, count, -1), args[0].shape)]
+        case QLinearSoftmax(input=scaled, output=shares, axes=axes):
+            (slope,) = float_slopes(FloatFunction("softmax", axes), pull, args[0] * scaled.scale)
+            return [None if slope is None else np.asarray(slope * scaled.scale / shares.scale, pull.dtype)]
+        case Gather():
+            return None, None
+    found = float_slopes(operator, pull, *map(from_ordinals, args))
+    return [None if f is None else _pulled_back(f.astype(pull.dtype), 1, a) for f, a in zip(found, args, strict=True)]
 
 
 def _derivatives(primitive: each.Elementwise | Float32, leak: float, *args: Ints) -> Sequence[Any]:

@@ -5,16 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from prover.claims.claim import Claim, Demands, Verdict, worst
-from prover.graph.model import Graph
+from prover.graph.model import Assumption, Graph
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, InputScope, Invariant, Report, Result, Unmodelled
 from prover_checker.integers import Bounds, span
+from prover_encodings import tolerance
 from prover_encodings.algebra import contains
 from prover_encodings.floats import from_ordinals
 from prover_encodings.operators.faults import KernelFault
+from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import describe
 from prover_encodings.sites import Role
 
+TOLERANCE = Assumption("tolerance", tolerance.STATEMENT)
 _AT_SOME_SIZES = "the checker confirmed it at a list of sizes; that these stand for all sizes is the prover's word"
 
 
@@ -27,6 +30,8 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
     report.not_modelled = list(_not_modelled(program.graph, report.claims))
     chosen = {result.claim for result in report.claims}
     report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
+    if any(result.counterexample and _is_enclosed(judge, result.claim) for result in report.claims):
+        report.assumptions.append(TOLERANCE)
     if sealed is None:
         return report
     report.queries = len(sealed.queries)
@@ -50,6 +55,10 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
     return report
 
 
+def _is_enclosed(judge: Judge, claim: Claim) -> bool:
+    return judge.program.fidelity[judge.program.nodes[claim.node].site(claim.site).stage.index] is Fidelity.ENCLOSED
+
+
 def _doubt(judge: Judge, claim: Claim) -> str:
     """Why a claim that lies inside its checked range is not proved."""
     sealed = judge.sealed
@@ -66,7 +75,9 @@ def _result(judge: Judge, claim: Claim, failure: Counterexample | None, method: 
     bounds, reason, unchecked = judge.span(claim), "", ""
     verdict: Verdict = "unknown"
     if failure and claim in judge.refuted:
-        assert not bounds or contains(bounds, (failure.value,) * 2), f"a replay contradicts the range of {claim.key}"
+        is_inside = not bounds or contains(bounds, (failure.value,) * 2)
+        is_least = bounds and claim.limit and _is_enclosed(judge, claim) and not contains(claim.limit, bounds)
+        assert is_inside or is_least, f"a replay contradicts the range of {claim.key}"
         verdict, method = "refuted", "replay"
     elif bounds and not contains(claim.limit or bounds, bounds):
         method = ""

@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from prover.claims.claim import Claim, Demands, Theorem
 from prover.clock import Deadline, Progress
 from prover.graph.program import Program
+from prover.verdicts.enclosed import EnclosedRun
 from prover.verdicts.export import Export
 from prover.verdicts.queries import pose
 from prover_checker import evidence
 from prover_checker.checker import Checked, Checker, check_claim
 from prover_checker.errors import require
 from prover_checker.integers import fits, span
-from prover_checker.runs import Replay
+from prover_checker.runs import Replay, at_size
 from prover_checker.solver import Query, Solve
 from prover_encodings.algebra import Interval, signed, signed_bits
+from prover_encodings.primitives.base import Fidelity
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Judge:
         self.checker = Checker(self.export.stages, solve, deadline.check)
         self.sealed: Sealed | None = None
         self.refuted: dict[Claim, evidence.Counterexample] = {}
-        self._last_replay: tuple[evidence.Counterexample, Replay] | None = None
+        self._last_replay: tuple[evidence.Counterexample, Replay, EnclosedRun] | None = None
 
     def span(self, claim: Claim) -> Interval | None:
         """The checked range of a claim's site. It is not read with the checker's code, lest one fault fool both."""
@@ -110,10 +112,16 @@ class Judge:
             else:
                 sealed.given_up.add(theorem.node)
 
-    def refute(self, claim: Claim, example: evidence.Counterexample) -> None:
-        """Raises `Rejected` unless the checker's own run of the input breaks the claim."""
+    def refute(self, claim: Claim, example: evidence.Counterexample, sized: Program) -> None:
+        """Raises `Rejected` unless the checker's own run of the input breaks the claim, and, behind float operators,
+        unless every result in their enclosures does. `sized` is the program at the size of the input."""
         if not (self._last_replay and self._last_replay[0] is example):
             replay = Replay(self.export.stages, self.export.requirements, example, self._deadline.check)
-            self._last_replay = example, replay
-        self._last_replay[1].check(self.posed(claim), self.sealed.checked.ranges if self.sealed else {})
+            stages, last = at_size(self.export.stages, example.shapes), replay.steps[-1]
+            self._last_replay = example, replay, EnclosedRun(sized, stages, lambda s: last.value(s.index)[0, ...])
+        (_, replay, enclosed), posed = self._last_replay, self.posed(claim)
+        replay.check(posed, self.sealed.checked.ranges if self.sealed else {})
+        if sized.fidelity[posed.stage] < Fidelity.ALLOWED:
+            is_sure = enclosed.leaves(sized.stages[posed.stage], posed.limit)
+            require(is_sure, f"some result of the float operators keeps {claim.site} of node {claim.node} in its range")
         self.refuted[claim] = example

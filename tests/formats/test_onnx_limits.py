@@ -17,7 +17,7 @@ ONE = f32(1)
 
 INDEX = SHARED / "data/edges/index.json"
 EDGES = [c for c in json.loads(INDEX.read_text()) if c["file"].endswith(".onnx")] if INDEX.exists() else []
-ELSEWHERE = ("export_attention", "neon_")
+ELSEWHERE = ("export_attention_dynamic", "neon_")
 CASES = {case["file"]: case for case in EDGES if not case["file"].startswith(ELSEWHERE)}
 EXIT_CODES = {"proved": {0}, "refuted": {1}, "not proved": {1, 3}}
 

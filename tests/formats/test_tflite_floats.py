@@ -92,12 +92,12 @@ def island(*names, zero=0, scale=0.01):
         (lambda: island("SQRT", "RELU6"), "unknown"),  # the NaN passes the clamp
         (lambda: island("LOG", zero=-128), "unknown"),  # of 0
         (lambda: island("DIV"), "unknown"),
-        (lambda: island("EXP", scale=1e-5), "unknown"),
+        (lambda: island("EXP", scale=1e-5), "refuted"),
     ],
 )
 def test_a_conversion_behind_float_operators(graph, verdict):
-    report = prover.prove(whg.read(whg.write(graph()), ReadOptions()), timeout=5 if verdict == "proved" else 0.2)
-    assert (report.verdict, [a.kind for a in report.assumptions]) == (verdict, ["tolerance"])
+    report = prover.prove(whg.read(whg.write(graph()), ReadOptions()), timeout=0.2 if verdict == "unknown" else 5)
+    assert (report.verdict, {a.kind for a in report.assumptions}) == (verdict, {"tolerance"})
 
 
 def test_arithmetic_with_a_constant_is_exact_so_its_overflow_is_refuted(tmp_path):

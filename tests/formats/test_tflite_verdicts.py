@@ -98,10 +98,11 @@ def test_a_counterexample_for_a_float_input_runs_on_the_runtime(tmp_path):
     assert RUNTIMES["micro"](data, arrays)["t4"].item() == -64
 
 
-def test_a_layer_behind_a_float_operator_is_never_refuted():
+def test_a_layer_behind_a_float_operator_is_refuted_within_a_tolerance():
     real, x = T("float32", (1, 2)), T("int8", (1, 2), 0.005)
     data = write(Op("SIN", [T("float32", (1, 2))], [real]), Op("QUANTIZE", [real], [x]), overflowing_layer(x))
-    assert prover.prove(read(data), timeout=5).verdict == "unknown"
+    report = prover.prove(read(data), timeout=5)
+    assert (report.verdict, report.assumptions[-1].kind) == ("refuted", "tolerance")
 
 
 def test_a_float_model_is_not_proved():

@@ -83,9 +83,6 @@ def test_generated_cases_run_as_the_reference_model_does_and_error_cases_are_ref
                 prover.load(folder / "test.tosa")
             continue
         graph = prover.load(folder / "test.tosa")
-        if folder.parent.name.startswith(("cond_if", "while_loop")):
-            assert not graph.nodes[-1].operator.modelled
-            continue
         arrays = _arrays(folder, dict(zip(description["ifm_name"], description["ifm_file"], strict=True)))
         outcome, expected = reference_run(folder / "test.tosa", arrays, description["ofm_name"], tmp_path)
         assert (outcome, first_failure(graph, arrays)) == (VALID, None), folder.name

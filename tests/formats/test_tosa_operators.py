@@ -292,7 +292,7 @@ def test_inexact_rounding_allows_exactly_the_results_that_the_specification_does
     program = Program(g.graph())
     (choice,) = (stage for stage in program.stages if isinstance(stage.primitive, Choice))
     for side, rounded in ((-1, math.ceil), (1, math.floor)):
-        run = Run.single(program, {0: x}, {choice: lambda usual, side=side: usual.astype(np.int64) + side * 2**40})
+        run = Run.single(program, {0: x}, {choice: lambda _, usual, side=side: usual.astype(np.int64) + side * 2**40})
         reals = [Fraction(int(v) * multiplier, 2**shift) for v in x]
         allowed = [rounded(e + zero + side * (Fraction(1, 2) + (3 * abs(e) + abs(e + zero)) / 2**24)) for e in reals]
         np.testing.assert_array_equal(run.value(program.tensors[1])[0], np.clip(allowed, *ends(target)))

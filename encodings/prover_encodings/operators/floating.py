@@ -1,7 +1,7 @@
 """The float operators between a network's integer parts. Nothing is claimed of them.
 
-Only arithmetic with a constant has one result on every device. The rest is `APPROXIMATE`: `run`
-computes it, a proof takes it to be any float or any within loose bounds, and no counterexample passes through it.
+Only arithmetic with a constant has one result on every device. Of the rest, a run computes a likely result,
+a proof takes any float or any within loose bounds, and a counterexample must hold for all within a tolerance.
 """
 
 import math
@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..algebra import Interval, Ints
+from ..algebra import Bounds, Interval, Ints
 from ..errors import GeometryMismatch, expect
+from ..exact import integers
 from ..floats import Floats, from_ordinals, to_ordinals
 from ..primitives.base import aligned
 from ..primitives.elementwise import Multiply
@@ -19,6 +20,7 @@ from ..primitives.sums import Dot
 from ..shapes import Shape, Shapes, broadcast, describe, fixed
 from ..sites import Recorder, opaque
 from ..stage import Stage, elementwise, ieee, maximum, minimum
+from ..tolerance import Enclosure, bilinear, erf
 from ..window import Slide, Taps
 from . import enclosures
 from .base import Operator
@@ -35,8 +37,8 @@ class _Float(Operator, frozen=True, kw_only=True):
     def computes(self) -> bool:
         return False
 
-    def compute(self, *args: Floats) -> Floats:
-        """On batches."""
+    def compute(self, *args: Any) -> Any:
+        """On batches of floats, or on their enclosures."""
         raise NotImplementedError
 
     def estimate(self, limit: Interval, *args: Ints) -> Ints:
@@ -45,12 +47,20 @@ class _Float(Operator, frozen=True, kw_only=True):
             result = self.compute(*map(from_ordinals, args))
             return to_ordinals(np.where(np.isnan(result), 0, result))
 
+    def enclose(self, limit: Interval, *args: Bounds[Ints]) -> Bounds[Ints]:
+        return self._enclosure(*map(Enclosure.of_ordinals, args)).ordinals()
+
+    def _enclosure(self, *args: Enclosure) -> Enclosure:
+        return self.compute(*args)
+
     def _any_float(self, shape: Shape, *args: Stage) -> Stage:
         expect(all(x.is_float and 0 not in x.shape for x in args), "the operands must be floats, and not empty")
         return opaque("float32", shape, *args, estimator=self)
 
 
-def _same_rank(batches: Sequence[Floats]) -> list[Floats]:
+def _same_rank(batches: Sequence[Any]) -> Sequence[Any]:
+    if isinstance(batches[0], Enclosure):  # a batch of one broadcasts as it is
+        return batches
     return [aligned(batch, max(other.ndim for other in batches) - 1) for batch in batches]
 
 
@@ -94,17 +104,26 @@ class FloatArithmetic(_Float, frozen=True):
         return getattr(np, self.kind)(*_same_rank(args))
 
 
-def _erf(x: Floats) -> Floats:
-    return np.vectorize(math.erf, [np.float32])(x)
+def _erf(x: Any) -> Any:
+    return erf(x) if isinstance(x, Enclosure) else np.asarray(erf(x), x.dtype)
+
+
+def _unit(x: Floats) -> Floats:
+    return np.minimum(np.maximum(x, 0), 1)
+
+
+def _certain(shift: Any) -> Any:
+    """A shift that cancels out must not widen an enclosure."""
+    return shift.hi if isinstance(shift, Enclosure) else shift
 
 
 def _softmax(x: Floats, axes: tuple[int, ...]) -> Floats:
-    powers = np.exp(x - x.max(axes, keepdims=True))
+    powers = np.exp(x - _certain(x.max(axes, keepdims=True)))
     return powers / powers.sum(axes, keepdims=True)
 
 
 def _log_softmax(x: Floats, axes: tuple[int, ...]) -> Floats:
-    lowered = x - x.max(axes, keepdims=True)
+    lowered = x - _certain(x.max(axes, keepdims=True))
     return lowered - np.log(np.exp(lowered).sum(axes, keepdims=True))
 
 
@@ -117,12 +136,12 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Floats]]] = {
     **{name: (1, getattr(np, name)) for name in ("reciprocal", "rint", "sin", "sqrt", "square", "tanh")},
     **{name: (2, getattr(np, name)) for name in ("maximum", "minimum", "power")},
     "affine": (3, lambda x, a, b: x * a + b),
-    "elu": (1, lambda x: np.where(x < 0, np.expm1(x), x)),
+    "elu": (1, lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0))),
     "erf": (1, _erf),
     "gelu": (1, lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2),
-    "hard_sigmoid": (3, lambda x, a, b: np.clip(x * a + b, 0, 1)),
-    "hard_swish": (1, lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1)),
-    "leaky_relu": (2, lambda x, a: np.where(x < 0, x * a, x)),
+    "hard_sigmoid": (3, lambda x, a, b: _unit(x * a + b)),
+    "hard_swish": (1, lambda x: x * _unit(x * (1 / 6) + 0.5)),
+    "leaky_relu": (2, lambda x, a: np.maximum(x, 0) + np.minimum(x, 0) * a),
     "rsqrt": (1, lambda x: 1 / np.sqrt(x)),
     "sigmoid": (1, lambda x: 1 / (1 + np.exp(-x))),
 }
@@ -170,10 +189,15 @@ class FloatFunction(_Float, frozen=True):
         curves = _BETWEEN.get(self.kind, [lambda values: _FUNCTIONS[self.kind][1](values, *parameters)])
         return enclosures.enclose(y, enclosures.of_curves(x, *curves), x)
 
-    def compute(self, *args: Floats) -> Floats:
+    def compute(self, *args: Any) -> Any:
         if self.kind in _ALONG_AXES:
             return _ALONG_AXES[self.kind][1](*_same_rank(args), tuple(set(self.axes)))
         return _FUNCTIONS[self.kind][1](*_same_rank(args))
+
+    def _enclosure(self, *args: Enclosure) -> Enclosure:
+        if self.kind == "sigmoid":  # kernels work it out as a curve, with no exponential that could overflow
+            return np.tanh(args[0] / 2) / 2 + 0.5
+        return self.compute(*args)
 
 
 Reduction = Literal["sum", "mean", "max", "min"]
@@ -203,7 +227,7 @@ class FloatReduce(_Float, frozen=True):
         return enclosures.enclose(y, (minimum(lo, 0), maximum(hi, 0)), *total)
 
     def compute(self, *args: Floats) -> Floats:
-        return getattr(np, self.kind)(args[0], tuple(set(self.axes)), keepdims=self.keep)
+        return getattr(args[0], self.kind)(tuple(set(self.axes)), keepdims=self.keep)
 
 
 def pooled(x: Floats, taps: Taps, counted: tuple[Slide, ...]) -> Floats:
@@ -240,6 +264,9 @@ class FloatAveragePool(_Float, frozen=True):
     def compute(self, *args: Floats) -> Floats:
         return pooled(args[0], Taps(self.window, self.axis), self.counted)
 
+    def _enclosure(self, *args: Enclosure) -> Enclosure:
+        return args[0].blended(self.compute, math.prod(slide.kernel for slide in self.window))
+
 
 class FloatConv(_Float, frozen=True):
     """The input is (batch, channels, *image), and the weights (outputs, channels of a group, *kernel)."""
@@ -263,6 +290,9 @@ class FloatConv(_Float, frozen=True):
         shapes = Shapes(taps.result(x.shape[1:], weights.shape[1]), (x.shape[1:], weights.shape[1:]))
         return Dot(taps).convolve(shapes, x, weights, np.matmul)
 
+    def _enclosure(self, *args: Enclosure) -> Enclosure:
+        return bilinear(self.compute, args[0], args[1], math.prod(args[1].lo.shape[2:]))
+
 
 class FloatMatMul(_Float, frozen=True):
     name = "float_matmul"
@@ -280,11 +310,14 @@ class FloatMatMul(_Float, frozen=True):
     def compute(self, *args: Floats) -> Floats:
         return np.matmul(*_same_rank(args))
 
+    def _enclosure(self, *args: Enclosure) -> Enclosure:
+        return bilinear(self.compute, args[0], args[1], args[0].lo.shape[-1])
+
 
 class Gather(_Float, frozen=True):
     """Entries of a table of any type, along `axis`, at variable indices that may count from the end.
 
-    A runtime refuses an index outside the table and this reads the nearest end, so it is approximate too.
+    A runtime refuses an index outside the table. A run reads the nearest end there, and its enclosure is anything.
     """
 
     name = "gather"
@@ -305,3 +338,11 @@ class Gather(_Float, frozen=True):
         length, runs = tables.shape[self.axis + 1], range(max(len(tables), len(indices)))
         places = np.clip(indices.astype(np.int64), -length, length - 1)
         return np.stack([tables[i % len(tables)].take(places[i % len(places)], self.axis) for i in runs])
+
+    def enclose(self, limit: Interval, *args: Bounds[Ints]) -> Bounds[Ints]:
+        table, index = args
+        lo, hi = self.estimate(limit, table.lo, index.lo), self.estimate(limit, table.hi, index.lo)
+        length = table.lo.shape[self.axis + 1]
+        if np.array_equal(index.lo, index.hi) and -length <= int(index.lo.min()) <= int(index.lo.max()) < length:
+            return Bounds(lo, hi)
+        return Bounds(*(np.broadcast_to(integers(end), lo.shape) for end in limit))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import Interval, Ints
+from ..algebra import Bounds, Interval, Ints
 from ..errors import expect
 from ..floats import FINITE_ORDINALS, ORDINALS, Floats, from_bits, round_to_integers, to_bits, to_ordinals
 from ..primitives.elementwise import Multiply
@@ -31,11 +31,12 @@ from ..stage import (
     peak,
     select,
 )
+from ..tolerance import Enclosure
 from ..window import Slide, Taps
 from .accumulation import Accumulator, window_counts, window_sum
 from .base import Operator, Parameters
 from .conversion import beyond, cast
-from .floating import pooled
+from .floating import FloatFunction, pooled
 from .requantisers import Float32
 
 WRAPPING_INT32 = Accumulator(bits=32, term_bits=0, wraps=True)
@@ -230,6 +231,15 @@ class QLinearAveragePool(_Kernel, frozen=True):
         scaled = np.where(scaled < 2.0**31, scaled, -(2.0**31))
         return round_to_integers(scaled, "even", (limit[0] + self.offset, limit[1] + self.offset)) - self.offset
 
+    def enclose(self, limit: Interval, *args: Bounds[Ints]) -> Bounds[Ints]:
+        taps, real = Taps(self.window, self.axis), _dequantised(args[0], self.input)
+        mean = real.blended(lambda x: pooled(x, taps, self.counted), math.prod(taps.kernel))
+        return (mean / self.output.scale + float(self._zero(self.output)) - self.offset).rounded(limit)
+
+
+def _dequantised(x: Bounds[Ints], affine: Affine) -> Enclosure:
+    return (Enclosure(x.lo.astype(float), x.hi.astype(float)) - affine.zero_point) * affine.scale
+
 
 class QLinearSoftmax(Operator, frozen=True):
     """A float softmax over `axes`. The kernel multiplies by `floor(1 / scale)` to quantise."""
@@ -249,9 +259,17 @@ class QLinearSoftmax(Operator, frozen=True):
     def estimate(self, limit: Interval, *args: Ints) -> Ints:
         (x,), axes = args, tuple(set(self.axes))
         powers = np.exp((x.astype(np.float64) - x.max(axes, keepdims=True)) * self.input.scale)
-        levels = math.floor(np.float32(min(1 / self.output.scale, _LARGEST)))
-        shares = round_to_integers(powers * float(levels) / powers.sum(axes, keepdims=True), "even", (0, 255))
+        shares = round_to_integers(powers * self._levels / powers.sum(axes, keepdims=True), "even", (0, 255))
         return np.clip(shares + self.output.zero_point, *limit)
+
+    def enclose(self, limit: Interval, *args: Bounds[Ints]) -> Bounds[Ints]:
+        softmax = FloatFunction("softmax", self.axes).compute(_dequantised(args[0], self.input))
+        shares = (softmax * self._levels).rounded((0, 255))
+        return Bounds(*(np.clip(end + self.output.zero_point, *limit) for end in (shares.lo, shares.hi)))
+
+    @property
+    def _levels(self) -> float:
+        return float(math.floor(np.float32(min(1 / self.output.scale, _LARGEST))))
 
 
 class FloatSum(Operator, frozen=True):

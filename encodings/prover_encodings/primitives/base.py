@@ -20,8 +20,9 @@ class Fidelity(IntEnum):
 
     NONE = 0  # there is no value
     APPROXIMATE = 1  # close to it, so good for `run` but for no verdict
-    ALLOWED = 2  # one of several legal results, so good for a counterexample
-    EXACT = 3
+    ENCLOSED = 2  # within a tolerance of it, so good for a counterexample that holds for all such results
+    ALLOWED = 3  # one of several legal results, so good for any counterexample
+    EXACT = 4
 
 
 class Footprint(NamedTuple):

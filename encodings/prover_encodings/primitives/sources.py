@@ -39,17 +39,20 @@ class Estimator(Protocol):
     def estimate(self, limit: Interval, *args: Ints) -> Ints:
         """One likely result for each run of a batch. `limit` is that of the result's type."""
 
+    def enclose(self, limit: Interval, *args: Bounds[Ints]) -> Bounds[Ints]:
+        """Every result that a device within the tolerance may give, for operands in those ranges."""
+
 
 @dataclass(eq=False)
 class Opaque(Primitive):
-    """Any value of a type, whose whole range is `limit`. Only `prove run` uses the operator's estimate."""
+    """Any value of a type, whose whole range is `limit`. A run takes the operator's estimate."""
 
     limit: Interval
     operator: Estimator | None = None
     posable = False
 
     def __post_init__(self) -> None:
-        self.fidelity = Fidelity.APPROXIMATE if self.operator else Fidelity.NONE
+        self.fidelity = Fidelity.ENCLOSED if self.operator else Fidelity.NONE
 
     def value(self, shapes: Shapes, *args: Ints) -> Ints:
         assert self.operator is not None

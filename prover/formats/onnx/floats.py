@@ -44,6 +44,9 @@ _FUNCTIONS: dict[str, tuple[str, dict[str, float]]] = {
     "PRelu": ("leaky_relu", {}),
     "com.microsoft.Gelu": ("gelu", {}),
 }
+_BOUNDED = "cos", "erf", "hard_sigmoid", "sigmoid", "sin", "softmax", "tanh"
+_LAYERS = {f"{prefix}{op}" for op in ("Conv", "MatMul") for prefix in ("", "QLinear")}
+_LAYERS |= {"ConvInteger", "ConvTranspose", "Gemm", "MatMulInteger", "com.microsoft.QGemm"}
 
 
 def _number(value: float) -> Value:
@@ -72,7 +75,16 @@ def _is_converted(scope: Scope, node: Source) -> bool:
 def _function(kind: str, attributes: dict[str, float], call: Call) -> Value:
     need(call.get("approximate", "none") == "none", "of its options")
     need(call.node.op not in ("Max", "Min") or len(call.given) == 2, "it has not two operands")
-    return call.emit(FloatFunction(kind), *call.given, *(_number(call.get(*item)) for item in attributes.items()))
+    operator = FloatFunction(kind, enclosed=_is_enclosed(kind, call))
+    return call.emit(operator, *call.given, *(_number(call.get(*item)) for item in attributes.items()))
+
+
+def _is_enclosed(kind: str, call: Call) -> bool:
+    """Whether a proof can use a function's bounds: its operand is a number, and a quantised layer follows."""
+    is_useful = kind in _BOUNDED and not call[0].may_be_nan and call.scope.reaches(call.node, _LAYERS)
+    if is_useful:
+        call.scope.draft.assume("tolerance", "each float operator comes within 6% of its real result")
+    return is_useful
 
 
 def softmax_axes(call: Call, rank: int, opset: int) -> tuple[int, ...]:
@@ -82,7 +94,8 @@ def softmax_axes(call: Call, rank: int, opset: int) -> tuple[int, ...]:
 
 
 def _softmax(kind: str, call: Call) -> Value:
-    return call.emit(FloatFunction(kind, softmax_axes(call, len(call[0].dims), call.opset)), call[0])
+    axes = softmax_axes(call, len(call[0].dims), call.opset)
+    return call.emit(FloatFunction(kind, axes, enclosed=_is_enclosed(kind, call)), call[0])
 
 
 def _layer_normalisation(call: Call) -> Value:

@@ -168,6 +168,19 @@ class Scope:
             pending += [reader for reader in readers if reader.op in across]
         return False
 
+    def reaches(self, node: Source, ops: Container[str]) -> bool:
+        """Whether a node's result is quantised, and one of some operators then reads what follows from that."""
+        pending, seen = [(node, False)], {(node, False)}
+        while pending:
+            source, is_quantised = pending.pop()
+            if is_quantised and source.op in ops:
+                return True
+            readers = (reader for name in source.outputs for reader in self.readers[name])
+            fresh = {(reader, is_quantised or reader.op in QUANTISE) for reader in readers} - seen
+            seen |= fresh
+            pending += fresh
+        return False
+
     @cached_property
     def declared(self) -> dict[str, onnx.TypeProto]:
         return {info.name: info.type for info in (*self.graph.value_info, *self.graph.output)}
