@@ -1,4 +1,5 @@
-"""The public functions. A model is a `Graph`, or the path of a WHG, TFLite, ONNX or TOSA file."""
+"""The public functions. A model is a `Graph`, or the path of a WHG, TFLite, ONNX or TOSA file,
+of a C array that holds one, or of a folder of them."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -19,6 +20,7 @@ from prover.formats.convertible import unassumed
 from prover.formats.data import DataSource
 from prover.formats.documents import canonical_json, plain
 from prover.formats.files import guarded, plan_outputs, write_bytes
+from prover.formats.folders import models_in
 from prover.formats.hls4ml.config import read_config
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
@@ -107,7 +109,7 @@ def certify(
 ) -> dict[str, Any]:
     """A certificate for a set of models. It is also written, in canonical form, if `out` names a file."""
     plan_outputs({"out": Path(out) if out else None})
-    certificate = certifier.certify(*certifier.read_in_time(models, Reading(runtime), timeout))
+    certificate = certifier.certify(*certifier.read_in_time(_each(models), Reading(runtime), timeout))
     if out:
         write_bytes(Path(out), canonical_json(certificate))
     return dict(plain(certificate))
@@ -130,7 +132,7 @@ def audit(
         else read_certificate(Path(certificate))
     )
     order, jobs = Order(Request(), _settings(timeout, seed, data), hashed=True), []
-    for model in models:
+    for model in _each(models):
         try:
             jobs.append(order.job(model, Reading(runtime)))
         except OutOfTime:
@@ -142,6 +144,13 @@ def audit(
         first.claims += other.claims
         first.assumptions += [Assumption(each.kind, f"in {other.model}, {each.text}") for each in other.assumptions]
     return first
+
+
+def _each(models: Iterable[Model]) -> list[Model]:
+    each: list[Model] = []
+    for model in models:
+        each += models_in([Path(model)]) if not isinstance(model, Graph) and Path(model).is_dir() else [model]
+    return each
 
 
 def _settings(timeout: float, seed: int, data: OwnData, exhaustive: bool = False) -> Settings:

@@ -1,6 +1,5 @@
 """The commands and their arguments. Each returns its exit code."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -31,6 +30,7 @@ class _Commands(click.Group):
 def commands() -> None:
     """Prove that an integer network (WHG, TFLite, ONNX or TOSA) cannot overflow, or find the input that makes it.
 
+    A MODEL may also be a C array or a folder.
     With no --cert, --profile, --bits or --kernels, the claims are the format's own.
 
     Exit codes: 0 proved, 1 refuted, 2 bad input, 3 unknown, 4 internal error.
@@ -66,12 +66,12 @@ def audit(**arguments: Any) -> int:
 
 
 @commands.command()
-@click.argument("models", type=PATH, metavar="MODEL")
+@click.argument("models", type=PATH, nargs=-1, required=True)
 @options.output("the proved widths: a profile, a FINN .onnx or an hls4ml .yml", required=False)
 @options.deciding
-def widths(models: Path, **arguments: Any) -> int:
+def widths(**arguments: Any) -> int:
     """Find the fewest bits that each stage needs."""
-    return _verify(models=(models,), widths=True, **arguments)
+    return _verify(widths=True, **arguments)
 
 
 @commands.command()

@@ -17,6 +17,7 @@ from prover.formats.certificate import read_certificate
 from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json
 from prover.formats.files import keep_inputs, plan_outputs, write_bytes
+from prover.formats.folders import models_in
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.formats.vectors import read_vectors
@@ -73,9 +74,9 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
 
 def certify(models: tuple[Path, ...], output: Path, timeout: float, **reading: Any) -> int:
     plan_outputs({"-o": output})
-    keep_inputs(models)
+    keep_inputs(files := models_in(models))
     try:
-        sources, seconds = certifier.read_in_time(models, reading_of(**reading), timeout)
+        sources, seconds = certifier.read_in_time(files, reading_of(**reading), timeout)
         certificate = certifier.certify(sources, seconds)
     except certifier.NotCertified as error:
         print_line(f"unknown: {error}")

@@ -11,11 +11,13 @@ from prover import interrupts
 from prover.claims.request import Request, claims_request
 from prover.cli.batch import Batch, Ending
 from prover.cli.failures import Failure
-from prover.cli.output import exit_code, print_json, print_line, print_report
+from prover.cli.output import exit_code, print_json, print_line, print_report, print_rich
 from prover.cli.streams import complain
 from prover.decide.decider import Settings
+from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
 from prover.formats.files import keep_inputs, plan_outputs, write_bytes
+from prover.formats.folders import models_in
 from prover.formats.sources import Reading, reading_of
 from prover.jobs import Job, Order, Outcome, with_certificate
 from prover.report.fpga import Resizing
@@ -56,6 +58,8 @@ class Verification:
     _published: list[Outcome] = field(default_factory=list)
     _unread: list[tuple[str, str]] = field(default_factory=list)
     """The models that have no report, and the outputs that failed, each with its message."""
+    _endings: list[Report | str] = field(default_factory=list)
+    """Each model's report or, if it has none, its name."""
     _codes: list[int] = field(default_factory=list)
     _folders: set[str] = field(default_factory=set)
 
@@ -69,7 +73,10 @@ class Verification:
 
     def run(self) -> int:
         plan_outputs(self._files, {"--out": self.out, "--proof": self.proof})
+        self.models = tuple(models_in(self.models))
         keep_inputs(self.models)
+        if self.output and len(self.models) > 1:
+            raise InputError(f"-o writes the widths of one model, and there are {len(self.models)}")
         reading = reading_of(
             self.hls4ml,
             runtime=self.runtime,
@@ -93,7 +100,13 @@ class Verification:
                     self._decide(workers, order, resizing.reading if resizing else reading, certificate)
             finally:
                 self._write_files(certificate, resizing)
-        return exit_code([0, *self._codes])
+        code = exit_code([0, *self._codes])
+        if len(self._endings) > 1 and not self.as_json:
+            from prover.report.summary import show_summary
+
+            others = len(self._unread) - sum(isinstance(ending, str) for ending in self._endings)
+            print_rich(lambda console: show_summary(console, self._endings, others, code))
+        return code
 
     def _workers(self) -> Workers:
         if self.scheduler:
@@ -124,6 +137,7 @@ class Verification:
 
     def _refuse(self, model: str, failure: Failure) -> None:
         self._fail(model, failure)
+        self._endings.append(model)
         if self.as_json and len(self.models) > 1:
             entry = {"report": REPORT, "model": model, "verdict": "error", "reason": failure.message}
             print_json(entry | {"not_modelled": [], "claims": []})
@@ -154,6 +168,7 @@ class Verification:
         if self._published and not self.as_json:
             print_line("")
         self._published.append(Outcome(report, sketch=outcome.sketch))
+        self._endings.append(report)
         self._codes.append(report.exit_code)
         print_report(report, self.as_json, self.verbose)
 

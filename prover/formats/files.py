@@ -1,5 +1,6 @@
 """Bytes and text, from and to disk. No output replaces a file that its run has read or written."""
 
+import codecs
 import os
 import stat
 import tempfile
@@ -14,6 +15,7 @@ from prover import limits
 from prover.errors import InputError
 
 _CHUNK = 1 << 20
+_LFS_VERSIONS = b"version https://git-lfs.github.com/spec/", b"version https://hawser.github.com/spec/"
 
 Identity = tuple[int, int]
 """A file's device and inode, which are the same under all its names."""
@@ -115,6 +117,15 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(path for path in found if not _is_stream(path))
 
 
+def is_lfs_pointer(head: bytes) -> bool:
+    return head.removeprefix(codecs.BOM_UTF8).startswith(_LFS_VERSIONS)
+
+
+def expect_content(head: bytes, what: str = "it") -> None:
+    if is_lfs_pointer(head):
+        raise InputError(f"{what} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
+
+
 def read_bytes(path: Path, most: int = limits.MOST_MODEL_BYTES) -> bytes:
     keep_inputs([path])
     piped = _guard.get(_Guard()).piped
@@ -127,6 +138,7 @@ def read_bytes(path: Path, most: int = limits.MOST_MODEL_BYTES) -> bytes:
         raise InputError(f"the file is larger than the limit of {most >> 20} MiB")
     if not data:
         raise InputError("the file is empty")
+    expect_content(data)
     if _is_stream(path):
         piped[path] = data
     return data

@@ -5,13 +5,23 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prover.errors import InputError
 from prover.formats.convertible import assume_convertible
+from prover.formats.files import read_bytes
 from prover.formats.hls4ml.config import Config
 from prover.graph.model import Graph
 
+if TYPE_CHECKING:
+    from prover.formats.c_array import CArray
+
 RUNTIMES = ("micro", "litert")
+C_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".ino"
+HEAD_BYTES = 8
+
+# For ONNX, a small IR version and then the key of one of a model's other fields.
+_SIGNATURE = re.compile(rb"WHG1|.{4}TFL3|.{4}TOSA|\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", re.DOTALL)
 
 # Domains, an annotation's key, and operator names as protobuf stores them. Plain ONNX that holds one reads the same.
 _QONNX_MARKS = b".custom_op.", b"onnx.brevitas", b"finn_datatype", b'"\5Quant', b'"\10IntQuant', b'"\14BipolarQuant'
@@ -32,6 +42,43 @@ class ReadOptions:
     hls4ml: Config | None = None
 
 
+def starts_a_model(head: bytes) -> bool:
+    """For picking models out from among other things. `format_of` is readier to take a file that was named."""
+    return bool(_SIGNATURE.match(head))
+
+
+def is_tosa_text(data: bytes) -> bool:
+    # Without its zero bytes, so that UTF-16 text gets the reader's advice.
+    return bool(re.search(rb"\b(regions|blocks)[\"']?\s*:", data[: 1 << 16].replace(b"\0", b"")))
+
+
+def embedded_models(source: bytes) -> "list[CArray]":
+    from prover.formats.c_array import arrays_in
+
+    return [array for array in arrays_in(source) if starts_a_model(array.head(HEAD_BYTES))]
+
+
+def embedded_model(data: bytes) -> "CArray | None":
+    """The array that holds the model, if the file is C source with one."""
+    if starts_a_model(data) or data[:64].lstrip().startswith((b"{", b"\x08")):
+        return None
+    found = embedded_models(data)
+    if len(found) > 1:
+        names = ", ".join(repr(array.name) for array in found)
+        raise InputError(f"it holds {len(found)} models, in the arrays {names}; give each a file of its own")
+    return next(iter(found), None)
+
+
+def read_model(path: Path) -> bytes:
+    """A model's own bytes, from a file of them or from a C array."""
+    data = read_bytes(path)
+    if array := embedded_model(data):
+        return array.read()
+    if path.suffix.lower() in C_SUFFIXES and not starts_a_model(data):
+        raise InputError("it defines no array of bytes that is a WHG, TFLite, ONNX or TOSA model")
+    return data
+
+
 def format_of(data: bytes) -> str:
     if data.startswith(b"WHG"):
         return "whg"
@@ -42,8 +89,7 @@ def format_of(data: bytes) -> str:
     # Protobuf has no signature, but writers put ONNX's first field, the IR version, first.
     if data[0] == 0x08:
         return "qonnx" if any(mark in data for mark in _QONNX_MARKS) else "onnx"
-    # Without its zero bytes, so that UTF-16 text gets the reader's advice.
-    if re.search(rb"\b(regions|blocks)[\"']?\s*:", data[: 1 << 16].replace(b"\0", b"")):
+    if is_tosa_text(data):
         return "tosa"
     raise InputError(f"it is not a WHG, TFLite, ONNX or TOSA model: it starts with {data[:8]!r}")
 

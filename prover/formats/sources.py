@@ -1,6 +1,7 @@
 """A model as the user gave it: a file or a graph, and the options that it is read with."""
 
 import hashlib
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from prover.errors import InputError, within
-from prover.formats.files import read_bytes
+from prover.formats.folders import only_model
 from prover.formats.hls4ml.config import Config, read_config
-from prover.formats.models import RUNTIMES, ReadOptions, format_of, parse_model
+from prover.formats.models import RUNTIMES, ReadOptions, format_of, parse_model, read_model
 from prover.formats.overrides import with_feedback, with_ranges, with_shapes
 from prover.graph.model import Graph
 from prover_encodings.shapes import is_fixed
@@ -63,8 +64,10 @@ def open_model(
         from prover.formats import whg
 
         return Source("graph", _narrowed(model, reading), reading, sha256(whg.write(model)) if hashed else "")
+    if os.path.isdir(model):
+        model = only_model(Path(model))
     with within(model):
-        data = read_bytes(Path(model))
+        data = read_model(Path(model))
         graph = parse_model(data, read_options(Path(model), reading, supplied))
         if reading.hls4ml and (graph.source != "qonnx" or format_of(data) == "whg"):
             raise InputError("--hls4ml needs a QONNX model")

@@ -6,9 +6,8 @@ from pathlib import Path
 import msgspec
 
 from prover.errors import InputError, within
-from prover.formats.files import read_bytes
 from prover.formats.hls4ml import config, narrowing
-from prover.formats.models import format_of
+from prover.formats.models import format_of, read_model
 from prover.formats.sources import Reading, read_options
 from prover.verdicts.results import Report
 from prover_encodings.sites import Role
@@ -32,7 +31,7 @@ class Resizing:
         if suffix not in (".onnx", *_CONFIGURATIONS) or not model.is_file():
             return None
         with within(model):
-            if format_of(read_bytes(model)) != "qonnx":
+            if format_of(read_model(model)) != "qonnx":
                 return None
         if suffix == ".onnx":
             if configuration:
@@ -47,7 +46,7 @@ class Resizing:
         from prover.formats.qonnx.finn import narrowing as finn
         from prover.formats.qonnx.reader import follow
 
-        data, folder = read_bytes(self.model), self.model.parent
+        data, folder = read_model(self.model), self.model.parent
         graph, network = follow(data, read_options(self.model, self.reading))
         proved = {
             graph.tensors[graph.nodes[result.node].outputs[0]].name.removesuffix(".acc"): result.proved

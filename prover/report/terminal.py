@@ -31,7 +31,7 @@ from prover.verdicts.results import Report, Result
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 
-STYLES = {"proved": "green", "refuted": "bold red", "rejected": "bold red", "unknown": "yellow"}
+STYLES = {"proved": "green", "refuted": "bold red", "rejected": "bold red", "unknown": "yellow", "error": "bold red"}
 _ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
 _SHORTEST_NAME = 8
 

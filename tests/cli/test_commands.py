@@ -42,7 +42,7 @@ def test_exit_codes(arguments, code, prove):
     ("arguments", "words"),
     [
         (["absent.whg"], "absent.whg"),
-        (["."], "directory"),
+        (["."], "holds no model"),
         ([SYNTH, "--bits", 0], "--bits"),
         ([SYNTH, "--bist", 8], "--bist"),
         ([SYNTH, "--profile", "acc31"], "acc32"),

@@ -17,7 +17,7 @@ from onnx import TensorProto
 
 from prover import limits
 from prover.errors import InputError
-from prover.formats.files import keep_inputs
+from prover.formats.files import expect_content, keep_inputs
 from prover_encodings.shapes import Shape, describe
 
 Array = NDArray[Any]
@@ -190,10 +190,11 @@ def _external(entries: dict[str, str], size: int, folder: Path | None) -> bytes:
         # Opening a pipe would wait for ever.
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise InputError(f"its data file {location!r} is not a regular file")
-        if length != size or not 0 <= offset <= os.stat(path).st_size - size:
-            raise InputError(f"its data file {location!r} does not hold {size} bytes for it at offset {offset}")
         keep_inputs([path])
         with path.open("rb") as file:
+            expect_content(file.read(64), f"its data file {location!r}")
+            if length != size or not 0 <= offset <= os.stat(path).st_size - size:
+                raise InputError(f"its data file {location!r} does not hold {size} bytes for it at offset {offset}")
             file.seek(offset)
             return file.read(size)
     except InputError:
