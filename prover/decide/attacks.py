@@ -145,9 +145,8 @@ class Attacks:
         batch = {tensor: box.first_guesses(rng) for tensor, box in search.boxes.items()}
         for run in range(max(map(len, batch.values()), default=1)):
             keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or run == 0]
-            self._witnesses.offer(
-                search.program, {tensor: values[run : run + 1] for tensor, values in batch.items()}, keys
-            )
+            guess = {tensor: values[[run % len(values)]] for tensor, values in batch.items()}  # floats have more
+            self._witnesses.offer(search.program, guess, keys)
 
     def _guess_streams(self, search: SizedSearch, round_number: int) -> None:
         """Held and repeating inputs, which is how totals creep. They grow longer from round to round."""

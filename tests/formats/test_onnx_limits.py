@@ -206,3 +206,11 @@ def test_a_nearly_silent_input_takes_a_dynamic_bias_past_int32(shared, tmp_path)
     claim, *_ = refuted(prover.prove(prover.load(path, input_ranges={"x": (0, 1e-4)}), out=tmp_path))
     with np.load(claim["counterexample"]) as inputs:
         assert claim["site"] == "cast.q" and runtime(onnx.load(path), ["bq"])(inputs)["bq"] == -(2**31)
+
+
+def test_a_float_input_beside_an_integer_one_gets_all_its_guesses():
+    net = Net()
+    x, other = net.input(f32, (2,)), net.input(u8, (2,))
+    quiet = net("Cast", net("Div", f32(1), net("DynamicQuantizeLinear", x, outputs=3)[1]), to=onnx.TensorProto.INT32)
+    total = net("MatMulInteger", other, np.full((2, 1), 100, u8))
+    assert prover.prove(read(net.model(quiet, total))).verdict == "refuted"
