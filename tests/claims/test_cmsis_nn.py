@@ -107,3 +107,17 @@ def test_a_layer_that_goes_wrong_for_some_sizes_is_unknown(layer):
 def test_it_does_not_speak_for_another_runtime():
     report = prover.prove(read(Layer(DENSE, (1, 1)).write(), "litert"), profiles="cmsis-nn")
     assert (report.verdict, report.reason) == ("unknown", "it needs --runtime micro")
+
+
+@pytest.mark.parametrize(
+    ("profile", "name", "cause"),
+    [
+        ("cmsis-nn", "edges/svdf_safe", "its own LSTM and SVDF"),
+        ("cmsis-nn", "published/tflm_trained_lstm_int8", "its own LSTM and SVDF"),
+        ("ethos-u55", "published/tflm_trained_lstm_int8", "Vela splits an LSTM"),
+        ("ethos-u85", "published/tflm_trained_lstm_int8", "Vela splits an LSTM"),
+    ],
+)
+def test_a_targets_own_recurrent_kernel_is_unknown(shared, profile, name, cause):
+    report = prover.prove(shared / "data" / f"{name}.tflite", profiles=profile)
+    assert report.verdict == "unknown" and cause in report.reason
