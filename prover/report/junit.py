@@ -1,12 +1,15 @@
-"""JUnit XML: a suite for each model, and a test for each claim. An open claim is an error, not a pass."""
+"""JUnit XML: a suite for each model, and a test for each claim. An open claim is an error, not a pass.
+
+Those that the run did not get to are skipped, and share one error.
+"""
 
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
-from prover.report.text import details, printable
+from prover.report.text import cut_short, details, printable
 from prover.verdicts.results import Report
 
-_TAGS = {"refuted": "failure", "rejected": "failure", "unknown": "error"}
+_TAGS = {"refuted": "failure", "rejected": "failure", "unknown": "error", "skipped": "skipped"}
 
 
 def _cases(report: Report) -> Iterator[tuple[str, str, str, str]]:
@@ -14,11 +17,21 @@ def _cases(report: Report) -> Iterator[tuple[str, str, str, str]]:
     for result in report.claims:
         lines = [printable(f"{label}: {text}") for label, text in details(result)] if result.verdict != "proved" else []
         name = f"node {result.node} {result.name} {result.site} [{result.claim.source}]"
-        yield name, result.verdict, "; ".join(lines[:2]), "\n".join(lines)
+        if result.was_cut_short:
+            yield name, "skipped", result.reason, ""
+        else:
+            yield name, result.verdict, "; ".join(lines[:2]), "\n".join(lines)
+    for line in cut_short(report):
+        yield "finished", "unknown", line, ""
     for finding in report.findings:
         yield f"{finding.source or 'finding'}: {finding.message}", finding.verdict, finding.message, ""
     for node in report.not_modelled:
-        yield f"node {node.node} {node.name}", "unknown", f"{node.op} is not modelled", ""
+        yield (
+            f"node {node.node} {node.name}",
+            "unknown",
+            f"{node.op} is not modelled{node.reason and f': {node.reason}'}",
+            "",
+        )
     if not (report.claims or report.findings):
         yield "claims", "unknown", report.reason, ""
 
@@ -41,7 +54,7 @@ def junit(reports: Sequence[Report], unread: Sequence[tuple[str, str]] = ()) -> 
             if verdict in _TAGS:
                 ElementTree.SubElement(case, _TAGS[verdict], type=verdict, message=printable(message)).text = text
     for element in (root, *root):
-        for count, tag in ("tests", "testcase"), ("failures", "failure"), ("errors", "error"):
+        for count, tag in ("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped"):
             element.set(count, str(sum(1 for _ in element.iter(tag))))
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

@@ -199,10 +199,7 @@ class Section:
 
     @cached_property
     def failures(self) -> list[Result]:
-        """The first of each node, which is the cause of its others."""
-        failed = (r for r in reversed(self.report.claims) if r.verdict != "proved" and r.claim.limit)
-        firsts = {(r.node, r.claim.source, r.verdict): r for r in failed if not self.explanation}
-        return sorted(firsts.values(), key=text.prominence)
+        return text.first_troubles(r for r in self.report.claims if r.claim.limit and not self.explanation)
 
     @cached_property
     def bands(self) -> list[Band]:
@@ -236,6 +233,7 @@ class Section:
             f"{r.claim.source}: {r.claim.unconfirmed}" for r in report.claims if r.claim.unconfirmed
         )
         return [
+            *(("unknown", line) for line in text.cut_short(report)),
             *findings,
             *(("assumed", assumption.text) for assumption in report.assumptions),
             *(("not modelled", f"node {n.node} ({n.op} {shortened(n.name, 60)!r})") for n in report.not_modelled),

@@ -14,16 +14,19 @@ from prover.report.savings import SAVINGS, needed_bits, savings
 from prover.report.text import (
     by_node,
     counted,
+    cut_short,
     data_words,
     details,
+    first_troubles,
     invariants,
+    more_troubles,
     place,
     printable,
-    prominence,
     scope,
     shortened,
     stop_words,
     tightest,
+    troubles,
     under,
     urgency,
 )
@@ -109,6 +112,7 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
         if f.verdict != "proved" and (len(report.findings) > 1 or f.node is not None)
     )
     for lines in (
+        cut_short(report),
         list(findings),
         [f"assumed: {assumption.text}" for assumption in report.assumptions],
         [f"not modelled: node {node.node} ({node.op} {shortened(node.name, 40)!r})" for node in report.not_modelled],
@@ -144,6 +148,7 @@ def _bits(limit: Interval | None) -> str:
 
 def _nodes(console: Console, report: Report, everything: bool) -> None:
     rows = report.claims if everything else [tightest(results) for results in by_node(report.claims).values()]
+    rows = [row for row in rows if everything or not row.was_cut_short]
     shown = _most_urgent(rows, everything)
     columns: list[Column] = [
         ("node", "right"),
@@ -255,15 +260,14 @@ def _slack(console: Console, report: Report, everything: bool) -> None:
 
 
 def _failures(console: Console, report: Report, everything: bool) -> None:
-    failed = [result for result in report.claims if result.verdict != "proved"]
-    if not everything:  # the first failure of a node is the cause of its others
-        firsts = {(r.node, r.claim.source, r.verdict): r for r in reversed(failed)}
-        failed = sorted(firsts.values(), key=prominence)
-    for result in failed if everything else failed[:_DETAILS]:
+    failed = troubles(report.claims) if everything else first_troubles(report.claims)
+    shown = failed if everything else failed[:_DETAILS]
+    for result in shown:
         console.print()
         say(console, f"{result.verdict}: {place(result)}", STYLES[result.verdict])
         for label, text in details(result):
             say(console, f"  {label:<11} {text}", indent=14)
+    if more := more_troubles(failed[len(shown) :]):
+        say(console, f"… and {more}; --verbose shows all", "dim")
     if failed:
-        _more(console, 0 if everything else len(failed) - _DETAILS, "failure")
         console.print()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Sized
 
-from prover.verdicts.results import Report, Result
+from prover.verdicts.results import STOPPED, Report, Result
 from prover_encodings.algebra import Interval
 from prover_encodings.sites import Role
 
@@ -38,12 +38,38 @@ def stop_words(report: Report) -> str:
     return words.get(report.stopped, "")
 
 
-def urgency(result: Result) -> tuple[int, bool, float, bool]:
+def cut_short(report: Report) -> list[str]:
+    """One line for all the claims that the run did not get to, if there are any."""
+    count, cause = sum(result.was_cut_short for result in report.claims), report.stopped or "timeout"
+    line = f"{STOPPED[cause]} with {counted(count, 'claim')} still to prove, and no failure of any was found"
+    return [line + "; give a longer --timeout" * (cause == "timeout")] * bool(count)
+
+
+def troubles(results: Iterable[Result]) -> list[Result]:
+    """The claims that are refuted, or open for a reason of their own."""
+    return [result for result in results if result.verdict != "proved" and not result.was_cut_short]
+
+
+def first_troubles(results: Iterable[Result]) -> list[Result]:
+    """The first of each node, which is the cause of its others."""
+    firsts = {(r.node, r.claim.source, r.verdict): r for r in reversed(troubles(results))}
+    return sorted(firsts.values(), key=prominence)
+
+
+def more_troubles(results: Sequence[Result]) -> str:
+    """An open claim is no failure."""
+    refuted = sum(result.verdict == "refuted" for result in results)
+    counts = {"more failure": refuted, "more open claim": len(results) - refuted}
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+
+def urgency(result: Result) -> tuple[int, bool, bool, float, bool]:
     """Failures first, then the least headroom. That an int8 tensor fills its type is no news."""
     headroom = result.headroom
     routine = result.verdict == "proved" and result.role in _PLAIN_ROLES
     return (
         _SEVERITY[result.verdict],
+        result.was_cut_short,
         routine,
         float("inf") if headroom is None else headroom,
         result.role is not Role.ACC,

@@ -7,7 +7,16 @@ import numpy as np
 from prover.claims.claim import Claim, Demands, Verdict, worst
 from prover.graph.model import Assumption, Graph
 from prover.verdicts.judge import Judge
-from prover.verdicts.results import Counterexample, InputScope, Invariant, Report, Result, Unmodelled
+from prover.verdicts.results import (
+    STOPPED,
+    UNREACHED,
+    Counterexample,
+    InputScope,
+    Invariant,
+    Report,
+    Result,
+    Unmodelled,
+)
 from prover_checker.integers import Bounds, span
 from prover_encodings import tolerance
 from prover_encodings.algebra import contains
@@ -67,7 +76,7 @@ def _doubt(judge: Judge, claim: Claim) -> str:
         return ""
     if sealed and claim.node in sealed.given_up:
         return f"the solver did not settle node {claim.node}"
-    return "the time ran out before Z3 had decided this node"
+    return f"{STOPPED['timeout']} {UNREACHED}"
 
 
 def _result(judge: Judge, claim: Claim, failure: Counterexample | None, method: str) -> Result:

@@ -17,6 +17,7 @@ REPORT = "prover/1"
 SIDES = {-1: "lo", 1: "hi"}
 EXIT_CODES = {"proved": 0, "refuted": 1, "rejected": 1, "unknown": 3}
 STOPPED = {"timeout": "the time ran out", "interrupt": "the run was interrupted", "memory": "the memory ran out"}
+UNREACHED = "before Z3 had decided this node"
 
 
 @dataclass(eq=False)
@@ -84,6 +85,11 @@ class Result:
     @property
     def site(self) -> str:
         return self.claim.site
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Nothing speaks against it, but the run stopped before its turn."""
+        return self.reason.endswith(UNREACHED)
 
     @property
     def file_stem(self) -> str:

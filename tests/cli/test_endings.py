@@ -164,6 +164,19 @@ def test_running_out_of_memory_anywhere_else_still_gives_a_report(prove, monkeyp
     assert ran.report["claims"][0]["reason"].startswith("the memory ran out")
 
 
+def test_claims_that_only_ran_out_of_time_share_one_line(prove, monkeypatch):
+    def too_late(*_):
+        raise clock.OutOfTime
+
+    monkeypatch.setattr(Ledger, "seal", too_late)
+    ran = prove(SYNTH, "--junit", "all.xml", "--html", "page.html")
+    suite = ElementTree.parse("all.xml").getroot()
+    line = f"the time ran out with {suite.get('skipped')} claims still to prove"
+    assert ran.code == 3 and (suite.get("failures"), suite.get("errors")) == ("0", "1")
+    for shown in ran.out, Path("page.html").read_text(), suite.find(".//error").get("message"):
+        assert shown.count("the time ran out") == 1 and line in shown and "more failure" not in shown
+
+
 @pytest.mark.slow
 def test_a_large_image_under_a_real_cap(tmp_path):
     net = prover.Builder()
