@@ -75,7 +75,7 @@ class Draft:
             [Declared(t.dtype, t.shape) for t in operands], [Declared(o.dtype, o.shape or ()) for o in outputs]
         )
         label = name or next((o.name for o in outputs), "")
-        place = f"node {len(self.nodes)} ({source_op or operator.name}{f' {label!r}' if label else ''})"
+        place = f"{source_op or operator.name}{f' {label!r}' if label else ''}"
         try:
             results = apply_operator(operator, at, [source_stage(t, t.shape) for t in operands])
         except InvalidOperator as error:

@@ -236,3 +236,10 @@ def test_a_clamp_bounds_nothing_that_may_be_a_nan(first, last):
     graph = read(write(Op(first, [x], [y]), Op("RESHAPE", [y, constant([1, 4])], [moved]), Op("RELU6", [moved], [z])))
     assert graph.nodes[-1].operator.name == last
     assert all(node.operator.modelled for node in graph.nodes)
+
+
+@pytest.mark.parametrize("name", ["published/coral_traffic_model", "edges/svdf_safe"])
+def test_a_warning_gives_a_node_the_reports_number(shared, name):
+    graph = read((shared / "data" / f"{name}.tflite").read_bytes())
+    numbered = [(found, text) for text in graph.warnings if (found := re.match(r"node (\d+)", text))]
+    assert numbered and all(text.startswith(graph.node_place(int(found[1]))) for found, text in numbered)

@@ -133,10 +133,11 @@ def _translate_call(call: Call) -> None:
     except (NotModelled, NeedsShape) as error:
         inferred = inference.results(call)
         harmless = not isinstance(error, HidesIntegers) and is_harmless(call, inferred)
+        reason = ""
         if not harmless and error.args:
-            reason = scope.ask_for_shape() if isinstance(error, NeedsShape) else error
-            call.warn_not_modelled(reason, topic=(node.op, str(reason)))
-        results = scope.unknown(call.given, inferred, Foreign(harmless), node.name, node.proto.op_type)
+            reason = scope.ask_for_shape() if isinstance(error, NeedsShape) else str(error)
+            call.warn_not_modelled(reason, topic=(node.op, reason))
+        results = scope.unknown(call.given, inferred, Foreign(harmless, reason=reason), node.name, node.proto.op_type)
     expect(node.outputs, "it has no output")
     for name, result in zip(node.outputs, results, strict=False):
         if name:

@@ -156,8 +156,8 @@ class Reader:
         options = operator.options if table == operator.options_table else {}
         stored = [self.file.tensors[index] if index >= 0 else None for index in operator.inputs]
         micro = self.runtime == "micro" and (not translator or micro_has(operator.name, stored, outputs))
-        position = f"a subgraph's operator {number}" if self.flow.is_nested else f"node {len(self.draft.nodes)}"
-        place = f"{position} ({operator.name}{''.join(f' {y.name!r}' for y in outputs[:1])})"
+        named = operator.name + "".join(f" {y.name!r}" for y in outputs[:1])
+        place = f"{named} in a subgraph" if self.flow.is_nested else f"node {len(self.draft.nodes)} ({named})"
         inner = [self.tensors[index] for index in operator.intermediates if index >= 0]
         call = Call(self.draft, place, inputs, operator.name, outputs, options, micro, self.resized, inner)
         with within(f"operator {number} ({operator.name})"), np.errstate(all="ignore"):  # scales of any size may meet

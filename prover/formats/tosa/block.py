@@ -134,8 +134,8 @@ class _Reader:
 
     def _operator(self, position: int, entry: OperatorEntry) -> None:
         name = self.document.operator_name(entry.op)
-        place = f"operator {position} ({name}{f' {entry.outputs[0]!r}' if entry.outputs else ''})"
-        with within(place):
+        place = f"{name}{f' {entry.outputs[0]!r}' if entry.outputs else ''}"
+        with within(f"operator {position} ({place})"):  # a report numbers its nodes otherwise, so only an error has it
             inputs = [self._read(tensor) for tensor in entry.inputs]
             outputs = [self._declared(tensor) for tensor in entry.outputs]
             for value in (value for value in outputs if value.name in self.variables.names):
