@@ -82,7 +82,7 @@ def perform(job: Job, workers: Workers | None = None, progress: Progress | None 
 
 
 def _bundled(job: Job, decision: Decision) -> Outcome:
-    from prover.check import bundle
+    from prover.bundles import bundle
 
     report, judge = decision.report, decision.judge
     try:

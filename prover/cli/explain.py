@@ -8,8 +8,8 @@ from prover.cli.output import print_json, print_report, print_rich, progress_bar
 from prover.clock import Deadline, OutOfTime
 from prover.decide.decider import Settings
 from prover.errors import InputError
-from prover.explain.explainer import explain
-from prover.explain.story import Failure
+from prover.explanation.explainer import explain
+from prover.explanation.story import Failure
 from prover.formats.certificate import read_certificate
 from prover.formats.files import keep_inputs, plan_outputs, write_bytes
 from prover.formats.found import save_input

@@ -130,8 +130,8 @@ def check(
     bundle: Path, model: Path | None, solver: str, timeout: float, as_json: bool, junit: Path | None, verbose: bool,
     cert: Path | None, profiles: tuple[str, ...], bits: int | None, kernels: Path | None, **options: Any
 ) -> int:  # fmt: skip
-    from prover.check import checking
-    from prover.check.ties import Expected
+    from prover.bundles import checking
+    from prover.bundles.ties import Expected
 
     plan_outputs({"--junit": junit})
     keep_inputs([model])

@@ -89,7 +89,7 @@ class Verification:
         certificate = read_certificate(self.cert) if self.cert else None
         settings = Settings.given(self.timeout, self.seed, self.exhaustive, self.data)
         if self.proof and len(self.models) == 1:
-            from prover.check.bundle import expect_replaceable
+            from prover.bundles.bundle import expect_replaceable
 
             expect_replaceable(self.proof)
         order = Order(request, settings, hashed=bool(self.cert), bundled=bool(self.proof), sketched=bool(self.html))
@@ -153,7 +153,7 @@ class Verification:
     def _publish(self, outcome: Outcome) -> None:
         report, folder = outcome.report, self._folder(outcome.report.model)
         if self.proof and outcome.bundle:
-            from prover.check.bundle import write_bundle
+            from prover.bundles.bundle import write_bundle
 
             with self._writing(report.model):
                 write_bundle(self.proof / folder, outcome.bundle)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prover.explain.story import Course
+from prover.explanation.story import Course
 from prover_encodings.algebra import Interval, signed_bits
 
 _LEFT, _TOP, _FOOT, _RIGHT = 30, 16, 22, 10

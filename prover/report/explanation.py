@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from prover.explain.story import (
+from prover.explanation.story import (
     Course,
     Difference,
     Effect,

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from prover.claims.claim import worst
-from prover.explain.story import Explanation
+from prover.explanation.story import Explanation
 from prover.formats.npz import Arrays
 from prover.report import explanation as words
 from prover.report import text

@@ -202,4 +202,4 @@ def test_neither_the_page_nor_explain_is_loaded_unasked(tmp_path):
     script = f"import sys, prover.cli; prover.cli.execute([{str(model)!r}]); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "prover.jobs" in loaded
-    assert not {"jinja2", "prover.explain", "prover.report.page", "prover.report.sketch"} & set(loaded)
+    assert not {"jinja2", "prover.explanation", "prover.report.page", "prover.report.sketch"} & set(loaded)

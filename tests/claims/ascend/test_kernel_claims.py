@@ -7,7 +7,7 @@ import pytest
 
 import prover
 from prover import solver
-from prover.check.checking import check
+from prover.bundles.checking import check
 from prover.claims.ascend import fractal_layout
 from prover.claims.ascend.dtypes import FLOATS, loss
 from prover.clock import Deadline

@@ -15,17 +15,17 @@ from prover.clock import Deadline, Progress
 from prover.decide.decider import STOPS, Settings, cause_of
 from prover.decide.witnesses import Refuter
 from prover.errors import InputError, within
-from prover.explain.arithmetic import Working, cause
-from prover.explain.course import courses, up_to_first_failure
-from prover.explain.effect import effect_of
-from prover.explain.elements import flat
-from prover.explain.narrowing import narrower_inputs
-from prover.explain.path import path_to
-from prover.explain.rescaling import larger_scale, smaller_bias
-from prover.explain.shrink import shrink
-from prover.explain.story import Explanation, Failure, Remedy
-from prover.explain.trial import Trial, Unproved, in_doubt
-from prover.explain.widening import more_bits
+from prover.explanation.arithmetic import Working, cause
+from prover.explanation.course import courses, up_to_first_failure
+from prover.explanation.effect import effect_of
+from prover.explanation.elements import flat
+from prover.explanation.narrowing import narrower_inputs
+from prover.explanation.path import path_to
+from prover.explanation.rescaling import larger_scale, smaller_bias
+from prover.explanation.shrink import shrink
+from prover.explanation.story import Explanation, Failure, Remedy
+from prover.explanation.trial import Trial, Unproved, in_doubt
+from prover.explanation.widening import more_bits
 from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.model import Graph
 from prover.graph.run import sized_for

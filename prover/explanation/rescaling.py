@@ -7,8 +7,8 @@ import numpy as np
 
 from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim
-from prover.explain.story import Remedy
-from prover.explain.trial import Trial, Unproved
+from prover.explanation.story import Remedy
+from prover.explanation.trial import Trial, Unproved
 from prover.graph.model import Graph
 from prover_encodings.algebra import Bounds, Ints, contains
 from prover_encodings.exact import hull

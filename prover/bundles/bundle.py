@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from prover import solver
-from prover.check.evidence import evidence_files
+from prover.bundles.evidence import evidence_files
 from prover.claims.request import Request
 from prover.errors import InputError, within
 from prover.formats import whg

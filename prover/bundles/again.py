@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from prover.check.bundle import Files
+from prover.bundles.bundle import Files
 from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import prover
-from prover.check import checking
-from prover.check.ties import profile_digest, released_profiles
+from prover.bundles import checking
+from prover.bundles.ties import profile_digest, released_profiles
 from prover.claims.profile import built_in, built_in_names
 from prover.solver import Answer
 from prover_checker import terms
@@ -137,7 +137,7 @@ def test_a_weak_profile_cannot_pass_for_a_built_in_one(capsys, tmp_path):
 @pytest.mark.parametrize("name", built_in_names())
 def test_each_built_in_profile_is_on_the_list_of_released_ones(name):
     digest = profile_digest(built_in(name))
-    assert digest in released_profiles(), f"add '{name} {digest}' to prover/check/released_profiles.txt"
+    assert digest in released_profiles(), f"add '{name} {digest}' to prover/bundles/released_profiles.txt"
 
 
 def test_stray_files_are_ignored(bundles, capsys, tmp_path):
@@ -257,6 +257,6 @@ def test_a_bundle_outlives_a_change_in_how_its_graph_is_lowered(bundles, capsys,
 
     monkeypatch.setattr(prover.graph.program.Program, "_lower", with_a_spare_stage)
     assert checked(capsys, folder).report["reason"] == "its program is not that of its graph"
-    monkeypatch.setattr("prover.check.bundle.maker", lambda: "a later release")
+    monkeypatch.setattr("prover.bundles.bundle.maker", lambda: "a later release")
     ran = checked(capsys, folder)
     assert ran.code == 0 and "decided again" in json.dumps(ran.report["notes"])

@@ -11,9 +11,9 @@ import numpy as np
 from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim, Verdict
 from prover.clock import Deadline, OutOfTime
-from prover.explain.shrink import neutral_value
-from prover.explain.story import Remedy
-from prover.explain.trial import Trial, Unproved
+from prover.explanation.shrink import neutral_value
+from prover.explanation.story import Remedy
+from prover.explanation.trial import Trial, Unproved
 from prover.formats.overrides import Bounds, with_ranges
 from prover.graph.model import Graph
 from prover.graph.quantiser_levels import float_levels

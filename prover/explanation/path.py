@@ -1,7 +1,7 @@
 """Follows the strongest influence on an element back to an input."""
 
-from prover.explain.elements import SUMS, index_of, number, summands, value_at
-from prover.explain.story import Link
+from prover.explanation.elements import SUMS, index_of, number, summands, value_at
+from prover.explanation.story import Link
 from prover.graph.run import Run
 from prover_encodings.primitives.picks import Largest
 from prover_encodings.stage import Stage

@@ -7,9 +7,9 @@ import numpy as np
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
-from prover.explain.elements import number
-from prover.explain.story import Course
-from prover.explain.trial import in_doubt
+from prover.explanation.elements import number
+from prover.explanation.story import Course
+from prover.explanation.trial import in_doubt
 from prover.graph.inputs import Inputs, cut
 from prover_encodings.sites import Site
 

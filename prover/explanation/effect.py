@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prover.analysis.arithmetics import Register, exact_run, finished_sum, is_register, own_stage, target_run
 from prover.claims.claim import Claim
-from prover.explain.elements import flat, index_of, number
-from prover.explain.story import Difference, Effect, Index
-from prover.explain.target import Register, exact_run, finished_sum, is_register, own_stage, target_run
+from prover.explanation.elements import flat, index_of, number
+from prover.explanation.story import Difference, Effect, Index
 from prover.graph.inputs import Inputs
 from prover.graph.program import Program
 from prover.graph.run import Run

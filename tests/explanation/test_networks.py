@@ -9,8 +9,8 @@ import pytest
 import prover
 from prover.claims.request import Request
 from prover.decide.decider import Settings
-from prover.explain import trial
-from prover.explain.explainer import explain as explain_arrays
+from prover.explanation import trial
+from prover.explanation.explainer import explain as explain_arrays
 from prover_encodings.algebra import signed_bits
 from tests.support import onnx_models, reference
 from tests.support.kernels import write_table

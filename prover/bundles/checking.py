@@ -5,11 +5,11 @@ from pathlib import Path
 
 from prover import solver
 from prover.analysis.facts import covering
-from prover.check import bundle
-from prover.check.again import Widths, decide_again, replayed, widths_of_version_1
-from prover.check.bundle import Files, Statement
-from prover.check.evidence import counterexample_file, evidence_of, same
-from prover.check.ties import Expected, Ties
+from prover.bundles import bundle
+from prover.bundles.again import Widths, decide_again, replayed, widths_of_version_1
+from prover.bundles.bundle import Files, Statement
+from prover.bundles.evidence import counterexample_file, evidence_of, same
+from prover.bundles.ties import Expected, Ties
 from prover.claims.claim import Claim, Finding
 from prover.clock import Deadline, OutOfTime
 from prover.decide.ledger import Ledger

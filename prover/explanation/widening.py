@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from prover.analysis.arithmetics import is_register
 from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim
 from prover.clock import OutOfTime
-from prover.explain.story import Remedy
-from prover.explain.target import is_register
-from prover.explain.trial import Trial, Unproved
+from prover.explanation.story import Remedy
+from prover.explanation.trial import Trial, Unproved
 from prover_encodings.algebra import signed, signed_bits
 
 _MOST_WIDTHS = 8

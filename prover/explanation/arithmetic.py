@@ -1,7 +1,7 @@
 """Writes out how a node comes to one element of one of its sites, and names the cause."""
 
-from prover.explain.elements import SUMS, index_of, number, summands, value_at
-from prover.explain.story import Cause, Step, Sum, Term
+from prover.explanation.elements import SUMS, index_of, number, summands, value_at
+from prover.explanation.story import Cause, Step, Sum, Term
 from prover.graph.program import Lowered
 from prover.graph.run import Run
 from prover_encodings.algebra import Interval, contains

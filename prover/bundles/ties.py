@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from prover.check.bundle import GRAPH, STATEMENT, Files, Statement, maker
+from prover.bundles.bundle import GRAPH, STATEMENT, Files, Statement, maker
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
 from prover.claims.profile import Profile, built_in, built_in_names
@@ -37,7 +37,7 @@ def profile_digest(profile: Any) -> str:
 
 def released_profiles() -> set[str]:
     """The digests of every version that a built-in profile has had."""
-    lines = files("prover.check").joinpath("released_profiles.txt").read_text().splitlines()
+    lines = files("prover.bundles").joinpath("released_profiles.txt").read_text().splitlines()
     return {line.split()[-1] for line in lines if not line.startswith("#")}
 
 

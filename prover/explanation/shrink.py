@@ -9,8 +9,8 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
 from prover.clock import Deadline
-from prover.explain.elements import flat, summands
-from prover.explain.story import Shrunk
+from prover.explanation.elements import flat, summands
+from prover.explanation.story import Shrunk
 from prover.graph.inputs import Inputs, named_inputs
 from prover.graph.run import Run
 from prover.search.slopes import slopes

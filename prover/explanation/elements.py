@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prover.explain.story import Index, Number
+from prover.explanation.story import Index, Number
 from prover.graph.run import Run
 from prover_encodings.floats import from_ordinals
 from prover_encodings.primitives.subsums import AnyOrder, Subsums, Terms

@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 import prover
+from prover.analysis.arithmetics import exact_run, target_run
 from prover.claims.request import claims_request
 from prover.cli import execute
-from prover.explain.target import exact_run, target_run
 from prover.graph.inputs import bind_inputs
 from tests.support import onnx_models
 from tests.support.kernels_x86 import run_without_vnni
