@@ -101,14 +101,6 @@ def test_the_manual_lists_the_kernels_of_micros_that_are_not_modelled():
     assert set(re.findall(r"[A-Z_]+", listed)) == left
 
 
-def test_another_signature_does_not_pass_unseen():
-    tree, signature = model(dense()), schema.SignatureDefT()
-    signature.signatureKey, signature.subgraphIndex = "decode", 1
-    tree.subgraphs, tree.signatureDefs = tree.subgraphs * 2, [signature]
-    last = read(pack(tree)).nodes[-1]
-    assert (last.name, last.source_op, last.operator.modelled) == ("decode", "SIGNATURE", False)
-
-
 @pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])
 def test_the_larger_of_the_two_codes_counts(field):
     tree = model(dense())

@@ -19,6 +19,7 @@ from prover.formats.tflite import (
 from prover.formats.tflite.pauses import with_pauses
 from prover.formats.tflite.reader import read_file
 from prover.formats.tflite.schema import parse
+from prover.formats.tflite.signatures import with_signatures
 from prover.formats.tflite.variable_tensors import with_tensor_states
 from prover.formats.tflite.variables import with_resource_states
 from prover.graph.model import Graph
@@ -45,4 +46,4 @@ __all__ = [
 
 def read(data: bytes, options: ReadOptions) -> Graph:
     file = with_tensor_states(with_resource_states(parse(data), options))
-    return checked(read_file(with_pauses(file), options))
+    return checked(read_file(with_signatures(with_pauses(file)), options))

@@ -103,8 +103,6 @@ class Reader:
         self._read_operators()
         for state in self.file.states:
             self.draft.assign(self.ids[state.tensor], self._id(self.tensors[state.next]))
-        for name in self.file.other_entries:
-            self.draft.node(Foreign(), [], name=name, source_op="SIGNATURE")
         if self.stand_ins:
             listed = ", ".join(self.stand_ins)
             self.draft.assume("runtime", f"LiteRT's reference kernels stand in where TFLite Micro has none: {listed}")

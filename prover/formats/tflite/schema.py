@@ -81,7 +81,7 @@ class FileState:
 
 @dataclass(frozen=True)
 class File:
-    """One subgraph; `subgraph` reads any other. `other_entries` are the signatures that do not run the main one.
+    """One subgraph; `subgraph` reads any other. `other_entries` are the other subgraphs that signatures run.
 
     The last three fields come from the rewriting of variables. The operators that are `spent` have nothing left to do.
     """
@@ -90,7 +90,7 @@ class File:
     operators: tuple[FileOperator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    other_entries: tuple[str, ...]
+    other_entries: tuple[int, ...]
     subgraph_count: int
     subgraph: Callable[[int], "File"]
     states: tuple[FileState, ...] = ()
@@ -104,10 +104,8 @@ def parse(data: bytes, number: int = 0) -> File:
     tensors = _each("tensor", graph, "Tensors", limits.MOST_TENSORS, lambda t: _tensor(t, model, data))
     operators = _each("operator", graph, "Operators", limits.MOST_NODES, lambda o: _operator(o, codes, len(tensors)))
     inputs, outputs = (_guarded("the subgraph", _ids, graph, field, len(tensors)) for field in ("Inputs", "Outputs"))
-    entries = _each(
-        "signature", model, "SignatureDefs", _MOST_OPERANDS, lambda s: (s.SubgraphIndex(), _text(s.SignatureKey()))
-    )
-    others = tuple(name for subgraph, name in entries if subgraph and not number)
+    entries = _each("signature", model, "SignatureDefs", _MOST_OPERANDS, lambda s: s.SubgraphIndex())
+    others = () if number else tuple(sorted(set(entries) - {0}))
     return File(tensors, operators, inputs, outputs, others, count, cache(partial(parse, data)))
 
 
