@@ -7,9 +7,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prover.api import Builder, Graph, InputError, Report, audit, certify, load, prove, run, save, widths
+    from prover.api import (
+        Builder,
+        Graph,
+        InputError,
+        Report,
+        audit,
+        certify,
+        check,
+        explain,
+        fix,
+        load,
+        prove,
+        run,
+        save,
+        widths,
+    )
 
-__all__ = ["Builder", "Graph", "InputError", "Report", "audit", "certify", "load", "prove", "run", "save", "widths"]
+__all__ = [
+    "Builder",
+    "Graph",
+    "InputError",
+    "Report",
+    "audit",
+    "certify",
+    "check",
+    "explain",
+    "fix",
+    "load",
+    "prove",
+    "run",
+    "save",
+    "widths",
+]
 
 
 def __getattr__(name: str) -> Any:

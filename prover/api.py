@@ -4,7 +4,7 @@ of a C array that holds one, or of a folder of them."""
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -22,6 +22,7 @@ from prover.formats.documents import canonical_json, plain
 from prover.formats.files import guarded, plan_outputs, write_bytes
 from prover.formats.folders import models_in
 from prover.formats.hls4ml.config import read_config
+from prover.formats.npz import read_arrays
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
 from prover.graph.model import Assumption, Graph
@@ -29,7 +30,25 @@ from prover.graph.run import run_graph
 from prover.jobs import Order, perform, with_certificate
 from prover.verdicts.results import Report
 
-__all__ = ["Builder", "Graph", "InputError", "Report", "audit", "certify", "load", "prove", "run", "save", "widths"]
+if TYPE_CHECKING:
+    from prover.mend.results import Mending
+
+__all__ = [
+    "Builder",
+    "Graph",
+    "InputError",
+    "Report",
+    "audit",
+    "certify",
+    "check",
+    "explain",
+    "fix",
+    "load",
+    "prove",
+    "run",
+    "save",
+    "widths",
+]
 
 Shapes = Mapping[str, tuple[int, ...]]
 InputRanges = Mapping[str, tuple[int | float, int | float]]
@@ -85,7 +104,7 @@ def prove(
     Counterexamples are in the report, and are also saved if `out` names a folder. The search starts from `data`:
     a file or folder as `--data` takes it, an array, arrays by input name, or a list of any of these.
     """
-    request = claims_request([profiles] if isinstance(profiles, str | Path) else profiles, bits, kernels)
+    request = claims_request(_listed(profiles), bits, kernels)
     return _saved(_decided(model, runtime, Order(request, _settings(timeout, seed, data, exhaustive))), out)
 
 
@@ -144,6 +163,97 @@ def audit(
         first.claims += other.claims
         first.assumptions += [Assumption(each.kind, f"in {other.model}, {each.text}") for each in other.assumptions]
     return first
+
+
+@guarded()
+def explain(
+    model: Model,
+    inputs: Mapping[str, ArrayLike] | str | Path,
+    *,
+    profiles: Iterable[str | Path] = (),
+    bits: int | None = None,
+    kernels: str | Path | None = None,
+    timeout: float = 60,
+    seed: int = 0,
+    runtime: str | None = None,
+    out: str | Path | None = None,
+) -> Report:
+    """Why a claim fails on an input, which is an `.npz` file or arrays by name. `to_dict()` has the "explanation"."""
+    from prover.explanation.explaining import claim_options, explain_model
+
+    arrays, name = (inputs, "the input") if isinstance(inputs, Mapping) else (read_arrays(Path(inputs)), str(inputs))
+    profiles = _listed(profiles)
+    request, words = (
+        claims_request(profiles, bits, kernels),
+        claim_options(profile=profiles, bits=bits, kernels=kernels),
+    )
+    try:
+        report, _ = explain_model(model, Reading(runtime), request, None, words, arrays, name, Settings(timeout, seed))
+    except OutOfTime:
+        return _unread(model)
+    if out is not None:
+        report.save_shrunk(Path(out))
+    return report
+
+
+@guarded()
+def fix(
+    model: Model,
+    output: str | Path,
+    *,
+    profiles: Iterable[str | Path] = (),
+    bits: int | None = None,
+    kernels: str | Path | None = None,
+    max_steps: int = 1,
+    timeout: float = 120,
+    seed: int = 0,
+    runtime: str | None = None,
+    shapes: Shapes | None = None,
+    input_ranges: InputRanges | None = None,
+    data: OwnData = (),
+) -> "Mending":
+    """Writes the model to `output` with its constants mended, if that is then proved. A `Graph` is written as WHG.
+
+    The report also has `changes`, `comparisons` and `unmended`.
+    """
+    from prover.mend.fixing import fix_model
+
+    plan_outputs({"output": Path(output)})
+    request, reading = (
+        claims_request(_listed(profiles), bits, kernels),
+        Reading(runtime, shapes or {}, input_ranges or {}),
+    )
+    return fix_model(model, reading, request, None, Path(output), _settings(timeout, seed, data), max_steps)
+
+
+@guarded()
+def check(
+    bundle: str | Path,
+    *,
+    model: str | Path | None = None,
+    profiles: Iterable[str | Path] = (),
+    bits: int | None = None,
+    kernels: str | Path | None = None,
+    timeout: float = 600,
+    runtime: str | None = None,
+    shapes: Shapes | None = None,
+    input_ranges: InputRanges | None = None,
+) -> Report:
+    """Checks a proof bundle, as `prove check` does. Its verdict is "rejected" if it is not what it says."""
+    from prover.bundles import checking
+    from prover.bundles.ties import Expected
+
+    if model is None and (runtime or shapes or input_ranges):
+        raise InputError("`runtime`, `shapes` and `input_ranges` say how to read a model, so they need `model`")
+    profiles, reading = _listed(profiles), Reading(runtime, shapes or {}, input_ranges or {})
+    request = claims_request(profiles, bits, kernels) if profiles or bits or kernels else None
+    return checking.check(
+        Path(bundle), Expected(Path(model) if model else None, request, None, reading), False, timeout
+    )
+
+
+def _listed(profiles: Iterable[str | Path]) -> list[str | Path]:
+    return [profiles] if isinstance(profiles, str | Path) else list(profiles)
 
 
 def _each(models: Iterable[Model]) -> list[Model]:

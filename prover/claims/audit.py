@@ -9,6 +9,7 @@ from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile import built_in
 from prover.claims.targets import Targets
 from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, spans_of
+from prover.formats.sources import Source, as_certified
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
 from prover_encodings.algebra import Interval, contains, signed, signed_bits
@@ -237,3 +238,9 @@ def output_sites(program: Program, lowered: Lowered) -> dict[int, str]:
     names = {site.name for site in lowered.sites if site.role is Role.OUTPUT}
     outputs = enumerate(program.graph.nodes[lowered.index].outputs)
     return {tensor: name for place, tensor in outputs if (name := f"out.{place}" if place else "out") in names}
+
+
+def audit_of(certificate: Certificate, source: Source) -> Audit:
+    """Of the entry for one model, which was opened with its hash."""
+    hashes = [entry.graph_sha256.lower() for entry in certificate.graphs]
+    return audits(certificate, [as_certified(source, hashes).sha256])[0][0]

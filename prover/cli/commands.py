@@ -97,6 +97,35 @@ def explain(**arguments: Any) -> int:
 
 
 @commands.command()
+@click.argument("model", type=PATH)
+@options.output("the mended model")
+@click.option(
+    "--max-steps",
+    type=click.IntRange(0),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="How far a mend may move its node's output.",
+)
+@options.claims
+@options.reading
+@options.data
+@options.timeout(120)
+@options.seed
+@options.as_json
+@options.verbose
+def fix(**arguments: Any) -> int:
+    """Change a model's constants so that it is proved.
+
+    It exits 0 only if it has written the model, read it back and proved it. Otherwise it writes nothing.
+    """
+    warm_up()
+    from prover.cli.fix import fix
+
+    return fix(**arguments)
+
+
+@commands.command()
 @click.argument("models", type=PATH, nargs=-1, required=True)
 @options.output("the certificate")
 @options.reading

@@ -170,6 +170,8 @@ class Explanation:
     input: str
     summary: str
     failure: Failure | None
+    fix: str = ""
+    """The command that mends the model, if there is one."""
 
     def to_dict(self) -> dict[str, Any]:
         document = {"input": self.input, "summary": self.summary, "fails": self.failure is not None}
@@ -179,7 +181,7 @@ class Explanation:
         where = {key: entry[key] for key in ("node", "name", "op", "site", "source", "required")}
         # Here "steps" are those of the arithmetic, so a stream's are given as the one that fails.
         found = {"step" if key == "steps" else key: value for key, value in entry["failure"].items()}
-        return document | where | found | _plain(self.failure)
+        return document | where | found | _plain(self.failure) | ({"fix": self.fix} if self.fix else {})
 
 
 def _plain(value: Any, key: str = "") -> Any:

@@ -45,6 +45,9 @@ class Trial:
         """Quick bounds, to choose a change by."""
         return RangeAnalysis(self.request.lower(_up_to(graph, claims)))
 
+    def asking(self, claims: Sequence[Claim]) -> Request:
+        return _Listed(**asdict(self.request), claims=tuple(claims))
+
     def promising(self, graph: Graph, claims: Sequence[Claim]) -> bool:
         ranges = self.ranges(graph, claims)
         return not any(in_doubt(ranges, claim) for claim in claims)
@@ -53,7 +56,7 @@ class Trial:
         """Spends at most that share of the time left."""
         self.deadline.check()
         plain = {replace(claim, option=""): claim for claim in claims}
-        request = _Listed(**asdict(self.request), claims=tuple(plain))
+        request = self.asking(list(plain))
         report = decide("", _up_to(graph, claims), request, Settings(self.deadline.left * share, self.seed)).report
         if report.stopped == "interrupt":
             raise KeyboardInterrupt

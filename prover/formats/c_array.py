@@ -78,6 +78,9 @@ class CArray:
         others = [*stated.finditer(code, 0, start), *stated.finditer(code, end)] if self.name else []
         return [span for span in (self.declared, *(found.span(1) for found in others)) if span]
 
+    def number(self, span: Span) -> int | None:
+        return _integer(self.source.code[slice(*span)])
+
     def read(self) -> bytes:
         """A length that disagrees means that bytes were lost or added, and which is right is not for us to guess."""
         code = self.source.code
@@ -86,7 +89,7 @@ class CArray:
                 raise InputError("it has no closing brace; the file may be cut short")
             data = b"".join(self._chunks(_CHUNK))
             for start, end in self.lengths:
-                if _integer(code[start:end]) not in (None, len(data), len(data) + self.is_string):
+                if self.number((start, end)) not in (None, len(data), len(data) + self.is_string):
                     stated = f"{self.source.line(start)} gives its length as {code[start:end]}"
                     raise InputError(f"it holds {len(data)} bytes, but {stated}; correct whichever is wrong")
         return data

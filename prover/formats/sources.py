@@ -46,11 +46,22 @@ class Source:
     graph: Graph
     reading: Reading
     sha256: str = ""
+    path: Path | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path and self.path.parent
+
+    def contents(self) -> bytes:
+        """The model's own bytes."""
+        from prover.formats import whg
+
+        return read_model(self.path) if self.path else whg.write(self.graph)
 
 
-def read_options(model: Path, reading: Reading, supplied: Collection[str] | None = None) -> ReadOptions:
+def read_options(folder: Path | None, reading: Reading, supplied: Collection[str] | None = None) -> ReadOptions:
     runtime, ranged = reading.runtime or RUNTIMES[0], frozenset(reading.input_ranges)
-    return ReadOptions(runtime, reading.shapes, model.parent, supplied, ranged, reading.hls4ml)
+    return ReadOptions(runtime, reading.shapes, folder, supplied, ranged, reading.hls4ml)
 
 
 def open_model(
@@ -68,10 +79,15 @@ def open_model(
         model = only_model(Path(model))
     with within(model):
         data = read_model(Path(model))
-        graph = parse_model(data, read_options(Path(model), reading, supplied))
-        if reading.hls4ml and (graph.source != "qonnx" or format_of(data) == "whg"):
-            raise InputError("--hls4ml needs a QONNX model")
-        return Source(str(model), _narrowed(graph, reading), reading, sha256(data) if hashed else "")
+        graph = graph_of(data, Path(model).parent, reading, supplied)
+        return Source(str(model), graph, reading, sha256(data) if hashed else "", Path(model))
+
+
+def graph_of(data: bytes, folder: Path | None, reading: Reading, supplied: Collection[str] | None = None) -> Graph:
+    graph = parse_model(data, read_options(folder, reading, supplied))
+    if reading.hls4ml and (graph.source != "qonnx" or format_of(data) == "whg"):
+        raise InputError("--hls4ml needs a QONNX model")
+    return _narrowed(graph, reading)
 
 
 def _narrowed(graph: Graph, reading: Reading) -> Graph:

@@ -85,13 +85,15 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`source_op` is what the source file calls the operator."""
+    """`source_op` is what the source file calls the operator. `origin` is where it stands there, in a format whose
+    operators have no names; it is not stored."""
 
     operator: Operator
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     name: str = ""
     source_op: str = ""
+    origin: tuple[int, int] | None = None
 
 
 class State(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

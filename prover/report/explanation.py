@@ -158,3 +158,5 @@ def show(console: "Console", report: Report, explanation: Explanation, everythin
         for line in some[: None if everything else _FEW]:
             say(console, line)
     say(console, f"{report.verdict}: {explanation.summary}{under(report.assumptions)}", STYLES[report.verdict])
+    if explanation.fix:
+        console.print(printable(explanation.fix), style="bold", soft_wrap=True)  # in one piece, to be copied

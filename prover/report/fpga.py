@@ -47,7 +47,7 @@ class Resizing:
         from prover.formats.qonnx.reader import follow
 
         data, folder = read_model(self.model), self.model.parent
-        graph, network = follow(data, read_options(self.model, self.reading))
+        graph, network = follow(data, read_options(self.model.parent, self.reading))
         proved = {
             graph.tensors[graph.nodes[result.node].outputs[0]].name.removesuffix(".acc"): result.proved
             for result in report.claims

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from prover.claims.claim import Claim, Finding, Verdict, worst
 from prover.formats.found import remove_stale, save_input
@@ -12,6 +12,8 @@ from prover.formats.npz import Arrays
 from prover.graph.model import Assumption
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role, register_bits
+
+_Kind = TypeVar("_Kind", bound="Report")
 
 REPORT = "prover/1"
 SIDES = {-1: "lo", 1: "hi"}
@@ -243,6 +245,10 @@ class Report:
         """On a model whose claims were not yet known."""
         finding = Finding("unknown", f"{STOPPED[stopped]} before any claim was decided")
         return Report(model, findings=[finding], stopped=stopped)
+
+    def extended(self, kind: "type[_Kind]", **more: Any) -> "_Kind":
+        """As a report that has more fields."""
+        return kind(**vars(self) | more)
 
     @property
     def verdict(self) -> Verdict:

@@ -96,9 +96,12 @@ class Reduced(_Requantiser, frozen=True, tag="reduced"):
         short = product >> shift - 1
         return short + clamp(short, 0, 1)  # whichever of it and its successor lies further out
 
+    @property
+    def short(self) -> tuple[int, ...]:
+        return tuple(min((m + (1 << 15)) >> 16, 32767) for m in self.multiplier)
+
     def _product(self, x: Stage, axis: int) -> tuple[Stage, Stage]:
-        short = [min((m + (1 << 15)) >> 16, 32767) for m in self.multiplier]
-        return x * along(short, axis, x.shape), 15 - constant(along(self.exponent, axis, x.shape))
+        return x * along(self.short, axis, x.shape), 15 - constant(along(self.exponent, axis, x.shape))
 
 
 def _factors(factors: tuple[float, ...], axis: int, x: Stage) -> Floats:

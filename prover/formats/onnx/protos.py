@@ -140,6 +140,11 @@ def checked_shape(dims: Any) -> tuple[int, ...]:
     return shape
 
 
+def byte_size(tensor: TensorProto) -> int:
+    """0 for a type that numpy lacks."""
+    return math.prod(tensor.dims) * np.dtype(_TYPES[tensor.data_type][0]).itemsize if tensor.data_type in _TYPES else 0
+
+
 def array(tensor: TensorProto, raw: memoryview | bytes | None, folder: Path | None) -> Array | None:
     """Four bits become a byte. None for any other type that numpy lacks."""
     shape = checked_shape(tensor.dims)

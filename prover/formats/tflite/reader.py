@@ -175,6 +175,8 @@ class Reader:
                 self._add_foreign(call, str(reason))
             for topic, breach in breaches(call):
                 self.draft.warn(f"{place} breaks the quantisation specification: {breach}", (topic, call.name))
+        if call.name not in control.ROLES and len(self.draft.nodes) > first:
+            self.draft.nodes[-1] = replace(self.draft.nodes[-1], origin=operator.origin)
         if self.runtime == "micro" and not micro and len(self.draft.nodes) > first:
             self.stand_ins[f"{call.name} on {data_type(call.name, inputs)}"] = None
 

@@ -1,9 +1,9 @@
-"""A .tflite file's subgraphs as plain data. No other module touches the flatbuffer."""
+"""A .tflite file's subgraphs as plain data. No other module reads the flatbuffer for its meaning."""
 
 import math
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -65,6 +65,8 @@ class FileOperator:
     custom_options: bytes = b""
     subgraphs: tuple["File", ...] = ()
     """Those that it runs, if they have been rewritten."""
+    origin: tuple[int, int] | None = None
+    """Its subgraph and its number there, unless it comes from a rewriting."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,7 @@ def parse(data: bytes, number: int = 0) -> File:
     codes = _each("operator code", model, "OperatorCodes", limits.MOST_NODES, _code)
     tensors = _each("tensor", graph, "Tensors", limits.MOST_TENSORS, lambda t: _tensor(t, model, data))
     operators = _each("operator", graph, "Operators", limits.MOST_NODES, lambda o: _operator(o, codes, len(tensors)))
+    operators = tuple(replace(operator, origin=(number, place)) for place, operator in enumerate(operators))
     inputs, outputs = (_guarded("the subgraph", _ids, graph, field, len(tensors)) for field in ("Inputs", "Outputs"))
     entries = _each("signature", model, "SignatureDefs", _MOST_OPERANDS, lambda s: s.SubgraphIndex())
     others = () if number else tuple(sorted(set(entries) - {0}))

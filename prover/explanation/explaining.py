@@ -1,0 +1,86 @@
+"""A model and an input in, as the user gave them, and an explanation out."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from prover.analysis.replay import Replay
+from prover.claims.audit import audit_of
+from prover.claims.request import Request
+from prover.clock import Deadline, Progress
+from prover.decide.decider import Settings
+from prover.explanation.explainer import explain
+from prover.explanation.story import Explanation
+from prover.formats.certificate import Certificate
+from prover.formats.found import save_input
+from prover.formats.sources import Model, Reading, open_for_inputs, open_model
+from prover.verdicts.results import Report
+
+
+@dataclass
+class ExplainedReport(Report):
+    """Its claims are refuted or unknown: one input proves nothing."""
+
+    explanation: Explanation = field(default_factory=lambda: Explanation("", "", None))
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"reason": self.explanation.summary, "explanation": self.explanation.to_dict()}
+
+    def save_shrunk(self, folder: Path) -> None:
+        if failure := self.explanation.failure:
+            result, sample = failure.result, failure.shrunk.input
+            against = [(result.claim.key, result.claim.source)]
+            sample.path = str(save_input(folder, f"{result.file_stem}-shrunk", sample.arrays, self.model, against))
+
+
+def explain_model(
+    model: Model, reading: Reading, request: Request, certificate: Certificate | None, options: Sequence[str],
+    arrays: Mapping[str, ArrayLike], file: str, settings: Settings, progress: Progress | None = None,
+) -> tuple[ExplainedReport, Replay]:  # fmt: skip
+    """`options` ask for the request on a command line. Raises `OutOfTime` if the model is not read in time."""
+    with (deadline := Deadline.after(settings.timeout)).enforced():
+        source = open_for_inputs(model, reading, arrays)
+        if certificate:
+            request = request.auditing(audit_of(certificate, open_model(model, reading, hashed=True)))
+    settings, file_source = replace(settings, timeout=deadline.left), source if source.path else None
+    found = explain(source.name, source.graph, request, arrays, file, settings, progress, file_source)
+    explanation = found.explanation
+    if source.path and found.steps is not None:
+        explanation = replace(explanation, fix=_fix_command(source.path, [*options, *_reading(reading)], found.steps))
+    if explanation.failure and explanation.failure.remedies and source.reading.shapes != reading.shapes:
+        found.report.warnings.append("the remedies are proved only for inputs of this one's shape")
+    return found.report.extended(ExplainedReport, explanation=explanation), found.replay
+
+
+def _reading(reading: Reading) -> list[str]:
+    def named(name: str, value: str) -> str:
+        return f"{name}={value}" if name else value
+
+    return [
+        *[f"--runtime={reading.runtime}"] * bool(reading.runtime),
+        *(f"--shape={named(name, 'x'.join(map(str, shape)))}" for name, shape in reading.shapes.items()),
+        *(f"--input-range={named(name, f'{lo}:{hi}')}" for name, (lo, hi) in reading.input_ranges.items()),
+        *(f"--state={output}={name}" for name, output in reading.feedback.items()),
+    ]
+
+
+def _fix_command(model: Path, options: Sequence[str], steps: int) -> str:
+    """The mended model goes to the working folder, where the user can be expected to write."""
+    path, output = (
+        f"./{p}" if str(p).startswith("-") else str(p) for p in (model, f"{model.stem}-fixed{model.suffix}")
+    )
+    return shlex.join(["prove", "fix", path, *options, *[f"--max-steps={steps}"] * (steps > 1), "-o", output])
+
+
+def claim_options(**given: Any) -> list[str]:
+    """Each keyword is an option's name, with its value, a list of them, or None."""
+    lists = {name: values if isinstance(values, list | tuple) else [values] for name, values in given.items()}
+    return [word for name, values in lists.items() for v in values if v is not None for word in _option(name, str(v))]
+
+
+def _option(name: str, value: str) -> list[str]:
+    return [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]

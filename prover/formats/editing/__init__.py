@@ -1,0 +1,17 @@
+"""Changes the constants of a model's layers in its own file, and leaves all else in it as it was."""
+
+from importlib import import_module
+from pathlib import Path
+
+from prover.formats.editing.layer import Editor, NotEditable
+from prover.formats.models import format_of
+
+_FORMATS = "onnx", "tflite", "whg"
+
+
+def editor_of(data: bytes, folder: Path | None) -> Editor:
+    """Each format is a module with a class `FileEditor`. External data is read from `folder`."""
+    if (name := format_of(data)) not in _FORMATS:
+        raise NotEditable(f"only TFLite, ONNX and WHG files can be changed, and this one is {name.upper()}")
+    editor: Editor = import_module(f"{__name__}.{name}").FileEditor(data, folder)
+    return editor

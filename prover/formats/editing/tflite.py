@@ -1,0 +1,241 @@
+"""Edits a .tflite file. A constant that keeps its size, and that nothing shares, is changed where it lies."""
+
+import struct
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from flatbuffers.table import Table
+from numpy.typing import NDArray
+from tflite import TensorType
+
+from prover.formats.editing.flatbuffer import Front, child, children, field_at, target
+from prover.formats.editing.layer import (
+    Files,
+    Layer,
+    Place,
+    as_rows,
+    as_stored,
+    by_channel,
+    differ,
+    expect_editable,
+    like,
+)
+from prover.formats.tflite.schema import FileOperator, FileTensor, parse
+from prover.graph.model import Graph
+
+# The schema's tables, slot by slot, and the slots that are read or changed.
+_MODEL, _SUBGRAPHS, _BUFFERS = "i" + "o" * 9, 2, 4
+_SUBGRAPH, _TENSORS, _OPERATORS = "oooooi", 0, 3
+_OPERATOR, _INPUTS, _OPTIONS, _LARGE_OPTIONS = "iooboobooqqboi", 1, 4, 9
+_TENSOR, _SHAPE, _TYPE, _BUFFER, _NAME, _QUANTISATION = "obiooboobo", 0, 1, 2, 3, 4
+_PARAMETERS, _SCALE, _ZERO_POINT, _DIMENSION = "ooooboi", 2, 3, 6
+_DATA, _OFFSET = 0, 1
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """The places of an operator's data and bias, its weights' output axis, and its option for the bias's type."""
+
+    x: int
+    bias: int
+    axis: int
+    option: int | None
+
+
+_WEIGHTS = 1
+_KINDS = {
+    "CONV_2D": _Kind(0, 2, 0, 6),
+    "DEPTHWISE_CONV_2D": _Kind(0, 2, 3, None),
+    "FULLY_CONNECTED": _Kind(0, 2, 0, 4),
+    "TRANSPOSE_CONV": _Kind(2, 3, 0, 4),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Edit:
+    """An operand of an operator becomes `new`. `index` is its tensor so far, or -1."""
+
+    subgraph: int
+    operator: int
+    operand: int
+    index: int
+    new: FileTensor
+
+
+class FileEditor:
+    def __init__(self, data: bytes, folder: Path | None) -> None:
+        self._data, self._file = data, parse(data)
+        self._model = Table(data, struct.unpack_from("<I", data)[0])
+        self._subgraphs, self._buffers = (list(children(self._model, slot)) for slot in (_SUBGRAPHS, _BUFFERS))
+        self._tensors = [list(children(subgraph, _TENSORS)) for subgraph in self._subgraphs]
+        self._operators = [list(children(subgraph, _OPERATORS)) for subgraph in self._subgraphs]
+
+    def place(self, graph: Graph, node: int) -> Place:
+        return graph.nodes[node].origin
+
+    def _operands(self, place: Place) -> tuple[FileOperator, FileTensor, FileTensor, FileTensor | None]:
+        expect_editable(place, "it is no convolution or dense layer")
+        subgraph, number = cast(tuple[int, int], place)
+        file = self._file.subgraph(subgraph)
+        operator = file.operators[number]
+        expect_editable(operator.name in _KINDS, "it is no convolution or dense layer")
+        kind = _KINDS[operator.name]
+        x, weights, bias = ((*operator.inputs, -1, -1, -1, -1)[slot] for slot in (kind.x, _WEIGHTS, kind.bias))
+        return operator, file.tensors[x], file.tensors[weights], file.tensors[bias] if bias >= 0 else None
+
+    def layer(self, place: Place) -> Layer:
+        operator, x, weights, bias = self._operands(place)
+        expect_editable(x.dtype in ("int8", "uint8", "int16") and len(x.scales), "its input is not quantised")
+        expect_editable(weights.data is not None and (not bias or bias.data is not None), "its constants are variable")
+        is_plain = weights.dtype in ("int8", "uint8") and (not bias or bias.dtype in ("int16", "int32", "int64"))
+        expect_editable(
+            is_plain, f"its weights are {weights.dtype}, and its bias is {bias.dtype if bias else 'absent'}"
+        )
+        axis = _KINDS[operator.name].axis
+        expect_editable(axis < len(weights.shape), "its weights have too few axes")
+        rows, is_dense = as_rows(np.asarray(weights.data), axis), operator.name == "FULLY_CONNECTED"
+        return Layer(
+            rows,
+            by_channel(weights.zero_points, len(rows), np.int64),
+            by_channel(np.asarray(bias.data), len(rows), np.int64) if bias else None,
+            bias.dtype if bias else "",
+            by_channel(weights.scales, len(rows), np.float64),
+            weights.name,
+            bias.name if bias else f"{weights.name}_bias",
+            kernel_bias="int64" if x.dtype == "int16" else "int32",
+            # Only recent runtimes have a dense kernel with a scale for each channel.
+            has_one_scale=len(weights.scales) == 1 and (is_dense or weights.dtype == "uint8"),
+        )
+
+    def _edits(self, place: Place, new: Layer) -> Iterator[_Edit]:
+        old, (operator, x, weights, bias) = self.layer(place), self._operands(place)
+        kind, (subgraph, number) = _KINDS[operator.name], cast(tuple[int, int], place)
+        assert old.scales is not None and new.scales is not None
+        is_rescaled = differ(old.scales, new.scales)
+        if is_rescaled or differ(old.weights, new.weights):
+            changed = replace(weights, data=as_stored(new.weights, weights.shape, kind.axis))
+            yield _Edit(subgraph, number, _WEIGHTS, operator.inputs[_WEIGHTS], _scaled(changed, new.scales, kind.axis))
+        if new.bias is None or not (is_rescaled or differ(old.bias, new.bias) or old.bias_type != new.bias_type):
+            return
+        scales = x.scales[0] * new.scales
+        if bias and len(bias.scales) in (1, len(scales)):
+            scales = np.where(new.scales == old.scales, bias.scales, scales)
+        base = bias or replace(weights, name=new.bias_name, shape=new.bias.shape, zero_points=np.zeros(1, np.int64))
+        changed = replace(base, dtype=new.bias_type, data=new.bias.astype(new.bias_type).reshape(base.shape))
+        yield _Edit(
+            subgraph, number, kind.bias, operator.inputs[kind.bias] if bias else -1, _scaled(changed, scales, 0)
+        )
+
+    def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
+        data, others = bytearray(self._data), []
+        for edit in (edit for place, layer in layers.items() for edit in self._edits(place, layer)):
+            self._name_bias_type(data, edit)
+            if not self._overwrite(data, edit):
+                others.append(edit)
+        return Files(bytes(self._rebuilt(bytes(data), others) if others else data))
+
+    def _name_bias_type(self, data: bytearray, edit: _Edit) -> None:
+        kind = _KINDS[self._file.subgraph(edit.subgraph).operators[edit.operator].name]
+        options = child(self._operators[edit.subgraph][edit.operator], _OPTIONS)
+        place = field_at(options, kind.option) if options and kind.option and edit.operand == kind.bias else None
+        if place and data[place]:
+            data[place] = getattr(TensorType, edit.new.dtype.upper())
+
+    def _storage(self, tensor: Table) -> tuple[int | None, int | None]:
+        """Where its values start, and where its scales do."""
+        number, parameters = field_at(tensor, _BUFFER), child(tensor, _QUANTISATION)
+        buffer = self._buffers[struct.unpack_from("<I", self._data, number)[0]] if number else None
+        values, scales = buffer and target(buffer, _DATA), parameters and target(parameters, _SCALE)
+        return (buffer and self._outside(buffer, _OFFSET)) or (values and values + 4), scales and scales + 4
+
+    def _outside(self, table: Table, slot: int) -> int | None:
+        """Large models keep their data behind the flatbuffer, and count from the start of the file."""
+        place = field_at(table, slot)
+        offset = struct.unpack_from("<Q", self._data, place)[0] if place else 0
+        return offset if offset > 1 else None
+
+    @cached_property
+    def _owners(self) -> Counter[int | None]:
+        return Counter(start for tensors in self._tensors for tensor in tensors for start in self._storage(tensor))
+
+    def _is_private(self, edit: _Edit) -> bool:
+        file = self._file.subgraph(edit.subgraph)
+        uses = sum(operator.inputs.count(edit.index) for operator in file.operators)
+        return edit.index >= 0 and uses == 1 and edit.index not in (*file.inputs, *file.outputs)
+
+    def _overwrite(self, data: bytearray, edit: _Edit) -> bool:
+        if not self._is_private(edit):
+            return False
+        old, new = self._file.subgraph(edit.subgraph).tensors[edit.index], edit.new
+        starts = self._storage(self._tensors[edit.subgraph][edit.index])
+        if (old.dtype, len(old.scales)) != (new.dtype, len(new.scales)) or any(self._owners[s] > 1 for s in starts):
+            return False
+        for start, values in zip(starts, (np.asarray(new.data), new.scales), strict=True):
+            assert start
+            data[start : start + values.nbytes] = values.tobytes()
+        return True
+
+    def _rebuilt(self, data: bytes, edits: list[_Edit]) -> bytearray:
+        front = Front(data)
+        buffers, subgraphs = ([front.old(table.Pos) for table in some] for some in (self._buffers, self._subgraphs))
+        for number in sorted({edit.subgraph for edit in edits}):
+            subgraphs[number] = self._subgraph(front, number, [e for e in edits if e.subgraph == number], buffers)
+        lists = {_SUBGRAPHS: front.tables(subgraphs), _BUFFERS: front.tables(buffers)}
+        rebuilt, moved = front.finish(front.table(_MODEL, self._model, lists), b"TFL3")
+        outside = [(buffer, _OFFSET) for buffer in self._buffers]
+        outside += [(operator, _LARGE_OPTIONS) for operators in self._operators for operator in operators]
+        for table, slot in outside:
+            if offset := self._outside(table, slot):
+                struct.pack_into("<Q", rebuilt, moved + (field_at(table, slot) or 0), offset + moved)
+        return rebuilt
+
+    def _subgraph(self, front: Front, number: int, edits: list[_Edit], buffers: list[int]) -> int:
+        file, old_tensors, old_operators = self._file.subgraph(number), self._tensors[number], self._operators[number]
+        tensors, operators = ([front.old(table.Pos) for table in some] for some in (old_tensors, old_operators))
+        names, inputs = {tensor.name for tensor in file.tensors}, dict[int, list[int]]()
+        for edit in edits:
+            buffers.append(
+                front.table("o", None, {_DATA: front.array(np.ravel(np.asarray(edit.new.data)).view(np.uint8))})
+            )
+            old, name = old_tensors[edit.index] if edit.index >= 0 else None, edit.new.name
+            if self._is_private(edit):
+                tensors[edit.index] = _tensor(front, old, edit.new, len(buffers) - 1)
+                continue
+            while name and name in names:
+                name += "_mended"
+            names.add(name)
+            tensors.append(_tensor(front, old, replace(edit.new, name=name), len(buffers) - 1))
+            operands = inputs.setdefault(edit.operator, list(file.operators[edit.operator].inputs))
+            operands[edit.operand : edit.operand + 1] = [len(tensors) - 1]
+        for operator, operands in inputs.items():
+            changes = {_INPUTS: front.array(np.array(operands, np.int32))}
+            operators[operator] = front.table(_OPERATOR, old_operators[operator], changes)
+        lists = {_TENSORS: front.tables(tensors), _OPERATORS: front.tables(operators)}
+        return front.table(_SUBGRAPH, self._subgraphs[number], lists)
+
+
+def _scaled(tensor: FileTensor, scales: NDArray[Any], axis: int) -> FileTensor:
+    scales = like(scales.astype(np.float32), tensor.scales)
+    zeros = np.resize(tensor.zero_points, len(scales)) if len(tensor.zero_points) else np.zeros(len(scales), np.int64)
+    return replace(tensor, scales=scales, zero_points=zeros, quantised_axis=axis if len(scales) > 1 else 0)
+
+
+def _tensor(front: Front, old: Table | None, new: FileTensor, buffer: int) -> int:
+    scaling = {
+        _SCALE: front.array(new.scales),
+        _ZERO_POINT: front.array(new.zero_points),
+        _DIMENSION: new.quantised_axis,
+    }
+    fields = {
+        _SHAPE: front.array(np.array(new.shape, np.int32)),
+        _TYPE: getattr(TensorType, new.dtype.upper()),
+        _BUFFER: buffer,
+        _NAME: front.text(new.name),
+        _QUANTISATION: front.table(_PARAMETERS, old and child(old, _QUANTISATION), scaling),
+    }
+    return front.table(_TENSOR, old, fields)

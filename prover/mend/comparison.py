@@ -1,0 +1,109 @@
+"""Runs the original and the mended model on the same inputs. That proves nothing; it shows what a mend costs."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from prover.analysis.arithmetics import exact_run, finished_sum, own_stage, target_run
+from prover.claims.claim import Claim
+from prover.clock import Deadline, OutOfTime
+from prover.formats.data import Data
+from prover.formats.npz import Arrays
+from prover.graph.inputs import Inputs, bind_inputs, named_inputs
+from prover.graph.program import Program, from_integers
+from prover.graph.run import Endless, Run, sized_for
+from prover.graph.sizes import Sizes
+from prover.mend.bench import Version
+from prover.mend.results import Comparison, Number
+from prover.search.space import input_boxes
+from prover.verdicts.results import Report
+from prover_encodings.primitives.base import Fidelity
+from prover_encodings.sites import Role
+
+_SEEDED, _COUNTEREXAMPLES, _STEPS = 8, 4, 8
+
+Runner = Callable[[Program, Inputs], Run | None]
+"""None if it is not known what the target gives."""
+
+
+def comparisons(
+    original: Version, mended: Version, report: Report, data: Data, seed: int, deadline: Deadline
+) -> list[Comparison]:
+    """`report` is the original's. Each set of inputs has a like share of the time, and counts those that it got to."""
+    refuted = [result for result in report.claims if result.counterexample]
+    samples = dict.fromkeys(result.counterexample.sample for result in refuted if result.counterexample)
+
+    def on_target(program: Program, inputs: Inputs) -> Run | None:
+        claims = [result.claim for result in refuted]
+        return target_run(program, inputs, claims) if all(_is_held(program, claim) for claim in claims) else None
+
+    sets: dict[str, tuple[Iterable[Arrays], Runner]] = {
+        "counterexamples": ([sample.arrays for sample in samples][:_COUNTEREXAMPLES], on_target),
+        "seeded": (_seeded(mended, seed), Run.single),
+        "your data": ((each.arrays for each in data.inputs), Run.single),
+    }
+    found = []
+    for place, (name, (inputs, runner)) in enumerate(sets.items()):
+        rows, share = list[Comparison](), Deadline.after(deadline.left / (len(sets) - place))
+        with suppress(OutOfTime, MemoryError, Endless), deadline.enforced():
+            for arrays in inputs:
+                share.check()
+                rows += _compared(name, original.program, mended.program, arrays, runner)
+        found += [_summed(rows)] if rows else []
+    return found
+
+
+def _is_held(program: Program, claim: Claim) -> bool:
+    is_value = program.nodes[claim.node].site(claim.site).role is not Role.CONDITION
+    return is_value and bool(finished_sum(program, claim) or own_stage(program, claim))
+
+
+def _seeded(version: Version, seed: int) -> Iterator[Arrays]:
+    rng, steps = np.random.default_rng(seed), (_STEPS,) * bool(version.graph.states)
+    for program in Sizes(version.program).samples[:1] * _SEEDED:
+        boxes = input_boxes(program, version.ranges)
+        inputs = {tensor: box.values(rng.random((*steps, *box.shape), np.float32)) for tensor, box in boxes.items()}
+        yield named_inputs(program.graph, inputs)
+
+
+def _outputs(program: Program, arrays: Arrays, runner: Runner) -> Arrays:
+    """Those that can be computed."""
+    graph = program.graph
+    program = sized_for(program, inputs := bind_inputs(graph, arrays))
+    run, stages = runner(program, inputs), {tensor: program.tensors[tensor] for tensor in graph.outputs}
+    known = (tensor for tensor, stage in stages.items() if program.fidelity[stage.index] > Fidelity.NONE)
+    return {graph.labels[t]: from_integers(graph.tensors[t], run.value(stages[t])[0, ...]) for t in known if run}
+
+
+def _compared(name: str, original: Program, mended: Program, arrays: Arrays, runner: Runner) -> list[Comparison]:
+    after, before = _outputs(mended, arrays, Run.single), _outputs(original, arrays, runner)
+    rows, exact = [], _outputs(original, arrays, exact_run)
+    for label, new in after.items():
+        old = before.get(label)
+        with np.errstate(all="ignore"):
+            gaps = np.zeros(new.shape) if old is None else np.where(new == old, 0, abs(new.astype(float) - old))
+        index = tuple(map(int, np.unravel_index(gaps.argmax() if gaps.any() else new.argmax(), new.shape)))
+        changed = None if old is None else int(gaps.any())
+        is_scores = old is not None and new.size > 1 and new.size in new.shape
+        top = int(new.argmax() != np.argmax(old)) if is_scores and old is not None else None
+        was, ideal = (_number(some[label][index]) if label in some else None for some in (before, exact))
+        rows.append(Comparison(name, 1, changed, top, label, index, was, ideal, _number(new[index])))
+    return [max(rows, key=_gap)] if rows else []
+
+
+def _number(value: np.generic) -> Number:
+    return float(str(value)) if isinstance(value, np.floating) else int(value)  # type: ignore[call-overload]
+
+
+def _gap(row: Comparison) -> float:
+    return -1 if row.before is None else abs(row.after - row.before) if row.changed else 0
+
+
+def _summed(rows: Sequence[Comparison]) -> Comparison:
+    def total(counts: list[int | None]) -> int | None:
+        return None if None in counts else sum(count or 0 for count in counts)
+
+    changed, top = total([row.changed for row in rows]), total([row.top_changed for row in rows])
+    return replace(max(rows, key=_gap), count=len(rows), changed=changed, top_changed=top)

@@ -1,0 +1,69 @@
+"""A model's file in, and the mended file out."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from prover import interrupts
+from prover.claims.audit import audit_of
+from prover.claims.request import Request
+from prover.clock import Deadline, OutOfTime, Progress
+from prover.decide.decider import Settings
+from prover.errors import InputError, within
+from prover.formats.certificate import Certificate
+from prover.formats.editing.c_source import with_contents
+from prover.formats.editing.layer import Files
+from prover.formats.files import expect_unused, read_bytes, write_bytes, write_if_free
+from prover.formats.models import C_SUFFIXES, embedded_model
+from prover.formats.sources import Model, Reading, open_model
+from prover.graph.model import Graph
+from prover.mend.mender import Mender
+from prover.mend.results import Mending
+from prover.verdicts.results import Report
+
+
+def fix_model(
+    model: Model, reading: Reading, request: Request, certificate: Certificate | None, output: Path, settings: Settings,
+    max_steps: int, progress: Progress | None = None,
+) -> Mending:  # fmt: skip
+    """Writes `output` only if the model in it is proved."""
+    if max_steps < 0:
+        raise InputError("the steps that an output may move cannot be fewer than 0")
+    try:
+        with (deadline := Deadline.after(settings.timeout)).enforced():
+            source = open_model(model, reading, hashed=bool(certificate))
+    except OutOfTime:
+        return Report.cut_short("graph" if isinstance(model, Graph) else str(model), "timeout").extended(Mending)
+    request, settings = (
+        request.auditing(audit_of(certificate, source)) if certificate else request,
+        replace(settings, timeout=deadline.left),
+    )
+    array = embedded_model(read_bytes(source.path)) if source.path else None
+    if output.is_dir():
+        raise InputError(f"{output} is a folder; give the mended model a file name")
+    if output.suffix.lower() in C_SUFFIXES and not array:
+        raise InputError(f"{output} would be C source, but the model did not come from a C array")
+    expect_unused(output)
+    data = source.contents()
+    with within(source.name):
+        mending, files = Mender(source, data, source.folder, request, settings, max_steps, progress).run(output.name)
+    if files is None:
+        return mending
+    if array and output.suffix.lower() in C_SUFFIXES:
+        assert source.path
+        text = with_contents(array, files.model) if mending.changes else read_bytes(source.path)
+        assert (written := embedded_model(text)) and written.read() == files.model, "the array does not read back"
+        files = Files(text, files.beside)
+    with interrupts.deferred():
+        _write(files, output, is_copy=not mending.changes)
+    mending.output = str(output)
+    return mending
+
+
+def _write(files: Files, output: Path, is_copy: bool) -> None:
+    """A copy names its external data as the original does, so that must not replace anything else of that name."""
+    for name, data in files.beside.items():
+        if not is_copy:
+            write_bytes(output.parent / name, data)
+        elif not write_if_free(output.parent / name, data):
+            raise InputError(f"the model's external data would replace {output.parent / name}; choose another folder")
+    write_bytes(output, files.model)

@@ -1,0 +1,61 @@
+"""Changes and obstacles in words."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from prover.claims.claim import Claim
+from prover.formats.editing.layer import Layer
+from prover.mend.mends import Kind
+
+_NAMED = 4
+
+_ADVICE = {
+    "softmax.*": "end the model at its logits, or run the softmax in floats or with fewer classes",
+    "quantise.*": "give the tensor a larger scale, or keep the input smaller and say so with --input-range",
+    "cast.*": "clamp the value before the cast, or say with --input-range what the input keeps to",
+    "pool.*": "pool over fewer elements at a time, or give the output a scale nearer to the input's",
+    "mean.*": "average over fewer elements at a time, or in 8 bits",
+    "kernel.*": "convert the model again, with calibration data that reaches every tensor",
+    "rq.*": "give the output a larger scale",
+}
+_OTHERWISE = "`prove explain` on a counterexample gives the width or the input range that would do"
+
+
+def listed(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:_NAMED])) + (f" and {len(items) - _NAMED} more" if len(items) > _NAMED else "")
+
+
+def channel_words(channels: Sequence[int], total: int) -> str:
+    if len(channels) == total > 1:
+        return f"all {total} channels"
+    return f"channel{'s' * (len(channels) > 1)} {listed(channels)}"
+
+
+def change_words(kind: Kind, old: Layer, new: Layer, channels: list[int]) -> tuple[str, str]:
+    """The tensor that changes most, and what happens to it."""
+    match kind:
+        case "bias_type":
+            return (
+                new.bias_name,
+                f"{'add an' if old.bias is None else 'store as'} {new.bias_type}{' bias' * (old.bias is None)}",
+            )
+        case "weight_type":
+            return new.weights_name, f"store as {new.weights.dtype}"
+        case "symmetric":
+            return new.weights_name, "take -128 to -127"
+        case "bias":
+            assert old.bias is not None and new.bias is not None
+            moves = np.abs(new.bias.astype(object) - old.bias)[channels]
+            return new.bias_name, f"move bias by {'up to ' * (len(set(moves)) > 1)}{max(moves)}"
+    assert old.scales is not None and new.scales is not None
+    ratios = new.scales[channels] / old.scales[channels]
+    if kind == "factor":
+        return new.weights_name, f"lower scale {1 / ratios.min():.4g} times"
+    return new.weights_name, f"rescale by {'up to ' * (len(set(ratios)) > 1)}{ratios.max():.6g}"
+
+
+def advice(claim: Claim) -> str:
+    """For a claim that no constant mends."""
+    return claim.remedy or next((text for site, text in _ADVICE.items() if fnmatchcase(claim.site, site)), _OTHERWISE)

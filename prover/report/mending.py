@@ -1,0 +1,83 @@
+"""What `prove fix` changed and what that cost, or what it could not mend."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from prover.mend.results import Change, Comparison, Mending
+from prover.report.explanation import at, figure
+from prover.report.terminal import STYLES, Column, say, table
+from prover.report.text import counted, printable, scope, shortened, stop_words, under
+
+_ROWS, _OBSTACLES = 12, 5
+_CHANGES: list[Column] = [
+    ("node", "right"),
+    ("tensor", "left"),
+    ("channels", "left"),
+    ("change", "left"),
+    ("effect", "left"),
+]
+_COMPARISONS: list[Column] = [("inputs", "left"), ("changed", "right"), ("moves most", "left")]
+_COMPARISONS += [(title, "right") for title in ("before", "after", "exact")]
+
+
+def _change(change: Change) -> list[str]:
+    channels = ",".join(map(str, change.channels))
+    brief = channels if len(channels) <= 8 else f"({len(change.channels)})"
+    return [str(change.node), change.tensor, brief, change.text, change.effect.replace("at most ", "<= ")]
+
+
+def _comparison(row: Comparison) -> list[str]:
+    changed = f"{'?' if row.changed is None else row.changed} of {row.count}"
+    return [
+        row.inputs,
+        changed,
+        shortened(row.output, 40) + at(row.index),
+        *map(figure, (row.before, row.after, row.exact)),
+    ]
+
+
+def _remarks(mending: Mending) -> Iterator[str]:
+    for row in mending.comparisons:
+        if row.top_changed:
+            yield f"the top score changes on {row.top_changed} of {row.count}: {row.inputs}"
+    yield from (f"assumed: {assumption.text}" for assumption in mending.assumptions)
+    yield from (f"warning: {warning}" for warning in mending.warnings)
+
+
+def _last_line(mending: Mending) -> str:
+    proved = f"{mending.reason}{under(mending.assumptions)}"
+    if not mending.output:
+        return f"{mending.verdict}: not mended, and nothing was written; {proved}{stop_words(mending)}"
+    if not mending.changes:
+        return f"proved: it was already proved, and is copied unchanged to {mending.output}; {proved}"
+    steps, layers = max(c.steps for c in mending.changes), counted(len({c.node for c in mending.changes}), "layer")
+    cost = f"no node's output moves by more than {counted(steps, 'step')}" if steps else "lossless"
+    return f"proved: wrote {mending.output} with {layers} mended ({cost}); {proved}"
+
+
+def show(console: Console, mending: Mending, everything: bool = False) -> None:
+    console.print(Text(printable(mending.model), "bold"), soft_wrap=True)
+    if mending.inputs:
+        say(console, f"for {scope(mending)}", "dim")
+    costly = sorted(mending.changes, key=lambda change: -change.steps)[: None if everything else _ROWS]
+    if costly:
+        table(console, _CHANGES, [_change(change) for change in mending.changes if change in costly], name=1)
+    if more := len(mending.changes) - len(costly):
+        say(console, f"… and {counted(more, 'more change')} that cost no more; --verbose shows all")
+    if mending.comparisons:
+        console.print()
+        table(console, _COMPARISONS, map(_comparison, mending.comparisons), name=2)
+    for obstacle in mending.unmended[: None if everything else _OBSTACLES]:
+        say(console, f"cannot mend: {obstacle.what}", STYLES["unknown"])
+        say(console, f"  why     {obstacle.reason}", indent=10)
+        if obstacle.advice:
+            say(console, f"  advice  {obstacle.advice}", indent=10)
+    if not everything and len(mending.unmended) > _OBSTACLES:
+        say(console, f"… and {len(mending.unmended) - _OBSTACLES} more; --verbose shows all")
+    if len(needs := [obstacle.steps for obstacle in mending.unmended if obstacle.steps]) > 1:
+        say(console, f"--max-steps {max(needs)} allows all {len(needs)} mends that need leave")
+    for line in _remarks(mending):
+        say(console, line)
+    say(console, _last_line(mending), STYLES[mending.verdict])
