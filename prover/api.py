@@ -27,7 +27,7 @@ from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
 from prover.graph.model import Assumption, Graph
 from prover.graph.run import run_graph
-from prover.jobs import Order, perform, with_certificate
+from prover.jobs import Order, expect_ignored, perform, with_certificate
 from prover.verdicts.results import Report
 
 if TYPE_CHECKING:
@@ -98,13 +98,15 @@ def prove(
     runtime: str | None = None,
     out: str | Path | None = None,
     data: OwnData = (),
+    ignore: Iterable[str] = (),
 ) -> Report:
     """Decides the format's own claims, or those of the profiles, `bits` and `kernels`.
 
     Counterexamples are in the report, and are also saved if `out` names a folder. The search starts from `data`:
     a file or folder as `--data` takes it, an array, arrays by input name, or a list of any of these.
+    `ignore` holds patterns, as `--ignore` takes them.
     """
-    request = claims_request(_listed(profiles), bits, kernels)
+    request = claims_request(_listed(profiles), bits, kernels, _patterns(ignore))
     return _saved(_decided(model, runtime, Order(request, _settings(timeout, seed, data, exhaustive))), out)
 
 
@@ -117,9 +119,11 @@ def widths(
     runtime: str | None = None,
     out: str | Path | None = None,
     data: OwnData = (),
+    ignore: Iterable[str] = (),
 ) -> Report:
     """For every site, the range that is proved and the range that inputs are known to reach."""
-    return _saved(_decided(model, runtime, Order(Request(widths=True), _settings(timeout, seed, data))), out)
+    request = Request(widths=True).ignoring(_patterns(ignore))
+    return _saved(_decided(model, runtime, Order(request, _settings(timeout, seed, data))), out)
 
 
 @guarded()
@@ -143,6 +147,7 @@ def audit(
     runtime: str | None = None,
     out: str | Path | None = None,
     data: OwnData = (),
+    ignore: Iterable[str] = (),
 ) -> Report:
     """Decides all that a certificate claims. For a set of graphs, the report holds all their claims."""
     parsed = (
@@ -150,18 +155,21 @@ def audit(
         if isinstance(certificate, Mapping)
         else read_certificate(Path(certificate))
     )
-    order, jobs = Order(Request(), _settings(timeout, seed, data), hashed=True), []
-    for model in _each(models):
+    each = _each(models)
+    request = Request().ignoring(_patterns(ignore), is_shared=len(each) > 1)
+    order, jobs = Order(request, _settings(timeout, seed, data), hashed=True), []
+    for model in each:
         try:
             jobs.append(order.job(model, Reading(runtime)))
         except OutOfTime:
             return _unread(model)
     jobs, alone = with_certificate(jobs, parsed)
     first, *others = [*(_saved(perform(job).report, out) for job in jobs), *alone]
+    expect_ignored(request, [first, *others], len(each))
     for other in others:
         first.findings += [Finding(other.verdict, f"{other.model}: {other.reason}"), *other.findings]
         first.claims += other.claims
-        first.assumptions += [Assumption(each.kind, f"in {other.model}, {each.text}") for each in other.assumptions]
+        first.assumptions += [Assumption(one.kind, f"in {other.model}, {one.text}") for one in other.assumptions]
     return first
 
 
@@ -177,6 +185,7 @@ def explain(
     seed: int = 0,
     runtime: str | None = None,
     out: str | Path | None = None,
+    ignore: Iterable[str] = (),
 ) -> Report:
     """Why a claim fails on an input, which is an `.npz` file or arrays by name. `to_dict()` has the "explanation"."""
     from prover.explanation.explaining import claim_options, explain_model
@@ -184,7 +193,7 @@ def explain(
     arrays, name = (inputs, "the input") if isinstance(inputs, Mapping) else (read_arrays(Path(inputs)), str(inputs))
     profiles = _listed(profiles)
     request, words = (
-        claims_request(profiles, bits, kernels),
+        claims_request(profiles, bits, kernels, _patterns(ignore)),
         claim_options(profile=profiles, bits=bits, kernels=kernels),
     )
     try:
@@ -211,6 +220,7 @@ def fix(
     shapes: Shapes | None = None,
     input_ranges: InputRanges | None = None,
     data: OwnData = (),
+    ignore: Iterable[str] = (),
 ) -> "Mending":
     """Writes the model to `output` with its constants mended, if that is then proved. A `Graph` is written as WHG.
 
@@ -220,7 +230,7 @@ def fix(
 
     plan_outputs({"output": Path(output)})
     request, reading = (
-        claims_request(_listed(profiles), bits, kernels),
+        claims_request(_listed(profiles), bits, kernels, _patterns(ignore)),
         Reading(runtime, shapes or {}, input_ranges or {}),
     )
     return fix_model(model, reading, request, None, Path(output), _settings(timeout, seed, data), max_steps)
@@ -238,6 +248,7 @@ def check(
     runtime: str | None = None,
     shapes: Shapes | None = None,
     input_ranges: InputRanges | None = None,
+    ignore: Iterable[str] = (),
 ) -> Report:
     """Checks a proof bundle, as `prove check` does. Its verdict is "rejected" if it is not what it says."""
     from prover.bundles import checking
@@ -247,9 +258,8 @@ def check(
         raise InputError("`runtime`, `shapes` and `input_ranges` say how to read a model, so they need `model`")
     profiles, reading = _listed(profiles), Reading(runtime, shapes or {}, input_ranges or {})
     request = claims_request(profiles, bits, kernels) if profiles or bits or kernels else None
-    return checking.check(
-        Path(bundle), Expected(Path(model) if model else None, request, None, reading), False, timeout
-    )
+    expected = Expected(Path(model) if model else None, request, None, reading, _patterns(ignore))
+    return checking.check(Path(bundle), expected, False, timeout)
 
 
 def _listed(profiles: Iterable[str | Path]) -> list[str | Path]:
@@ -261,6 +271,10 @@ def _each(models: Iterable[Model]) -> list[Model]:
     for model in models:
         each += models_in([Path(model)]) if not isinstance(model, Graph) and Path(model).is_dir() else [model]
     return each
+
+
+def _patterns(ignore: Iterable[str]) -> tuple[str, ...]:
+    return (ignore,) if isinstance(ignore, str) else tuple(ignore)
 
 
 def _settings(timeout: float, seed: int, data: OwnData, exhaustive: bool = False) -> Settings:

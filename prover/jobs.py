@@ -95,6 +95,15 @@ def _bundled(job: Job, decision: Decision) -> Outcome:
         return Outcome(report)
 
 
+def expect_ignored(request: Request, reports: Sequence[Report], models: int) -> None:
+    """Each pattern must match in one of the models. That is only known if the claims of all were listed."""
+    listed = [report for report in reports[:models] if report.claims or not report.stopped]
+    if request.ignore and len(listed) == models:
+        from prover.claims.ignoring import expect_matches
+
+        expect_matches(request.ignore, (each for report in listed for each in report.ignored))
+
+
 def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[list[Job], Iterator[Report]]:
     """The jobs, each also auditing its entry; and reports on the entries that have no model."""
     hashes = [entry.graph_sha256.lower() for entry in certificate.graphs]

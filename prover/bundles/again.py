@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from prover.bundles.bundle import Files
-from prover.claims.claim import Claim, Demands, Finding
+from prover.claims.claim import Claim, Finding
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
 from prover.decide.ledger import Ledger
@@ -61,7 +61,7 @@ def decide_again(
     """It works only as hard as it takes to bear out what the bundle has `stated`."""
     program = request.lower(graph)
     demands = request.demands(program)
-    aims = Demands([_to_stated_width(claim, widths) for claim in demands.claims]) if request.widths else demands
+    aims = replace(demands, claims=[_to_stated_width(c, widths) for c in demands.claims]) if request.widths else demands
     judge = Judge(program, aims, oracle.statuses, deadline, False)
     ledger = Ledger(judge, deadline)
     ledger.seal()

@@ -11,6 +11,7 @@ import msgspec
 from prover.bundles.bundle import GRAPH, STATEMENT, Files, Statement, maker
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
+from prover.claims.ignoring import expect_matches
 from prover.claims.profile import Profile, built_in, built_in_names
 from prover.claims.request import Request
 from prover.formats import whg
@@ -29,6 +30,7 @@ class Expected:
     request: Request | None = None
     certificate: Certificate | None = None
     reading: Reading = field(default_factory=Reading)
+    ignore: tuple[str, ...] = ()
 
 
 def profile_digest(profile: Any) -> str:
@@ -62,6 +64,20 @@ class Ties:
                 self.findings.append(Finding("unknown", message, source="check"))
             else:
                 self.notes.append(message)
+        if expected.model or expected.request or expected.ignore:
+            self._tie_ignored(expected.ignore)
+
+    def _tie_ignored(self, given: tuple[str, ...]) -> None:
+        """Patterns that set nothing aside in this model, as they were meant for others, need not be given."""
+        request = self.request
+        if set(given) == set(request.ignore):
+            return
+        either = request.ignoring([*given, *request.ignore], is_shared=True)
+        ignored = either.demands(either.lower(self.graph)).ignored
+        expect_matches(set(given) - set(request.ignore), ignored, self.graph)
+        for pattern in (each.pattern for each in ignored if each.text):
+            require(pattern in given, f"it was made with --ignore {pattern!r}, which is not given here")
+            require(pattern in request.ignore, f"it was made without --ignore {pattern!r}")
 
     def _tie_question(self, expected: Expected, released: set[str]) -> None:
         asked, wanted = self._statement.request, expected.request
@@ -82,6 +98,7 @@ class Ties:
                         Finding("unknown", f"its profile {name} is not the built-in one", source="check")
                     )
             return
+        wanted = wanted.ignoring(asked.ignore)  # which is tied by itself
         if expected.certificate:
             wanted = wanted.auditing(audits(expected.certificate, [self._statement.source_sha256])[0][0])
         if wanted != asked:

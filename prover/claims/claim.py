@@ -65,6 +65,19 @@ class Theorem:
     query: Query
 
 
+@dataclass(frozen=True)
+class Ignored:
+    """What one pattern of `--ignore` sets aside: claims by node and site, and nodes whose arithmetic is not known.
+
+    `text` is the assumption that this makes; there is none if the pattern matches only what has no claim.
+    """
+
+    pattern: str
+    claims: tuple[tuple[int, str], ...]
+    nodes: tuple[int, ...]
+    text: str
+
+
 @dataclass
 class Demands:
     """`notes` are for the reader, and change no verdict."""
@@ -73,6 +86,7 @@ class Demands:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     theorems: list[Theorem] = field(default_factory=list)
+    ignored: list[Ignored] = field(default_factory=list)
 
     def extend(self, other: "Demands") -> None:
         self.claims += other.claims

@@ -22,6 +22,9 @@ from prover_encodings.sites import Recorder, Role
 class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, eq=False):
     """With nothing set, the format's own claims. `widths` asks for every site's range instead.
 
+    `ignore` holds the patterns of what is set aside. Each must match something in the model, unless the request
+    `is_shared` by several.
+
     Two requests are equal if they ask the same question.
     """
 
@@ -30,6 +33,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     audit: Audit | None = None
     widths: bool = False
     kernels: tuple[Table, ...] | None = None
+    ignore: tuple[str, ...] = ()
+    is_shared: bool = False
 
     def __post_init__(self) -> None:
         if self.bits is not None and not 1 <= self.bits <= limits.MOST_BITS:
@@ -43,7 +48,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
     def _question(self) -> tuple[object, ...]:
         profiles = (built_in("native"),) if self._asks_nothing else self.profiles
-        return frozenset(profiles), *msgspec.structs.astuple(msgspec.structs.replace(self, profiles=()))
+        rest = msgspec.structs.replace(self, profiles=(), ignore=(), is_shared=False)
+        return frozenset(profiles), frozenset(self.ignore), *msgspec.structs.astuple(rest)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Request) and self._question() == other._question()
@@ -60,7 +66,12 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         parts = [f"{'its own' if p.name in own else 'the built-in'} profile {p.name}" for p in self.profiles]
         parts += [f"--bits {self.bits}"] * (self.bits is not None) + ["a certificate"] * bool(self.audit)
         parts += ["kernel tables"] * (self.kernels is not None)
-        return "only the widths" if self.widths else ", ".join(parts) or "the format's own claims"
+        asked = "only the widths" if self.widths else ", ".join(parts) or "the format's own claims"
+        return asked + "".join(f", --ignore {pattern!r}" for pattern in self.ignore)
+
+    def ignoring(self, patterns: Iterable[str], is_shared: bool = False) -> "Request":
+        ignore = tuple(sorted(set(patterns)))
+        return msgspec.structs.replace(self, ignore=ignore, is_shared=is_shared and bool(ignore))
 
     def auditing(self, audit: Audit) -> "Request":
         return msgspec.structs.replace(self, audit=audit)
@@ -77,6 +88,19 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         Kernels(self.kernels or ()).add_probes(graph, index, at)
 
     def demands(self, program: Program) -> Demands:
+        demands = self._all_demands(program)
+        if self.ignore:
+            from prover.claims.ignoring import expect_matches, set_aside
+
+            demands = set_aside(self.ignore, program, demands)
+            expect_matches(() if self.is_shared else self.ignore, demands.ignored, program.graph)
+        # Others' claims must not make a proof for a profile that has none.
+        sources = {claim.source for claim in demands.claims}
+        silent = [profile.name for profile in self.profiles if sources and profile.name not in sources]
+        demands.findings[:0] = [Finding("unknown", f"{n} claims nothing of this model", source=n) for n in silent]
+        return demands
+
+    def _all_demands(self, program: Program) -> Demands:
         if self.widths:
             skipped = Role.INPUT, Role.OPERAND
             return Demands(
@@ -96,10 +120,6 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             demands.extend(self.audit.against(program))
         if self.kernels is not None:
             demands.extend(Kernels(self.kernels).demands(program))
-        # Others' claims must not make a proof for a profile that has none.
-        sources = {claim.source for claim in demands.claims}
-        silent = [profile.name for profile in self.profiles if sources and profile.name not in sources]
-        demands.findings[:0] = [Finding("unknown", f"{n} claims nothing of this model", source=n) for n in silent]
         distinct: dict[object, Claim] = {}
         for claim in demands.claims:
             distinct.setdefault((claim.key, claim.limit, claim.source, claim.option), claim)
@@ -113,7 +133,10 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         return self.audit is None or all(self.audit.allows(tensor, values.shape) for tensor, values in inputs.items())
 
 
-def claims_request(profiles: Iterable[str | Path], bits: int | None, kernels: str | Path | None) -> Request:
+def claims_request(
+    profiles: Iterable[str | Path], bits: int | None, kernels: str | Path | None, ignore: Iterable[str] = ()
+) -> Request:
     """From the options that a user gives."""
     loaded = tuple(dict.fromkeys(map(load_profile, profiles)))
-    return Request(loaded, bits, kernels=None if kernels is None else read_tables(Path(kernels), OP_TYPES))
+    tables = None if kernels is None else read_tables(Path(kernels), OP_TYPES)
+    return Request(loaded, bits, kernels=tables).ignoring(ignore)

@@ -56,6 +56,7 @@ def model(**arguments: Any) -> int:
 @commands.command()
 @click.argument("cert", type=PATH)
 @click.argument("models", type=PATH, nargs=-1)
+@options.ignore
 @options.deciding
 def audit(**arguments: Any) -> int:
     """Decide all that a certificate claims.
@@ -68,6 +69,7 @@ def audit(**arguments: Any) -> int:
 @commands.command()
 @click.argument("models", type=PATH, nargs=-1, required=True)
 @options.output("the proved widths: a profile, a FINN .onnx or an hls4ml .yml", required=False)
+@options.ignore
 @options.deciding
 def widths(**arguments: Any) -> int:
     """Find the fewest bits that each stage needs."""
@@ -186,7 +188,7 @@ def check(**arguments: Any) -> int:
     """Check a proof bundle, taking nothing on its word.
 
     With --cert, --profile, --bits or --kernels, it must answer just those. With --model, it may assume only what
-    --shape and --input-range, given here, lead to.
+    --shape, --input-range and --ignore, given here, lead to.
     """
     from prover.cli import tools
 

@@ -19,11 +19,12 @@ from prover.verdicts.results import Report
 
 def explain_input(
     model: Path, inputs: Path, cert: Path | None, profiles: tuple[str, ...], bits: int | None, kernels: Path | None,
-    timeout: float, seed: int, out: Path, as_json: bool, html: Path | None, verbose: bool, **options: Any,
+    timeout: float, seed: int, out: Path, as_json: bool, html: Path | None, verbose: bool,
+    ignore: tuple[str, ...], **options: Any,
 ) -> int:  # fmt: skip
     plan_outputs({"--html": html}, {"--out": out})
     keep_inputs([model, inputs, cert])
-    request, arrays = claims_request(profiles, bits, kernels), read_arrays(inputs)
+    request, arrays = claims_request(profiles, bits, kernels, ignore), read_arrays(inputs)
     asked = reading_of(**options), request, read_certificate(cert) if cert else None
     words = claim_options(profile=profiles, bits=bits, kernels=kernels)
     try:

@@ -111,6 +111,12 @@ reading = together(
     ),
     click.option("--hls4ml", type=PATH, metavar="FILE", help="Claim the types of a QONNX model's configuration."),
 )
+ignore = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="PATTERN",
+    help="Set aside an operator, a layer or LAYER:SITE, as an assumption; * matches any text.",
+)
 claims = together(
     click.option("--cert", type=PATH, metavar="FILE", help="Decide all that a certificate claims."),
     click.option(
@@ -124,6 +130,7 @@ claims = together(
         "--bits", type=click.IntRange(1, 256), metavar="N", help="Claim that every accumulator fits N signed bits."
     ),
     click.option("--kernels", type=PATH, metavar="DIR", help="Claim that Ascend's precompiled kernels suffice."),
+    ignore,
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only the report, one line a model.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show every row.")

@@ -19,7 +19,7 @@ from prover.formats.certificate import Certificate, read_certificate
 from prover.formats.files import keep_inputs, plan_outputs, write_bytes
 from prover.formats.folders import models_in
 from prover.formats.sources import Reading, reading_of
-from prover.jobs import Job, Order, Outcome, with_certificate
+from prover.jobs import Job, Order, Outcome, expect_ignored, with_certificate
 from prover.report.fpga import Resizing
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Processes, Workers
@@ -53,6 +53,7 @@ class Verification:
     profiles: tuple[str, ...] = ()
     bits: int | None = None
     kernels: Path | None = None
+    ignore: tuple[str, ...] = ()
     widths: bool = False
     output: Path | None = None
     _published: list[Outcome] = field(default_factory=list)
@@ -86,6 +87,7 @@ class Verification:
         )
         resizing = Resizing.asked(self.models[0], self.output, reading, self.hls4ml) if self.output else None
         request = Request(widths=True) if self.widths else claims_request(self.profiles, self.bits, self.kernels)
+        request = request.ignoring(self.ignore, is_shared=len(self.models) > 1)
         certificate = read_certificate(self.cert) if self.cert else None
         settings = Settings.given(self.timeout, self.seed, self.exhaustive, self.data)
         if self.proof and len(self.models) == 1:
@@ -98,6 +100,8 @@ class Verification:
             try:
                 with closing(workers):
                     self._decide(workers, order, resizing.reading if resizing else reading, certificate)
+                with self._writing("--ignore"):
+                    expect_ignored(request, self._reports, len(self.models))
             finally:
                 self._write_files(certificate, resizing)
         code = exit_code([0, *self._codes])

@@ -16,7 +16,7 @@ def show_summary(console: Console, models: Sequence[Report | str], other_errors:
     """A model that has no report is only named. `other_errors` are those that belong to no model."""
     reports = [model for model in models if isinstance(model, Report)]
     is_widths = any(report.measures_widths for report in reports)
-    titles = ("open bits",) if is_widths else ("claims", "refuted", "open")
+    titles = ("MAC bits", "open bits") if is_widths else ("claims", "refuted", "open")
     columns: list[Column] = [("model", "left"), ("verdict", "left")]
     columns += [(title, "right") for title in (*titles, "not modelled", "assumed")]
     rows = [
@@ -37,5 +37,6 @@ def show_summary(console: Console, models: Sequence[Report | str], other_errors:
 
 def _row(report: Report, is_widths: bool) -> list[str]:
     verdicts = Counter(result.verdict for result in report.claims)
-    counts = [report.open_bits] if is_widths else [len(report.claims), verdicts["refuted"], verdicts["unknown"]]
+    widths = [mac.bits if (mac := report.mac_width) else "-", report.open_bits]
+    counts = widths if is_widths else [len(report.claims), verdicts["refuted"], verdicts["unknown"]]
     return [report.model, report.verdict, *map(str, (*counts, len(report.not_modelled), len(report.assumptions)))]

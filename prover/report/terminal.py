@@ -19,6 +19,7 @@ from prover.report.text import (
     details,
     first_troubles,
     invariants,
+    mac_words,
     more_troubles,
     place,
     printable,
@@ -126,10 +127,15 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
         for line in lines if everything else lines[:_LINES]:
             say(console, line)
         _more(console, 0 if everything else len(lines) - _LINES, "such line")
-    assumed, stopped = under(report.assumptions), stop_words(report)
+    assumed, stopped, mac = under(report.assumptions), stop_words(report), mac_words(report)
     if report.measures_widths and report.verdict == "proved":
-        say(console, f"{counted(report.open_bits, 'open bit')} over the accumulators{assumed}{stopped}", "bold")
+        open_bits = f"{counted(report.open_bits, 'open bit')} over the accumulators"
+        if mac:
+            say(console, open_bits)
+        console.print(Text(printable(f"{mac or open_bits}{assumed}{stopped}"), "bold"), soft_wrap=True)
     else:
+        if mac:
+            say(console, mac)
         say(console, f"{report.verdict}: {report.reason}{assumed}{stopped}", STYLES[report.verdict])
 
 

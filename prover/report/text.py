@@ -93,6 +93,19 @@ def scope(report: Report) -> str:
     return "; ".join(inputs + more + ([f"runtime {report.runtime}"] if report.runtime else []))
 
 
+def mac_words(report: Report) -> str:
+    """The one figure for a MAC unit, if the report has it."""
+    if not (mac := report.mac_width):
+        return ""
+    which = "modelled " * bool(report.not_modelled) + "convolution and dense sums"
+    which += " that are not ignored" * any(each.text for each in report.ignored)
+    needed = f"inputs are known to need {mac.reached_bits}" if mac.reached_bits else "no input was tried"
+    evidence = "no fewer will do" if mac.reached_bits == mac.bits else needed
+    evidence += f", and your data needs {mac.data_bits}" * bool(mac.data_bits)
+    layer = f"node {mac.widest.node} ({mac.widest.source_op or mac.widest.op} {mac.widest.name!r})"
+    return f"{counted(mac.bits, 'bit')} hold{'s' * (mac.bits == 1)} all {which}, set by {layer}; {evidence}"
+
+
 def data_words(report: Report) -> list[str]:
     """What became of the user's own inputs, if there are any."""
     given = counted(report.data_given, "input")

@@ -24,7 +24,7 @@ from prover_encodings.floats import from_ordinals
 from prover_encodings.operators.faults import KernelFault
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import describe
-from prover_encodings.sites import Role
+from prover_encodings.sites import Recorder, Role
 
 TOLERANCE = Assumption("tolerance", tolerance.STATEMENT)
 _AT_SOME_SIZES = "the checker confirmed it at a list of sizes; that these stand for all sizes is the prover's word"
@@ -36,7 +36,8 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
     results = [_result(judge, claim, broken.get(claim), methods.get(claim, "bounds")) for claim in demands.claims]
     report = _outline(model, program.graph, demands)
     report.claims = list(_chosen(results))
-    report.not_modelled = list(_not_modelled(program.graph, report.claims))
+    excused = {node for each in demands.ignored for node in each.nodes}
+    report.not_modelled = [node for node in _not_modelled(program.graph, report.claims) if node.node not in excused]
     chosen = {result.claim for result in report.claims}
     report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
     if any(result.counterexample and _is_enclosed(judge, result.claim) for result in report.claims):
@@ -108,7 +109,13 @@ def _result(judge: Judge, claim: Claim, failure: Counterexample | None, method: 
         counterexample=failure if verdict == "refuted" else None,
         source_op=node.source_op,
         unchecked=unchecked,
+        is_mac=site.role is Role.ACC and _is_mac(judge.program.nodes[claim.node].recorder, site.name),
     )
+
+
+def _is_mac(at: Recorder, site: str) -> bool:
+    """A binary layer counts its products in a way of its own."""
+    return site == "popcount.acc" or any(mac.weighted and site == f"{mac.prefix}.acc" for mac in at.sums)
 
 
 def _outline(model: str, graph: Graph, demands: Demands) -> Report:
@@ -121,7 +128,8 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
         inputs=[_scope(graph, index) for index in graph.inputs if graph.tensors[index].data is None],
         runtime=graph.runtime,
         has_state=bool(graph.states),
-        assumptions=list(graph.assumptions),
+        assumptions=[*graph.assumptions, *(Assumption("ignored", each.text) for each in demands.ignored if each.text)],
+        ignored=list(demands.ignored),
     )
 
 

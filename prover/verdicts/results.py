@@ -1,12 +1,12 @@
 """What a run found, as plain data. `to_dict` is the `prover/1` report."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from prover.claims.claim import Claim, Finding, Verdict, worst
+from prover.claims.claim import Claim, Finding, Ignored, Verdict, worst
 from prover.formats.found import remove_stale, save_input
 from prover.formats.npz import Arrays
 from prover.graph.model import Assumption
@@ -79,6 +79,8 @@ class Result:
     """The part of its proof that is beyond the checker, if any is."""
     on_data: dict[int, Witness] = field(default_factory=dict)
     """As `witnessed`, of the user's own inputs alone."""
+    is_mac: bool = False
+    """Whether it is a finished sum of products, as of a convolution or a dense layer."""
 
     @property
     def node(self) -> int:
@@ -174,6 +176,11 @@ class Result:
         return _present(entry)
 
 
+def _ignored(ignored: Ignored) -> dict[str, Any]:
+    claims = [{"node": node, "site": site} for node, site in ignored.claims]
+    return {"pattern": ignored.pattern, "claims": claims, "not_modelled": list(ignored.nodes)}
+
+
 def _ends(witnesses: dict[int, Witness]) -> Interval | None:
     values = [witness.value for witness in witnesses.values()]
     return (min(values), max(values)) if values else None
@@ -213,6 +220,25 @@ class Invariant(InputScope):
     elements: dict[str, Any] | None
 
 
+@dataclass(frozen=True)
+class MacWidth:
+    """`bits`, signed, are proved to hold every sum of products, and `widest` is the sum that takes them.
+    Inputs are known to need `reached_bits`, and the user's own `data_bits`."""
+
+    bits: int
+    reached_bits: int | None
+    data_bits: int | None
+    widest: Result
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {"bits": self.bits, "reached_bits": self.reached_bits, "data_bits": self.data_bits}
+        return _present(figures | {"node": self.widest.node, "name": self.widest.name, "site": self.widest.site})
+
+
+def _most_bits(ranges: Iterable[Interval | None]) -> int | None:
+    return max((signed_bits(*ends) for ends in ranges if ends), default=None)
+
+
 @dataclass
 class Report:
     """`verdict` is "proved" only if there is a claim, all are proved, and no node was left out."""
@@ -239,6 +265,7 @@ class Report:
     data_given: int = 0
     """How many inputs the user gave, of which `data_run` were run."""
     data_run: int = 0
+    ignored: list[Ignored] = field(default_factory=list)
 
     @staticmethod
     def cut_short(model: str, stopped: str) -> "Report":
@@ -268,6 +295,19 @@ class Report:
         return sum(result.open_bits or 0 for result in self.claims if result.role is Role.ACC)
 
     @property
+    def mac_width(self) -> MacWidth | None:
+        """None until every sum of products has a proved range. Of the widest, it names the one most surely so."""
+        sums = [result for result in self.claims if result.is_mac and self.measures_widths]
+        proved = [(result, result.proved) for result in sums if result.proved]
+        if not sums or len(proved) < len(sums):
+            return None
+        widest, ends = max(
+            proved, key=lambda p: (signed_bits(*p[1]), _most_bits([p[0].reached]) or 0, max(map(abs, p[1])))
+        )
+        reached, on_data = _most_bits(r.reached for r in sums), _most_bits(r.reached_by_data for r in sums)
+        return MacWidth(signed_bits(*ends), reached, on_data, widest)
+
+    @property
     def reason(self) -> str:
         verdict, total = self.verdict, len(self.claims)
         count = sum(result.verdict == verdict for result in self.claims)
@@ -284,6 +324,8 @@ class Report:
             reasons.append(f"not modelled: {', '.join(dict.fromkeys(node.op for node in self.not_modelled))}")
             # The first cause is the likeliest to be that of the others.
             reasons += [f"{node.op}: {node.reason}" for node in self.not_modelled if node.reason][:1]
+        if not reasons and any(each.text for each in self.ignored):
+            return "--ignore leaves no claim to decide"
         return "; ".join(reasons) or "the model has no integer arithmetic that these claims are about"
 
     @property
@@ -335,6 +377,8 @@ class Report:
             "assumptions": [{"kind": each.kind, "text": each.text} for each in self.assumptions],
             "state": [_present(vars(invariant)) for invariant in self.state] or None,
             "not_modelled": [_present(vars(node)) | {"name": node.name} for node in self.not_modelled],
+            "ignored": [_ignored(each) for each in self.ignored] or None,
+            "mac": (mac := self.mac_width) and mac.to_dict(),
             "open_bits": self.open_bits if self.measures_widths else None,
             "data": {"inputs": self.data_given, "run": self.data_run} if self.data_given else None,
             "claims": [result.to_dict() for result in self.claims],

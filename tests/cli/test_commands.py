@@ -1,5 +1,6 @@
 """The command line's contract: exit codes, the report's fields, and output that a person can read."""
 
+import html
 import os
 import pty
 import signal
@@ -177,3 +178,18 @@ def test_a_name_that_the_system_refuses_is_bad_input(capsys, tmp_path, option):
     net = prover.Builder()
     prover.save(net.build(net.relu(net.input(1, -1, 1))), model := tmp_path / "net.whg")
     assert command(capsys, model, option, tmp_path / ("x" * 300)).refuses("too long")
+
+
+def test_widths_end_with_one_figure_for_a_mac_unit(prove):
+    """The pool's sum is wider still, but is none of a MAC unit's."""
+    net = prover.Builder()
+    x = net.input((1, 8, 8), -100, 100)
+    layers = [net.conv(x, [[[[weight]]]], name=name) for name, weight in (("slim", 2), ("wide", 11), ("mid", 10))]
+    prover.save(net.build(*layers, net.average_pool(x, 8)), "m.whg")
+    np.save("own.npy", np.full((1, 8, 8), 3))
+    *_, last = prove("widths", "m.whg", "--html", "page").out.splitlines()
+    assert last == "12 bits hold all convolution and dense sums, set by node 1 (conv 'wide'); no fewer will do"
+    assert last in html.unescape(Path("page").read_text())
+    figure = prove("widths", "m.whg", "--ignore", "wide", "--data", "own.npy", "--json").report["mac"]
+    assert figure == {"bits": 11, "reached_bits": 11, "data_bits": 6, "node": 2, "name": "mid", "site": "conv.acc"}
+    assert "mac" not in prove("m.whg", "--json").report
