@@ -14,13 +14,14 @@ Span = tuple[int, int]
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]+|[0-7]{1,3}|\r\n|.)", re.DOTALL)
 _ESCAPED = dict(zip("abfnrtv\\'\"?", "\a\b\f\n\r\t\v\\'\"?", strict=True)) | {"\n": "", "\r\n": ""}
 _NOT_CODE = re.compile(
-    r"""//(?:[^\\\r\n]++|\\\r\n|\\.)*+ | /\*.*?(?:\*/|\Z)
-    | "(?:[^"\\\r\n]++|\\\r\n|\\.)*+" | '(?:[^'\\\r\n]|\\.\w{0,3})'""",
+    r"""//(?:[^\\\r\n]++|\\\r\n|\\.)*+ | /\*.*?(?:\*/|\Z) | \[\[[^\[\]]*+\]\]
+    | "(?:[^"\\\r\n]++|\\\r\n|\\.)*+(?P<closed>")? | '(?:[^'\\\r\n]|\\.\w{0,3})'""",
     re.DOTALL | re.VERBOSE,
 )
-_INITIALISER = re.compile(r"""[=\]] \s*+ (?: (?:\{\s*+)*\{ | (?:\([^()]{0,80}\)\s*+)? (?=") )""", re.VERBOSE)
+_INITIALISER = re.compile(r"""[=\])] \s*+ (?:\{\s*+)*\{ | = \s*+ (?:\([^()]{0,80}\)\s*+)? (?=")""", re.VERBOSE)
 _STRINGS, _STRING = re.compile(r'(?:[\s\\]*+" *+")++'), re.compile(r'"( *+)"')
-_DECLARATOR = re.compile(r"(\w+)\s*(?:\[\s*(\w*)\s*\][^\[\]]*|=\s*)$")
+_DECLARATOR = re.compile(r"\b(\w++)\s*+(?:\[([^\[\]]*+)\][^\[\];{}]*+|=)$")
+_BRACE = re.compile(r"[{}]|\Z")
 _BARE_LIST = re.compile(r"\s*0[xX]\w\w\s*,")
 _NUMBER = re.compile(r"(?:\([\w\s:]+\)\s*)?([-+]?)\s*(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9][0-9]{0,19})[uUlL]*")
 _CHUNK, _REACH = 1 << 20, 400
@@ -28,8 +29,8 @@ _CHUNK, _REACH = 1 << 20, 400
 
 @dataclass(frozen=True)
 class Source:
-    """`text.encode(encoding)` gives the file back. `code` is that text, place for place, with comments and the
-    insides of strings blank and with characters as numbers."""
+    """`text.encode(encoding)` gives the file back. `code` is that text, place for place, with comments,
+    attributes and the insides of strings blank, and with characters as numbers."""
 
     text: str
     encoding: str
@@ -85,7 +86,7 @@ class CArray:
         """A length that disagrees means that bytes were lost or added, and which is right is not for us to guess."""
         code = self.source.code
         with within(f"array {self.name!r}" if self.name else "the array"):
-            if not self.is_string and self.name and code[self.span[1] : self.span[1] + 1] != "}":
+            if not self.is_string and self.span[0] and code[self.span[1] : self.span[1] + 1] != "}":
                 raise InputError("it has no closing brace; the file may be cut short")
             data = b"".join(self._chunks(_CHUNK))
             for start, end in self.lengths:
@@ -134,16 +135,16 @@ def arrays_in(raw: bytes) -> Iterator[CArray]:
         if strings:
             span = code.index('"', start), strings.end()
         else:
-            span = start, len(code) if (brace := code.find("}", start)) < 0 else brace
-        if before:
-            yield CArray(source, before[1], span, bool(strings), before.span(2) if before[2] else None)
+            span = start, next(_BRACE.finditer(code, start)).start()
+        declared = before.span(2) if before and _integer(before[2] or "") is not None else None
+        yield CArray(source, before[1] if before else "", span, bool(strings), declared)
         place = span[1] if strings else start
 
 
 def _blank(found: re.Match[str]) -> str:
     token = found[0]
     if token[0] == '"':
-        return f'"{" " * (len(token) - 2)}"'
+        return f'"{" " * (len(token) - 2)}"' if found["closed"] else token
     try:
         return (str(ord(_unescaped(token[1:-1]))) if token[0] == "'" else "").ljust(len(token))
     except (KeyError, TypeError, ValueError):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 RUNTIMES = ("micro", "litert")
 C_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".ino"
 HEAD_BYTES = 8
+_SHORTEST_ARRAY = 100  # characters; a shorter one is only a signature that some code compares with
 
 # For ONNX, a small IR version and then the key of one of a model's other fields.
 _SIGNATURE = re.compile(rb"WHG1|.{4}TFL3|.{4}TOSA|\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", re.DOTALL)
@@ -55,7 +56,8 @@ def is_tosa_text(data: bytes) -> bool:
 def embedded_models(source: bytes) -> "list[CArray]":
     from prover.formats.c_array import arrays_in
 
-    return [array for array in arrays_in(source) if starts_a_model(array.head(HEAD_BYTES))]
+    arrays = (array for array in arrays_in(source) if array.span[1] - array.span[0] >= _SHORTEST_ARRAY)
+    return [array for array in arrays if starts_a_model(array.head(HEAD_BYTES))]
 
 
 def embedded_model(data: bytes) -> "CArray | None":

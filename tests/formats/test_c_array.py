@@ -35,8 +35,14 @@ STYLES = {
     "octal": f"const char m[] = {{{rows(f'(char) 0{b:o}' for b in MODEL)}}};",
     "characters": "const char m[] = {" + rows(f"'{escaped(b)}'" for b in MODEL) + "};",
     "hex strings": "const char m[] =\n" + rows((f"\\x{b:02x}" for b in MODEL), "", '"', '" // a') + "\n;",
-    "strings": "const char *const m = " + rows(map(escaped, MODEL), "", '"', '"') + f";\nint m_len = {SIZE};",
+    "strings": "int other[3]; const char *const m = "
+    + rows(map(escaped, MODEL), "", '"', '"')
+    + f";\nint m_len = {SIZE};",
     "beside others": f"char input[] = {{8, 0, 3}}; float s[2] = {{0.5, 1}}; int input_len = 9;\n{XXD}",
+    "beside its signature": f'const char magic[] = "WHG1";\n{XXD}',
+    "a sum for a length": f"const unsigned char m[{SIZE - 1} + 1] = {{{HEX}}};",
+    "attributes": f"[[gnu::aligned(8)]] const unsigned char m[] [[gnu::unused]] = {{{HEX}}};",
+    "no equals sign": f"const unsigned char m[] __attribute__((aligned(8))) {{{HEX}}};",
     "template": f"#include <array>\nconstexpr std::array<unsigned char, {SIZE}> m = {{{{\n{HEX}\n}}}};",
 }
 
