@@ -192,10 +192,8 @@ def explain(
 
     arrays, name = (inputs, "the input") if isinstance(inputs, Mapping) else (read_arrays(Path(inputs)), str(inputs))
     profiles = _listed(profiles)
-    request, words = (
-        claims_request(profiles, bits, kernels, _patterns(ignore)),
-        claim_options(profile=profiles, bits=bits, kernels=kernels),
-    )
+    request = claims_request(profiles, bits, kernels, _patterns(ignore))
+    words = claim_options(profile=profiles, bits=bits, kernels=kernels, ignore=request.ignore)
     try:
         report, _ = explain_model(model, Reading(runtime), request, None, words, arrays, name, Settings(timeout, seed))
     except OutOfTime:

@@ -68,14 +68,14 @@ class Ties:
             self._tie_ignored(expected.ignore)
 
     def _tie_ignored(self, given: tuple[str, ...]) -> None:
-        """Patterns that set nothing aside in this model, as they were meant for others, need not be given."""
+        """Patterns that match nothing in this model, as they were meant for others, need not be given."""
         request = self.request
         if set(given) == set(request.ignore):
             return
         either = request.ignoring([*given, *request.ignore], is_shared=True)
         ignored = either.demands(either.lower(self.graph)).ignored
         expect_matches(set(given) - set(request.ignore), ignored, self.graph)
-        for pattern in (each.pattern for each in ignored if each.text):
+        for pattern in (each.pattern for each in ignored):
             require(pattern in given, f"it was made with --ignore {pattern!r}, which is not given here")
             require(pattern in request.ignore, f"it was made without --ignore {pattern!r}")
 

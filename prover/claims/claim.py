@@ -69,7 +69,7 @@ class Theorem:
 class Ignored:
     """What one pattern of `--ignore` sets aside: claims by node and site, and nodes whose arithmetic is not known.
 
-    `text` is the assumption that this makes; there is none if the pattern matches only what has no claim.
+    `text` is the assumption that this makes.
     """
 
     pattern: str

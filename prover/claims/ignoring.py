@@ -17,7 +17,7 @@ _MOST_NAMED = 3
 
 def set_aside(patterns: Sequence[str], program: Program, demands: Demands) -> Demands:
     """Its `ignored` has an entry for each pattern that matches something, even if nothing is claimed of that."""
-    graph, ignored, notes = program.graph, [], []
+    graph, ignored = program.graph, []
     claimed = {claim.key for claim in demands.claims}
     # Stages follow the format's arithmetic, so they wrap at its own limits, but not at a target's.
     of_targets = {c.key for c in demands.claims if c.limit not in (None, program.nodes[c.node].site(c.site).limit)}
@@ -29,18 +29,16 @@ def set_aside(patterns: Sequence[str], program: Program, demands: Demands) -> De
             continue
         unknown = sorted(n for n in nodes if n in doubted or not graph.nodes[n].operator.modelled)
         claims = sorted(sites & claimed)
-        text = _words(graph, pattern, claims, unknown)
+        matched = nodes | {node for node, _ in sites}
+        text = f"nothing goes wrong in what --ignore {pattern!r} sets aside: {_words(graph, matched, claims, unknown)}"
         if not of_targets.isdisjoint(claims):
             text += ", where the target must still give the format's own results"
         ignored.append(Ignored(pattern, tuple(claims), tuple(unknown), text))
-        if not (claims or unknown):
-            notes.append(f"--ignore {pattern!r} matches only what has no claim here, so it sets nothing aside")
     keys, excused = {key for each in ignored for key in each.claims}, {n for each in ignored for n in each.nodes}
     return replace(
         demands,
         claims=[claim for claim in demands.claims if claim.key not in keys],
         findings=[f for f in demands.findings if f.verdict != "unknown" or f.node not in excused],
-        notes=demands.notes + notes,
         ignored=ignored,
     )
 
@@ -79,14 +77,12 @@ def _is_site(graph: Graph, index: int, site: str, pattern: str) -> bool:
     return bool(colon) and named(site, stage) and _is_called(graph, index, layer)
 
 
-def _words(graph: Graph, pattern: str, claims: Sequence[tuple[int, str]], unknown: Sequence[int]) -> str:
-    nodes = sorted({*unknown, *(node for node, _ in claims)})
-    if not nodes:
-        return ""
+def _words(graph: Graph, matched: set[int], claims: Sequence[tuple[int, str]], unknown: Sequence[int]) -> str:
+    nodes = sorted({*unknown, *(node for node, _ in claims)} or matched)
     listed = ", ".join(map(str, nodes[:_MOST_NAMED])) + f" and {len(nodes) - _MOST_NAMED} more" * (
         len(nodes) > _MOST_NAMED
     )
     where = graph.node_place(nodes[0]) if len(nodes) == 1 else f"nodes {listed}"
     parts = [claims[0][1] if len(claims) == 1 else f"{len(claims)} stages"] * bool(claims)
     parts += ["what is not modelled"] * bool(unknown)
-    return f"nothing goes wrong in what --ignore {pattern!r} sets aside: {' and '.join(parts)} in {where}"
+    return f"{' and '.join(parts)} in {where}" if parts else f"{where}, where nothing is claimed anyway"

@@ -26,7 +26,7 @@ def explain_input(
     keep_inputs([model, inputs, cert])
     request, arrays = claims_request(profiles, bits, kernels, ignore), read_arrays(inputs)
     asked = reading_of(**options), request, read_certificate(cert) if cert else None
-    words = claim_options(profile=profiles, bits=bits, kernels=kernels)
+    words = claim_options(profile=profiles, bits=bits, kernels=kernels, ignore=ignore)
     try:
         with progress_bar() as progress:
             report, replay = explain_model(model, *asked, words, arrays, str(inputs), Settings(timeout, seed), progress)

@@ -15,11 +15,12 @@ from prover.report.mending import show
 
 def fix(
     model: Path, output: Path, cert: Path | None, profiles: tuple[str, ...], bits: int | None, kernels: Path | None,
-    max_steps: int, data: tuple[Path, ...], timeout: float, seed: int, as_json: bool, verbose: bool, **options: Any,
+    max_steps: int, data: tuple[Path, ...], timeout: float, seed: int, as_json: bool, verbose: bool,
+    ignore: tuple[str, ...], **options: Any,
 ) -> int:  # fmt: skip
     plan_outputs({"-o": output})
     keep_inputs([model, cert])
-    request, certificate = claims_request(profiles, bits, kernels), read_certificate(cert) if cert else None
+    request, certificate = claims_request(profiles, bits, kernels, ignore), read_certificate(cert) if cert else None
     reading, settings = reading_of(**options), Settings.given(timeout, seed, False, data)
     with progress_bar() as progress:
         mending = fix_model(model, reading, request, certificate, output, settings, max_steps, progress)

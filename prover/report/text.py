@@ -98,7 +98,7 @@ def mac_words(report: Report) -> str:
     if not (mac := report.mac_width):
         return ""
     which = "modelled " * bool(report.not_modelled) + "convolution and dense sums"
-    which += " that are not ignored" * any(each.text for each in report.ignored)
+    which += " that are not ignored" * any(each.claims or each.nodes for each in report.ignored)
     needed = f"inputs are known to need {mac.reached_bits}" if mac.reached_bits else "no input was tried"
     evidence = "no fewer will do" if mac.reached_bits == mac.bits else needed
     evidence += f", and your data needs {mac.data_bits}" * bool(mac.data_bits)

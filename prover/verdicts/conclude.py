@@ -128,7 +128,7 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
         inputs=[_scope(graph, index) for index in graph.inputs if graph.tensors[index].data is None],
         runtime=graph.runtime,
         has_state=bool(graph.states),
-        assumptions=[*graph.assumptions, *(Assumption("ignored", each.text) for each in demands.ignored if each.text)],
+        assumptions=[*graph.assumptions, *(Assumption("ignored", each.text) for each in demands.ignored)],
         ignored=list(demands.ignored),
     )
 

@@ -324,7 +324,7 @@ class Report:
             reasons.append(f"not modelled: {', '.join(dict.fromkeys(node.op for node in self.not_modelled))}")
             # The first cause is the likeliest to be that of the others.
             reasons += [f"{node.op}: {node.reason}" for node in self.not_modelled if node.reason][:1]
-        if not reasons and any(each.text for each in self.ignored):
+        if not reasons and any(each.claims for each in self.ignored):
             return "--ignore leaves no claim to decide"
         return "; ".join(reasons) or "the model has no integer arithmetic that these claims are about"
 

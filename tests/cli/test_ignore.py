@@ -114,7 +114,9 @@ def test_a_bundle_is_tied_to_what_was_ignored(prove, model):
     assert prove(*tied, *ignore, "--ignore", "nothing").refuses("matches no")
 
 
-def test_explain_and_audit_take_it(prove, model):
+def test_explain_fix_and_audit_take_it(prove, model):
+    mended = prove("fix", model, "-o", "fixed.whg", *BITS, "--ignore", WIDE)
+    assert mended.code == 0 and mended.says("assumed:") and Path("fixed.whg").read_bytes() == Path(model).read_bytes()
     np.savez("in.npz", x=[9])
     assert [prove("explain", model, "in.npz", *BITS, *more).code for more in ((), ("--ignore", WIDE))] == [1, 3]
     certificate = prover.certify(model)
