@@ -169,6 +169,7 @@ def audit(
     for other in others:
         first.findings += [Finding(other.verdict, f"{other.model}: {other.reason}"), *other.findings]
         first.claims += other.claims
+        first.ignored += other.ignored
         first.assumptions += [Assumption(one.kind, f"in {other.model}, {one.text}") for one in other.assumptions]
     return first
 
