@@ -1,5 +1,5 @@
-"""A proof of the int8 ResNet-50, beside merely reading its weights and beside the nearest peer;
-and the exact interpreter beside onnxruntime.
+"""Proofs of published TFLite models and of the int8 ResNet-50, each beside merely reading its weights; the nearest
+peer; and the exact interpreter beside onnxruntime.
 
     python benchmarks/speed.py [--model FILE] [--peer PYTHON]
 
@@ -7,6 +7,7 @@ PYTHON is an interpreter with onnxsim 0.8.1, z3-solver and onnxruntime installed
 """
 
 import argparse
+import json
 import sys
 import tempfile
 import timeit
@@ -25,10 +26,37 @@ for tensor in onnx.load(sys.argv[1]).graph.initializer:
         rows = onnx.numpy_helper.to_array(tensor).reshape(tensor.dims[0], -1)
         numpy.maximum(rows, 0).sum(1), numpy.minimum(rows, 0).sum(1)
 """
+TFLITE_FLOOR = """
+import sys, numpy, tflite
+model = tflite.Model.GetRootAs(open(sys.argv[1], "rb").read(), 0)
+graph = model.Subgraphs(0)
+for tensor in map(graph.Tensors, range(graph.TensorsLength())):
+    buffer = model.Buffers(tensor.Buffer())
+    if tensor.Type() == tflite.TensorType.INT8 and tensor.ShapeLength() > 1 and buffer.DataLength():
+        rows = buffer.DataAsNumpy().view(numpy.int8).reshape(tensor.Shape(0), -1)
+        numpy.maximum(rows, 0).sum(1), numpy.minimum(rows, 0).sum(1)
+"""
 PEER = """
 import sys, onnx, onnxsim.quant_int_verify
 onnxsim.quant_int_verify.verify_model(onnx.load(sys.argv[1]))
 """
+
+
+def ordinary(model: Path) -> list[str]:
+    commands = {"floor": [sys.executable, "-c", TFLITE_FLOOR, model], "prove": [*PROVE, model]}
+    floor, ours = side_by_side(commands, repeats=9).values()
+    claims = ours.output.rpartition("proved: all ")[2].split()[0]
+    seconds = (f"{each.seconds:.2f}" for each in (floor, ours))
+    return [f"`{model.stem}`", claims, *seconds, f"{ours.seconds / floor.seconds:.1f}", f"{ours.megabytes:.0f}"]
+
+
+def published() -> None:
+    folder = SHARED / "data/published"
+    models = [
+        folder / entry["file"] for entry in json.loads((folder / "index.json").read_text()) if entry["topic"] == "speed"
+    ]
+    header = ["Model", "Claims", "Floor, seconds", "`prove`, seconds", "Times the floor", "Peak MB"]
+    print_table(header, map(ordinary, models))
 
 
 def proving(model: Path, peer: Path | None) -> None:
@@ -36,6 +64,8 @@ def proving(model: Path, peer: Path | None) -> None:
         "floor": [sys.executable, "-c", FLOOR, model],
         "`prove --profile acc64`": [*PROVE, model, "--profile", "acc64"],
     }, repeats=9)  # fmt: skip
+    costs["`prove`"] = cost([*PROVE, model], codes=(0, 1))
+    print(f"`prove` ends with: {costs['`prove`'].output.splitlines()[-1]}\n")
     if peer:
         costs["onnxsim 0.8.1"] = cost([peer, "-c", PEER, model])
     rows = [
@@ -66,6 +96,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="default: build it with the shared tool")
     parser.add_argument("--peer", type=Path, metavar="PYTHON")
     arguments = parser.parse_args()
+    published()
     with tempfile.TemporaryDirectory() as folder:
         model = (arguments.model or Path(folder, "resnet50.onnx")).resolve()
         if not arguments.model:

@@ -14,6 +14,7 @@ from .algebra import Bounds, Interval, Ints, StepFunction
 FLOAT32_EXACT = 1 << 24
 FLOAT64_EXACT = 1 << 53
 _SHORTEST_FLOAT32_BLOCK = 64
+_SMALL = 4096
 
 
 def dtype_for(magnitude: int) -> Any:
@@ -26,6 +27,8 @@ def integers(values: Any) -> Ints:
         return np.array(values, dtype_for(abs(values)))
     if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "iu" and values.dtype != np.uint64:
         return np.asarray(values)
+    if type(values) is tuple and values and all(type(value) is int for value in values):
+        return np.array(values, dtype_for(max(max(values), -min(values))))
     array = np.array(values.tolist() if isinstance(values, np.ndarray) else values, dtype=object)
     return array.astype(dtype_for(magnitude(array)))
 
@@ -36,18 +39,27 @@ def magnitude(a: Ints) -> int:
         return 128 if a.dtype.kind == "i" else 255
     if a.size <= 1:
         return abs(int(a.item())) if a.size else 0
-    return max(int(a.max()), -int(a.min()))
+    return max(greatest(a), -least(a))
 
 
-def _apply(function: Callable[..., Any], bound: int, *operands: Ints) -> Ints:
+def least(a: Ints) -> int:
+    """Most arrays are a value for each channel, and on those `argmin` is several times as quick as `min`."""
+    return int(a.item(a.argmin()) if a.size < _SMALL else a.min())
+
+
+def greatest(a: Ints) -> int:
+    return int(a.item(a.argmax()) if a.size < _SMALL else a.max())
+
+
+def _apply(function: Callable[..., Any], bound: int, a: Ints, b: Ints) -> Ints:
     dtype = dtype_for(bound)
-    return np.asarray(function(*(a.astype(dtype, copy=False) for a in operands)), dtype)
+    return np.asarray(function(a.astype(dtype, copy=False), b.astype(dtype, copy=False)), dtype)
 
 
-def _no_wider(function: Callable[..., Any], *operands: Ints) -> Ints:
+def _no_wider(function: Callable[..., Any], a: Ints, b: Ints) -> Ints:
     """For results that fit the operands' common type."""
-    dtype = np.result_type(*operands)
-    return np.asarray(function(*(a.astype(dtype, copy=False) for a in operands)), dtype)
+    dtype = np.promote_types(a.dtype, b.dtype)
+    return np.asarray(function(a.astype(dtype, copy=False), b.astype(dtype, copy=False)), dtype)
 
 
 def _cuts_bytes_at_zero(a: Ints, b: Ints) -> bool:
@@ -94,7 +106,7 @@ class Exact:
 
     def wrap(self, a: Ints, register: Interval) -> Ints:
         lo, hi = register
-        if a.size == 0 or (lo <= int(a.min()) and int(a.max()) <= hi):
+        if a.size == 0 or (lo <= least(a) and greatest(a) <= hi):
             return a
         low_bits = self.bit_and(self.subtract(a, self.constant(lo)), self.constant(hi - lo))
         return narrow(self.add(low_bits, self.constant(lo)))
@@ -148,7 +160,7 @@ def matmul(a: Ints, b: Ints) -> Ints:
 
 def ends(bounds: Bounds[Ints]) -> Interval:
     """The one range that holds every element."""
-    return int(bounds.lo.min()), int(bounds.hi.max())
+    return least(bounds.lo), greatest(bounds.hi)
 
 
 def hull(bounds: Bounds[Ints], axes: Sequence[int] | None = None) -> Bounds[Ints]:
@@ -156,6 +168,8 @@ def hull(bounds: Bounds[Ints], axes: Sequence[int] | None = None) -> Bounds[Ints
     if bounds.lo.ndim == 0:
         return bounds
     over = None if axes is None else tuple(axes)
+    if over is not None and all(end.shape[axis] == 1 for end in (bounds.lo, bounds.hi) for axis in over):
+        return bounds
     return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True))
 
 

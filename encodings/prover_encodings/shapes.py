@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 from .errors import GeometryMismatch, NeedsShape
@@ -47,6 +48,11 @@ def describe(shape: Shape) -> str:
 
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
+    return _broadcast(tuple(shapes))
+
+
+@lru_cache(maxsize=1024)
+def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
     rank = max(map(len, shapes))
     result = []
     for lengths in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):

@@ -8,6 +8,7 @@ import msgspec
 
 from .algebra import Interval, contains, signed, signed_bits, unsigned
 from .errors import expect
+from .exact import greatest, least
 from .floats import ORDINALS
 from .primitives.elementwise import Wrap
 from .primitives.sources import Estimator, Opaque
@@ -188,6 +189,6 @@ def hold(stage: Stage, register: Interval, after: Sequence[Site] = ()) -> Stage:
     """The stage as a register holds it: wrapped in a run, and in a proof arbitrary unless it fits."""
     guards = tuple((site.stage, site.limit) for site in after if site.limit)
     data = stage.data
-    if not guards and data is not None and contains(register, (int(data.min()), int(data.max()))):
+    if not guards and data is not None and contains(register, (least(data), greatest(data))):
         return stage
     return Stage(Wrap(register), (stage,), stage.shape, guards=((stage, register), *guards))

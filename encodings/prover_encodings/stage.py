@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from .algebra import Interval, Ints
 from .errors import GeometryMismatch, NeedsShape, expect
-from .exact import integers
+from .exact import EXACT, integers
 from .floats import Rounding, to_bits
 from .primitives import elementwise as each
 from .primitives import moves
@@ -41,14 +41,13 @@ class Stage:
     guards: tuple[tuple[Stage, Interval], ...] = ()
     index: int = -1  # its place in a program
 
+    def __post_init__(self) -> None:
+        self.data: Ints | None = self.primitive.data if isinstance(self.primitive, Constant) else None
+        """The value, if it is a constant."""
+
     @cached_property
     def shapes(self) -> Shapes:
         return Shapes(self.shape, tuple(arg.shape for arg in self.args))
-
-    @property
-    def data(self) -> Ints | None:
-        """The value, if it is a constant."""
-        return self.primitive.data if isinstance(self.primitive, Constant) else None
 
     @property
     def known(self) -> Ints:
@@ -88,6 +87,7 @@ class Stage:
 
 
 Operand = Stage | int | Ints
+_POWERS_OF_TWO = each.Lookup(integers([1 << n for n in range(65)]))
 
 
 def constant(values: Any, is_float: bool = False) -> Stage:
@@ -105,12 +105,15 @@ def apply(primitive: Primitive, args: Sequence[Stage], shape: Shape, is_float: b
     if not primitive.stored:
         return stage
     _check_size(shape)
-    data = [arg.data for arg in args]
-    if primitive.fidelity is Fidelity.EXACT and is_fixed(shape) and all(d is not None for d in data):
-        return constant(primitive.value(stage.shapes, *(d[None] for d in data if d is not None))[0, ...], is_float)
-    return stage
+    data = [arg.data for arg in args if arg.data is not None]
+    if len(data) < len(args) or primitive.fidelity is not Fidelity.EXACT or not is_fixed(shape):
+        return stage
+    if isinstance(primitive, each.Elementwise) and shape and (value := primitive.apply(EXACT, *data)).shape == shape:
+        return constant(value, is_float)
+    return constant(primitive.value(stage.shapes, *(d[None] for d in data))[0, ...], is_float)
 
 
+@lru_cache(maxsize=1024)
 def _check_size(shape: Shape) -> None:
     count = math.prod(filled(shape, 1))
     expect(count > 0, f"shape {describe(shape)} is empty")
@@ -124,7 +127,7 @@ def elementwise(primitive: each.Elementwise, *operands: Operand, is_float: bool 
 
 def _unless_neutral(primitive: each.Elementwise, a: Stage, b: Operand, neutral: int) -> Stage:
     b = staged(b)
-    if b.data is not None and (b.data == neutral).all() and broadcast([a.shape, b.shape]) == a.shape:
+    if b.data is not None and not np.count_nonzero(b.data != neutral) and broadcast([a.shape, b.shape]) == a.shape:
         return a
     return elementwise(primitive, a, b)
 
@@ -162,7 +165,7 @@ def lookup(table: Sequence[int] | Ints, index: Operand) -> Stage:
 
 def power_of_two(exponent: Operand) -> Stage:
     """For exponents from 0 to 64; others count as the nearer of those."""
-    return lookup([1 << n for n in range(65)], exponent)
+    return elementwise(_POWERS_OF_TWO, exponent)
 
 
 def thresholds(x: Stage, table: Sequence[int] | Ints, row: Ints | int = 0) -> Stage:

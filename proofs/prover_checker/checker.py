@@ -63,7 +63,7 @@ class Checker:
         for end in bounds:
             suits = end.ndim == len(shape) and all(n in (1, m) for n, m in zip(end.shape, shape, strict=True))
             require(suits, f"a range of stage {index} does not suit its shape")
-        require(np.all(bounds.lo <= bounds.hi), f"a range of stage {index} is empty")
+        require(not np.count_nonzero(bounds.hi < bounds.lo), f"a range of stage {index} is empty")
 
     def check_ranges(self, stated: Ranges, certificates: Sequence[Certificate]) -> Checked:
         ranges = {**stated, **self._constants}

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
+from itertools import product
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _thresholds(stage: Stage, x: Array, row: Array) -> Array:
 
 def _wrap(stage: Stage, a: Array) -> Array:
     lo, hi = stage.params["register"]
-    if lo <= int(a.min()) and int(a.max()) <= hi:
+    if lo <= a.item(a.argmin()) and a.item(a.argmax()) <= hi:
         return a
     wrapped = (a.astype(object) - lo) % (hi - lo + 1) + lo
     return widened(wrapped, magnitude(wrapped))
@@ -92,13 +93,10 @@ VALUES: dict[str, Callable[..., Array]] = {
 
 def _corners(stage: Stage, *args: Bounds) -> Bounds:
     """For a primitive that is monotone in each argument while the others stand still."""
-    ends = []
-    for place, (lo, hi) in enumerate(args):
-        both = lo[None] if lo is hi else np.stack(np.broadcast_arrays(lo, hi))
-        ends.append(both.reshape(*(len(both) if axis == place else 1 for axis in range(len(args))), *both.shape[1:]))
-    values = VALUES[stage.op](stage, *ends)
-    values = values.reshape(-1, *values.shape[len(args) :])
-    return Bounds(values.min(0), values.max(0))
+    values = [
+        VALUES[stage.op](stage, *corner) for corner in product(*([lo] if lo is hi else [lo, hi] for lo, hi in args))
+    ]
+    return Bounds(reduce(np.minimum, values), reduce(np.maximum, values))
 
 
 def _absolute_rule(stage: Stage, a: Bounds) -> Bounds:
@@ -136,7 +134,7 @@ def _lookup_rule(stage: Stage, index: Bounds) -> Bounds:
 def rule(stage: Stage, args: Sequence[Bounds]) -> Bounds:
     """A range that holds the value whenever the arguments are in theirs."""
     rank = max(end.ndim for bounds in args for end in bounds) + 1  # one spare axis keeps scalars arrays
-    raised = partial(np.array, ndmin=rank)
+    raised = partial(np.array, ndmin=rank, copy=None)
     aligned = [Bounds(*[raised(lo)] * 2) if lo is hi else Bounds(raised(lo), raised(hi)) for lo, hi in args]
     rules: dict[str, Callable[..., Bounds]]
     rules = {"absolute": _absolute_rule, "bit_and": _bit_and_rule, "wrap": _wrap_rule, "lookup": _lookup_rule}

@@ -20,7 +20,7 @@ class Bounds(NamedTuple):
 
 def magnitude(a: Array) -> int:
     """At least 1, and at least every absolute value."""
-    return 256 if a.itemsize == 1 else max(int(a.max(initial=1)), -int(a.min(initial=0)))
+    return 256 if a.itemsize == 1 or not a.size else int(max(a.item(a.argmax()), -a.item(a.argmin()), 1))
 
 
 def widened(a: Array, most: int) -> Array:
@@ -67,7 +67,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def span(bounds: Bounds) -> Interval:
-    return int(bounds.lo.min()), int(bounds.hi.max())
+    return int(bounds.lo.item(bounds.lo.argmin())), int(bounds.hi.item(bounds.hi.argmax()))  # quicker than min and max
 
 
 def uniform(interval: Interval, rank: int) -> Bounds:
@@ -76,12 +76,12 @@ def uniform(interval: Interval, rank: int) -> Bounds:
 
 def hull(bounds: Bounds, axes: Iterable[int]) -> Bounds:
     """Merges the ranges along some axes, which keep length 1."""
-    over = tuple(axes)
+    over = tuple(axis for axis in axes if bounds.lo.shape[axis] * bounds.hi.shape[axis] > 1)
     return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True)) if over else bounds
 
 
 def within(inner: Bounds, outer: Bounds) -> bool:
-    return bool(np.all(outer.lo <= inner.lo) and np.all(inner.hi <= outer.hi))
+    return not (np.count_nonzero(inner.lo < outer.lo) or np.count_nonzero(outer.hi < inner.hi))
 
 
 def fits(inner: Interval, outer: Interval) -> bool:

@@ -14,7 +14,7 @@ from prover.claims.profile import Profile, built_in, built_in_names, load_profil
 from prover.claims.targets import Targets, native_claims
 from prover.errors import InputError
 from prover.graph.model import Graph
-from prover.graph.program import Program
+from prover.graph.program import Program, lowered
 from prover_encodings.algebra import Ints, signed
 from prover_encodings.sites import Recorder, Role
 
@@ -81,7 +81,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         return self.audit.widened(graph) if self.audit else graph
 
     def lower(self, graph: Graph) -> Program:
-        return Program(self.scoped(graph), probes=self._add_probes)
+        graph, has_probes = self.scoped(graph), self.profiles or self.kernels
+        return Program(graph, probes=self._add_probes) if has_probes else lowered(graph)
 
     def _add_probes(self, graph: Graph, index: int, at: Recorder) -> None:
         Targets(self.profiles).add_probes(graph, index, at)

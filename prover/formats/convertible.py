@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from prover.graph.model import Assumption, Graph
-from prover.graph.program import Program
+from prover.graph.program import lowered
 from prover_encodings.algebra import Interval
 from prover_encodings.floats import FINITE_ORDINALS, from_ordinals
 from prover_encodings.operators.conversion import Conversion
@@ -51,7 +51,7 @@ def _defined_ranges(graph: Graph) -> dict[int, Interval]:
     domains = [(tensor, domain) for tensor, domain in domains if domain != FINITE_ORDINALS]
     if not domains:
         return {}
-    program, ranges = Program(graph), dict[int, Interval]()
+    program, ranges = lowered(graph), dict[int, Interval]()
     for tensor, (lo, hi) in domains:
         sources = program.ancestors([program.tensors[tensor]], stop=lambda stage: not _keeps_values(stage))
         for index in (i for i in free if program.inputs.get(i) in sources):

@@ -28,9 +28,11 @@ class Output:
 
 
 class Draft:
-    """Methods return tensor numbers."""
+    """Methods return tensor numbers. With `outlines`, operators are checked only as far as their shapes go, which
+    is quicker; so the finished graph must be lowered before it is handed on."""
 
-    def __init__(self) -> None:
+    def __init__(self, outlines: bool = False) -> None:
+        self._outlines = outlines
         self.tensors: list[Tensor] = []
         self.nodes: list[Node] = []
         self.inputs: list[int] = []
@@ -77,7 +79,9 @@ class Draft:
         label = name or next((o.name for o in outputs), "")
         place = f"{source_op or operator.name}{f' {label!r}' if label else ''}"
         try:
-            results = apply_operator(operator, at, [source_stage(t, t.shape) for t in operands])
+            results = apply_operator(
+                operator.outline() if self._outlines else operator, at, [source_stage(t, t.shape) for t in operands]
+            )
         except InvalidOperator as error:
             raise InputError(f"{place}: {error}") from None
         for output, result in zip(outputs, results, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -260,9 +261,15 @@ def _numbered(name: str, place: int) -> str:
     return f"{name}.{place}" if place else name
 
 
+@lru_cache(maxsize=1)
+def lowered(graph: Graph) -> Program:
+    """With no probes. A reader checks a graph by lowering it, and most proofs then ask for the same program."""
+    return Program(graph)
+
+
 def checked(graph: Graph) -> Graph:
     """Refuses a graph whose operators do not suit their tensors."""
     if not graph.outputs:
         raise InputError("the graph has no output")
-    Program(graph)
+    lowered(graph)
     return graph

@@ -1,20 +1,21 @@
 """Poses a node's claims to Z3, at the channels nearest their limits, on operands that are free in their checked ranges.
 
-A sum is posed from its real weights: each term is taken at the end of its operand's range where it is least, and where
-it is greatest, and equal terms are merged. The stages after it are posed with their real constants.
+A sum is posed from its real weights: each term is taken at the end of its operand's range that lies towards the limit,
+and equal terms are merged. The stages after it are posed with their real constants.
 """
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from prover_checker import elementwise, sums
 from prover_checker.checker import Checked
-from prover_checker.evidence import Claim, Stage
-from prover_checker.integers import Array, Bounds, Interval, array, fits, hull, multiply
+from prover_checker.evidence import Claim, Shape, Stage
+from prover_checker.integers import Array, Bounds, Interval, array, fits, hull, multiply, span
 from prover_checker.rules import guards_hold
 from prover_checker.solver import Query
 from prover_checker.terms import Script, Term, number, outside, text, width
@@ -31,11 +32,16 @@ def pose(checked: Checked, claims: Sequence[Claim], exhaustive: bool) -> Iterato
         stage, bounds, axis = checked.program[claim.stage], checked.ranges[claim.stage], claim.axis
         if stage.op == "terms":  # these are posed for each input channel
             bounds, axis = sums.product_bounds(*node.factors(claim.stage)), -1
-        for at in dict.fromkeys([*_peaks(bounds.lo, -1, axis, exhaustive), *_peaks(bounds.hi, 1, axis, exhaustive)]):
-            # A range that only just fits is hard for bit-blasting, and hardest if it is a product's.
-            is_tight = not fits((2 * _cell(bounds.lo, at), 2 * _cell(bounds.hi, at)), claim.limit)
-            is_hard = is_tight and stage.op in ("multiply", "divide", "terms")
-            (hard if is_hard else easy).append(_Goal(at, claim, is_tight))
+        lo, hi = span(bounds)
+        nearer = 1 if claim.limit[1] - hi <= lo - claim.limit[0] else -1
+        for side in (-1, 1) if exhaustive or node.adds_up(claim.stage) else (nearer,):
+            for at in _peaks(bounds[side > 0], side, axis, exhaustive):
+                # A range that only just fits is hard for bit-blasting, and hardest if it is a product's.
+                is_tight = not fits((2 * _cell(bounds.lo, at), 2 * _cell(bounds.hi, at)), claim.limit)
+                is_hard = is_tight and stage.op in ("multiply", "divide", "terms")
+                goal = _Goal(at, claim, is_tight, side if node.adds_up(claim.stage) else 0)
+                (hard if is_hard else easy).append(goal)
+    easy, hard = list(dict.fromkeys(easy)), list(dict.fromkeys(hard))
     easy.sort(key=lambda goal: goal.at)
     for first in range(0, len(easy), _GOALS_IN_A_QUERY):
         yield _query(node, easy[first : first + _GOALS_IN_A_QUERY], as_integers=False)
@@ -46,31 +52,41 @@ class _Goal(NamedTuple):
     at: Index
     claim: Claim
     is_tight: bool
+    side: int  # the limit that a sum is pushed towards; 0 if the stage is no sum
 
 
 def _query(node: "_Node", goals: Sequence[_Goal], as_integers: bool) -> Query:
     script, violations = Script(most_pieces=1), []
     posings = {shallow: _Posing(node, script, shallow) for shallow in (False, True)}
-    for at, claim, is_tight in goals:
-        violations.append(outside(posings[is_tight].term(claim.stage, at, "sums"), *map(number, claim.limit)))
+    for at, claim, is_tight, side in goals:
+        violations.append(outside(posings[is_tight].term(claim.stage, at, "sums", side), *map(number, claim.limit)))
     return script.query(violations, as_integers)
 
 
 def _cell(a: Array, index: Index) -> int:
     """The entry of a broadcast array at an index of the whole."""
-    return int(a[tuple(i if n > 1 else 0 for i, n in zip(index[len(index) - a.ndim :], a.shape, strict=True))])
+    if a.size == 1:
+        return int(a.item())
+    return int(a.item(*map(operator.mod, index[len(index) - a.ndim :], a.shape)))
+
+
+@lru_cache(maxsize=256)
+def _within(index: Index, shape: Shape) -> Index:
+    """The same, for a stage that is broadcast."""
+    return tuple(i if n != 1 else 0 for i, n in zip(index[len(index) - len(shape) :], shape, strict=True))
 
 
 def _peaks(end: Array, side: int, axis: int | None, every_channel: bool) -> Iterator[Index]:
     """Where one end of a range goes furthest: over all, or in each channel."""
-    places = np.arange(end.size).reshape(end.shape)
-    if not every_channel or axis is None or axis < -end.ndim:
-        rows = places.reshape(end.size if every_channel else 1, -1)
-    else:
-        rows = np.moveaxis(places, axis, 0).reshape(end.shape[axis], -1)
-    for row in rows:
-        place = row[end.flat[row].argmax() if side > 0 else end.flat[row].argmin()]
-        yield tuple(map(int, np.unravel_index(place, end.shape)))
+    places = [end.argmax() if side > 0 else end.argmin()]
+    if every_channel:
+        rows = np.arange(end.size).reshape(end.shape)
+        has_channels = axis is not None and axis >= -end.ndim
+        rows = (
+            np.moveaxis(rows, axis or 0, 0).reshape(end.shape[axis or 0], -1) if has_channels else rows.reshape(-1, 1)
+        )
+        places = [row[end.flat[row].argmax() if side > 0 else end.flat[row].argmin()] for row in rows]
+    return (tuple(map(int, np.unravel_index(place, end.shape))) for place in places)
 
 
 class _Node:
@@ -78,18 +94,30 @@ class _Node:
 
     def __init__(self, checked: Checked, number: int) -> None:
         self.program, self.ranges, self._checked, self._number = checked.program, checked.ranges, checked, number
+        self.computes, self.adds_up = cache(self._computes), cache(self._adds_up)
         self.operands, self.factors = cache(self._operands), cache(self._factors)
-        self.extreme_sum = cache(self._extreme_sum)
+        self.extreme_sum, self._reads = cache(self._extreme_sum), cache(self._borders)
 
     def interval(self, stage: int, at: Index) -> Interval:
-        return _cell(self.ranges[stage].lo, at), _cell(self.ranges[stage].hi, at)
+        lo, hi = self.ranges[stage]
+        return (_cell(lo, at),) * 2 if lo is hi else (_cell(lo, at), _cell(hi, at))
 
-    def computes(self, index: int) -> bool:
+    def _computes(self, index: int) -> bool:
         """Whether a query works the stage out, rather than taking it to be free in its range."""
         stage = self.program[index]
         is_arithmetic = stage.op in elementwise.VALUES or stage.op in ("dot", *sums.INSIDE)
         follows = index not in self._checked.certified and guards_hold(stage, self.ranges)
         return is_arithmetic and stage.node == self._number and follows
+
+    def _adds_up(self, index: int) -> bool:
+        """Whether the stage is a sum, or one with more added to it."""
+        stage = self.program[index]
+        if stage.op in ("dot", "subsums") or not self.computes(index):
+            return self.computes(index)
+        return self.passes_sums(stage) and any(map(self.adds_up, stage.args))
+
+    def passes_sums(self, stage: Stage) -> bool:
+        return stage.op in ("add", "subtract", "wrap") and all(self.program[a].op != "multiply" for a in stage.args)
 
     def _operands(self, index: int) -> tuple[Window, Bounds, Bounds]:
         stage = self.program[index]
@@ -106,38 +134,54 @@ class _Node:
         borders = list(self._extreme_terms(index, at, side))
         if len(borders) > 1:
             borders.sort(key=lambda terms: -side * sum(multiply(*terms).tolist()))
-        merged = Counter(zip(*(part.tolist() for part in borders[0]), strict=True))
-        bits = width(sum(abs(x * weight) * count for (x, weight), count in merged.items()))
-        by_operand, modulus = defaultdict(list), 1 << bits
-        for (x, weight), count in merged.items():
-            if x and weight:
-                term = f"(_ bv{weight % modulus} {bits})"
-                by_operand[x].append(f"(bvmul (_ bv{count} {bits}) {term})" if count > 1 else term)
-        products = [f"(bvmul {text(number(x), bits)} {_added(terms, bits)})" for x, terms in by_operand.items()]
-        return _added(products, bits), bits
+        return _posed_sum(tuple(borders[0][0].tolist()), tuple(borders[0][1].tolist()))
+
+    def _borders(self, index: int, group: int) -> list[Bounds]:
+        """For each border that matters, the range of what each term of a group reads."""
+        window, x, _ = self.operands(index)
+        reads = sums.borders(window, Bounds(x.lo[group], x.hi[group]), self.program[index].params.get("fill", 0))
+        return [Bounds(lo.ravel(), hi.ravel()) for lo, hi in reads]
 
     def _extreme_terms(self, index: int, at: Index, side: int) -> Iterator[tuple[Array, Array]]:
         """For each border: the operand and the weight of each term with which a channel's sum goes furthest."""
-        stage, (window, x, grouped) = self.program[index], self.operands(index)
+        stage, (window, _, grouped) = self.program[index], self.operands(index)
         group, output = divmod(at[window.axis], window.outputs // window.groups)
-        weights, terms = np.stack([end[group, output].ravel() for end in grouped]), np.arange(window.terms)
+        least, most = (end[group, output].ravel() for end in grouped)
         if index in self._checked.by_element:
             position, _ = window.locate(np.array([np.ravel_multi_index(at, stage.shape)]))
             (taps,) = window.sources(position, np.array([group]))
             whole = (np.broadcast_to(end, window.shape) for end in self.ranges[stage.args[0]])
             reads = [Bounds(*(np.where(taps >= 0, end.flat[taps], 0) for end in whole))]
         else:
-            reads = sums.borders(window, Bounds(x.lo[group], x.hi[group]), stage.params.get("fill", 0))
-        for read in (np.stack(bounds).reshape(2, -1) for bounds in reads):
-            corners = multiply(read[:, None], weights[None]).reshape(4, -1)
-            best = corners.argmax(0) if side > 0 else corners.argmin(0)
-            operands, factors = read[best // 2, terms], weights[best % 2, terms]
+            reads = self._reads(index, group)
+        for lo, hi in reads:
+            operands, factors = np.where((least > 0) == (side > 0), hi, lo), least
+            if grouped.lo is not grouped.hi:
+                others = np.where((most > 0) == (side > 0), hi, lo)
+                goes_further = side * multiply(others, most) > side * multiply(operands, least)
+                operands, factors = np.where(goes_further, others, operands), np.where(goes_further, most, least)
             if stage.op == "subsums":
                 start = array([_cell(self.ranges[stage.args[2]][side > 0], (at[window.axis],))])
                 operands, factors = np.concatenate([start, operands]), np.concatenate([array([1]), factors])
                 kept = _furthest_member(stage, multiply(operands, factors), side)
                 operands, factors = np.append(operands[kept], 0), np.append(factors[kept], 0)
             yield operands, factors
+
+
+@lru_cache(maxsize=16)  # a sum and its running sums are often the same terms
+def _posed_sum(operands: tuple[int, ...], weights: tuple[int, ...]) -> tuple[str, int]:
+    merged = {
+        (x, weight): count
+        for (x, weight), count in Counter(zip(operands, weights, strict=True)).items()
+        if x and weight
+    }
+    bits = width(sum(abs(x * weight) * count for (x, weight), count in merged.items()))
+    by_operand, modulus = defaultdict(list), 1 << bits
+    for (x, weight), count in merged.items():
+        term = f"(_ bv{weight % modulus} {bits})"
+        by_operand[x].append(f"(bvmul (_ bv{count} {bits}) {term})" if count > 1 else term)
+    products = [f"(bvmul {text(number(x), bits)} {_added(terms, bits)})" for x, terms in by_operand.items()]
+    return _added(products, bits), bits
 
 
 def _added(terms: Sequence[str], bits: int) -> str:
@@ -157,35 +201,39 @@ class _Posing:
 
     def __init__(self, node: _Node, script: Script, shallow: bool) -> None:
         self._node, self._script, self._shallow = node, script, shallow
-        self._terms: dict[tuple[int, Index, str], Term] = {}
+        self._terms: dict[tuple[int, Index, str, int], Term] = {}
 
-    def term(self, index: int, at: Index, depth: str) -> Term:
+    def term(self, index: int, at: Index, depth: str, side: int) -> Term:
         """`depth` is how far back to go: into "sums", through "elementwise" stages, or "nowhere"."""
         node, script, stage = self._node, self._script, self._node.program[index]
         if stage.op != "terms":
-            at = tuple(i if n != 1 else 0 for i, n in zip(at[len(at) - len(stage.shape) :], stage.shape, strict=True))
+            at = _within(at, stage.shape)
         is_sum = stage.op not in elementwise.VALUES
         # A register has a claim of its own, so what reads it starts afresh. That keeps products of products apart.
         if not node.computes(index) or ((is_sum or stage.guards) and depth != "sums"):
             depth = "nowhere"
-        if (index, at, depth) not in self._terms:
+        key = index, at, depth, side if depth == "sums" else 0
+        if key not in self._terms:
             if depth == "nowhere":
                 term = script.variable(node.interval(index, at))
             elif stage.op == "terms":
                 term = self._product(index, at)
             elif is_sum:
-                term = script.between(*(script.define(*node.extreme_sum(index, at, side)) for side in (-1, 1)))
+                ends = list(map(number, node.interval(index, at)))
+                ends[side > 0] = script.define(*node.extreme_sum(index, at, side))
+                term = script.between(*ends)
             else:
-                term = self._elementwise(stage, at, depth)
-            self._terms[index, at, depth] = term
-        return self._terms[index, at, depth]
+                term = self._elementwise(stage, at, depth, side)
+            self._terms[key] = term
+        return self._terms[key]
 
-    def _elementwise(self, stage: Stage, at: Index, depth: str) -> Term:
-        ops = [self._node.program[arg].op for arg in stage.args]
-        if depth != "sums" or stage.op not in ("add", "subtract", "wrap") or "multiply" in ops:
-            is_nonlinear = "constant" not in ops and stage.op in ("multiply", "divide", "shift_right")
+    def _elementwise(self, stage: Stage, at: Index, depth: str, side: int) -> Term:
+        if depth != "sums" or not self._node.passes_sums(stage):
+            is_constant = any(self._node.program[arg].op == "constant" for arg in stage.args)
+            is_nonlinear = not is_constant and stage.op in ("multiply", "divide", "shift_right")
             depth = "nowhere" if is_nonlinear or self._shallow else "elementwise"
-        args = [self.term(arg, at, depth) for arg in stage.args]
+        sides = (-side if stage.op == "subtract" and place else side for place in range(len(stage.args)))
+        args = [self.term(arg, at, depth, own) for arg, own in zip(stage.args, sides, strict=True)]
         return self._script.elementwise(stage, args, self._node.interval(stage.args[0], at))
 
     def _product(self, index: int, at: Index) -> Term:

@@ -33,6 +33,10 @@ class Operator(Parameters, frozen=True):
         """False if it is no integer arithmetic of the network's, so that nothing is claimed of it."""
         return True
 
+    def outline(self) -> "Operator":
+        """One that is quicker to lower, with results of the same shapes whose elements read the same elements."""
+        return self
+
     def lower(self, at: Recorder, *inputs: Stage) -> Stage | Sequence[Stage]:
         """Writes the operator as stages, names those that claims are about, and returns its outputs."""
         raise NotImplementedError

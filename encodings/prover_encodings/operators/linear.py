@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+import msgspec
+
 from ..errors import expect
 from ..shapes import broadcast, describe, fixed, size
 from ..sites import Mac, Recorder
@@ -31,6 +33,9 @@ class Linear(Operator, frozen=True, kw_only=True):
     requantiser: Requantiser | None = None
     in_floats: bool = False
     exact_on_x86: bool = False
+
+    def outline(self) -> Operator:
+        return msgspec.structs.replace(self, requantiser=None)
 
     def _accumulate(self, at: Recorder, taps: Taps, x: Stage, weights: Stage, *rest: Stage) -> Stage:
         bias, x_zero, weight_zero = (*rest, *(constant(0),) * (3 - len(rest)))

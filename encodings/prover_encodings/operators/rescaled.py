@@ -8,6 +8,7 @@ from ..errors import expect
 from ..sites import Recorder
 from ..stage import Stage, clamp, constant, maximum, minimum
 from .base import Operator
+from .pointwise import Add
 from .requantisers import Double, divide_away
 
 
@@ -30,6 +31,9 @@ class RescaledAdd(Operator, frozen=True):
     requantiser: Double
     subtract: bool = False
     square: bool = False
+
+    def outline(self) -> Operator:
+        return Add()
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         expect(0 <= self.shift <= 30, "the shift must lie between 0 and 30")

@@ -22,7 +22,7 @@ def rule(primitive: each.Elementwise, ops: Algebra[T], *args: Bounds[T]) -> Boun
             return Bounds(at(a.hi, b.lo), at(a.lo, b.hi))
         case each.Multiply():
             return product_rule(ops, a, b)
-        case each.ShiftRight() | each.Divide():  # these grow with `a`, and for any one `a` are monotone in `b`
+        case each.ShiftRight() | each.Divide() if b.lo is not b.hi:  # for any one `a`, these are monotone in `b`
             return Bounds(ops.minimum(at(a.lo, b.lo), at(a.lo, b.hi)), ops.maximum(at(a.hi, b.lo), at(a.hi, b.hi)))
         case each.Select():
             lo = ops.minimum(at(a.lo, args[1].lo, b.lo), at(a.hi, args[1].lo, b.lo))
@@ -36,7 +36,7 @@ def rule(primitive: each.Elementwise, ops: Algebra[T], *args: Bounds[T]) -> Boun
         case each.Lookup():
             first, last = (clamp(ops, end, 0, len(primitive.table) - 1) for end in (a.lo, a.hi))
             return Bounds(*(_extreme(primitive.table, ops, pick, first, last) for pick in (ops.minimum, ops.maximum)))
-    # The others never decrease in any argument.
+    # The others never decrease in any argument that varies.
     return Bounds(at(*(arg.lo for arg in args)), at(*(arg.hi for arg in args)))
 
 

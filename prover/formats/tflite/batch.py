@@ -3,6 +3,8 @@
 The model is read again with more rows, and each element is followed back to the row that it depends on.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -34,7 +36,8 @@ class _Mixed(Exception):
 
 def mixing_node(few: Graph, many: Graph) -> int | None:
     """The first node that does not keep the rows apart."""
-    program, rows = Program(many), dict[Stage, _Rows]()
+    outlines = tuple(replace(node, operator=node.operator.outline()) for node in many.nodes)
+    program, rows = Program(replace(many, nodes=outlines)), dict[Stage, _Rows]()
     grown = {i for i in many.inputs if many.tensors[i].shape != few.tensors[i].shape}
     rows.update({program.tensors[i]: _numbered(program.tensors[i]) for i in grown})
     for index, lowered in program.nodes.items():
@@ -90,7 +93,7 @@ def _compare(few: Graph, many: Graph, index: int) -> None:
 
 def _follow(stage: Stage, args: list[_Rows]) -> _Rows:
     primitive, shape = stage.primitive, fixed(stage.shape)
-    if not any(rows.any() for rows in args) or isinstance(primitive, Peak):  # which only bounds a float
+    if not any(map(np.count_nonzero, args)) or isinstance(primitive, Peak):  # which only bounds a float
         return _NONE
     if isinstance(primitive, Final):  # one row may keep a loop turning for all
         raise _Mixed

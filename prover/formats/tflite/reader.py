@@ -81,7 +81,7 @@ class Reader:
     """The inputs that are `grown` have more rows than the file stores."""
 
     def __init__(self, file: File, options: ReadOptions, grown: Collection[int] = ()) -> None:
-        self.file, self.runtime, self.grown, self.draft = file, options.runtime, grown, Draft()
+        self.file, self.runtime, self.grown, self.draft = file, options.runtime, grown, Draft(outlines=True)
         self.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
         self.ids: dict[int, int] = {}
         """For each of the file's tensors that the draft has, its number there."""

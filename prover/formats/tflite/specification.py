@@ -31,6 +31,7 @@ _FIXED_OUTPUTS = {
 }
 """Steps to the unit, and the zero point."""
 
+_TINY = float(np.finfo(np.float32).tiny)
 _TOLERANCE = 0.01
 """Converters round scales, and published files are this far out to no effect."""
 
@@ -88,7 +89,7 @@ def _quantised(tensors: list[Operand]) -> list[Operand]:
 
 
 def _near(found: Floats | float, wanted: Floats | float) -> NDArray[np.bool_]:
-    return np.isclose(found, wanted, _TOLERANCE, float(np.finfo(np.float32).tiny))
+    return np.asarray((found == wanted) | (np.abs(found - wanted) <= _TOLERANCE * np.abs(wanted) + _TINY))
 
 
 def _said(x: Operand) -> str:
