@@ -1,7 +1,6 @@
 """Replays one input against a request's claims, and explains the first that it breaks."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +11,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
 from prover.claims.request import Request
-from prover.clock import Deadline, OutOfTime, Progress
+from prover.clock import Deadline, Progress
 from prover.decide.decider import STOPS, Settings, cause_of
 from prover.decide.witnesses import Refuter
 from prover.errors import InputError, within
@@ -22,12 +21,11 @@ from prover.explanation.effect import effect_of
 from prover.explanation.elements import flat
 from prover.explanation.narrowing import narrower_inputs
 from prover.explanation.path import path_to
-from prover.explanation.rescaling import larger_scale, smaller_bias, steps_to_mend
+from prover.explanation.rescaling import larger_scale, smaller_bias
 from prover.explanation.shrink import shrink
 from prover.explanation.story import Explanation, Failure, Remedy
 from prover.explanation.trial import Trial, Unproved, in_doubt
 from prover.explanation.widening import more_bits
-from prover.formats.sources import Source
 from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.model import Graph
 from prover.graph.run import sized_for
@@ -40,7 +38,7 @@ from prover_encodings.shapes import size
 from prover_encodings.sites import Role
 
 _HOLDS = "it holds on this input, which proves nothing of others"
-_SHRINKING_SHARE = _MENDING_SHARE = 1 / 4
+_SHRINKING_SHARE = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,6 @@ class Explained:
     report: Report
     explanation: Explanation
     replay: Replay
-    steps: int | None = None
-    """The leave that `prove fix` needs, if it can mend what fails."""
 
 
 def explain(
@@ -62,12 +58,8 @@ def explain(
     file: str,
     settings: Settings,
     progress: Progress | None = None,
-    source: Source | None = None,
 ) -> Explained:
-    """Raises `OutOfTime` if even lowering takes too long. The replay itself always runs to its end.
-
-    With the graph's `source`, it also works out whether `prove fix` can mend that.
-    """
+    """Raises `OutOfTime` if even lowering takes too long. The replay itself always runs to its end."""
     deadline = Deadline.after(settings.timeout)
     graph = request.scoped(graph)
     with within(file), deadline.enforced():
@@ -90,18 +82,14 @@ def explain(
     report = conclude(model, judge, broken, {})
     report.claims = [_annotated(result, replay, sample) for result in report.claims]
     failed = min((r for r in report.claims if r.counterexample), key=lambda r: places[r.claim.key], default=None)
-    failure, steps = None, None
+    failure = None
     if failed:
         trial = Trial(graph, request, failed.claim, [r.claim for r in report.claims], settings.seed, deadline)
-        if source and not request.audit:
-            with suppress(OutOfTime, MemoryError):
-                nodes = {result.node for result in report.claims if result.counterexample}
-                steps = steps_to_mend(source, trial, nodes, Deadline.after(deadline.left * _MENDING_SHARE))
         failure, report.stopped = _failure(failed, replay, ranges, inputs, trial, progress or (lambda *_: None))
     elif own := replay.failures():
         note = f"the format's own claim on {own[0][1]} of node {own[0][0]} fails on this input, but was not asked for"
         report.notes.append(note)
-    return Explained(report, Explanation(file, _summary(report), failure), replay, steps)
+    return Explained(report, Explanation(file, _summary(report), failure), replay)
 
 
 def _annotated(result: Result, replay: Replay, sample: Sample) -> Result:

@@ -1,5 +1,6 @@
 """A model and an input in, as the user gave them, and an explanation out."""
 
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,17 +9,22 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from prover import interrupts
 from prover.analysis.replay import Replay
 from prover.claims.audit import audit_of
 from prover.claims.request import Request
 from prover.clock import Deadline, Progress
-from prover.decide.decider import Settings
+from prover.decide.decider import STOPS, Settings, cause_of
+from prover.errors import InputError
 from prover.explanation.explainer import explain
 from prover.explanation.story import Explanation
 from prover.formats.certificate import Certificate
 from prover.formats.found import save_input
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
-from prover.verdicts.results import Report
+from prover.mend.mender import Mender
+from prover.verdicts.results import STOPPED, Report
+
+_MENDING_SHARE = 1 / 3
 
 
 @dataclass
@@ -46,14 +52,37 @@ def explain_model(
         source = open_for_inputs(model, reading, arrays)
         if certificate:
             request = request.auditing(audit_of(certificate, open_model(model, reading, hashed=True)))
-    settings, file_source = replace(settings, timeout=deadline.left), source if source.path else None
-    found = explain(source.name, source.graph, request, arrays, file, settings, progress, file_source)
-    explanation = found.explanation
-    if source.path and found.steps is not None:
-        explanation = replace(explanation, fix=_fix_command(source.path, [*options, *_reading(reading)], found.steps))
+    path = None if certificate else source.path  # of a file that `prove fix` might mend
+    share = replace(settings, timeout=deadline.left * (1 - _MENDING_SHARE * bool(path)))
+    found = explain(source.name, source.graph, request, arrays, file, share, progress)
+    explanation, report = found.explanation, found.report
+    if explanation.failure and path and report.stopped != "interrupt":
+        steps, stopped = _leave_to_mend(path, reading, request, replace(settings, timeout=deadline.left), progress)
+        if steps is not None:
+            explanation = replace(explanation, fix=_fix_command(path, [*options, *_reading(reading)], steps))
+        elif stopped == "interrupt":
+            report.stopped = stopped
+        elif stopped:
+            report.notes.append(f"{STOPPED[stopped]} before it was known whether `prove fix` can mend the model")
     if explanation.failure and explanation.failure.remedies and source.reading.shapes != reading.shapes:
-        found.report.warnings.append("the remedies are proved only for inputs of this one's shape")
-    return found.report.extended(ExplainedReport, explanation=explanation), found.replay
+        report.warnings.append("the remedies are proved only for inputs of this one's shape")
+    return report.extended(ExplainedReport, explanation=explanation), found.replay
+
+
+def _leave_to_mend(
+    model: Path, reading: Reading, request: Request, settings: Settings, progress: Progress | None
+) -> tuple[int | None, str]:
+    """Does all that `prove fix` does but compare and write. None, and any stop's cause, if that mends nothing."""
+    try:
+        with interrupts.allowed(), (deadline := Deadline.after(settings.timeout)).enforced():
+            source = open_model(model, reading)
+        mender = Mender(source, request, replace(settings, timeout=deadline.left), math.inf, progress)
+        mending, _ = mender.run(model.name, compares=False)
+    except InputError:  # it may take the input's own shapes to read it
+        return None, ""
+    except STOPS as stop:
+        return None, cause_of(stop)
+    return (mender.leave, "") if mending.changes else (None, mending.stopped)
 
 
 def _reading(reading: Reading) -> list[str]:

@@ -1,18 +1,17 @@
 """The remedies that change constants. They are the searches of `prove fix`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from prover.clock import Deadline
 from prover.explanation.story import Remedy
-from prover.explanation.trial import Trial, Unproved, in_doubt
+from prover.explanation.trial import Trial, Unproved
 from prover.formats import whg
-from prover.formats.editing.layer import Layer, NotEditable
-from prover.formats.sources import Reading, Source
+from prover.formats.editing.layer import Layer
+from prover.formats.sources import Reading
 from prover.mend.bench import Bench
-from prover.mend.mends import Mend, Search, Tried, mend, moved_bias, rescaled
+from prover.mend.mends import Search, Tried, moved_bias, rescaled
 from prover.mend.planner import search
 from prover.mend.wording import channel_words
 from prover_encodings.sites import Role
@@ -58,18 +57,3 @@ def larger_scale(trial: Trial) -> Remedy | None:
     by = f"{'up to ' * (len(set(factors)) > 1)}{max(factors)}"
     text = f"rescale {channel_words(channels, len(old.weights))}: divide weights and bias by {by}"
     return Remedy("rescale", text, count, channels=tuple(channels), values=tuple(factors))
-
-
-def steps_to_mend(source: Source, trial: Trial, broken: Collection[int], deadline: Deadline) -> int | None:
-    """The leave that `prove fix` needs for the layers in doubt. None if it cannot mend all the `broken` nodes."""
-    try:
-        bench = Bench(source.contents(), source.folder, source.graph, source.reading, trial.request, "")
-        doubtful = {claim.node for claim in trial.claims if in_doubt(bench.original.ranges, claim)}
-        places = {node: bench.editor.place(source.graph, node) for node in sorted({*doubtful, *broken})}
-        results = search(bench, {}, dict.fromkeys(places.values()), mend, deadline)
-    except NotEditable:
-        return None
-    mends = {
-        n: found for n, place in places.items() if isinstance(found := results[place], Mend) and not found.failing.any()
-    }
-    return max((found.steps for found in mends.values()), default=0) if mends.keys() >= set(broken) else None

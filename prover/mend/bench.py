@@ -1,8 +1,8 @@
 """Tries changes out: writes them into the file, reads that back, and sees what they did."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,10 +14,10 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.formats.editing import editor_of
-from prover.formats.editing.layer import Editor, Files, Layer, Place, expect_editable
+from prover.formats.editing.layer import Editor, Files, Layer, Place, differ, expect_editable
 from prover.formats.files import guarded, write_bytes
 from prover.formats.sources import Reading, graph_of
-from prover.graph.model import Graph
+from prover.graph.model import Graph, Node
 from prover.graph.program import Program
 from prover.mend.effect import Channel, Line, Movement, movement
 from prover_encodings.algebra import Bounds, Ints, contains
@@ -59,6 +59,13 @@ class Version:
         return claims
 
     @cached_property
+    def nodes(self) -> dict[Place, list[Node]]:
+        nodes: dict[Place, list[Node]] = {}
+        for index, node in enumerate(self.graph.nodes):
+            nodes.setdefault(self._editor.place(self.graph, index), []).append(node)
+        return nodes
+
+    @cached_property
     def _layers(self) -> dict[Place, list[int]]:
         layers: dict[Place, list[int]] = {}
         for index, node in enumerate(self.graph.nodes):
@@ -67,9 +74,8 @@ class Version:
         return layers
 
     def node(self, place: Place) -> int:
-        expect_editable(
-            len(nodes := self._layers.get(place, [])) == 1, "the runtime does not run it as one integer sum"
-        )
+        nodes = self._layers.get(place, [])
+        expect_editable(len(nodes) == 1, "the runtime does not run it as one integer sum")
         return nodes[0]
 
     def mac(self, place: Place) -> Mac | None:
@@ -106,7 +112,8 @@ class Bench:
         suits = mac is None or (mac.weights.data is not None and len(mac.weights.data) == len(layer.weights))
         is_swapped = mac is not None and mac.weights.data is None and layer.takes_either_sign
         expect_editable(suits or is_swapped, "the runtime does not take its constants as the file has them")
-        return layer
+        is_added_later = mac and mac.bias.data is not None and not mac.bias.known.any()
+        return replace(layer, bias=None) if is_added_later and layer.bias is not None and layer.bias.any() else layer
 
     def files(self, layers: Mapping[Place, Layer]) -> Files:
         return self.editor.write(layers, self._name)
@@ -116,6 +123,14 @@ class Bench:
             for name, data in files.beside.items():
                 write_bytes(Path(folder, name), data)
             return Version(graph_of(files.model, Path(folder), self._reading), self._request, self.editor)
+
+    def expect_same_elsewhere(self, version: Version, changed: Collection[Place]) -> None:
+        """The effects are those of the changed layers, so no other node may have come to mean something else."""
+        for place, nodes in self.original.nodes.items():
+            for old, new in zip(nodes, version.nodes.get(place, ()), strict=False):
+                if place not in changed and old.operator.modelled:
+                    is_same = _are_same(self.original.graph, old, version.graph, new)
+                    expect_editable(is_same, f"the runtime would then treat {old.source_op} {old.name!r} differently")
 
     def movements(
         self, place: Place, layer: Layer, version: Version, channels: Iterable[int], x: Bounds[Ints] | None = None
@@ -130,27 +145,46 @@ class Bench:
         assert after
         x, requantiser = x or version.ranges[after.x], _requantiser(version.program, version.node(place))
         if before is None:
-            return [self._of_a_fault(stored, layer, channel, requantiser, x) for channel in channels]
+            return [_of_a_fault(stored, layer, channel, requantiser, x) for channel in channels]
         earlier = _requantiser(self.original.program, self.original.node(place))
         expect_editable((earlier is None) == (requantiser is None), "the runtime would then leave it in floats")
         if before.weights.data is None:  # the runtime has swapped the operands
-            is_same = np.array_equal(stored.centred, layer.centred) and earlier == requantiser
-            expect_editable(is_same and before.bias.data == after.bias.data, "the runtime swaps its operands")
+            is_same = np.array_equal(stored.centred, layer.centred) and not differ(stored.scales, layer.scales)
+            is_same = is_same and earlier == requantiser and not differ(before.bias.data, after.bias.data)
+            expect_editable(is_same, "the runtime swaps its operands")
             return [Movement() for _ in channels]
-        taps = _taps(after, x)
-        return [movement(_channel(before, earlier, c), _channel(after, requantiser, c), taps(c)) for c in channels]
+        taps, found = _taps(after, x), []
+        for channel in channels:
+            old, new = _channel(before, earlier, channel), _channel(after, requantiser, channel)
+            # A bare sum's scale is applied further on. Its steps are those of the original sum.
+            new = new if requantiser else new.rescaled(_ratio(stored, layer, channel))
+            found.append(movement(old, new, taps(channel)))
+        return found
 
-    @staticmethod
-    def _of_a_fault(old: Layer, new: Layer, channel: int, requantiser: Requantiser | None, x: Bounds[Ints]) -> Movement:
-        """A layer whose kernel cannot run is taken to mean what its constants say, under the kernel that can."""
-        line = Line.of(requantiser, channel)
-        before, after = (
-            Channel(each.centred[channel], 0 if each.bias is None else int(each.bias[channel]), line, Layer)
-            for each in (old, new)
-        )
-        if old.scales is not None and new.scales is not None and old.scales[channel] != new.scales[channel]:
-            before = before.rescaled(Fraction(old.scales[channel]) / Fraction(new.scales[channel]))
-        return movement(before, after, Bounds(np.array(min(int(x.lo.min()), 0)), np.array(max(int(x.hi.max()), 0))))
+
+def _are_same(graph: Graph, node: Node, other_graph: Graph, other: Node) -> bool:
+    if node.operator != other.operator or len(node.inputs) != len(other.inputs):
+        return False
+    operands = zip(node.inputs, other.inputs, strict=True)
+    return not any(differ(graph.tensors[a].data, other_graph.tensors[b].data) for a, b in operands)
+
+
+def _ratio(old: Layer, new: Layer, channel: int) -> Fraction:
+    if old.scales is None or new.scales is None or old.scales[channel] == new.scales[channel]:
+        return Fraction(1)
+    expect_editable(new.scales[channel] != 0, "its scale would be 0")
+    return Fraction(new.scales[channel]) / Fraction(old.scales[channel])
+
+
+def _of_a_fault(old: Layer, new: Layer, channel: int, requantiser: Requantiser | None, x: Bounds[Ints]) -> Movement:
+    """A layer whose kernel cannot run is taken to mean what its constants say, under the kernel that can."""
+    line = Line.of(requantiser, channel)
+    before, after = (
+        Channel(each.centred[channel], 0 if each.bias is None else int(each.bias[channel]), line, type(requantiser))
+        for each in (old, new)
+    )
+    taps = Bounds(np.array(min(int(x.lo.min()), 0)), np.array(max(int(x.hi.max()), 0)))
+    return movement(before.rescaled(1 / _ratio(old, new, channel)), after, taps)
 
 
 def _requantiser(program: Program, node: int) -> Requantiser | None:

@@ -7,6 +7,7 @@ range follows from the input's. All of it is worked out in exact fractions, with
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from types import NoneType
 
 import numpy as np
 
@@ -79,7 +80,8 @@ class Channel:
     rounding: type
 
     def rescaled(self, ratio: Fraction) -> "Channel":
-        return replace(self, line=replace(self.line, slope=self.line.slope * ratio))
+        line = replace(self.line, slope=self.line.slope * ratio, error=max(self.line.error, _HALF))
+        return self if ratio == 1 else replace(self, line=line)
 
 
 @dataclass(frozen=True, order=True)
@@ -104,6 +106,8 @@ def movement(old: Channel, new: Channel, x: Bounds[Ints]) -> Movement:
     has_same_sum = old.bias == new.bias and np.array_equal(old.weights, new.weights)
     if has_same_sum and (old.line, old.rounding) == (new.line, new.rounding):
         return Movement()
+    if old.rounding is NoneType and old.line != new.line:  # floats scale these sums, and round in their own way
+        return Movement(math.floor(drift := _drift(old, new, x)) + 1, drift)
     lo, hi = sums = _span(new.weights, new.bias, x)
     if has_same_sum:  # so a line that saturates on both sides of 0 may be as steep as it likes
         pieces = [

@@ -33,19 +33,17 @@ def fix_model(
             source = open_model(model, reading, hashed=bool(certificate))
     except OutOfTime:
         return Report.cut_short("graph" if isinstance(model, Graph) else str(model), "timeout").extended(Mending)
-    request, settings = (
-        request.auditing(audit_of(certificate, source)) if certificate else request,
-        replace(settings, timeout=deadline.left),
-    )
+    if certificate:
+        request = request.auditing(audit_of(certificate, source))
     array = embedded_model(read_bytes(source.path)) if source.path else None
     if output.is_dir():
         raise InputError(f"{output} is a folder; give the mended model a file name")
     if output.suffix.lower() in C_SUFFIXES and not array:
         raise InputError(f"{output} would be C source, but the model did not come from a C array")
     expect_unused(output)
-    data = source.contents()
     with within(source.name):
-        mending, files = Mender(source, data, source.folder, request, settings, max_steps, progress).run(output.name)
+        mender = Mender(source, request, replace(settings, timeout=deadline.left), max_steps, progress)
+        mending, files = mender.run(output.name)
     if files is None:
         return mending
     if array and output.suffix.lower() in C_SUFFIXES:

@@ -2,104 +2,114 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-
-import numpy as np
 
 from prover import interrupts
 from prover.claims.request import Request
-from prover.clock import Deadline, Progress
+from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide
 from prover.formats.data import data_for
-from prover.formats.editing.layer import Files, NotEditable, Place
+from prover.formats.editing import editor_of
+from prover.formats.editing.layer import Files, Layer, NotEditable, Place, expect_editable
+from prover.formats.models import format_of
 from prover.formats.sources import Source
 from prover.graph.model import Graph
 from prover.mend.bench import Bench, Version
 from prover.mend.comparison import comparisons
-from prover.mend.mends import Mend, mend
+from prover.mend.mends import Mend, is_about_constants, mend
 from prover.mend.planner import search
-from prover.mend.results import Change, Mending, Obstacle
-from prover.mend.wording import advice, change_words, channel_words
+from prover.mend.results import Change, Comparison, Mending, Obstacle
+from prover.mend.wording import advice, change_words, counted_steps, why_none_was_found
 from prover.verdicts.results import STOPPED, Report, Result
 from prover_encodings.algebra import Bounds
 from prover_encodings.sites import type_limit
 
 _FIRST_LOOK = 1 / 12  # of the time: enough to refute most of what can be, which is all that mending needs
+_SECOND_LOOK = 2 / 3  # of what is left
 _MOST_SEARCHES = 2
+_MORE_TIME = "allow more with --timeout"
 _COMPARING_SECONDS = 15
 
 
 class Mender:
-    """`data` is the source's file, in `folder`. No mend may move a node's output by more than `max_steps`."""
+    """No mend may move a node's output by more than `max_steps`. `leave` is the least that would have done."""
 
     def __init__(
-        self, source: Source, data: bytes, folder: Path | None, request: Request, settings: Settings, max_steps: int,
-        progress: Progress | None = None,
-    ) -> None:  # fmt: skip
-        self._source, self._data, self._folder, self._request = source, data, folder, request
-        self._settings, self._max_steps, self._progress = settings, max_steps, progress
+        self, source: Source, request: Request, settings: Settings, max_steps: float, progress: Progress | None = None
+    ) -> None:
+        self._source, self._request, self._settings = source, request, settings
+        self._max_steps, self._progress, self.leave = max_steps, progress, 0
         self._deadline = Deadline.after(settings.timeout)
         self._mends: dict[Place, Mend] = {}
         self._refusals: dict[Place, Mend | NotEditable] = {}
         self._searches: Counter[Place] = Counter()
 
-    def _decide(self, graph: Graph, share: float) -> Decision:
-        """Gives a verdict more time only if it has none after a first look."""
-        for seconds in self._settings.timeout * _FIRST_LOOK, self._deadline.left * share:
-            settings = replace(self._settings, timeout=min(seconds, self._deadline.left))
-            decision = decide(self._source.name, graph, self._request, settings, progress=self._progress)
-            if decision.report.stopped == "interrupt":
-                raise KeyboardInterrupt
-            if decision.report.verdict != "unknown" or not decision.report.stopped:
-                break
+    @property
+    def _layers(self) -> dict[Place, Layer]:
+        return {place: found.layer for place, found in self._mends.items()}
+
+    def _decide_within(self, graph: Graph, seconds: float) -> Decision:
+        settings = replace(self._settings, timeout=min(seconds, self._deadline.left))
+        decision = decide(self._source.name, graph, self._request, settings, progress=self._progress)
+        if decision.report.stopped == "interrupt":
+            raise KeyboardInterrupt
         return decision
 
-    def run(self, name: str) -> tuple[Mending, Files | None]:
+    def _decide(self, graph: Graph) -> Decision:
+        """Gives a verdict more time only if it has none after a first look."""
+        with suppress(OutOfTime):
+            decision = self._decide_within(graph, self._settings.timeout * _FIRST_LOOK)
+            if decision.report.verdict != "unknown" or not decision.report.stopped:
+                return decision
+        return self._decide_within(graph, self._deadline.left * _SECOND_LOOK)
+
+    def run(self, name: str, compares: bool = True) -> tuple[Mending, Files | None]:
         """The files are there only if they are proved. The model is going to have that file name."""
-        first = None
+        data, first = self._source.contents(), None
         try:
-            first = self._decide(self._source.graph, 2 / 3).report
+            if (report := self._decide(self._source.graph).report).verdict == "proved":
+                return report.extended(Mending), self._copy(data)
+            first = report
             with interrupts.allowed():
-                return self._mend(first, name)
+                return self._mend(data, first, name, compares)
         except NotEditable as refusal:
             assert first
-            if first.verdict == "proved":
-                return first.extended(Mending), Files(self._data)
-            return first.extended(Mending, unmended=[Obstacle(None, first.reason, str(refusal))]), None
+            return first.extended(Mending, unmended=[Obstacle(None, first.reason, str(refusal), refusal.advice)]), None
         except STOPS as stop:
-            report = first or Report.cut_short(self._source.name, cause_of(stop))
-            obstacle = Obstacle(
-                None,
-                report.reason,
-                STOPPED[cause_of(stop)],
-                "allow more with --timeout" * (cause_of(stop) == "timeout"),
-            )
-            return report.extended(Mending, stopped=cause_of(stop), unmended=[obstacle]), None
+            cause = cause_of(stop)
+            report = first or Report.cut_short(self._source.name, cause)
+            obstacle = Obstacle(None, report.reason, STOPPED[cause], _MORE_TIME * (cause == "timeout"))
+            return report.extended(Mending, stopped=cause, unmended=[obstacle]), None
 
-    def _mend(self, first: Report, name: str) -> tuple[Mending, Files | None]:
+    def _copy(self, data: bytes) -> Files:
+        with suppress(NotEditable):
+            return editor_of(data, self._source.folder).write({}, "")
+        return Files(data)
+
+    def _mend(self, data: bytes, first: Report, name: str, compares: bool) -> tuple[Mending, Files | None]:
         source = self._source
-        bench = Bench(self._data, self._folder, source.graph, source.reading, self._request, name)
-        if first.verdict == "proved":
-            return first.extended(Mending), bench.files({})
         if self._request.audit:
-            raise NotEditable("a certificate is about one file, so write a new one with `prove certify`")
+            raise NotEditable("a certificate is about one file", "write a new one with `prove certify`")
+        if source.graph.source == "qonnx" and format_of(data) != "whg":
+            raise NotEditable("an FPGA's registers are sized to suit the weights", "`prove widths -o` writes the sizes")
+        bench = Bench(data, source.folder, source.graph, source.reading, self._request, name)
         report, version = first, bench.original
         while self._search(bench, version, report):
-            files = bench.files({place: found.layer for place, found in self._mends.items()})
-            version = bench.read(files)
-            report = (decision := self._decide(version.graph, 2 / 3)).report
+            version = bench.read(files := bench.files(self._layers))
+            report = (decision := self._decide(version.graph)).report
             if report.verdict == "proved":
+                bench.expect_same_elsewhere(version, self._mends)
                 changes = list(self._changes(bench, version, decision))
-                data, seconds = (
-                    data_for(source.graph, self._settings.data),
-                    min(self._deadline.left, _COMPARING_SECONDS),
-                )
-                compared = comparisons(
-                    bench.original, version, first, data, self._settings.seed, Deadline.after(seconds)
-                )
+                compared = self._compared(bench, version, first) if compares else []
                 return report.extended(Mending, changes=changes, comparisons=compared), files
-        return first.extended(Mending, unmended=list(self._obstacles(bench, version, report))), None
+        obstacles = list(self._obstacles(bench, version, report))
+        return first.extended(Mending, stopped=report.stopped, unmended=obstacles), None
+
+    def _compared(self, bench: Bench, version: Version, first: Report) -> list[Comparison]:
+        data = data_for(self._source.graph, self._settings.data)
+        deadline = Deadline.after(min(self._deadline.left, _COMPARING_SECONDS))
+        return comparisons(bench.original, version, first, data, self._settings.seed, deadline)
 
     def _search(self, bench: Bench, version: Version, report: Report) -> bool:
         """Whether it has mended any of the layers whose claims are not proved."""
@@ -109,14 +119,14 @@ class Mender:
             ready = [places[node] for node in nodes if not (may_wait and _waits(version, node, nodes))]
             ready = [p for p in dict.fromkeys(ready) if p not in self._refusals and self._searches[p] < _MOST_SEARCHES]
             self._searches.update(ready)
-            settled, is_better = {place: found.layer for place, found in self._mends.items()}, False
+            is_better = False
             with self._deadline.enforced():
-                results = search(bench, settled, ready, mend, self._deadline)
+                results = search(bench, self._layers, ready, mend, self._deadline)
             for place, found in results.items():
                 if isinstance(found, NotEditable) or found.failing.any() or found.steps > self._max_steps:
                     self._refusals[place] = found
                 elif found.changes:
-                    self._mends[place], is_better = found, True
+                    self._mends[place], self.leave, is_better = found, max(self.leave, found.steps), True
             if is_better:
                 return True
         return False
@@ -131,9 +141,14 @@ class Mender:
             movements = bench.movements(place, found.layer, version, range(len(found.layer.weights)), checked)
             later = {c for kind, some in found.changes.items() if not kind.endswith("_type") for c in some}
             changed = {channel for channels in found.changes.values() for channel in channels}
-            assert all(each.steps <= self._max_steps * (c in changed) for c, each in enumerate(movements)), (
-                "a mend strays"
-            )
+            where, steps = graph.node_place(index), max(movements).steps
+            if steps > self._max_steps:  # which takes another mend to have widened its input
+                raise NotEditable(
+                    f"the mend of {where} may move its output by {counted_steps(steps)}", _leave_for(steps)
+                )
+            others = (each for channel, each in enumerate(movements) if channel not in changed)
+            expect_editable(not any(each.steps for each in others), f"the mend of {where} would move other channels")
+            self.leave = max(self.leave, steps)
             for kind, channels in found.changes.items():
                 # A channel that changes twice has its whole effect under the second change.
                 own = [c for c in channels if c not in later or not kind.endswith("_type")]
@@ -147,32 +162,39 @@ class Mender:
         for result in sorted(report.claims, key=lambda result: result.verdict != "refuted"):
             if result.verdict != "proved":
                 worst.setdefault(result.node, result)
+        places = {node: bench.editor.place(version.graph, node) for node in worst}
+        lost = [place for place, found in self._refusals.items() if isinstance(found, Mend) and found.failing.any()]
+        with self._deadline.enforced():
+            probed = search(bench, self._layers, lost, is_about_constants, self._deadline)
         for node, result in worst.items():
-            state = "can be broken" if result.verdict == "refuted" else "is not proved"
-            what = f"{result.site} of {version.graph.node_place(node)} {state}"
-            match self._refusals.get(bench.editor.place(version.graph, node)):
-                case Mend() as found if not found.failing.any():
-                    reason = f"the least mend may move the node's output by {found.steps} steps"
-                    yield Obstacle(node, what, reason, f"--max-steps {found.steps} allows that", found.steps)
-                case Mend() as found:
-                    channels = channel_words(np.flatnonzero(found.failing).tolist(), len(found.failing))
-                    yield Obstacle(
-                        node, what, f"no change of its constants was found for {channels}", advice(result.claim)
-                    )
-                case NotEditable() as refusal:
-                    yield Obstacle(node, what, f"no weight or bias can mend it, since {refusal}", advice(result.claim))
-                case _:
-                    yield Obstacle(node, what, result.reason or "its mend did not hold", "allow more with --timeout")
-        for each in report.not_modelled:
-            what = f"node {each.node} ({each.op}) is not modelled"
-            yield Obstacle(
-                each.node, what, each.reason or "so the model cannot be proved", f"--ignore {each.op} sets it aside"
+            is_open, rule = result.verdict != "refuted", result.claim.rule
+            what = (
+                f"{result.site} of {version.graph.node_place(node)} {'is not proved' if is_open else 'can be broken'}"
             )
+            what += f": {rule}" if rule else ""
+            hint = _MORE_TIME if is_open and report.stopped == "timeout" else advice(result.claim)
+            match self._refusals.get(places[node]):
+                case Mend() as found if not found.failing.any():
+                    reason = f"the least mend that was found may move the node's output by {counted_steps(found.steps)}"
+                    yield Obstacle(node, what, reason, _leave_for(found.steps), found.steps)
+                case Mend() as found:
+                    yield Obstacle(node, what, why_none_was_found(found, probed[places[node]] is True), hint)
+                case NotEditable() as refusal:
+                    yield Obstacle(node, what, f"it has no weights or bias that can be changed, since {refusal}", hint)
+                case _:
+                    yield Obstacle(node, what, result.reason or "its mend did not hold", hint)
+        for each in report.not_modelled:
+            what, hint = f"node {each.node} ({each.op}) is not modelled", f"--ignore {each.op} sets it aside"
+            yield Obstacle(each.node, what, each.reason or "so the model cannot be proved", hint)
         yield from (
             Obstacle(f.node, f.message, "no constant can mend that") for f in report.findings if f.verdict != "proved"
         )
         if not (report.claims or report.not_modelled or report.findings):
             yield Obstacle(None, report.reason, "so there is nothing to mend")
+
+
+def _leave_for(steps: int) -> str:
+    return f"--max-steps {steps} allows that"
 
 
 def _waits(version: Version, node: int, failing: list[int]) -> bool:

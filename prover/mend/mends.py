@@ -13,18 +13,19 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.editing.layer import Layer
+from prover.formats.editing.layer import Layer, differ
 from prover.mend.bench import Excess
 from prover.mend.effect import Movement
 from prover_encodings.algebra import Ints
 from prover_encodings.sites import Role, type_limit
 
-Kind = Literal["bias_type", "weight_type", "bias", "symmetric", "factor", "rescale"]
+Kind = Literal["bias_type", "weight_type", "bias", "symmetric", "factor", "amplify", "rescale"]
 Mask = NDArray[np.bool_]
 T = TypeVar("T")
 
 _MOST_TRIES = 6
 _RATIOS = 8
+_PROBES = 2.0**-16, 2.0**-40
 _ADDED_TO = Role.ACC, Role.BIAS
 
 
@@ -77,14 +78,35 @@ def mend(start: Tried) -> Search[Mend]:
     layer = start.layer
     for kind in _SEARCHES:
         if channels := [channel for channel, (_, chosen, _) in best.items() if chosen == kind]:
-            layer, changes[kind] = _with_rows(layer, best[channels[0]][2], channels), sorted(channels)
+            layer, earlier = _with_rows(layer, best[channels[0]][2], channels), layer
+            changes[kind] = _differing(earlier, layer)
     final = (yield layer) if best else start
     if final is None:
         return Mend(start.layer, {}, start.failing, 0)
     changed = sorted({channel for channels in changes.values() for channel in channels})
-    return Mend(
-        layer, changes, final.failing, max(final.movements(changed), default=Movement()).steps if changed else 0
+    steps = max(final.movements(changed)).steps if changed else 0
+    return Mend(layer, {kind: channels for kind, channels in changes.items() if channels}, final.failing, steps)
+
+
+def _differing(old: Layer, new: Layer) -> list[int]:
+    pairs = (old.weights, new.weights), (old.bias, new.bias), (old.scales, new.scales)
+    masks = [(a != b).reshape(len(a), -1).any(1) for a, b in pairs if a is not None]
+    return np.flatnonzero(np.any(masks, 0)).tolist()
+
+
+def is_about_constants(start: Tried) -> Search[bool]:
+    """Whether the claims are met once nothing is left of the weights, the bias and their scale."""
+    layer = start.layer
+    blank = replace(
+        layer,
+        weights=np.broadcast_to(layer.zero[:, None], layer.weights.shape).astype(layer.weights.dtype),
+        bias=None if layer.bias is None else layer.bias * 0,
     )
+    for ratio in (1, *_PROBES) if layer.scales is not None else (1,):
+        probe = replace(blank, scales=None if layer.scales is None else _scaled(layer.scales, ratio))
+        if (tried := (yield _with_kernels_bias(probe) or probe)) and not tried.excesses:
+            return True
+    return False
 
 
 def _claims(tried: Tried) -> tuple[bool, int]:
@@ -96,7 +118,7 @@ def _keep_the_best(
     best: dict[int, tuple[Movement, Kind, Layer]], start: Tried, tried: Tried, kind: Kind, wanted: list[int]
 ) -> None:
     fitting = ~tried.failing
-    if kind in ("factor", "rescale") and start.layer.has_one_scale:  # all channels change, or none
+    if start.layer.has_one_scale and differ(start.layer.scales, tried.layer.scales):  # all channels change, or none
         every = list(range(len(fitting)))
         movements, is_done = tried.movements(every), len(best) == start.failing.sum()
         if fitting.all() and not (is_done and max(found[0] for found in best.values()) <= max(movements)):
@@ -172,12 +194,35 @@ def symmetric_weights(start: Tried) -> Search[Tried | None]:
 def gentler_factor(start: Tried) -> Search[Tried | None]:
     """Where any sum but 0 saturates the output, a smaller scale does the same."""
     layer, factors, span = start.layer, start.factors, start.output_span
-    if layer.scales is None or factors is None or not span or layer.is_coarse:
+    if layer.scales is None or layer.is_coarse:
         return None
-    ratios = np.where(start.failing & (factors > span + 1), (span + 0.5) / np.maximum(factors, 1), 1)
+    for ratio in _PROBES:  # a kernel that cannot run has no factors, but may with a much smaller scale
+        if factors is None and (probe := (yield replace(layer, scales=_scaled(layer.scales, ratio)))):
+            assert probe.factors is not None
+            factors, span = probe.factors / ratio, probe.output_span
+    if factors is None or not span:
+        return None
+    sizes = np.abs(factors)
+    ratios = np.where(start.failing & (sizes > span + 1), (span + 0.75) / np.maximum(sizes, 1), 1)
     if (ratios == 1).all():
         return None
     return (yield replace(layer, scales=_scaled(layer.scales, ratios.min() if layer.has_one_scale else ratios)))
+
+
+def amplified(start: Tried) -> Search[Tried | None]:
+    """Where a kernel cannot apply so large a scale, small weights can take a power of two from it."""
+    layer = start.layer
+    if layer.scales is None or start.factors is not None:
+        return None
+    for times in 2, 4, 8, 16, 32, 64:
+        fits = _fits(layer.centred * times + layer.zero[:, None], layer.weights.dtype.name).all(1)
+        if layer.bias is not None:
+            fits &= _fits(layer.bias.astype(object) * times, layer.bias_type)
+        if not (fits.all() if layer.has_one_scale else fits.any()):
+            break
+        if tried := (yield _divided(layer, np.where(fits, 1 / times, 1), round)):
+            return tried
+    return None
 
 
 def rescaled(start: Tried, by_hand: bool = False) -> Search[Tried | None]:
@@ -203,9 +248,9 @@ def rescaled(start: Tried, by_hand: bool = False) -> Search[Tried | None]:
                 [_best_ratio(row, need, layer.is_coarse) if fails else old for row, need, fails, old in rows]
             )
         again = yield _divided(layer, ratios, math.trunc if by_hand else round)
-        if not again or (
-            attempt and (_overshoot(again) >= _overshoot(tried))[again.failing].all() and again.failing.any()
-        ):
+        if not again:
+            break
+        if attempt and again.failing.any() and (_overshoot(again) >= _overshoot(tried))[again.failing].all():
             break
         tried = replace(again, ratios={c: ratio for c, ratio in enumerate(ratios.tolist()) if ratio != 1})
     return None if tried is start else tried
@@ -261,5 +306,6 @@ _SEARCHES: dict[Kind, Callable[[Tried], Search[Tried | None]]] = {
     "bias": moved_bias,
     "symmetric": symmetric_weights,
     "factor": gentler_factor,
+    "amplify": amplified,
     "rescale": rescaled,
 }

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from prover.mend.mends import Kind
+from prover.mend.wording import counted_steps
 from prover.verdicts.results import Report
 
 Number = int | float
@@ -25,7 +26,7 @@ class Change:
 
     @property
     def effect(self) -> str:
-        return f"at most {self.steps} step{'s' * (self.steps > 1)}" if self.steps else "none"
+        return f"at most {counted_steps(self.steps)}" if self.steps else "none"
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,37 @@ import numpy as np
 
 from prover.claims.claim import Claim
 from prover.formats.editing.layer import Layer
-from prover.mend.mends import Kind
+from prover.mend.mends import Kind, Mend
 
 _NAMED = 4
 
+_CALIBRATE = "convert the model again, with calibration data that reaches every tensor"
 _ADVICE = {
     "softmax.*": "end the model at its logits, or run the softmax in floats or with fewer classes",
     "quantise.*": "give the tensor a larger scale, or keep the input smaller and say so with --input-range",
     "cast.*": "clamp the value before the cast, or say with --input-range what the input keeps to",
     "pool.*": "pool over fewer elements at a time, or give the output a scale nearer to the input's",
     "mean.*": "average over fewer elements at a time, or in 8 bits",
-    "kernel.*": "convert the model again, with calibration data that reaches every tensor",
+    "sum.*": "add up fewer elements at a time, or in 8 bits",
+    "kernel.exponent": _CALIBRATE,
+    "kernel.multiplier": _CALIBRATE,
+    "kernel.clamp": _CALIBRATE,
+    "kernel.*": "change the layer in the source model so that it keeps this rule, and convert that again",
+    "*.q": "give the output a larger scale",
     "rq.*": "give the output a larger scale",
+    "*.acc": "quantise with fewer bits, or split the sum",
+    "*.partial": "quantise with fewer bits, or split the sum",
+    "out": "compute it in a wider type, or say with --input-range what the input keeps to",
 }
 _OTHERWISE = "`prove explain` on a counterexample gives the width or the input range that would do"
 
 
 def listed(items: Sequence[object]) -> str:
     return ", ".join(map(str, items[:_NAMED])) + (f" and {len(items) - _NAMED} more" if len(items) > _NAMED else "")
+
+
+def counted_steps(steps: int) -> str:
+    return f"{steps} step{'s' * (steps != 1)}"
 
 
 def channel_words(channels: Sequence[int], total: int) -> str:
@@ -37,10 +50,7 @@ def change_words(kind: Kind, old: Layer, new: Layer, channels: list[int]) -> tup
     """The tensor that changes most, and what happens to it."""
     match kind:
         case "bias_type":
-            return (
-                new.bias_name,
-                f"{'add an' if old.bias is None else 'store as'} {new.bias_type}{' bias' * (old.bias is None)}",
-            )
+            return new.bias_name, f"add an {new.bias_type} bias" if old.bias is None else f"store as {new.bias_type}"
         case "weight_type":
             return new.weights_name, f"store as {new.weights.dtype}"
         case "symmetric":
@@ -53,7 +63,18 @@ def change_words(kind: Kind, old: Layer, new: Layer, channels: list[int]) -> tup
     ratios = new.scales[channels] / old.scales[channels]
     if kind == "factor":
         return new.weights_name, f"lower scale {1 / ratios.min():.4g} times"
+    if kind == "amplify":
+        return new.weights_name, f"multiply by {1 / ratios.min():.4g}"
     return new.weights_name, f"rescale by {'up to ' * (len(set(ratios)) > 1)}{ratios.max():.6g}"
+
+
+def why_none_was_found(found: Mend, is_about_constants: bool) -> str:
+    if not is_about_constants:
+        return "it fails whatever the layer's weights and bias are"
+    channels = channel_words(np.flatnonzero(found.failing).tolist(), len(found.failing))
+    if found.layer.scales is None:
+        return f"the weights of {channels} would have to be smaller, and the node has no scale to change to match"
+    return f"no change of weights, bias or scale was found that the kernel takes, for {channels}"
 
 
 def advice(claim: Claim) -> str:

@@ -116,9 +116,11 @@ def test_shufflenet_fits_one_screen(shared, explain, monkeypatch):
     monkeypatch.chdir(shared / "data/models")
     dark = {"input": np.full((1, 3, 224, 224), -3, np.float32)}
     code, said = explain("onnxzoo_shufflenet_v2_int8.onnx", dark, "--timeout", 600, text=True)
-    screen = [line for line in said.splitlines() if not line.endswith(".npz")]  # a path is as long as it is
+    *lines, command = said.splitlines()  # which stays in one piece, to be copied
+    screen = [line for line in lines if not line.endswith(".npz")]  # a path is as long as it is
     assert code == 1
-    assert len(screen) < 23 and max(map(len, screen)) <= 80
+    assert command == "prove fix onnxzoo_shufflenet_v2_int8.onnx -o onnxzoo_shufflenet_v2_int8-fixed.onnx"
+    assert len(screen) < 22 and max(map(len, screen)) <= 80
     assert "cause    the bias" in said and "does NOT move" in said
     assert "proved: move the bias of channels 88, 115" in said
 

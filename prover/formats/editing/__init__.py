@@ -12,6 +12,7 @@ _FORMATS = "onnx", "tflite", "whg"
 def editor_of(data: bytes, folder: Path | None) -> Editor:
     """Each format is a module with a class `FileEditor`. External data is read from `folder`."""
     if (name := format_of(data)) not in _FORMATS:
-        raise NotEditable(f"only TFLite, ONNX and WHG files can be changed, and this one is {name.upper()}")
+        reason = f"only TFLite, ONNX and WHG files can be changed, and this one is {name.upper()}"
+        raise NotEditable(reason, "mend the model that it was made from, and convert that again")
     editor: Editor = import_module(f"{__name__}.{name}").FileEditor(data, folder)
     return editor

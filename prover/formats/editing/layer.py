@@ -17,6 +17,10 @@ Place = Hashable
 class NotEditable(Exception):
     """Its message is a clause that says why."""
 
+    def __init__(self, reason: str = "", advice: str = "") -> None:
+        super().__init__(reason)
+        self.advice = advice
+
 
 def expect_editable(condition: object, reason: str) -> None:
     if not condition:
@@ -93,4 +97,4 @@ def like(values: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:
 def differ(a: NDArray[Any] | None, b: NDArray[Any] | None) -> bool:
     if a is None or b is None:
         return a is not b
-    return a.dtype != b.dtype or not np.array_equal(a, b)
+    return a.dtype != b.dtype or not np.array_equal(a, b, equal_nan=a.dtype.kind == "f")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from prover.formats.editing.layer import (
     Files,
     Layer,
+    NotEditable,
     Place,
     as_rows,
     as_stored,
@@ -66,8 +68,23 @@ def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
             yield from _graphs(inner)
 
 
+def _tensors(message: Any) -> Iterator[TensorProto]:
+    """All that a part of a model holds, at any depth."""
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for each in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(each)
+
+
 def _name(port: Port | None) -> str:
     return port[0].input[port[1]] if port and port[1] < len(port[0].input) else ""
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 class _Model:
@@ -87,25 +104,27 @@ class _Model:
         self.uses = Counter(name for _, node in self.nodes for name in node.input)
         self.uses.update(output.name for graph in self.graphs for output in graph.output)
         self.names = {*self.uses, *self.writers, *self.tensors, *(node.name for _, node in self.nodes)}
+        self._definitions = Counter(name for _, node in self.nodes for name in node.output)
+        self._definitions.update(tensor.name for graph in self.graphs for tensor in graph.initializer)
         self.data, self._location = bytearray(), ""
 
-    def external(self) -> Iterator[TensorProto]:
-        inner = (attribute.t for _, node in self.nodes for attribute in node.attribute if attribute.HasField("t"))
-        stored = (*(tensor for graph in self.graphs for tensor in graph.initializer), *inner)
-        return (tensor for tensor in stored if tensor.data_location == TensorProto.EXTERNAL)
+    @cached_property
+    def external(self) -> list[TensorProto]:
+        return [tensor for tensor in _tensors(self.proto) if tensor.data_location == TensorProto.EXTERNAL]
+
+    def data_files(self) -> dict[str, bytes]:
+        locations = dict.fromkeys(_entries(tensor).get("location", "") for tensor in self.external)
+        return {location: read_bytes(protos.data_file(location, self._folder)) for location in locations}
 
     def gather(self, location: str) -> None:
         """All external data goes to one new file, since the old ones still belong to the old model."""
-        starts, self._location = dict[str, tuple[int, int]](), location
-        for tensor in self.external():
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            if entries["location"] not in starts:
-                contents = read_bytes(Path(self._folder or "", entries["location"]))
-                starts[entries["location"]] = self._append(contents), len(contents)
-            (start, size), offset = starts[entries["location"]], int(entries.get("offset", 0))
-            self._locate(
-                tensor, start + offset, int(entries.get("length", 0)) or protos.byte_size(tensor) or size - offset
-            )
+        files, self._location = self.data_files(), location
+        starts = {name: self._append(contents) for name, contents in files.items()}
+        for tensor in self.external:
+            entries = _entries(tensor)
+            file, offset = entries["location"], int(entries.get("offset", 0))
+            length = int(entries.get("length", 0)) or protos.byte_size(tensor) or len(files[file]) - offset
+            self._locate(tensor, starts[file] + offset, length)
 
     def _append(self, contents: bytes) -> int:
         self.data += bytes(-len(self.data) % (_PAGE if len(contents) >= _PAGE else 64)) + contents
@@ -141,8 +160,12 @@ class _Model:
         return _Ports(axis, (stored, 0), (stored, 1), (stored, 2), bias, bias_scale, self._scale_of((node, x)))
 
     def _dequantiser(self, port: Port) -> NodeProto | None:
-        writer = self.writers.get(_name(port))
+        writer = self.writers.get(self._unique(_name(port)))
         return writer if writer and writer.op_type == "DequantizeLinear" else None
+
+    def _unique(self, name: str) -> str:
+        expect_editable(not name or self._definitions[name] <= 1, f"several subgraphs have a tensor called {name!r}")
+        return name
 
     def _is_stored(self, port: Port) -> bool:
         return _name((writer, 0) if (writer := self._dequantiser(port)) else None) in self.tensors
@@ -185,7 +208,7 @@ class _Model:
         """None if the input is left out."""
         if not (name := _name(port)):
             return None
-        expect_editable(name in self.tensors, f"{name!r} is not a constant of the file")
+        expect_editable(self._unique(name) in self.tensors, f"{name!r} is not a constant of the file")
         tensor = self.tensors[name]
         expect_editable(protos.byte_size(tensor), f"{name!r} is {protos.TYPE_NAMES[tensor.data_type]}")
         return protos.array(tensor, None, self._folder)
@@ -196,7 +219,7 @@ class _Model:
         if old is not None and self.uses[_name(port)] == 1:
             tensor, is_external = old, old.data_location == TensorProto.EXTERNAL
         else:
-            graph, is_external = self._graph_of(port[0]), False
+            graph, is_external = self.proto.graph, False
             tensor = graph.initializer.add(name=self._fresh(_name(port) or name))
             self.tensors[tensor.name] = tensor
             self._connect(port, tensor.name)
@@ -216,7 +239,7 @@ class _Model:
 
     def _store(self, tensor: TensorProto, raw: bytes) -> None:
         offset, length = (int(entry.value) for entry in tensor.external_data[1:])
-        sharers = sum(int(other.external_data[1].value) == offset for other in self.external())
+        sharers = sum(int(other.external_data[1].value) == offset for other in self.external)
         if (length, sharers) == (len(raw), 1):
             self.data[offset : offset + length] = raw
         else:
@@ -233,19 +256,18 @@ class FileEditor:
     def layer(self, place: Place) -> Layer:
         model = self._model
         ports = model.ports(node := model.node(place))
-        weights, scales, zero, bias = map(model.get, (ports.weights, ports.scale, ports.zero, ports.bias))
+        weights, scales, zero = map(model.get, (ports.weights, ports.scale, ports.zero))
         assert weights is not None
         expect_editable(weights.dtype in (np.int8, np.uint8), f"its weights are {weights.dtype}")
         expect_editable(weights.ndim == 2 or "Conv" in node.op_type, "its weights are not one matrix")
         rows = as_rows(weights, ports.axis)
-        scales = None if scales is None else by_channel(scales, len(rows), np.float64)
-        if bias is not None and bias.dtype.kind == "f":
-            bias = np.rint(np.clip(np.nan_to_num(bias.ravel() / self._unit(ports, scales)), -(2.0**62), 2.0**62))
+        is_scaled = scales is not None and scales.dtype == np.float32
+        scales = by_channel(scales, len(rows), np.float64) if scales is not None and is_scaled else None
         opset = max(entry.version for entry in model.proto.opset_import if entry.domain in ("", "ai.onnx"))
         return Layer(
             rows,
             by_channel(np.zeros(1) if zero is None else zero, len(rows), np.int64),
-            None if bias is None else by_channel(bias, len(rows), np.int64),
+            self._bias(ports, scales, len(rows)),
             "int32",
             scales,
             _name(ports.weights),
@@ -254,19 +276,29 @@ class FileEditor:
             has_one_scale=node.op_type in _IN_FLOATS and opset < 13,
         )
 
+    def _bias(self, ports: _Ports, scales: Array | None, channels: int) -> Array | None:
+        """None also for one that cannot be changed, which still leaves the weights' type."""
+        try:
+            if (bias := self._model.get(ports.bias)) is None:
+                return None
+            if bias.dtype.kind == "f":
+                whole = np.nan_to_num(by_channel(bias, channels, np.float64) / self._unit(ports, scales))
+                bias = np.rint(np.clip(whole, -(2.0**62), 2.0**62))
+            return by_channel(bias, channels, np.int64)
+        except NotEditable:
+            return None
+
     def _unit(self, ports: _Ports, scales: Array | None) -> Array:
         """What one unit of each channel's sum is worth."""
         x_scale = self._model.get(ports.x_scale)
-        is_known = x_scale is not None and scales is not None and x_scale.size == 1 and (x_scale * scales).all()
-        expect_editable(is_known, "its bias is a float, and the scale of its sum is not known")
-        assert x_scale is not None and scales is not None
+        if x_scale is None or scales is None or x_scale.size != 1 or not (x_scale * scales).all():
+            raise NotEditable("its bias is a float, and the scale of its sum is not known")
         return x_scale.item() * scales
 
     def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
         model = _Model(self._data, self._folder)
         if not layers:
-            locations = {e.value for tensor in model.external() for e in tensor.external_data if e.key == "location"}
-            return Files(self._data, {each: read_bytes(Path(self._folder or "", each)) for each in locations})
+            return Files(self._data, model.data_files())
         model.gather(f"{name}.data")
         for place, layer in layers.items():
             self._change(model, place, layer)
@@ -275,8 +307,8 @@ class FileEditor:
     def _change(self, model: _Model, place: Place, new: Layer) -> None:
         old, before = self.layer(place), self._model.ports(self._model.node(place))
         ports = model.ports(model.node(place), to_change=True)
-        stored: list[Any] = [self._model.get(port) for port in (before.weights, before.scale, before.zero, before.bias)]
-        weights, scales, zero, bias = stored
+        stored: list[Any] = [self._model.get(port) for port in (before.weights, before.scale, before.zero)]
+        weights, scales, zero = stored
         if differ(old.weights, new.weights):
             model.set(ports.weights, as_stored(new.weights, weights.shape, ports.axis), "")
         is_rescaled, is_split = differ(old.scales, new.scales), False
@@ -285,17 +317,17 @@ class FileEditor:
             is_split = scales.size < (scales := like(new.scales.astype(np.float32), scales)).size
             model.set(ports.scale, scales, "")
         if differ(old.zero, new.zero) or (is_split and zero is not None):
-            zeros = (
-                new.zero if is_split else like(new.zero, next(a for a in (zero, scales, np.zeros(())) if a is not None))
-            )
+            pattern = next(each for each in (zero, scales, np.zeros(())) if each is not None)
+            zeros = new.zero if is_split else like(new.zero, pattern)
             model.set(ports.zero, zeros.astype(new.weights.dtype), f"{old.weights_name}_zero_point")
         if is_split:
             _along(ports.weights[0], ports.axis % weights.ndim)
         if new.bias is not None and (is_rescaled or differ(old.bias, new.bias)):
-            self._change_bias(model, before, ports, old, new, bias)
+            self._change_bias(model, before, ports, old, new)
 
-    def _change_bias(self, model: _Model, before: _Ports, ports: _Ports, old: Layer, new: Layer, bias: Array) -> None:
-        assert ports.bias and old.bias is not None and new.bias is not None
+    def _change_bias(self, model: _Model, before: _Ports, ports: _Ports, old: Layer, new: Layer) -> None:
+        bias = self._model.get(before.bias)
+        assert ports.bias and bias is not None and old.bias is not None and new.bias is not None
         if bias.dtype.kind == "f":  # a larger scale leaves its value as it is
             unit = self._unit(before, new.scales)
             is_same = (new.bias == old.bias) | (np.abs(bias.ravel() / unit - new.bias) <= 1)

@@ -29,7 +29,7 @@ from prover.formats.tflite.schema import FileOperator, FileTensor, parse
 from prover.graph.model import Graph
 
 # The schema's tables, slot by slot, and the slots that are read or changed.
-_MODEL, _SUBGRAPHS, _BUFFERS = "i" + "o" * 9, 2, 4
+_MODEL, _SUBGRAPHS, _BUFFERS, _METADATA = "i" + "o" * 9, 2, 4, 6
 _SUBGRAPH, _TENSORS, _OPERATORS = "oooooi", 0, 3
 _OPERATOR, _INPUTS, _OPTIONS, _LARGE_OPTIONS = "iooboobooqqboi", 1, 4, 9
 _TENSOR, _SHAPE, _TYPE, _BUFFER, _NAME, _QUANTISATION = "obiooboobo", 0, 1, 2, 3, 4
@@ -58,7 +58,10 @@ _KINDS = {
 
 @dataclass(frozen=True, eq=False)
 class _Edit:
-    """An operand of an operator becomes `new`. `index` is its tensor so far, or -1."""
+    """An operand of an operator becomes `new`. `index` is its tensor so far, or -1.
+
+    If `new` has no data, the tensor keeps its buffer.
+    """
 
     subgraph: int
     operator: int
@@ -135,8 +138,7 @@ class FileEditor:
         data, others = bytearray(self._data), []
         for edit in (edit for place, layer in layers.items() for edit in self._edits(place, layer)):
             self._name_bias_type(data, edit)
-            if not self._overwrite(data, edit):
-                others.append(edit)
+            others += self._overwrite(data, edit)
         return Files(bytes(self._rebuilt(bytes(data), others) if others else data))
 
     def _name_bias_type(self, data: bytearray, edit: _Edit) -> None:
@@ -163,22 +165,30 @@ class FileEditor:
     def _owners(self) -> Counter[int | None]:
         return Counter(start for tensors in self._tensors for tensor in tensors for start in self._storage(tensor))
 
+    @cached_property
+    def _has_memory_plan(self) -> bool:
+        """TFLite Micro refuses one that has not an offset for every tensor."""
+        names = (field_at(entry, 0) for entry in children(self._model, _METADATA))
+        return any(name and self._model.String(name) == b"OfflineMemoryAllocation" for name in names)
+
     def _is_private(self, edit: _Edit) -> bool:
         file = self._file.subgraph(edit.subgraph)
         uses = sum(operator.inputs.count(edit.index) for operator in file.operators)
         return edit.index >= 0 and uses == 1 and edit.index not in (*file.inputs, *file.outputs)
 
-    def _overwrite(self, data: bytearray, edit: _Edit) -> bool:
+    def _overwrite(self, data: bytearray, edit: _Edit) -> list[_Edit]:
+        """Changes in place what it can, and returns what is left to do."""
         if not self._is_private(edit):
-            return False
+            return [edit]
         old, new = self._file.subgraph(edit.subgraph).tensors[edit.index], edit.new
-        starts = self._storage(self._tensors[edit.subgraph][edit.index])
-        if (old.dtype, len(old.scales)) != (new.dtype, len(new.scales)) or any(self._owners[s] > 1 for s in starts):
-            return False
-        for start, values in zip(starts, (np.asarray(new.data), new.scales), strict=True):
-            assert start
-            data[start : start + values.nbytes] = values.tobytes()
-        return True
+        values, scales = self._storage(self._tensors[edit.subgraph][edit.index])
+        if not values or old.dtype != new.dtype or self._owners[values] > 1:
+            return [edit]
+        data[values : values + np.asarray(new.data).nbytes] = np.asarray(new.data).tobytes()
+        if not scales or len(old.scales) != len(new.scales) or self._owners[scales] > 1:
+            return [replace(edit, new=replace(new, data=None))]
+        data[scales : scales + new.scales.nbytes] = new.scales.tobytes()
+        return []
 
     def _rebuilt(self, data: bytes, edits: list[_Edit]) -> bytearray:
         front = Front(data)
@@ -199,17 +209,18 @@ class FileEditor:
         tensors, operators = ([front.old(table.Pos) for table in some] for some in (old_tensors, old_operators))
         names, inputs = {tensor.name for tensor in file.tensors}, dict[int, list[int]]()
         for edit in edits:
-            buffers.append(
-                front.table("o", None, {_DATA: front.array(np.ravel(np.asarray(edit.new.data)).view(np.uint8))})
-            )
+            buffer = None if edit.new.data is None else len(buffers)
+            if edit.new.data is not None:
+                buffers.append(front.table("o", None, {_DATA: front.array(np.ravel(edit.new.data).view(np.uint8))}))
             old, name = old_tensors[edit.index] if edit.index >= 0 else None, edit.new.name
             if self._is_private(edit):
-                tensors[edit.index] = _tensor(front, old, edit.new, len(buffers) - 1)
+                tensors[edit.index] = _tensor(front, old, edit.new, buffer)
                 continue
+            expect_editable(not self._has_memory_plan, "it needs a new tensor, and the file plans the memory of each")
             while name and name in names:
                 name += "_mended"
             names.add(name)
-            tensors.append(_tensor(front, old, replace(edit.new, name=name), len(buffers) - 1))
+            tensors.append(_tensor(front, old, replace(edit.new, name=name), buffer))
             operands = inputs.setdefault(edit.operator, list(file.operators[edit.operator].inputs))
             operands[edit.operand : edit.operand + 1] = [len(tensors) - 1]
         for operator, operands in inputs.items():
@@ -225,7 +236,7 @@ def _scaled(tensor: FileTensor, scales: NDArray[Any], axis: int) -> FileTensor:
     return replace(tensor, scales=scales, zero_points=zeros, quantised_axis=axis if len(scales) > 1 else 0)
 
 
-def _tensor(front: Front, old: Table | None, new: FileTensor, buffer: int) -> int:
+def _tensor(front: Front, old: Table | None, new: FileTensor, buffer: int | None) -> int:
     scaling = {
         _SCALE: front.array(new.scales),
         _ZERO_POINT: front.array(new.zero_points),
@@ -234,8 +245,7 @@ def _tensor(front: Front, old: Table | None, new: FileTensor, buffer: int) -> in
     fields = {
         _SHAPE: front.array(np.array(new.shape, np.int32)),
         _TYPE: getattr(TensorType, new.dtype.upper()),
-        _BUFFER: buffer,
         _NAME: front.text(new.name),
         _QUANTISATION: front.table(_PARAMETERS, old and child(old, _QUANTISATION), scaling),
     }
-    return front.table(_TENSOR, old, fields)
+    return front.table(_TENSOR, old, fields | ({} if buffer is None else {_BUFFER: buffer}))

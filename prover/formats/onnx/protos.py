@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -183,25 +183,37 @@ def _unpacked(tensor: TensorProto, raw: memoryview | bytes | None, folder: Path 
     return (high.view(np.int8) if tensor.data_type == TensorProto.INT4 else high) >> 4
 
 
-def _external(entries: dict[str, str], size: int, folder: Path | None) -> bytes:
-    location = entries.get("location", "")
+def data_file(location: str, folder: Path | None) -> Path:
+    """Of external data."""
     if folder is None:
         raise InputError(f"its data is in the file {location!r}, but the model was not read from a folder")
-    try:
-        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
+    with _reading_data(location):
         path = (folder / location).resolve()
         if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
             raise InputError(f"its data file {location!r} lies outside the model's folder")
         # Opening a pipe would wait for ever.
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise InputError(f"its data file {location!r} is not a regular file")
-        keep_inputs([path])
+    keep_inputs([path])
+    return path
+
+
+def _external(entries: dict[str, str], size: int, folder: Path | None) -> bytes:
+    path = data_file(location := entries.get("location", ""), folder)
+    with _reading_data(location):
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
         with path.open("rb") as file:
             expect_content(file.read(64), f"its data file {location!r}")
             if length != size or not 0 <= offset <= os.stat(path).st_size - size:
                 raise InputError(f"its data file {location!r} does not hold {size} bytes for it at offset {offset}")
             file.seek(offset)
             return file.read(size)
+
+
+@contextmanager
+def _reading_data(location: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (OSError, ValueError, RuntimeError) as error:
