@@ -218,3 +218,33 @@ def test_a_branch_on_a_shape_is_inlined():
     then, otherwise = ((side := Graph(net)).subgraph(side("Reshape", x, shape)) for shape in ([6], [7]))
     y = net("If", net("Equal", net("Size", x), np.int64(6)), then_branch=then, else_branch=otherwise)
     assert "loop_begin" not in {node.operator.name for node in assert_runs_alike(net.model(y), inner=False).nodes}
+
+
+def free_branches(bias):
+    """As in a merged decoder, both sides work on rows of any number."""
+    net = Graph()
+    x, condition = net.input("uint8", (1, "rows", 2)), net.input("bool", (1,))
+    sides = {}
+    for name, extra in ("then_branch", 0), ("else_branch", bias):
+        side = Graph(net)
+        total = side("Add", side("MatMulInteger", x, np.full((2, 1), 255, np.uint8)), np.int32(extra))
+        sides[name] = side.subgraph(total if extra else side("Concat", total, total, axis=1))
+    return net.model(net("If", condition, **sides))
+
+
+@pytest.mark.parametrize(("excess", "verdict"), [(0, "proved"), (1, "unknown")])
+def test_both_sides_of_a_free_shape_are_claimed_on_any_values(excess, verdict):
+    model = free_branches(2**31 - 1 - 2 * 255 * 255 + excess)
+    graph = onnx_models.read(model)
+    assert not not_modelled(graph) and prover.prove(graph, timeout=5).verdict == verdict
+    (theirs,) = onnx_models.runtime(model)({"x0": np.full((1, 3, 2), 255, np.uint8), "x1": np.array([False])}).values()
+    assert (theirs < 0).all() == bool(excess)
+
+
+def test_a_side_of_a_free_shape_is_never_refuted_by_its_constants():
+    net, sides = Graph(), {}
+    x, condition = net.input("int32", (1, "rows")), net.input("bool", (1,))
+    for name, divisor in ("then_branch", 1), ("else_branch", 0):
+        side = Graph(net)
+        sides[name] = side.subgraph(side("Div", x, np.int32(divisor)))
+    assert prover.prove(onnx_models.read(net.model(net("If", condition, **sides))), timeout=5).verdict == "unknown"

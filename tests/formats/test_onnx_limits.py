@@ -214,3 +214,16 @@ def test_a_float_input_beside_an_integer_one_gets_all_its_guesses():
     quiet = net("Cast", net("Div", f32(1), net("DynamicQuantizeLinear", x, outputs=3)[1]), to=onnx.TensorProto.INT32)
     total = net("MatMulInteger", other, np.full((2, 1), 100, u8))
     assert prover.prove(read(net.model(quiet, total))).verdict == "refuted"
+
+
+@pytest.mark.parametrize("dtype", [u8, i8])
+@pytest.mark.parametrize("scales", [(1, 1, 1.7, 3), (1, 2.3, 0.6, 1)])
+@pytest.mark.parametrize("transform", ["half_pixel", "align_corners", "asymmetric"])
+def test_a_linear_resize_of_bytes_cannot_wrap(dtype, scales, transform):
+    net, ends = Net(), np.iinfo(dtype)
+    x = net.input(dtype, (1, 5, 5, 5))
+    net("Resize", x, None, f32(scales), mode="linear", coordinate_transformation_mode=transform)
+    assert all(node.operator.modelled for node in read(net.model()).nodes)
+    for end in ends.min, ends.max:
+        (theirs,) = runtime(net.model())({x: np.full((1, 5, 5, 5), end, dtype)}).values()
+        assert np.abs(theirs.astype(int) - end).max() <= 1

@@ -202,7 +202,7 @@ def _branch(net, x):
         ("ReduceL2", lambda n, x: n("ReduceL2", x)),
         ("Pow", lambda n, x: n("Pow", x, np.int32(5))),
         ("Einsum", lambda n, x: n("Einsum", x, x, equation="ij,ij")),
-        ("Resize", lambda n, x: n("Resize", n.input("uint8", (1, 1, 2, 2)), None, f32([1, 1, 2, 2]), mode="linear")),
+        ("Resize", lambda n, x: n("Resize", n.input("uint8", (1, 1, 2, 2)), None, f32([1, 1, 2, 2]), mode="cubic")),
         ("QMoE", lambda n, x: n("com.microsoft.QMoE", n.input("float32", (1, 2)))),
         ("Relu", lambda n, x: n("org.example.Relu", n.input("float32", (1, 2)))),
         ("ReduceL2", _branch),

@@ -1,6 +1,7 @@
 """If, Loop and Scan."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,12 @@ import onnx
 from prover.formats.reading.call import NotModelled, need
 from prover.formats.reading.flow import MOST_UNROLLED, Body
 from prover_encodings.errors import expect
+from prover_encodings.operators.conversion import Foreign
 from prover_encodings.operators.flow import NextTurn
 from prover_encodings.operators.logic import Compare
 from prover_encodings.operators.movement import Concat, Reshape, Slice
 from prover_encodings.operators.rescaled import Extreme
-from prover_encodings.shapes import fixed, is_fixed
+from prover_encodings.shapes import Shape, fixed, is_fixed
 
 from .catalogue import DEQUANTISE
 from .protos import declared_shape
@@ -79,6 +81,34 @@ class _Control:
 
         return body
 
+    def apart(self, *sides: onnx.GraphProto) -> list[Value]:
+        """For a branch whose values cannot be carried. Either side may run, on any values, and give any."""
+        call, ends = self.call, []
+
+        def body(graph: onnx.GraphProto) -> Body:
+            def on_any_values(_: list[int]) -> list[int]:
+                scope = copy(call.scope)
+                scope.values = {name: self._blurred(x) for name, x in scope.values.items() if name in call.node.reads}
+                ends.append(self._subgraph(replace(call, scope=scope), graph, []))
+                return []
+
+            return on_any_values
+
+        self.flow.branch(call.scope.tensor(call.anything("bool", ())), [], *map(body, sides))
+        results = []
+        for a, b in zip(*ends, strict=True):
+            need(a.dtype == b.dtype, f"one branch gives {a.dtype} where the other gives {b.dtype}")
+            origin = max(a.origin, b.origin, Origin.EITHER)
+            results.append(replace(call.anything(a.dtype, _either(a.shape, b.shape)), origin=origin))
+        return results
+
+    def _blurred(self, x: Value) -> Value:
+        """A constant stays one. Nothing else is read from outside."""
+        if (x.stored.value if x.stored else x).known is not None:
+            return replace(x, tensor=None)
+        (blurred,) = self.call.scope.unknown([], [x], Foreign(harmless=True), self.call.node.name, self.call.node.op)
+        return replace(blurred, name=x.name, origin=x.origin, dequantised=x.dequantised)
+
     def constant(self, value: int, dtype: str) -> int:
         return self.call.draft.constant(np.array(value, dtype))
 
@@ -95,12 +125,23 @@ class _Control:
         return replace(parts[0], origin=Origin.NETWORK)
 
 
+def _either(a: Shape | None, b: Shape | None) -> Shape | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
+
+
 def _if(control: _Control) -> list[Value]:
     call = control.call
     then, otherwise = (control.graph(f"{side}_branch", 0) for side in ("then", "else"))
     expect(len(then.output) == len(otherwise.output), "its branches have different numbers of outputs")
-    results = control.flow.branch(control.send(call[0]), [], control.body(then), control.body(otherwise))
-    values = list(map(control.receive, results))
+    undo = control.flow.mark()
+    try:
+        results = control.flow.branch(control.send(call[0]), [], control.body(then), control.body(otherwise))
+        values = list(map(control.receive, results))
+    except NotModelled:
+        undo()
+        values = control.apart(then, otherwise)
     # The runtime inlines a branch whose condition it can work out, and may then fuse across its edge.
     inside = any(node.op_type in DEQUANTISE for graph in (then, otherwise) for node in graph.node)
     captured = any(call.scope.values[name].dequantised for name in call.node.reads if name in call.scope.values)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from . import catalogue
 from .origins import leave_unclaimed, may_go_unclaimed
 from .scope import Call
-from .values import Origin, Value
+from .values import BYTES, Origin, Value
 
 _FOLDED_IN = {"Add", "BatchNormalization", "Mul", "Sum"}
 """The runtime may fold these into the constants of the layer before them."""
@@ -38,11 +38,18 @@ def is_harmless(call: Call, results: Sequence[Value]) -> bool:
         return True
     if op not in catalogue.FLOAT or not call.given or may_be_fused(call):
         return False
-    picks = op == "Resize" and call.get("mode", "nearest") == "nearest"
+    resizes = op in ("Resize", "Upsample") and _resizes_within_type(call)
     places = op.startswith("Scatter") and call.get("reduction", "none") == "none"
-    if picks or places or "float" in call[0].dtype or op.endswith("EmbedLayerNormalization"):
+    if resizes or places or "float" in call[0].dtype or op.endswith("EmbedLayerNormalization"):
         return True
     return call[0].is_integer and _goes_unclaimed(call)
+
+
+def _resizes_within_type(call: Call) -> bool:
+    """It picks values, or blends bytes with weights that add up to 1. A cubic can overshoot."""
+    mode, fills = call.get("mode", "nearest"), call.get("coordinate_transformation_mode", "") == "tf_crop_and_resize"
+    blends = mode == "linear" and call[0].dtype in BYTES and not fills and not call.get("antialias", 0)
+    return mode == "nearest" or blends
 
 
 def _goes_unclaimed(call: Call) -> bool:
