@@ -246,7 +246,7 @@ class Attacks:
         seed = self._seed, stage.index, goal.side + 1, round_number
         starts = tuple(leaves for _, leaves in known)
         return (
-            Climb(stage.index, goal.side, tuple(elements), steps, seed, starts, moves, length)
+            Climb(stage.index, goal.side, tuple(elements), steps, seed, starts, moves, length, goal.reach)
             if elements and search.boxes
             else None
         )

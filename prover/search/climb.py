@@ -26,7 +26,8 @@ Leaves = dict[int, Ints]
 
 _EXACT_COST = 4  # an exact run, in steps of the surrogate
 _MOST_HELD = 1 << 25
-_GENTLE = 0.12  # the share of the usual stride and softness on a curved stage
+_GENTLE = 0.3  # the share of the usual stride and softness on a curved stage
+_LATE, _NEAR = 0.6, 0.01  # the shares of a climb's steps, and of its goal
 _HARDENING = 0.04  # the share of its softness that a clamp has left at the end
 
 
@@ -44,6 +45,8 @@ class Climb:
     """Rounds of exact local moves on the best result."""
     length: int = 0
     """The steps of a stream, at whose last the stage is pushed; 0 if the leaves are no streams."""
+    reach: int | None = None
+    """A climb on a curved stage ends once it has passed this."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,8 @@ class Climber:
         softness, momentum, inwards_only = 0.05 * 4 ** rng.random(), rng.uniform(0.6, 0.85), bool(rng.integers(2))
         first_stride = min(rng.uniform(2, 5) / task.steps**0.75, 0.5)
         if is_curved:
-            softness, momentum, first_stride = softness * _GENTLE, 0.85, first_stride * _GENTLE
+            softness, momentum, inwards_only, first_stride = softness * _GENTLE, 0.92, False, first_stride * _GENTLE
+        power = {leaf: np.zeros_like(p) for leaf, p in points.items()}
         reads = [_reads(stage, element) for element in task.elements]
         with np.errstate(all="ignore"):
             for step in range(task.steps + 1):
@@ -121,18 +125,41 @@ class Climber:
                 if step == task.steps:
                     break
                 late = step / task.steps
+                if is_curved and (passing := self._passing(task, points, height, late)):
+                    return ClimbResult(heights.tolist(), passing)
                 slopes = surrogate.backward(values, pulls, softness * _HARDENING**late, inwards_only)
                 for leaf in points.keys() & slopes.keys():
                     slope = np.nan_to_num(slopes[leaf], posinf=0, neginf=0)
-                    drift[leaf] = momentum * drift[leaf] + slope / (_per_run(np.abs(slope)) + 1e-30)
+                    slope = slope / (_per_run(np.abs(slope)) + 1e-30)
+                    drift[leaf] = momentum * drift[leaf] + slope
+                    if is_curved:  # an input whose slope keeps turning slows down, so that a balance can settle
+                        power[leaf] += slope**2
+                        way = (1 - momentum) * drift[leaf] / np.sqrt(power[leaf] / (step + 1) + 1e-12)
+                    else:
+                        way = np.sign(drift[leaf])
                     stride = first_stride * (0.5 + 0.5 * np.cos(np.pi * late)) + 0.002
-                    points[leaf] = np.clip(points[leaf] + np.float32(stride) * np.sign(drift[leaf]), 0, 1)
+                    points[leaf] = np.clip(points[leaf] + np.float32(stride) * way, 0, 1)
         top = np.argsort(-heights, kind="stable")[:3]
         found = {leaf.index: self._boxes[leaf].values(p[top]) for leaf, p in best.items()}
         if task.moves:
             moved = self._polish(task, task.elements[top[0]], {i: v[0, ...] for i, v in found.items()}, rng, deadline)
             found = {i: np.concatenate([v, moved[i][None]]) for i, v in found.items()}
         return ClimbResult(heights.tolist(), found)
+
+    def _passing(self, task: Climb, points: dict[Stage, Floats], height: Floats, late: float) -> Leaves | None:
+        """The leading run, if it passes the goal in exact arithmetic.
+
+        Rounding, which the surrogate leaves out, tips a balance either way. So late near misses are tried too.
+        """
+        stage, run = self.program.stages[task.stage], int(np.argmax(height))
+        if task.reach is None or self.program.nexts or not stage.primitive.stored:
+            return None
+        goal = task.side * task.reach + 1
+        if height[run] < goal - _NEAR * abs(goal) * (late >= _LATE):
+            return None
+        leaves = {leaf: self._boxes[leaf].values(p[[run]]) for leaf, p in points.items()}
+        reached = int(Run(self.program, {}).given(leaves).value(stage).flat[task.elements[run]])
+        return {leaf.index: values for leaf, values in leaves.items()} if task.side * reached >= goal else None
 
     def _starts(self, box: Box, task: Climb, rng: np.random.Generator, is_curved: bool) -> Floats:
         runs, shape = len(task.elements), (task.length, *box.shape) if task.length else box.shape
