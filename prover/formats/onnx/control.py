@@ -137,6 +137,9 @@ def _if(control: _Control) -> list[Value]:
     expect(len(then.output) == len(otherwise.output), "its branches have different numbers of outputs")
     undo = control.flow.mark()
     try:
+        read = (call.scope.values[name] for name in call.node.reads if name in call.scope.values)
+        is_constant = control.flow.tracer.value(control.send(call[0])) is not None
+        need(is_constant or all(x.shape is not None and is_fixed(x.shape) for x in read), "a shape is free")
         results = control.flow.branch(control.send(call[0]), [], control.body(then), control.body(otherwise))
         values = list(map(control.receive, results))
     except NotModelled:

@@ -90,6 +90,7 @@ def _uses(call: Call) -> Iterator[_Use]:
     """
     scope, is_list = call.scope, all(len(v.shape) < 2 for v in call.given if v.shape is not None)
     dtype = TYPE_NAMES.get(call.get("to", 0), "") if call.node.op == "Cast" else call[0].dtype
+    may_steer = scope.has_control and not any(value.unbounded for value in call.given)
     pending, seen = [(name, dtype == "int64") for name in call.node.outputs], set(call.node.outputs)
     while pending:
         name, is_int64 = pending.pop()
@@ -102,7 +103,7 @@ def _uses(call: Call) -> Iterator[_Use]:
                 continue
             target = TYPE_NAMES.get(reader.get("to", 0), "") if reader.op == "Cast" else ""
             if reader.op in PREDICATES or target == "bool":
-                is_mask = set(reader.outputs).isdisjoint(scope.outputs) and not scope.has_control
+                is_mask = set(reader.outputs).isdisjoint(scope.outputs) and not may_steer
                 yield _Use.MASK_OR_LENGTH if is_mask else _Use.DATA
             elif is_int64 and target.startswith("float"):
                 yield _Use.MASK_OR_LENGTH
