@@ -4,6 +4,7 @@ prove audit synth.cert.json synth.whg          proved
 prove audit synth.wrong.cert.json synth.whg    refuted: one accumulator's range is too tight by 1
 prove twins.whg --bits 21                      proved, by Z3 where intervals fail
 prove needle.whg --bits 16                     refuted, by one input in 2^32
+prove biased.whg --profile acc32               refuted, and `prove fix` mends it
 """
 
 import json
@@ -58,8 +59,17 @@ def needle() -> prover.Graph:
     return net.build(net.dense(hit, [[100_000]], name="spike"))
 
 
+def biased() -> prover.Graph:
+    """An int8 classifier with a dead channel, whose bias a quantiser has clipped to the end of int32."""
+    net = prover.Builder()
+    x = net.input([4], -128, 127, name="x")
+    weights, bias = [[90, -41, 17, 63], [-12, 7, 30, -5], [-77, 102, 8, -29]], [310, -(2**31), -1204]
+    hidden = net.clamp(net.dense(x, weights, bias, shift=8, name="hidden"), 0, 127, name="relu")
+    return net.build(net.dense(hidden, [[54, 11, -96], [-70, -3, 88]], shift=7, name="scores"))
+
+
 def build(folder: Path) -> None:
-    for example in synth, twins, needle:
+    for example in synth, twins, needle, biased:
         prover.save(example(), folder / f"{example.__name__}.whg")
     certificate = prover.certify(folder / "synth.whg", out=folder / "synth.cert.json")
     accumulator = certificate["graphs"][0]["nodes"][0]["intermediates"]["convT.acc"]

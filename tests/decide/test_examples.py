@@ -14,7 +14,7 @@ SYNTH = EXAMPLES / "synth.whg"
 def test_the_committed_files_are_current(tmp_path):
     runpy.run_path(EXAMPLES / "build.py")["build"](tmp_path)
     built = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    assert len(built) == 5
+    assert len(built) == 6
     assert built == {name: (EXAMPLES / name).read_bytes() for name in built}, "run proofs/examples/build.py"
 
 

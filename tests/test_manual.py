@@ -1,0 +1,103 @@
+"""The manual's commands run as printed, its links lead somewhere, and its signatures are the code's."""
+
+import inspect
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+import prover
+from prover.cli.commands import commands
+from tests.support.documents import EXAMPLES, command
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```$", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
+    return [text for language, text in found if language in languages]
+
+
+def transcripts(page):
+    """Each command that follows a `$`, with the lines that are shown of its output."""
+    for block in blocks(page, ""):
+        for line, *shown in map(str.splitlines, re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]):
+            yield shlex.split(line, comments=True), [each for each in shown if each != "..."]
+
+
+def templates(page):
+    """The commands that stand for the reader's own."""
+    lines = "".join(block for block in blocks(page, "", "yaml") if not block.startswith("$ "))
+    for line in re.findall(r"^(?: +- run: )?(?:whg-)?prove (.*)", lines, re.MULTILINE):
+        yield shlex.split(line.partition("&&")[0], comments=True)
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+def signatures(functions):
+    """Without types, which would only crowd the manual."""
+    for function in functions:
+        parameters = inspect.signature(function).parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+        yield f"{function.__name__}{inspect.Signature(bare)}".replace("'", '"')
+
+
+def test_the_signatures_are_those_of_the_code():
+    functions = [each for name in prover.__all__ if inspect.isfunction(each := getattr(prover, name))]
+    methods = [each for name, each in vars(prover.Builder).items() if not name.startswith("_")]
+    for block, public in zip(blocks("python.md", "text"), [functions, methods], strict=True):
+        printed = [squeezed(each) for each in re.split(r"\n(?=\S)", block)]
+        assert sorted(printed) == sorted(signatures(public))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_commands_on_the_readers_own_files_are_well_formed():
+    found = [arguments for page in PAGES for arguments in templates(page)]
+    assert len(found) > 10
+    for first, *rest in found:
+        name, arguments = (first, rest) if first in commands.commands else ("model", [first, *rest])
+        commands.commands[name].parse_args(click.Context(commands.commands[name]), arguments)
+
+
+@pytest.mark.parametrize("page", ["python.md", "state.md"])
+def test_the_python_examples_run(page):
+    (example,) = blocks(page, "python")
+    exec(example, {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if any(transcripts(page))])
+def test_transcripts_are_what_the_commands_print(page, shared, tmp_path, monkeypatch, capsys):
+    """A file that is not one of the examples is a published one, of that name."""
+    shutil.copytree(EXAMPLES, tmp_path / "proofs/examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
+    for (program, *arguments), shown in transcripts(page):
+        for name in (name for name in arguments if not Path(name).exists()):
+            for published in sorted((shared / "data").rglob(name))[:1]:
+                Path(name).symlink_to(published)
+        if program == "whg-check":
+            done = subprocess.run([sys.executable, "-m", "prover_checker", *arguments], capture_output=True, text=True)
+            code, printed = done.returncode, done.stdout
+        else:
+            ran = command(capsys, *arguments)
+            code, printed = ran.code, ran.out
+        assert code == (1 if shown and shown[-1].startswith("refuted") else 0), printed
+        assert not [line for line in shown if squeezed(line) not in squeezed(printed)], printed
