@@ -234,6 +234,10 @@ class Rounds:
         else:
             reasons.append("no input was found that breaks it")
         reasons += dict.fromkeys(filter(None, map(self.cones.reason, own)))
+        graph = self.ledger.program.graph
+        free = (i for i in graph.inputs if not graph.tensors[i].is_integer and graph.tensors[i].limit is None)
+        if result.site == "quantise.stray" and (index := next(free, None)) is not None:
+            reasons.append(f"input {graph.labels[index]!r} may be any float, so give its --input-range")
         reasons += [STOPPED[stopped]] if stopped else []
         reasons += [f"the memory ran out for {task}" for task in self.spares.lost]
         local = next(

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import prover
+from prover.analysis.ranges import RangeAnalysis
 from prover.formats import whg
 from prover.formats.models import ReadOptions
 from prover.formats.tflite.floats import TRANSLATORS
 from prover.graph.program import Program
 from prover.graph.run import Run, run_graph
-from prover_encodings.floats import ORDINALS, to_ordinals
+from prover_encodings.floats import ORDINALS, from_ordinals, to_ordinals
 from prover_encodings.primitives.sources import Choice, Opaque
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_files import Op, T, constant, write
@@ -98,6 +99,42 @@ def island(*names, zero=0, scale=0.01):
 def test_a_conversion_behind_float_operators(graph, verdict):
     report = prover.prove(whg.read(whg.write(graph()), ReadOptions()), timeout=0.2 if verdict == "unknown" else 5)
     assert (report.verdict, {a.kind for a in report.assumptions}) == (verdict, {"tolerance"})
+
+
+def log_mel(weight):
+    """The front end of an audio classifier."""
+    spectrum, flat, sizes, mel, logs = (
+        T("complex64", (3, 1, 5)),
+        T("complex64", (3, 5)),
+        *map(floats, [3] * 3, [5, 2, 2]),
+    )
+    weights, bias = constant(np.full((2, 5), weight), "float32"), constant([1e-3, 1e-3], "float32")
+    return write(
+        Op("RFFT2D", [floats(3, 1, 8), constant([1, 8])], [spectrum]),
+        Op("RESHAPE", [spectrum, constant([3, 5])], [flat]),
+        Op("COMPLEX_ABS", [flat], [sizes]),
+        Op("FULLY_CONNECTED", [sizes, weights, bias], [mel], "FullyConnected"),
+        Op("LOG", [mel], [logs]),
+        Op("QUANTIZE", [logs], [T("int8", (3, 2), 0.05)]),
+    )
+
+
+@pytest.mark.parametrize("weight", [0.5, -0.5])
+def test_the_logarithm_of_a_spectrum_is_defined_if_its_weights_only_add(weight, tmp_path):
+    (path := tmp_path / "mel.tflite").write_bytes(data := log_mel(weight))
+    graph = prover.load(path, runtime="litert", input_ranges={"t0": (-1, 1)})
+    assert (prover.prove(graph, timeout=0.3 if weight < 0 else 5).verdict == "proved") == (weight > 0)
+    ranges = RangeAnalysis(program := Program(graph))
+    for level in 0, 1:
+        theirs = RUNTIMES["litert"](data, {"t0": np.full((3, 1, 8), level, np.float32)})
+        for index in (node.outputs[0] for node in graph.nodes[2:4]):
+            lo, hi = from_ordinals(np.array(ranges.ends(program.tensors[index])))
+            assert lo <= theirs[graph.labels[index]].min() <= theirs[graph.labels[index]].max() <= hi < 100
+
+
+def test_a_conversion_that_is_open_for_want_of_a_range_says_so():
+    (claim,) = prover.prove(read(log_mel(0.5), "litert"), timeout=1).claims
+    assert claim.verdict == "unknown" and "'t0' may be any float, so give its --input-range" in claim.reason
 
 
 def test_arithmetic_with_a_constant_is_exact_so_its_overflow_is_refuted(tmp_path):

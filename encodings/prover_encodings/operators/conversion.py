@@ -8,7 +8,7 @@ import numpy as np
 from ..algebra import Interval, Ints, contains, signed
 from ..errors import expect
 from ..exact import integers, thresholds
-from ..floats import FINITE_ORDINALS, ORDINALS, Floats, Rounding, Ties, from_bits, to_bits
+from ..floats import FINITE_ORDINALS, ORDINALS, Floats, Rounding, Ties, from_bits, to_bits, to_ordinals
 from ..primitives.elementwise import Absolute
 from ..sites import Recorder, Role, hold, opaque, type_limit
 from ..stage import Stage, along, clamp, constant, elementwise, ieee, less, lookup, maximum, minimum, peak, select, wrap
@@ -194,11 +194,16 @@ class Dequantise(_Scaled, frozen=True):
 
 
 class Growth(Parameters, frozen=True):
-    """No result is larger than `gain` times the largest float operand, plus `offset`. An average has `terms`."""
+    """No result is larger than `gain` times the largest float operand, plus `offset`. An average has `terms`.
+
+    None is below `least` while no operand is negative; and none is negative if they are `magnitudes`.
+    """
 
     gain: float
     offset: float = 0
     terms: int = 1
+    least: float | None = None
+    magnitudes: bool = False
 
     def enclose(self, anything: Stage, operands: Sequence[Stage]) -> Stage:
         expect(min(self.gain, self.offset, self.terms - 1) >= 0, "a growth must not be negative")
@@ -207,7 +212,10 @@ class Growth(Parameters, frozen=True):
         rounding = 1 if self == Growth(1) else 1.125
         gain = max(self.gain * rounding, float(np.finfo(np.float32).tiny))
         size = ieee(largest, ("multiply", gain), ("add", self.offset * rounding))
-        return enclosures.enclose(anything, (-size, size), ieee(size, ("multiply", self.terms)))
+        lowest = 0 if self.magnitudes else -size
+        if self.least is not None:
+            lowest = select(less(reduce(minimum, ends), 0), lowest, int(to_ordinals(self.least)))
+        return enclosures.enclose(anything, (lowest, size), ieee(size, ("multiply", self.terms)))
 
 
 class Foreign(Operator, frozen=True):

@@ -49,6 +49,8 @@ class Operand(FileTensor):
     rough: bool = False
     """Whether it lies behind a float operator with no one exact result, and so may hold a NaN."""
     source: "Translation | None" = None
+    signal: "Operand | None" = None
+    """The real tensor of which it is the spectrum."""
 
     @property
     def limit(self) -> Interval:

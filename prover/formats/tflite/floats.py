@@ -137,4 +137,19 @@ def growth(call: Call, selects: bool) -> Growth | None:
     others = tuple(axis for axis in range(sizes.ndim) if axis != _LAYERS.get(call.name, axis))
     gain = max(float(sizes.sum(others).max(initial=0)), float(call.name == "PRELU"))
     offset = float(np.abs(np.asarray(bias.data if bias else 0)).max(initial=0))
-    return Growth(gain, offset) if gain + offset < np.finfo(np.float32).max else None
+    floor = float(np.min(bias.data)) if bias and bias.data is not None and bias.data.size else 0
+    only_adds = call.name != "PRELU" and floor >= 0 and (weights.data >= 0).all()
+    least = min(floor / 2, 1) if only_adds else None  # an activation may clamp at 1
+    return Growth(gain, offset, least=least) if gain + offset < np.finfo(np.float32).max else None
+
+
+def signal_of(call: Call) -> Operand | None:
+    """The real tensor whose spectrum an operator gives."""
+    if call.name == "RFFT2D" and call[0].dtype == "float32":
+        return call[0]
+    return call[0].signal if call.name in ("EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE") else None
+
+
+def spectrum_growth(signal: Operand) -> Growth:
+    """No magnitude passes the sum of all in a frame."""
+    return Growth(math.prod(signal.shape[-2:]), magnitudes=True)

@@ -288,7 +288,10 @@ class Reader:
         if growth and readable and call.name != "DENSIFY":
             operands = call.given if selects(call) else [call[2 if call.name == "TRANSPOSE_CONV" else 0]]
             return self._add_opaque(replace(call, inputs=operands), Foreign(True, growth))
-        return self._add_opaque(call, Foreign(True))
+        if call.name == "COMPLEX_ABS" and (signal := call[0].signal):
+            return self._add_opaque(replace(call, inputs=[signal]), Foreign(True, floats.spectrum_growth(signal)))
+        marked = [replace(y, signal=floats.signal_of(call)) for y in call.outputs]
+        return self._add_opaque(replace(call, outputs=marked), Foreign(True))
 
     def _add_opaque(self, call: Call, operator: Foreign | KernelFault) -> None:
         need(not (self.resized and self.flow.is_nested), f"the shape of the result of {call.place} is not known")
