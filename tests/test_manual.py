@@ -28,7 +28,7 @@ def transcripts(page):
     """Each command that follows a `$`, with the lines that are shown of its output."""
     for block in blocks(page, ""):
         for line, *shown in map(str.splitlines, re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]):
-            yield shlex.split(line, comments=True), [each for each in shown if each != "..."]
+            yield shlex.split(line, comments=True), [each for each in shown if each.strip() != "..."]
 
 
 def templates(page):
@@ -84,15 +84,13 @@ def test_the_python_examples_run(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if any(transcripts(page))])
-def test_transcripts_are_what_the_commands_print(page, shared, tmp_path, monkeypatch, capsys):
-    """A file that is not one of the examples is a published one, of that name."""
-    shutil.copytree(EXAMPLES, tmp_path / "proofs/examples")
-    monkeypatch.chdir(tmp_path)
+def test_transcripts_are_what_the_commands_print(page, request, tmp_path, monkeypatch, capsys):
+    shutil.copytree(EXAMPLES, tmp_path / "checkout/proofs/examples")
+    if any("../shared" in " ".join(words) for words, _ in transcripts(page)):
+        (tmp_path / "shared").symlink_to(request.getfixturevalue("shared"))
+    monkeypatch.chdir(tmp_path / "checkout")
     monkeypatch.setenv("COLUMNS", "120")
     for (program, *arguments), shown in transcripts(page):
-        for name in (name for name in arguments if not Path(name).exists()):
-            for published in sorted((shared / "data").rglob(name))[:1]:
-                Path(name).symlink_to(published)
         if program == "whg-check":
             done = subprocess.run([sys.executable, "-m", "prover_checker", *arguments], capture_output=True, text=True)
             code, printed = done.returncode, done.stdout

@@ -82,6 +82,15 @@ def test_a_file_with_assumptions_keeps_them():
     assert whg.write(graph) == data
 
 
+def test_a_file_with_state_keeps_it():
+    """The state starts at 7, and each step makes it `(15 * total + 16 * x) >> 4`."""
+    data = (STORED / "version2_state.whg").read_bytes()
+    graph = whg.read(data)
+    assert [(a.kind, a.text) for a in graph.assumptions] == [("input-range", "input 'x' lies in 0..1000")]
+    assert prover.run(graph, {"x": [[1000], [0], [16]]})["y"].tolist() == [[1006], [943], [900]]
+    assert whg.write(graph) == data
+
+
 def test_a_file_of_the_first_release_is_saved_again_byte_for_byte():
     assert whg.write(prover.load(STORED / "version1.whg")) == (STORED / "version1.whg").read_bytes()
 
