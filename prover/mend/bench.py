@@ -1,10 +1,10 @@
 """Tries changes out: writes them into the file, reads that back, and sees what they did."""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,11 +45,13 @@ class Excess:
 
 
 class Version:
-    """The graph of a file, with its claims and their quick bounds."""
+    """The graph of a file, with its claims and their quick bounds. Those take the `invariant` on trust."""
 
-    def __init__(self, graph: Graph, request: Request, editor: Editor) -> None:
+    def __init__(self, graph: Graph, request: Request, editor: Editor, invariant: Sequence[Bounds[Ints]]) -> None:
         self.graph, self.program, self._request, self._editor = graph, request.lower(graph), request, editor
         self.ranges = RangeAnalysis(self.program)
+        if invariant and [len(b.lo.shape) for b in invariant] == [len(stage.shape) for stage in self.program.nexts]:
+            self.ranges = self.ranges.supposing(dict(zip(self.program.nexts, invariant, strict=True)))
 
     @cached_property
     def claims(self) -> dict[int, list[Claim]]:
@@ -98,13 +100,18 @@ class Version:
 
 
 class Bench:
-    """One model's file. `name` is what the changed one is going to be called."""
+    """One model's file. `name` is what the changed one is going to be called.
+
+    `invariant` has a range for each value that the original carries from step to step.
+    """
 
     def __init__(
-        self, data: bytes, folder: Path | None, graph: Graph, reading: Reading, request: Request, name: str
-    ) -> None:
-        self.editor, self._reading, self._request, self._name = editor_of(data, folder), reading, request, name
-        self.original = Version(graph, request, self.editor)
+        self, data: bytes, folder: Path | None, graph: Graph, reading: Reading, request: Request, name: str,
+        invariant: Sequence[Bounds[Ints]] = (),
+    ) -> None:  # fmt: skip
+        self.editor, self._reading, self._name = editor_of(data, folder), reading, name
+        self._version = partial(Version, request=request, editor=self.editor, invariant=invariant)
+        self.original = self._version(graph)
         self.layer = cache(self._layer)
 
     def _layer(self, place: Place) -> Layer:
@@ -122,7 +129,7 @@ class Bench:
         with guarded(), tempfile.TemporaryDirectory(prefix="prove-") as folder:
             for name, data in files.beside.items():
                 write_bytes(Path(folder, name), data)
-            return Version(graph_of(files.model, Path(folder), self._reading), self._request, self.editor)
+            return self._version(graph_of(files.model, Path(folder), self._reading))
 
     def expect_same_elsewhere(self, version: Version, changed: Collection[Place]) -> None:
         """The effects are those of the changed layers, so no other node may have come to mean something else."""

@@ -72,9 +72,12 @@ def _outputs(program: Program, arrays: Arrays, runner: Runner) -> Arrays:
     """Those that can be computed."""
     graph = program.graph
     program = sized_for(program, inputs := bind_inputs(graph, arrays))
-    run, stages = runner(program, inputs), {tensor: program.tensors[tensor] for tensor in graph.outputs}
-    known = (tensor for tensor, stage in stages.items() if program.fidelity[stage.index] > Fidelity.NONE)
-    return {graph.labels[t]: from_integers(graph.tensors[t], run.value(stages[t])[0, ...]) for t in known if run}
+    run, outputs = runner(program, inputs), {}
+    for tensor in graph.outputs:
+        if run and program.fidelity[(stage := program.tensors[tensor]).index] > Fidelity.NONE:
+            with suppress(OverflowError):  # an exact value may not fit its tensor's type
+                outputs[graph.labels[tensor]] = from_integers(graph.tensors[tensor], run.value(stage)[0, ...])
+    return outputs
 
 
 def _compared(name: str, original: Program, mended: Program, arrays: Arrays, runner: Runner) -> list[Comparison]:

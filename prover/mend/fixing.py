@@ -10,6 +10,7 @@ from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.decider import Settings
 from prover.errors import InputError, within
 from prover.formats.certificate import Certificate
+from prover.formats.editing import container_of
 from prover.formats.editing.c_source import with_contents
 from prover.formats.editing.layer import Files
 from prover.formats.files import expect_unused, read_bytes, write_bytes, write_if_free
@@ -19,6 +20,8 @@ from prover.graph.model import Graph
 from prover.mend.mender import Mender
 from prover.mend.results import Mending
 from prover.verdicts.results import Report
+
+_SUFFIXES = ".onnx", ".tflite", ".tosa", ".whg"
 
 
 def fix_model(
@@ -40,6 +43,8 @@ def fix_model(
         raise InputError(f"{output} is a folder; give the mended model a file name")
     if output.suffix.lower() in C_SUFFIXES and not array:
         raise InputError(f"{output} would be C source, but the model did not come from a C array")
+    if output.suffix.lower() in _SUFFIXES and output.suffix[1:].lower() != (own := container_of(source.contents())):
+        raise InputError(f"{output} would be misnamed: the model is {own.upper()}, and is written as that")
     expect_unused(output)
     with within(source.name):
         mender = Mender(source, request, replace(settings, timeout=deadline.left), max_steps, progress)

@@ -22,8 +22,9 @@ from prover.mend.planner import search
 from prover.mend.results import Change, Comparison, Mending, Obstacle
 from prover.mend.wording import advice, change_words, counted_steps, why_none_was_found
 from prover.verdicts.results import STOPPED, Report, Result
-from prover_encodings.algebra import Bounds
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.sites import type_limit
+from prover_encodings.stage import Stage
 
 _FIRST_LOOK = 1 / 12  # of the time: enough to refute most of what can be, which is all that mending needs
 _SECOND_LOOK = 2 / 3  # of what is left
@@ -68,11 +69,11 @@ class Mender:
         """The files are there only if they are proved. The model is going to have that file name."""
         data, first = self._source.contents(), None
         try:
-            if (report := self._decide(self._source.graph).report).verdict == "proved":
-                return report.extended(Mending), self._copy(data)
-            first = report
+            if (decision := self._decide(self._source.graph)).report.verdict == "proved":
+                return decision.report.extended(Mending), self._copy(data)
+            first = decision.report
             with interrupts.allowed():
-                return self._mend(data, first, name, compares)
+                return self._mend(data, decision, name, compares)
         except NotEditable as refusal:
             assert first
             return first.extended(Mending, unmended=[Obstacle(None, first.reason, str(refusal), refusal.advice)]), None
@@ -87,13 +88,14 @@ class Mender:
             return editor_of(data, self._source.folder).write({}, "")
         return Files(data)
 
-    def _mend(self, data: bytes, first: Report, name: str, compares: bool) -> tuple[Mending, Files | None]:
-        source = self._source
+    def _mend(self, data: bytes, decision: Decision, name: str, compares: bool) -> tuple[Mending, Files | None]:
+        source, first = self._source, decision.report
         if self._request.audit:
             raise NotEditable("a certificate is about one file", "write a new one with `prove certify`")
         if source.graph.source == "qonnx" and format_of(data) != "whg":
             raise NotEditable("an FPGA's registers are sized to suit the weights", "`prove widths -o` writes the sizes")
-        bench = Bench(data, source.folder, source.graph, source.reading, self._request, name)
+        invariant = [_checked(decision, stage) for stage in decision.judge.program.nexts if decision.judge.sealed]
+        bench = Bench(data, source.folder, source.graph, source.reading, self._request, name, invariant)
         report, version = first, bench.original
         while self._search(bench, version, report):
             version = bench.read(files := bench.files(self._layers))
@@ -133,12 +135,10 @@ class Mender:
 
     def _changes(self, bench: Bench, version: Version, decision: Decision) -> Iterator[Change]:
         """Their effects are worked out again, on the ranges that the checker has accepted."""
-        assert decision.judge.sealed
         for place, found in sorted(self._mends.items(), key=lambda item: bench.original.node(item[0])):
             index, graph = bench.original.node(place), bench.original.graph
-            x = decision.judge.program.nodes[version.node(place)].recorder.sums[0].x
-            checked = Bounds(*decision.judge.sealed.checked.ranges[x.index])
-            movements = bench.movements(place, found.layer, version, range(len(found.layer.weights)), checked)
+            x = _checked(decision, decision.judge.program.nodes[version.node(place)].recorder.sums[0].x)
+            movements = bench.movements(place, found.layer, version, range(len(found.layer.weights)), x)
             later = {c for kind, some in found.changes.items() if not kind.endswith("_type") for c in some}
             changed = {channel for channels in found.changes.values() for channel in channels}
             where, steps = graph.node_place(index), max(movements).steps
@@ -191,6 +191,11 @@ class Mender:
         )
         if not (report.claims or report.not_modelled or report.findings):
             yield Obstacle(None, report.reason, "so there is nothing to mend")
+
+
+def _checked(decision: Decision, stage: Stage) -> Bounds[Ints]:
+    assert decision.judge.sealed
+    return Bounds(*decision.judge.sealed.checked.ranges[stage.index])
 
 
 def _leave_for(steps: int) -> str:

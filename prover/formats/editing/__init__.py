@@ -9,9 +9,14 @@ from prover.formats.models import format_of
 _FORMATS = "onnx", "tflite", "whg"
 
 
+def container_of(data: bytes) -> str:
+    """The kind of file, as its suffix names it."""
+    return "onnx" if (name := format_of(data)) == "qonnx" else name
+
+
 def editor_of(data: bytes, folder: Path | None) -> Editor:
     """Each format is a module with a class `FileEditor`. External data is read from `folder`."""
-    if (name := format_of(data)) not in _FORMATS:
+    if (name := container_of(data)) not in _FORMATS:
         reason = f"only TFLite, ONNX and WHG files can be changed, and this one is {name.upper()}"
         raise NotEditable(reason, "mend the model that it was made from, and convert that again")
     editor: Editor = import_module(f"{__name__}.{name}").FileEditor(data, folder)

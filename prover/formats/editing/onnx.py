@@ -116,9 +116,9 @@ class _Model:
         locations = dict.fromkeys(_entries(tensor).get("location", "") for tensor in self.external)
         return {location: read_bytes(protos.data_file(location, self._folder)) for location in locations}
 
-    def gather(self, location: str) -> None:
+    def gather(self, files: Mapping[str, bytes], location: str) -> None:
         """All external data goes to one new file, since the old ones still belong to the old model."""
-        files, self._location = self.data_files(), location
+        self._location = location
         starts = {name: self._append(contents) for name, contents in files.items()}
         for tensor in self.external:
             entries = _entries(tensor)
@@ -249,9 +249,15 @@ class _Model:
 class FileEditor:
     def __init__(self, data: bytes, folder: Path | None) -> None:
         self._data, self._folder, self._model = data, folder, _Model(data, folder)
+        self._beside = self._model.data_files()
+        self._outer = {Source.of(node).name for node in self._model.proto.graph.node}
+        inner = {Source.of(node).name for graph in self._model.graphs[1:] for node in graph.node}
+        self._inner = sorted(inner, key=len, reverse=True)
 
     def place(self, graph: Graph, node: int) -> Place:
-        return graph.nodes[node].name, graph.nodes[node].source_op
+        """In a graph, the name of a subgraph's node has the way to it in front."""
+        name, op = graph.nodes[node].name, graph.nodes[node].source_op
+        return name if name in self._outer else next((n for n in self._inner if name.endswith(f"/{n}")), name), op
 
     def layer(self, place: Place) -> Layer:
         model = self._model
@@ -296,10 +302,10 @@ class FileEditor:
         return x_scale.item() * scales
 
     def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
-        model = _Model(self._data, self._folder)
         if not layers:
-            return Files(self._data, model.data_files())
-        model.gather(f"{name}.data")
+            return Files(self._data, self._beside)
+        model = _Model(self._data, self._folder)
+        model.gather(self._beside, f"{name}.data")
         for place, layer in layers.items():
             self._change(model, place, layer)
         return Files(model.proto.SerializeToString(), {f"{name}.data": bytes(model.data)} if model.data else {})
