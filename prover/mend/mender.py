@@ -30,7 +30,7 @@ _FIRST_LOOK = 1 / 12  # of the time: enough to refute most of what can be, which
 _SECOND_LOOK = 2 / 3  # of what is left
 _MOST_SEARCHES = 2
 _MORE_TIME = "allow more with --timeout"
-_COMPARING_SECONDS = 15
+_COMPARING_SECONDS = 10
 
 
 class Mender:
@@ -45,6 +45,8 @@ class Mender:
         self._mends: dict[Place, Mend] = {}
         self._refusals: dict[Place, Mend | NotEditable] = {}
         self._searches: Counter[Place] = Counter()
+        self._original: Report | None = None
+        """The latest on the model as it was, unless that is a proof."""
 
     @property
     def _layers(self) -> dict[Place, Layer]:
@@ -57,74 +59,89 @@ class Mender:
             raise KeyboardInterrupt
         return decision
 
-    def _decide(self, graph: Graph) -> Decision:
-        """Gives a verdict more time only if it has none after a first look."""
+    def _look(self, graph: Graph) -> Decision:
+        """A short one, if that is time enough to learn the claims."""
         with suppress(OutOfTime):
-            decision = self._decide_within(graph, self._settings.timeout * _FIRST_LOOK)
-            if decision.report.verdict != "unknown" or not decision.report.stopped:
-                return decision
+            return self._decide_within(graph, self._settings.timeout * _FIRST_LOOK)
+        return self._look_longer(graph)
+
+    def _look_longer(self, graph: Graph) -> Decision:
         return self._decide_within(graph, self._deadline.left * _SECOND_LOOK)
 
     def run(self, name: str, compares: bool = True) -> tuple[Mending, Files | None]:
         """The files are there only if they are proved. The model is going to have that file name."""
-        data, first = self._source.contents(), None
         try:
-            if (decision := self._decide(self._source.graph)).report.verdict == "proved":
-                return decision.report.extended(Mending), self._copy(data)
-            first = decision.report
             with interrupts.allowed():
-                return self._mend(data, decision, name, compares)
-        except NotEditable as refusal:
-            assert first
-            return first.extended(Mending, unmended=[Obstacle(None, first.reason, str(refusal), refusal.advice)]), None
+                return self._mend(name, compares)
         except STOPS as stop:
             cause = cause_of(stop)
-            report = first or Report.cut_short(self._source.name, cause)
+            report = self._original or Report.cut_short(self._source.name, cause)
             obstacle = Obstacle(None, report.reason, STOPPED[cause], _MORE_TIME * (cause == "timeout"))
             return report.extended(Mending, stopped=cause, unmended=[obstacle]), None
+        except NotEditable as refusal:
+            assert self._original
+            obstacle = Obstacle(None, self._original.reason, str(refusal), refusal.advice)
+            return self._original.extended(Mending, unmended=[obstacle]), None
 
     def _copy(self, data: bytes) -> Files:
         with suppress(NotEditable):
             return editor_of(data, self._source.folder).write({}, "")
         return Files(data)
 
-    def _mend(self, data: bytes, decision: Decision, name: str, compares: bool) -> tuple[Mending, Files | None]:
-        source, first = self._source, decision.report
+    def _bench(self, data: bytes, decision: Decision, name: str) -> Bench:
+        source = self._source
         if self._request.audit:
             raise NotEditable("a certificate is about one file", "write a new one with `prove certify`")
         if source.graph.source == "qonnx" and format_of(data) != "whg":
             raise NotEditable("an FPGA's registers are sized to suit the weights", "`prove widths -o` writes the sizes")
         invariant = [_checked(decision, stage) for stage in decision.judge.program.nexts if decision.judge.sealed]
-        bench = Bench(data, source.folder, source.graph, source.reading, self._request, name, invariant)
-        report, version = first, bench.original
-        while self._search(bench, version, report):
-            version = bench.read(files := bench.files(self._layers))
-            report = (decision := self._decide(version.graph)).report
-            if report.verdict == "proved":
-                bench.expect_same_elsewhere(version, self._mends)
-                changes = list(self._changes(bench, version, decision))
-                compared = self._compared(bench, version, first) if compares else []
-                return report.extended(Mending, changes=changes, comparisons=compared), files
-        obstacles = list(self._obstacles(bench, version, report))
-        return first.extended(Mending, stopped=report.stopped, unmended=obstacles), None
+        return Bench(data, source.folder, source.graph, source.reading, self._request, name, invariant)
+
+    def _mend(self, name: str, compares: bool) -> tuple[Mending, Files | None]:
+        data, decision = self._source.contents(), self._look(self._source.graph)
+        bench, is_first_look = None, True
+        while (report := decision.report).verdict != "proved":
+            self._original = self._original if self._mends else report
+            if bench is None:
+                version = (bench := self._bench(data, decision, name)).original
+            # With no counterexample yet, a proof may still come, so nothing is given up for one.
+            is_early = is_first_look and report.verdict == "unknown" and bool(report.stopped)
+            if self._search(bench, version, report, only_lossless=is_early):
+                version = bench.read(files := bench.files(self._layers))
+                decision, is_first_look = self._look(version.graph), True
+            elif is_early:
+                decision, is_first_look = self._look_longer(version.graph), False
+            else:
+                assert self._original
+                obstacles = list(self._obstacles(bench, version, report))
+                return self._original.extended(Mending, stopped=report.stopped, unmended=obstacles), None
+        if not self._mends:
+            return report.extended(Mending), self._copy(data)
+        assert bench and self._original
+        bench.expect_same_elsewhere(version, self._mends)
+        changes = list(self._changes(bench, version, decision))
+        compared = self._compared(bench, version, self._original) if compares else []
+        return report.extended(Mending, changes=changes, comparisons=compared), files
 
     def _compared(self, bench: Bench, version: Version, first: Report) -> list[Comparison]:
         data = data_for(self._source.graph, self._settings.data)
         deadline = Deadline.after(min(self._deadline.left, _COMPARING_SECONDS))
         return comparisons(bench.original, version, first, data, self._settings.seed, deadline)
 
-    def _search(self, bench: Bench, version: Version, report: Report) -> bool:
+    def _search(self, bench: Bench, version: Version, report: Report, only_lossless: bool) -> bool:
         """Whether it has mended any of the layers whose claims are not proved."""
         nodes = list(dict.fromkeys(result.node for result in report.claims if result.verdict != "proved"))
         places = {node: bench.editor.place(version.graph, node) for node in nodes}
         for may_wait in True, False:
             ready = [places[node] for node in nodes if not (may_wait and _waits(version, node, nodes))]
             ready = [p for p in dict.fromkeys(ready) if p not in self._refusals and self._searches[p] < _MOST_SEARCHES]
-            self._searches.update(ready)
             is_better = False
             with self._deadline.enforced():
                 results = search(bench, self._layers, ready, mend, self._deadline)
             for place, found in results.items():
+                if only_lossless and isinstance(found, Mend) and found.steps:
+                    continue
+                self._searches[place] += 1
                 if isinstance(found, NotEditable) or found.failing.any() or found.steps > self._max_steps:
                     self._refusals[place] = found
                 elif found.changes:
@@ -172,7 +189,7 @@ class Mender:
                 f"{result.site} of {version.graph.node_place(node)} {'is not proved' if is_open else 'can be broken'}"
             )
             what += f": {rule}" if rule else ""
-            hint = _MORE_TIME if is_open and report.stopped == "timeout" else advice(result.claim)
+            hint = f"{_MORE_TIME}, or " * (is_open and report.stopped == "timeout") + advice(result.claim)
             match self._refusals.get(places[node]):
                 case Mend() as found if not found.failing.any():
                     reason = f"the least mend that was found may move the node's output by {counted_steps(found.steps)}"

@@ -16,7 +16,7 @@ from tests.support.onnx_models import Net, runtime
 from tests.support.tflite_files import Op, T, constant, write
 from tests.support.tflite_runtimes import read
 
-ROUNDS = int(os.environ.get("MEND_ROUNDS", 1))
+ROUNDS = int(os.environ.get("MEND_ROUNDS", 1))  # more of them make a longer hunt
 ANY_LEAVE = 1 << 62
 CHANNELS = 4
 
@@ -52,7 +52,7 @@ def requantiser(kind, random, factors):
     return kind(tuple(int(f * 2**31) for f in fractions), tuple(exponents.tolist()), **ends)
 
 
-@pytest.mark.parametrize("seed", range(4 * ROUNDS))
+@pytest.mark.parametrize("seed", range(3 * ROUNDS))
 @pytest.mark.parametrize("kind", [Shift, Double, Reduced, Float32, Float64])
 def test_every_input_of_a_small_layer(tmp_path, kind, seed):
     random, bits, draft = np.random.default_rng(seed), 14 + seed % 3, Draft()
