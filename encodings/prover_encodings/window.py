@@ -121,6 +121,11 @@ class Taps:
     axis: int = -1
     groups: int = 1
 
+    @classmethod
+    def depthwise(cls, window: tuple[Slide, ...], axis: int, shape: Shape) -> "Taps":
+        """Each channel of a tensor of that shape is a group of its own, as in a pool."""
+        return cls(window, axis, cls(window, axis).channels(shape))
+
     @property
     def kernel(self) -> tuple[int, ...]:
         return tuple(slide.kernel for slide in self.window)

@@ -12,7 +12,8 @@ from prover.bundles.bundle import GRAPH, STATEMENT, Files, Statement, maker
 from prover.claims.audit import audits
 from prover.claims.claim import Finding
 from prover.claims.ignoring import expect_matches
-from prover.claims.profile import Profile, built_in, built_in_names
+from prover.claims.profile import Profile
+from prover.claims.profile_files import built_in, built_in_names
 from prover.claims.request import Request
 from prover.formats import whg
 from prover.formats.certificate import Certificate

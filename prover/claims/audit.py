@@ -6,7 +6,7 @@ import msgspec
 
 from prover import limits
 from prover.claims.claim import Claim, Demands, Finding
-from prover.claims.profile import built_in
+from prover.claims.profile_files import built_in
 from prover.claims.targets import Targets
 from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, spans_of
 from prover.formats.sources import Source, as_certified

@@ -10,7 +10,8 @@ from prover.claims.ascend.kernel_claims import OP_TYPES, Kernels
 from prover.claims.ascend.tables import Table, read_tables
 from prover.claims.audit import Audit
 from prover.claims.claim import Claim, Demands, Finding
-from prover.claims.profile import Profile, built_in, built_in_names, load_profile
+from prover.claims.profile import Profile
+from prover.claims.profile_files import built_in, built_in_names, load_profile
 from prover.claims.targets import Targets, native_claims
 from prover.errors import InputError
 from prover.graph.model import Graph

@@ -6,7 +6,8 @@ from contextlib import suppress
 import msgspec
 
 from prover.claims.layer import Layer, Undecided
-from prover.claims.profile import STAGE_KINDS, Condition, Probe, Rule, is_required, nearest
+from prover.claims.profile import STAGE_KINDS, Condition, Probe, Rule, nearest
+from prover.claims.profile_files import is_required
 from prover.claims.selection import applies, meets, named, selects
 from prover.formats.operator_names import operator_names
 from prover.graph.program import Program

@@ -5,7 +5,7 @@ from typing import Any
 
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
-from prover.claims.profile import built_in, built_in_names
+from prover.claims.profile_files import built_in, built_in_names
 from prover.claims.request import claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_report
 from prover.decide import certify as certifier

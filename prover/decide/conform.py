@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from prover.claims.audit import NODE_PROFILES
-from prover.claims.profile import built_in
+from prover.claims.profile_files import built_in
 from prover.claims.request import Request
 from prover.clock import OutOfTime
 from prover.decide.decider import Settings, decide

@@ -45,10 +45,6 @@ class Data:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_data(sources: Iterable[DataSource], graph: Graph) -> Data:
-    return data_for(graph, load_data(sources))
-
-
 def load_data(sources: Iterable[DataSource]) -> tuple[Named, ...]:
     """The contents of each file, whatever the model."""
     loaded, sources = [], list(sources)

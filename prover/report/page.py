@@ -80,7 +80,7 @@ class Section:
 
     @cached_property
     def layers(self) -> list[Result]:
-        return _most_urgent(layers(self.report), _MOST_NODES)
+        return text.most_urgent(layers(self.report), _MOST_NODES)
 
     @cached_property
     def savings(self) -> list[Sequence[str]]:
@@ -90,7 +90,7 @@ class Section:
 
     @cached_property
     def rows(self) -> list[Result]:
-        return _most_urgent(self.report.claims, _MOST_ROWS)
+        return text.most_urgent(self.report.claims, _MOST_ROWS)
 
     def mood(self, result: Result) -> str:
         """A verdict; or "open" for widths with a gap, and "holds" for what one input does not break."""
@@ -250,10 +250,6 @@ def _open_bits(result: Result, proved: Interval | None) -> int:
     if result.claim.limit or not proved:
         return 0
     return max(signed_bits(*proved) - signed_bits(*result.reached or (0,)), 0)
-
-
-def _most_urgent(results: list[Result], most: int) -> list[Result]:
-    return results if len(results) <= most else sorted(sorted(results, key=text.urgency)[:most], key=lambda r: r.node)
 
 
 def _printable(value: Any) -> Any:

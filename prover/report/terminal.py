@@ -21,6 +21,7 @@ from prover.report.text import (
     invariants,
     mac_words,
     more_troubles,
+    most_urgent,
     place,
     printable,
     scope,
@@ -29,9 +30,8 @@ from prover.report.text import (
     tightest,
     troubles,
     under,
-    urgency,
 )
-from prover.verdicts.results import Report, Result
+from prover.verdicts.results import Report
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 
@@ -144,10 +144,6 @@ def _more(console: Console, count: int, noun: str) -> None:
         say(console, f"… and {counted(count, f'more {noun}')}; --verbose shows all", "dim")
 
 
-def _most_urgent(rows: list[Result], everything: bool) -> list[Result]:
-    return rows if everything else sorted(sorted(rows, key=urgency)[:_ROWS], key=lambda result: result.node)
-
-
 def _bits(limit: Interval | None) -> str:
     return str(signed_bits(*limit)) if limit else "-"
 
@@ -155,7 +151,7 @@ def _bits(limit: Interval | None) -> str:
 def _nodes(console: Console, report: Report, everything: bool) -> None:
     rows = report.claims if everything else [tightest(results) for results in by_node(report.claims).values()]
     rows = [row for row in rows if everything or not row.was_cut_short]
-    shown = _most_urgent(rows, everything)
+    shown = rows if everything else most_urgent(rows, _ROWS)
     columns: list[Column] = [
         ("node", "right"),
         ("name", "left"),
@@ -183,7 +179,8 @@ def _nodes(console: Console, report: Report, everything: bool) -> None:
 
 def _targets(console: Console, report: Report, targets: list[str], everything: bool) -> None:
     nodes = by_node(report.claims)
-    shown = _most_urgent([tightest(results) for results in nodes.values()], everything)
+    each = [tightest(results) for results in nodes.values()]
+    shown = each if everything else most_urgent(each, _ROWS)
 
     def verdict(node: int, target: str) -> str:
         verdicts = [result.verdict for result in nodes[node] if result.claim.source == target]

@@ -76,6 +76,12 @@ def urgency(result: Result) -> tuple[int, bool, bool, float, bool]:
     )
 
 
+def most_urgent(results: list[Result], most: int) -> list[Result]:
+    """In the order of their nodes."""
+    kept = results if len(results) <= most else sorted(results, key=urgency)[:most]
+    return sorted(kept, key=lambda result: result.node)
+
+
 def by_node(results: Iterable[Result]) -> dict[int, list[Result]]:
     nodes: dict[int, list[Result]] = {}
     for result in results:
@@ -93,7 +99,7 @@ def scope(report: Report) -> str:
     return "; ".join(inputs + more + ([f"runtime {report.runtime}"] if report.runtime else []))
 
 
-def mac_words(report: Report) -> str:
+def mac_words(report: Report, longest_name: int | None = None) -> str:
     """The one figure for a MAC unit, if the report has it."""
     if not (mac := report.mac_width):
         return ""
@@ -102,7 +108,8 @@ def mac_words(report: Report) -> str:
     needed = f"inputs are known to need {mac.reached_bits}" if mac.reached_bits else "no input was tried"
     evidence = "no fewer will do" if mac.reached_bits == mac.bits else needed
     evidence += f", and your data needs {mac.data_bits}" * bool(mac.data_bits)
-    layer = f"node {mac.widest.node} ({mac.widest.source_op or mac.widest.op} {mac.widest.name!r})"
+    name = shortened(mac.widest.name, longest_name) if longest_name else mac.widest.name
+    layer = f"node {mac.widest.node} ({mac.widest.source_op or mac.widest.op} {name!r})"
     return f"{counted(mac.bits, 'bit')} hold{'s' * (mac.bits == 1)} all {which}, set by {layer}; {evidence}"
 
 

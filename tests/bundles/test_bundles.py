@@ -12,7 +12,7 @@ import pytest
 import prover
 from prover.bundles import checking
 from prover.bundles.ties import profile_digest, released_profiles
-from prover.claims.profile import built_in, built_in_names
+from prover.claims.profile_files import built_in, built_in_names
 from prover.solver import Answer
 from prover_checker import terms
 from prover_checker.bundle import read_files

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from prover.analysis.ranges import RangeAnalysis
-from prover.claims.profile import parse_profile
+from prover.claims.profile_files import parse_profile
 from prover.claims.request import Request
 from prover.formats.models import ReadOptions, parse_model
 from prover.graph.run import Run

@@ -5,7 +5,7 @@ import pytest
 
 import prover
 from prover.claims.layer import SIZES
-from prover.claims.profile import BUILT_IN, built_in, built_in_names, load_profile, parse_profile
+from prover.claims.profile_files import BUILT_IN, built_in, built_in_names, load_profile, parse_profile
 from prover.claims.request import Request, claims_request
 from prover.errors import InputError
 from tests.conftest import ROOT

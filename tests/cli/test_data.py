@@ -10,13 +10,17 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import prover
-from prover.formats.data import read_data
+from prover.formats.data import data_for, load_data
 from prover.search.climb import Climber
 from tests.support import tflite_files as lite
 from tests.support.tflite_runtimes import run_litert
 
 WEIGHTS = np.array([[3, -5, 7], [-2, 4, 1]])
 ROWS = np.array([[1, 2, 3], [90, -90, 90], [-20, 30, -40], [0, 0, 0]])
+
+
+def read_data(sources, graph):
+    return data_for(graph, load_data(sources))
 
 
 def dense(shape=(3,)):

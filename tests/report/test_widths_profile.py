@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import prover
-from prover.claims.profile import parse_profile
+from prover.claims.profile_files import parse_profile
 from prover.claims.request import claims_request
 from prover.formats.sources import Reading, open_model
 from prover.report.widths import widths_profile

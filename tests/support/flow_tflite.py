@@ -3,8 +3,8 @@
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.flow_programs import cut
-from tests.support.tflite_files import Op, T, constant, model, pack
-from tests.support.tflite_streams import INTERPRETERS, Variable
+from tests.support.tflite_files import Op, T, constant, model
+from tests.support.tflite_streams import INTERPRETERS, Variable, joined
 
 _NAMES = {"add": "ADD", "sub": "SUB", "mul": "MUL", "min": "MINIMUM", "max": "MAXIMUM", "gt": "GREATER"}
 
@@ -83,18 +83,7 @@ class TfliteMaker:
             for name, value in self.initial.items():
                 first.write(name, first.const(value))
             self.ops.insert(0, Op("CALL_ONCE", [], [], "CallOnce", {"initSubgraphIndex": first.number}))
-        tree = schema.ModelT()
-        tree.version, tree.operatorCodes, tree.buffers, tree.subgraphs = 3, [], [], []
-        for part in (maker._tree() for maker in self.subgraphs):
-            (graph,) = part.subgraphs
-            for operator in graph.operators:
-                operator.opcodeIndex += len(tree.operatorCodes)
-            for tensor in graph.tensors:
-                tensor.buffer += len(tree.buffers) if tensor.buffer else 0
-            tree.operatorCodes += part.operatorCodes
-            tree.buffers += part.buffers
-            tree.subgraphs.append(graph)
-        return pack(tree)
+        return joined(*(maker._tree() for maker in self.subgraphs))
 
 
 def tflite_of(program):

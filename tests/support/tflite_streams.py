@@ -101,8 +101,12 @@ CALL_ONCE = Op("CALL_ONCE", [], [], "CallOnce", {"initSubgraphIndex": 1})
 
 def write_subgraphs(main, *others):
     """Each is a list of operators."""
-    tree = model(*main)
-    for other in (model(*ops) for ops in others):
+    return joined(*(model(*ops) for ops in (main, *others)))
+
+
+def joined(tree, *others):
+    """One file, with the only subgraph of each of these trees."""
+    for other in others:
         (graph,) = other.subgraphs
         for operator in graph.operators:
             operator.opcodeIndex += len(tree.operatorCodes)

@@ -98,7 +98,7 @@ def window_sum(
 ) -> Stage:
     """Each channel's sum under a window, in row-major order. Padding adds nothing."""
     at.axis = axis
-    return _plain_sum(at, prefix, x, Taps(window, axis, Taps(window, axis).channels(x.shape)), accumulator)
+    return _plain_sum(at, prefix, x, Taps.depthwise(window, axis, x.shape), accumulator)
 
 
 def _taps_inside(slide: Slide, length: int) -> Ints:

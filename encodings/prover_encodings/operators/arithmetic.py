@@ -17,6 +17,12 @@ def require_parameter(at: Recorder, name: str, parameter: Stage, limit: Interval
         at.require(name, parameter, limit, rule)
 
 
+def divisor_size(at: Recorder, divisor: Stage, most: int | None = None) -> Stage:
+    """Requires that it is not 0. By default it may be as large as the second operand's type allows."""
+    allowed = 1, most or max(map(abs, type_limit(at.inputs[1].dtype)))
+    return at.require("divide.abs_divisor", abs(divisor), allowed, "the divisor must not be zero")
+
+
 class RequireZero(Operator, frozen=True):
     """Passes on a variable zero point that may have no bit of `mask` set."""
 
@@ -63,8 +69,7 @@ class Divide(Operator, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         a, b = inputs
-        allowed = 1, max(map(abs, type_limit(at.inputs[1].dtype)))
-        size = at.require("divide.abs_divisor", abs(b), allowed, "the divisor must not be zero")
+        size = divisor_size(at, b)
         return (maximum(a, 0) // size - maximum(-a, 0) // size) * clamp(b, -1, 1)
 
 

@@ -258,7 +258,7 @@ class FloatAveragePool(_Float, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,) = inputs
         expect(len(self.counted) in (0, len(self.window)), "the two windows differ in rank")
-        taps = Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape))
+        taps = Taps.depthwise(self.window, self.axis, x.shape)
         return self._any_float(taps.result(x.shape, taps.groups), x)
 
     def compute(self, *args: Floats) -> Floats:

@@ -8,15 +8,12 @@ from ..sites import Recorder, Role, type_limit
 from ..stage import Stage, bit_length, clamp, concatenate, constant, gather, maximum, reshape
 from . import fixed_point
 from .accumulation import gather_axes
+from .arithmetic import divisor_size
 from .base import Operator
 from .logic import width
 from .requantisers import Double, Reduced, divide_away
 
 MOST_FACTORS = 256
-
-
-def _nonzero(at: Recorder, divisor: Stage, most: int) -> Stage:
-    return at.require("divide.abs_divisor", abs(divisor), (1, most), "the divisor must not be zero")
 
 
 class FloorDivide(Operator, frozen=True):
@@ -30,7 +27,7 @@ class FloorDivide(Operator, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (a, b), dtype = inputs, at.inputs[1].dtype
-        size, sign = _nonzero(at, b, max(map(abs, type_limit(dtype)))), clamp(b, -1, 1)
+        size, sign = divisor_size(at, b), clamp(b, -1, 1)
         quotient = (a * sign) // size
         if not self.remainder:
             return quotient
@@ -52,7 +49,7 @@ class RescaledDivide(Operator, frozen=True):
         scaling = self.requantiser
         expect(len(scaling.multiplier) == len(scaling.exponent) == 1, "it needs one multiplier and one exponent")
         a, b = (x - zero for x, zero in zip(inputs, self.zeros, strict=True))
-        size, a = maximum(_nonzero(at, b, (1 << 31) - 1), 1), a * clamp(b, -1, 1)
+        size, a = maximum(divisor_size(at, b, (1 << 31) - 1), 1), a * clamp(b, -1, 1)
         headroom = 31 - bit_length(maximum(a, -1 - a))
         normal = clamp(a << headroom, *type_limit("int32"))  # which changes no value, but tells the intervals
         high = fixed_point.times(fixed_point.times(normal, fixed_point.reciprocal(size)), scaling.multiplier[0])

@@ -11,6 +11,7 @@ from ..shapes import fixed
 from ..sites import Recorder, Role, hold, type_limit
 from ..stage import Stage, clamp, elementwise, float32, gather, ieee, maximum, minimum, reshape
 from .accumulation import Accumulator, axes_sum, gather_axes
+from .arithmetic import divisor_size
 from .base import Operator
 
 _FLOAT64 = Accumulator(bits=54, term_bits=0)
@@ -61,8 +62,7 @@ class Remainder(Operator, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         a, b = inputs
-        allowed = 1, max(map(abs, type_limit(at.inputs[1].dtype)))
-        size = at.require("divide.abs_divisor", abs(b), allowed, "the divisor must not be zero")
+        size = divisor_size(at, b)
         sign = clamp(a if self.truncated else b, -1, 1)
         dividend = abs(a) if self.truncated else a * sign
         # The clamp changes nothing, but tells the intervals.

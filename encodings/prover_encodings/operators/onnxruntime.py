@@ -203,7 +203,7 @@ class QLinearAveragePool(_Kernel, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), _ = inputs, self._limit(at)
-        taps = Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape))
+        taps = Taps.depthwise(self.window, self.axis, x.shape)
         y = opaque(at.outputs[0].dtype, taps.result(x.shape, taps.groups), x, estimator=self)
         if self.input.scale / self.output.scale < 1 << 21:
             return y

@@ -24,7 +24,7 @@ class MaxPool(Operator, frozen=True):
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), at.axis = inputs, self.axis
         expect(self.clamp is None or self.clamp[0] <= self.clamp[1], f"the clamp {self.clamp} is empty")
-        y = largest(x, Taps(self.window, self.axis, Taps(self.window, self.axis).channels(x.shape)))
+        y = largest(x, Taps.depthwise(self.window, self.axis, x.shape))
         return clamp(y, *self.clamp) if self.clamp else y
 
 
