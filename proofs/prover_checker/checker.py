@@ -37,6 +37,7 @@ class Checker:
         self.program, self._solve, self._tick = program, solve, tick
         self._accepted: dict[Certificate, list[Query]] = {}  # with what Z3 was asked for each
         self._constants = {i: Bounds(*[s.params["data"]] * 2) for i, s in enumerate(program) if s.op == "constant"}
+        self._ramps: dict[object, object] = {}
         self._steps: dict[int, tuple[list[object], bool]] = {}
 
     def accept(self, certificates: Iterable[Certificate]) -> None:
@@ -50,7 +51,7 @@ class Checker:
             for index, bounds in (*premises.items(), (top, certificate.bounds), (top, certificate.known)):
                 self._check_shape(index, bounds)
             if isinstance(certificate.method, Lines):
-                lines.check(self.program, certificate, certificate.method, self._tick)
+                lines.check(self.program, certificate, certificate.method, self._ramps, self._tick)
                 self._accepted[certificate] = []
             elif certificate.method != "every input":
                 self._accepted[certificate] = exact.check(self.program, certificate, self._solve, self._tick)

@@ -26,11 +26,15 @@ _MOST_VALUES = 1 << 16
 _BOXES_AT_ONCE = 1 << 18  # times rows times values
 
 
-def check(program: Program, certificate: Certificate, lines: Lines, tick: Tick) -> None:
+def check(program: Program, certificate: Certificate, lines: Lines, enclosed: dict[Any, Any], tick: Tick) -> None:
     top, where = program[certificate.stage], f"stage {certificate.stage}"
     require(top.op == "dot" and certificate.stage not in lines.ramps, f"{where} is no sum")
-    for index, ramp in lines.ramps.items():
-        _check_ramp(program, certificate, index, ramp)
+    for index, ramp in lines.ramps.items():  # `enclosed` keeps those that have passed, and so their identities
+        for other in set(ancestors(program, [index], [ramp.root])) - {ramp.root}:
+            check_guards(program, other, certificate.premises)
+        if (seen := (index, id(ramp), id(domain := certificate.premises[ramp.root]))) not in enclosed:
+            _check_ramp(program, index, ramp, domain)
+            enclosed[seen] = ramp, domain
     axis, count = top.params["axis"] + len(top.shape), top.shape[top.params["axis"]]
     others = [other for other in range(len(top.shape)) if other != axis]
     known_lo, known_hi = (np.broadcast_to(end.ravel(), count).tolist() for end in hull(certificate.known, others))
@@ -59,13 +63,13 @@ def check(program: Program, certificate: Certificate, lines: Lines, tick: Tick) 
                 problem.check(problem.top.signed(rows, sides), np.where(met, np.inf, goals), lines.trees[use], tick)
 
 
-def _check_ramp(program: Program, certificate: Certificate, index: int, ramp: Ramp) -> None:
+def _check_ramp(program: Program, index: int, ramp: Ramp, domain: Bounds) -> None:
     """Applies the range rules to short segments that together cover the root's range."""
     root, where = program[ramp.root], f"the ramp of stage {index}"
     require(ramp.root < index and root.shape == program[index].shape, f"{where} has no such root")
     require(ramp.scale >= 0 and ramp.segments > 0 and (ramp.slope >= 0).all(), f"{where} does not rise")
     alike = [axis for axis, n in enumerate(ramp.slope.shape) if n == 1]
-    lo, hi = (np.broadcast_to(end, ramp.slope.shape)[None] for end in hull(certificate.premises[ramp.root], alike))
+    lo, hi = (np.broadcast_to(end, ramp.slope.shape)[None] for end in hull(domain, alike))
     shares = np.arange(ramp.segments + 1).reshape(-1, *(1,) * ramp.slope.ndim)
     first, last = (knee[None] for knee in ramp.knees)
     inner = add(first, multiply(subtract(last, first), shares) // ramp.segments)
@@ -78,7 +82,6 @@ def _check_ramp(program: Program, certificate: Certificate, index: int, ramp: Ra
             values[other] = Bounds(stage.params["data"], stage.params["data"])
         elif other != ramp.root:
             require(stage.op in elementwise.VALUES, f"{where} depends on more than its root")
-            check_guards(program, other, certificate.premises)
             values[other] = elementwise.rule(stage, [values[arg] for arg in stage.args])
     y = Bounds(*(multiply(end, array([1 << ramp.scale])) for end in values[index]))
     under = (y.hi <= ramp.limit.lo) | (y.hi <= add(multiply(starts, ramp.slope[None]), ramp.error.hi[None]))
@@ -181,7 +184,7 @@ class _Problem:
             weight, x = weights.pop(index), boxes[index]
             positive, negative = np.maximum(weight, 0), np.minimum(weight, 0)
             if index not in self._sources:
-                total = total + _weighed(positive, x.hi) + _weighed(negative, x.lo)
+                total = total + np.vecdot(positive, x.hi) + np.vecdot(negative, x.lo)
                 continue
             slope, error_lo, error_hi, floor, ceiling = self._ramps[index]
             above, below = (
@@ -191,11 +194,11 @@ class _Problem:
             # Turned about the origin, a line above the ramp becomes one below it.
             down, down_offset = _line(slope, -error_lo, -ceiling, -floor, Bounds(-x.hi, -x.lo), below)
             allowance, source = self._allowances[index], self._sources[index]
-            total = total + _weighed(positive, up_offset + up * source.offset + allowance)
-            total = total + _weighed(negative, down * source.offset - down_offset - allowance)
-            pulled = positive * up + negative * down
+            total = total + np.vecdot(positive, up_offset + up * source.offset + allowance)
+            total = total + np.vecdot(negative, down * source.offset - down_offset - allowance)
+            pulled = weight * np.where(weight > 0, up, down)
             for earlier, matrix in source.matrices.items():
-                product = (pulled.reshape(-1, len(matrix)) @ matrix).reshape(*pulled.shape[:2], -1)
+                product = (pulled.reshape(-1, len(matrix)) @ matrix).reshape(*pulled.shape[:2], matrix.shape[1])
                 weights[earlier] = weights[earlier] + product if earlier in weights else product
         return total
 
@@ -207,37 +210,33 @@ class _Problem:
         for index, source in self._sources.items():
             lo, hi = (end[None, None] for end in self._whole[index])
             if is_split:
-                rows = np.arange(len(source.offset))
-                found = self._upper(source.signed(np.tile(rows, 2), np.repeat([1, -1], len(rows))), boxes, {})[:, None]
+                rows, signs = np.arange(len(source.offset)), np.repeat([1, -1], len(source.offset))
+                found = self._upper(source.signed(np.tile(rows, 2), signs), boxes, {})[:, None]
                 # If the range comes out empty no run falls in the box, and then any range will do.
                 lo, hi = np.clip(-found[..., len(rows) :], lo, hi), np.clip(found[..., : len(rows)], lo, hi)
             boxes[index] = Bounds(lo, np.maximum(lo, hi))
         return boxes
 
     def check(self, form: _Form, goals: Array, tree: Tree, tick: Tick) -> None:
-        """Halving keeps the boxes a cover of the leaves' ranges, so the goals hold if they do in each last box."""
-        where, splits = f"stage {self._stage}", tree.splits
+        """Halving keeps the boxes a cover of the leaves' ranges. A row's goal holds in a box and all its parts."""
+        where, splits, unmet = f"stage {self._stage}", tree.splits, np.ones((1, len(goals)), bool)
         lo, hi = (np.concatenate([array([]), *(leaf[end] for leaf in self._exact_leaves)])[None] for end in (0, 1))
         widest = max([len(goals), *(2 * len(source.offset) for source in self._sources.values())])
         step = max(_BOXES_AT_ONCE // (widest * max(map(len, self._magnitudes.values()), default=1)), 1)
         while len(lo):
             require(len(splits) >= len(lo), f"the splits of {where} leave a box out")
-            chosen, splits = splits[: len(lo)], splits[len(lo) :]
-            last = np.flatnonzero(chosen < 0)
-            for first in range(0, len(last), step):
+            chosen, splits, is_split = splits[: len(lo)], splits[len(lo) :], len(splits) < len(tree.splits)
+            for some in (slice(first, first + step) for first in range(0, len(lo), step)):
                 tick()
-                some = last[first : first + step]
-                boxes = self._boxes(Bounds(lo[some], hi[some]), len(tree.splits) > 1)
-                found = np.minimum(self._upper(form, boxes, {}), self._upper(form, boxes, tree.slopes))
-                # The sum is an integer, so it is at most the goal if it is under the next one.
-                require(np.isfinite(found).all(), f"the lines for {where} overflow")
-                require((np.floor(found).max(0).astype(object) <= goals).all(), f"the lines let {where} pass its bound")
-            lo, hi, chosen = lo[chosen >= 0], hi[chosen >= 0], chosen[chosen >= 0]
+                boxes, rows = self._boxes(Bounds(lo[some], hi[some]), is_split), np.flatnonzero(unmet[some].any(0))
+                given = {index: slopes.reshape(2, len(goals), -1)[:, rows] for index, slopes in tree.slopes.items()}
+                for slopes in ({}, given) if given else (given,):
+                    found = self._upper(form.signed(rows, np.ones(len(rows))), boxes, slopes)
+                    require(np.isfinite(found).all(), f"the lines for {where} overflow")
+                    # The sum is an integer, so it is at most the goal if it is under the next one.
+                    unmet[some, rows] &= np.floor(found).astype(object) > goals[rows]
+            require(not unmet[chosen < 0].any(), f"the lines let {where} pass its bound")
+            lo, hi, unmet, chosen = (each[chosen >= 0] for each in (lo, hi, unmet, chosen))
             halved, middle = np.arange(lo.shape[1]) == chosen[:, None], add(lo, hi) // 2
             upper_lo = np.where(halved, np.minimum(middle + 1, hi), lo)
-            lo, hi = np.concatenate([lo, upper_lo]), np.concatenate([np.where(halved, middle, hi), hi])
-
-
-def _weighed(weights: Array, values: Array) -> Array:
-    """Sums products along the last axis; `values` may be the same for all rows."""
-    return (weights @ values.swapaxes(1, 2))[..., 0] if values.shape[1] == 1 else (weights * values).sum(-1)
+            lo, hi, unmet = map(np.concatenate, ([lo, upper_lo], [np.where(halved, middle, hi), hi], [unmet, unmet]))

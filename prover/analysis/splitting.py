@@ -101,15 +101,21 @@ class Splitter:
             halves, first = _halves(boxes, chosen), 2 * self.splits + 1
             for place, (box, element) in enumerate(zip(worst, chosen.tolist(), strict=True)):
                 self._halved[box.number] = element, first + place, first + len(worst) + place
-            self._add(first, halves, self._bound(halves))
+            self._add(first, halves, self._bound(halves, np.stack([box.tops for box in worst] * 2)))
             self.splits += len(worst)
 
-    def _bound(self, boxes: Bounds[Ints]) -> Floats:
+    def _bound(self, boxes: Bounds[Ints], tops: Floats) -> Floats:
+        """Improves on the `tops` of the boxes that these were halved from, in the rows that miss their goals."""
         edges = np.cumsum([bounds.lo.size for bounds in self._leaves.values()])[:-1]
         lows, highs = (np.split(end.astype(np.float64)[:, None], edges, 2) for end in (boxes.lo, boxes.hi))
         leaves = dict(zip(self._leaves, map(Bounds, lows, highs), strict=True))
-        tops = self.substitution.tops(self.rows, self.substitution.narrowed(leaves), self._slopes)
-        return np.broadcast_to(tops, (len(boxes.lo), len(self._goals)))
+        narrowed, (box, row) = self.substitution.narrowed(leaves), np.nonzero(tops > self._goals)
+        rows = self.rows.signed(row[:, None], np.ones((len(row), 1), np.int8))
+        found = self.substitution.tops(
+            rows, narrowed, {index: every[:, row] for index, every in self._slopes.items()}, box
+        )
+        tops[box, row] = np.minimum(tops[box, row], found[:, 0])
+        return tops
 
 
 def _halves(boxes: Bounds[Ints], elements: Ints) -> Bounds[Ints]:

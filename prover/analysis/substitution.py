@@ -37,9 +37,9 @@ class Rows:
         return Rows({block: _floats(matrix) for block, matrix in form.matrices.items()}, _floats(form.offset))
 
     def signed(self, rows: Ints, sides: Ints) -> "Rows":
-        """Some of the rows, each negated if its side is -1."""
+        """Some of the rows, each negated if its side is -1. With a second axis, each box has rows of its own."""
         return Rows(
-            {b: matrix[rows] * sides[:, None] for b, matrix in self.matrices.items()}, self.offset[rows] * sides
+            {b: matrix[rows] * sides[..., None] for b, matrix in self.matrices.items()}, self.offset[rows] * sides
         )
 
     def both_ways(self) -> "Rows":
@@ -102,16 +102,20 @@ def _magnitude(rows: Rows, magnitudes: Sequence[Floats]) -> Floats:
     return sum((np.abs(matrix) @ magnitudes[block] for block, matrix in rows.matrices.items()), np.abs(rows.offset))
 
 
+def _of(owners: Ints | None, values: Floats) -> Floats:
+    return values if owners is None or len(values) == 1 else values[owners]
+
+
 def _weighed(weights: Floats, values: Floats) -> Floats:
     """Sums products along the last axis; `values` may be the same for all rows."""
-    if values.shape[1] > 1:
-        return (weights * values).sum(-1)
+    if values.shape[1] == weights.shape[1]:
+        return np.vecdot(weights, values)
     return values[:, 0] @ weights[0].T if len(weights) == 1 else (weights @ values.swapaxes(1, 2))[..., 0]
 
 
 def _pulled_through(positive: Floats, up: Floats, negative: Floats, down: Floats, matrix: Floats) -> Floats:
     # With few leaves, it is cheaper to put the slopes into their matrix than into the weights.
-    if up.shape[1] == 1 and 4 * matrix.shape[1] <= matrix.shape[0]:
+    if up.shape[1] < positive.shape[1] and 4 * matrix.shape[1] <= matrix.shape[0]:
         return positive @ (up.swapaxes(1, 2) * matrix) + negative @ (down.swapaxes(1, 2) * matrix)
     pulled = positive * up + negative * down
     return (pulled.reshape(-1, len(matrix)) @ matrix).reshape(*pulled.shape[:2], -1)
@@ -129,40 +133,42 @@ class Substitution:
             if block.ramp:
                 self.ramps[index] = Ramps(block, self._magnitudes)
             self._magnitudes.append(self.ramps[index].magnitude if block.ramp else _largest(block.bounds))
-        self._allowances: dict[Rows, Floats] = {}
 
     def _allowance(self, rows: Rows) -> Floats:
-        if rows not in self._allowances:
-            self._allowances[rows] = _ALLOWANCE * _magnitude(rows, self._magnitudes)
-        return self._allowances[rows]
+        return _ALLOWANCE * _magnitude(rows, self._magnitudes)
 
-    def upper(self, rows: Rows, boxes: Sequence[Bounds[Floats]], slopes: Slopes) -> Floats:
-        """For each box and each row."""
-        weights = {block: matrix[None] for block, matrix in rows.matrices.items()}
-        total = (rows.offset + self._allowance(rows))[None]
+    def upper(self, rows: Rows, boxes: Sequence[Bounds[Floats]], slopes: Slopes, owners: Ints | None = None) -> Floats:
+        """For each box and each row; or, for rows with a second axis, each in the box that `owners` names."""
+        weights = {block: np.array(matrix, ndmin=3, copy=None) for block, matrix in rows.matrices.items()}
+        total = np.atleast_2d(rows.offset + self._allowance(rows))
         while weights:
             index = max(weights)
             weight, x = weights.pop(index), boxes[index]
             positive, negative = np.maximum(weight, 0), np.minimum(weight, 0)
+            if index not in self.ramps or slopes:
+                x = Bounds(_of(owners, x.lo), _of(owners, x.hi))
             if index not in self.ramps:
                 total = total + _weighed(positive, x.hi) + _weighed(negative, x.lo)
                 continue
             ramps = self.ramps[index]
             above, below = ramps.envelopes(x)
-            shares = slopes[index][:, None] / FULL_SLOPE if slopes else (None, None)
+            shares = slopes[index].reshape(2, *weight.shape) / FULL_SLOPE if slopes else (None, None)
             (up, up_offset), (down, down_offset) = above.line(shares[0]), below.line(shares[1])
-            total = total + _weighed(positive, up_offset + up * ramps.source.offset + ramps.allowance)
-            total = total + _weighed(negative, down * ramps.source.offset - down_offset - ramps.allowance)
+            highs = up_offset + up * ramps.source.offset + ramps.allowance
+            lows = down * ramps.source.offset - down_offset - ramps.allowance
+            if not slopes:  # the usual lines serve all the rows of a box
+                up, down, highs, lows = (_of(owners, each) for each in (up, down, highs, lows))
+            total = total + _weighed(positive, highs) + _weighed(negative, lows)
             for earlier, matrix in ramps.source.matrices.items():
                 product = _pulled_through(positive, up, negative, down, matrix)
                 weights[earlier] = weights[earlier] + product if earlier in weights else product
         return total
 
-    def tops(self, rows: Rows, boxes: Sequence[Bounds[Floats]], slopes: Slopes) -> Floats:
+    def tops(self, rows: Rows, boxes: Sequence[Bounds[Floats]], slopes: Slopes, owners: Ints | None = None) -> Floats:
         """Whole numbers that the checker will find each row to stay under, with the usual slopes or with these."""
-        found = self.upper(rows, boxes, {})
+        found = self.upper(rows, boxes, {}, owners)
         if slopes:
-            found = np.minimum(found, self.upper(rows, boxes, slopes))
+            found = np.minimum(found, self.upper(rows, boxes, slopes, owners))
         return np.floor(found + self._allowance(rows) * (_MARGIN / _ALLOWANCE))
 
     def narrowed(self, leaves: Mapping[int, Bounds[Floats]]) -> list[Bounds[Floats]]:

@@ -181,7 +181,7 @@ class Lines:
         return int(gaps[row[1] > 0][row[0]]) if row else max(int(gap.max()) for gap in gaps)
 
     def _begun(self, splitter: Splitter, steps: int) -> Splitter:
-        return splitter.begin(find_slopes(splitter, steps, self._ledger.context.deadline))
+        return splitter.begin(find_slopes(splitter, steps, self._ledger.context.deadline) if steps else {})
 
     def _admit(self, bound: LinearBound, aims: Bounds[Ints], steps: int) -> None:
         self._ledger.admit([bound.fact(self._begun(splitter, steps) for splitter in bound.splitters(aims))])
@@ -218,10 +218,11 @@ class Lines:
         cuts = [(cone.leaves, start, cone.ramps) for start, cone in self._cuts(stage) if 0 < cone.leaves <= most]
         if not (cuts and rows):
             return None
-        _, start, ramps = min(cuts)
+        leaves, start, ramps = min(cuts)
         bound = LinearBound(self._ledger.context, stage, rows, start)
         if not all(cone.leaves for cone in bound.cones):
             return None
-        steps = int(np.clip(2e6 / (len(rows) * (ramps + 1)), 1, 40))
+        # Slopes that suit the whole range are no help in the small boxes that few leaves are soon split into.
+        steps = int(np.clip(2e6 / (len(rows) * (ramps + 1)), 1, 40)) if leaves > _FEW_LEAVES else 0
         splitters = [self._begun(splitter, steps) for splitter in bound.splitters(aims)]
         return _Splitting(bound, splitters, _FIRST_SPLITS / (ramps + 30) ** 1.5)

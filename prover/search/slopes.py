@@ -14,7 +14,7 @@ from prover_encodings.operators.floating import FloatAveragePool, FloatConv, Flo
 from prover_encodings.operators.onnxruntime import QLinearAveragePool, QLinearSoftmax
 from prover_encodings.primitives import elementwise as each
 from prover_encodings.primitives.base import aligned
-from prover_encodings.primitives.moves import Move
+from prover_encodings.primitives.moves import Move, Reshape
 from prover_encodings.primitives.picks import Largest, Peak, Take
 from prover_encodings.primitives.sources import Choice, Estimator, Float32, Opaque
 from prover_encodings.primitives.steps import Ieee, Thresholds
@@ -31,6 +31,8 @@ def slopes(stage: Stage, pull: Floats, leak: float, *args: Ints) -> Sequence[Flo
         case each.Elementwise() | Float32():
             derivatives = _derivatives(primitive, leak, *(aligned(a, len(stage.shape)) for a in args))
             return [_pulled_back(pull, slope, arg) for arg, slope in zip(args, derivatives, strict=True)]
+        case Reshape():
+            return [pull.reshape(len(pull), *fixed(shapes.args[0]))]
         case Move():
             return _through_move(primitive, shapes, pull)
         case Dot():

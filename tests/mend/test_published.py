@@ -123,7 +123,8 @@ def test_a_refusal_names_its_cause(shared, prove, tmp_path, name):
 
 @pytest.mark.slow
 def test_all_the_rest_are_refused(shared, prove, tmp_path):
-    assert len(rest := CASES.keys() - MENDED.keys() - REASONS.keys()) >= 25
+    rest = CASES.keys() - MENDED.keys() - REASONS.keys()
+    assert len(rest) >= 25
     for name in rest:
         assert_refused(prove, tmp_path, name)
 
