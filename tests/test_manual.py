@@ -97,5 +97,5 @@ def test_transcripts_are_what_the_commands_print(page, request, tmp_path, monkey
         else:
             ran = command(capsys, *arguments)
             code, printed = ran.code, ran.out
-        assert code == (1 if shown and shown[-1].startswith("refuted") else 0), printed
+        assert code == any(line.startswith("refuted") for line in shown), printed
         assert not [line for line in shown if squeezed(line) not in squeezed(printed)], printed

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from prover.errors import InputError
+from prover.errors import InputError, within
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Graph, Tensor
 from prover.graph.program import checked
@@ -194,7 +194,8 @@ class Builder:
     def _node(self, operator: Operator, name: str, *inputs: int) -> int:
         for handle in inputs:
             self._tensor(handle)
-        return self._draft.node(operator, inputs, Output("int64", name))[0]
+        with within(f"node {len(self._draft.nodes)}"):
+            return self._draft.node(operator, inputs, Output("int64", name))[0]
 
     def _tensor(self, handle: int) -> Tensor:
         if not (isinstance(handle, int) and 0 <= handle < len(self._draft.tensors)):

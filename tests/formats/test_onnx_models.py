@@ -1,8 +1,6 @@
 """Published and quantised models: runs and verdicts, each confirmed by onnxruntime."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -10,7 +8,7 @@ import pytest
 
 import prover
 from prover.graph.run import run_graph
-from tests.support.onnx_models import Net, assert_runs_alike, integer_tensors, runtime, samples, true_sums
+from tests.support.onnx_models import Net, assert_runs_alike, integer_tensors, make_resnet, runtime, samples, true_sums
 
 SHUFFLENET = "data/models/onnxzoo_shufflenet_v2_int8.onnx"
 FAULTS = ["dead_channel_qdq", "dead_channel_qoperator", "needle"]
@@ -67,13 +65,16 @@ def test_dynamic_quantisation_is_decided_for_every_zero_point(tmp_path, depth, v
         assert (exact != real[y]).any()
 
 
-@pytest.mark.parametrize(("op", "verdict"), [("Relu", "refuted"), ("Tanh", "unknown"), ("Softsign", "unknown")])
-def test_a_layer_behind_what_cannot_be_replayed_is_never_refuted(tmp_path, op, verdict):
+@pytest.mark.parametrize(("op", "verdict"), [("Relu", "refuted"), ("Tanh", "refuted"), ("Softsign", "unknown")])
+def test_a_layer_is_refuted_only_behind_what_is_replayed_or_enclosed(tmp_path, op, verdict):
     net, scaling = Net(), (np.float32(0.001), np.uint8(0))
     x = net("QuantizeLinear", net(op, net.input("float32", (1, 1, 1, 1))), *scaling)
     net("QLinearConv", x, *scaling, np.ones((1, 1, 1, 1), np.uint8), *scaling, *scaling, np.int32([2**31 - 9]))
     onnx.save(net.model(), tmp_path / "behind.onnx")
-    assert prover.prove(tmp_path / "behind.onnx", out=tmp_path, timeout=10).verdict == verdict
+    report = prover.prove(tmp_path / "behind.onnx", out=tmp_path, timeout=10)
+    assert report.verdict == verdict
+    for claim in sums(report, "refuted").values():
+        assert_overflows(net.model(), claim)
 
 
 def test_a_float_model_is_not_proved(tmp_path):
@@ -101,11 +102,6 @@ def test_shufflenet_overflows_in_four_layers(shared, tmp_path):
     assert len(refuted) >= 4
     for claim in refuted.values():
         assert_overflows(onnx.load(shared / SHUFFLENET), claim)
-
-
-def make_resnet(shared, folder, *options):
-    subprocess.run([sys.executable, shared / "tools/make_resnet.py", folder / "resnet.onnx", *options], check=True)
-    return folder / "resnet.onnx"
 
 
 @pytest.mark.slow

@@ -11,9 +11,11 @@ from prover.analysis.arithmetics import exact_run
 from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program, from_integers
 from tests.conftest import SHARED
-from tests.support.onnx_models import SIGNED, runtime
+from tests.support.kernels_x86 import run_without_vnni
+from tests.support.onnx_models import SIGNED, make_resnet, runtime
 from tests.support.tflite_runtimes import read, run_micro, sample_inputs
 
+SHUFFLENET = "data/models/onnxzoo_shufflenet_v2_int8.onnx"
 INDEXES = [SHARED / f"data/{folder}/index.json" for folder in ("faults", "edges")]
 CASES = {
     case["file"]: case | {"path": index.with_name(case["file"])}
@@ -131,9 +133,37 @@ def test_all_the_rest_are_refused(shared, prove, tmp_path):
 
 @pytest.mark.slow
 def test_shufflenet_is_mended_without_loss(shared, tmp_path):
-    report = prover.fix(model := shared / "data/models/onnxzoo_shufflenet_v2_int8.onnx", tmp_path / "out.onnx")
+    report = prover.fix(model := shared / SHUFFLENET, tmp_path / "out.onnx")
     assert [(change.kind, change.steps) for change in report.changes] == [("bias", 0)] * 5
     assert_same_on_seeded_inputs(model, tmp_path / "out.onnx")
+
+
+@pytest.fixture(scope="module")
+def resnet18(shared, tmp_path_factory):
+    return make_resnet(shared, tmp_path_factory.mktemp("resnet"), "--format", "qoperator")
+
+
+@pytest.mark.slow
+def test_resnet18s_dead_channel_stays_at_zero(resnet18, tmp_path):
+    (change,) = prover.fix(resnet18, tmp_path / "out.onnx").changes
+    (layer,) = (node.output[0] for node in onnx.load(resnet18).graph.node if node.name == change.name)
+    inputs = next(iter(sample_inputs(prover.load(resnet18))))
+    before, after = (runtime(onnx.load(path), [layer])(inputs)[layer][0] for path in (resnet18, tmp_path / "out.onnx"))
+    assert change.channels == (52,) and change.steps == 0
+    assert (before[52].max(), after[52].max()) == (38, 0)
+    np.testing.assert_equal(np.delete(after, 52, 0), np.delete(before, 52, 0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["shufflenet", "resnet18"])
+def test_a_model_mended_for_avx2_computes_exact_products_without_vnni(shared, request, tmp_path, name):
+    path = request.getfixturevalue(name) if name == "resnet18" else shared / SHUFFLENET
+    report = prover.fix(path, tmp_path / "out.onnx", profiles=["x86-avx2"])
+    assert report.changes and not any(change.steps for change in report.changes)
+    original, inputs = onnx.load(path), next(iter(sample_inputs(prover.load(path))))
+    (saturated,), (mended,) = run_without_vnni([(original, inputs), (onnx.load(tmp_path / "out.onnx"), inputs)])
+    (exact,) = runtime(original)(inputs).values()
+    assert np.array_equal(mended, exact) and not np.array_equal(saturated, exact)
 
 
 @pytest.mark.slow

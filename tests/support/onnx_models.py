@@ -1,5 +1,7 @@
 """Small ONNX models, and onnxruntime as the oracle for them."""
 
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -159,3 +161,8 @@ def true_sums(model, name, inputs):
     source = net.input(stored.dtype, stored.shape)
     result = net("ConvInteger", source, unsigned, constants[x_zero], np.uint8(128), **attributes)
     return runtime(net.model())({source: stored})[result] + constants[bias].astype(np.int64).reshape(-1, 1, 1)
+
+
+def make_resnet(shared, folder, *options):
+    subprocess.run([sys.executable, shared / "tools/make_resnet.py", folder / "resnet.onnx", *options], check=True)
+    return folder / "resnet.onnx"
