@@ -42,7 +42,8 @@ class Cluster(Workers):
             raise InputError("--scheduler needs Dask: install this package with its `dask` extra") from None
         self._address, self._warn, self.is_local = address, warn, False
         self._run = _if_same_code(fingerprint())
-        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # it logs each try to reconnect
+        for name in "distributed", "distributed.client":  # they log each try to reconnect
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         connect: Any = Client
         try:
             self._client = connect(address, timeout=_CONNECTING_SECONDS, set_as_default=False)

@@ -106,7 +106,7 @@ def test_a_worker_with_other_code_is_refused(prove, cluster, models, release):
             ran = prove(*models, "--scheduler", cluster.scheduler_address)
         finally:
             client.run(install, None)
-    assert (ran.code, ran.out) == (2, "")
+    assert ran.code == 2 and ran.out.splitlines()[-1:] == ["error: of 2 models, 2 with no verdict"] * (len(models) > 1)
     assert ran.err.count("another version of this package") == len(ran.err.splitlines()) == len(models)
 
 
