@@ -196,6 +196,8 @@ class Taps:
 
     def scatter(self, patches: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
         """The transpose of `patches`: adds each entry to the element of `shape` that it came from."""
+        if all(slide == Slide(1) for slide in self.window):
+            return np.moveaxis(patches.reshape(fixed(self.channels_last(shape))), -1, self.axis)
         result = np.zeros(fixed(self.channels_last(shape)), patches.dtype)
         patches = patches.reshape(*patches.shape[:-1], math.prod(self.kernel), -1)
         if self.spans(self.spatial(shape)):

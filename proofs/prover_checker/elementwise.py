@@ -60,6 +60,8 @@ def _ieee(stage: Stage, x: Array, *constants: Array) -> Array:
 
 def _thresholds(stage: Stage, x: Array, row: Array) -> Array:
     none = np.zeros(np.broadcast_shapes(x.shape, row.shape), np.int64)
+    if row.size == 1:
+        return none + np.searchsorted(np.sort(stage.params["table"][row.item()]), x, "right")
     return sum((column[row.astype(np.intp)] <= x for column in stage.params["table"].T), none)
 
 

@@ -132,7 +132,7 @@ class Lines:
         for stage in sorted([*sums, *dense], key=lambda s: s.index):
             if self._positions(stage) == 1:
                 self._bound_dense(stage, sums.get(stage, []), number)
-            elif self._positions(stage) <= _MOST_POSITIONS << 2 * number:
+            elif self._positions(stage) <= _MOST_POSITIONS << 2 * (number + 1):
                 self._bound_image(stage, sums[stage], number)
 
     def _doubtful(self, stage: Stage, aims: Bounds[Ints], every: bool = False) -> list[Row]:

@@ -18,6 +18,7 @@ from prover_encodings.floats import Floats
 from prover_encodings.primitives.elementwise import Lookup
 from prover_encodings.primitives.picks import Largest
 from prover_encodings.primitives.subsums import Subsums, Terms
+from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import fixed, size
 from prover_encodings.stage import Stage
 
@@ -26,7 +27,7 @@ Leaves = dict[int, Ints]
 
 _EXACT_COST = 4  # an exact run, in steps of the surrogate
 _MOST_HELD = 1 << 25
-_GENTLE = 0.3  # the share of the usual stride and softness on a curved stage
+_DEEP = 16  # sums before a stage
 _LATE, _NEAR = 0.6, 0.01  # the shares of a climb's steps, and of its goal
 _HARDENING = 0.04  # the share of its softness that a clamp has left at the end
 
@@ -46,7 +47,7 @@ class Climb:
     length: int = 0
     """The steps of a stream, at whose last the stage is pushed; 0 if the leaves are no streams."""
     reach: int | None = None
-    """A climb on a curved stage ends once it has passed this."""
+    """A long climb ends once it has passed this."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,29 @@ class ClimbResult:
 
     heights: list[float]
     best: Leaves
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """How a climb moves. Past a clamp, the slope fades over `softness` times the range."""
+
+    softness: float
+    momentum: float
+    first_stride: float
+    inwards_only: bool = False
+    is_adaptive: bool = False
+    """Each input has its own stride, as in Adam, so one whose slope keeps turning slows down."""
+
+    @staticmethod
+    def draw(rng: np.random.Generator, steps: int, is_curved: bool, is_deep: bool) -> "_Schedule":
+        """No one setting suits every layer, so each climb draws its own."""
+        softness, momentum, inwards_only = 0.05 * 4 ** rng.random(), rng.uniform(0.6, 0.85), bool(rng.integers(2))
+        stride = min(rng.uniform(2, 5) / steps**0.75, 0.5)
+        if is_curved:
+            return _Schedule(0.3 * softness, 0.92, 0.3 * stride, is_adaptive=True)
+        if is_deep:  # what leaks past the clamps of many layers would drown the true slope
+            return _Schedule(0.03 * softness, momentum - 0.1, 0.6 * stride, is_adaptive=True)
+        return _Schedule(softness, momentum, stride, inwards_only)
 
 
 class Climber:
@@ -76,11 +100,14 @@ class Climber:
         inside = self.program.ancestors([stage], lambda s: owner[s.index] != owner[stage.index])
         return any(isinstance(s.primitive, Largest | Lookup) for s in inside if owner[s.index] == owner[stage.index])
 
+    def _depth(self, stage: Stage) -> int:
+        return sum(isinstance(each.primitive, Dot) for each in self.program.ancestors([stage]))
+
     def plan(self, stage: Stage, seconds: float, length: int = 0) -> tuple[int, int, int]:
         """The runs, steps and rounds of moves that take roughly so long on an ordinary machine."""
         fixed_cost, run_cost = self._surrogate(stage, length).cost
         run_cost += 0 if stage.primitive.stored else 3e-5  # each run has its own products
-        steps = int(np.clip(9 * (seconds / (fixed_cost + run_cost)) ** 0.45, 16, 600))
+        steps = int(np.clip(9 * (seconds / (fixed_cost + run_cost)) ** 0.45, np.clip(self._depth(stage), 16, 48), 600))
         if is_curved := self._is_curved(stage):
             steps = int(np.clip(seconds / (2 * fixed_cost + run_cost), steps, 600))
         held = sum(
@@ -90,7 +117,7 @@ class Climber:
         )
         runs = int(
             min(
-                max((seconds / steps - fixed_cost) / run_cost, 1 if is_curved else 2),
+                max((seconds / steps - fixed_cost) / run_cost, 1 if is_curved or run_cost > seconds / 4 else 2),
                 256,
                 8 * size(stage.shape),
                 max(_MOST_HELD // (held * max(length, 1) + 1), 1),
@@ -106,11 +133,7 @@ class Climber:
         points = {leaf: self._starts(box, task, rng, is_curved) for leaf, box in self._boxes.items()}
         best, heights = {leaf: p.copy() for leaf, p in points.items()}, np.full(runs, -np.inf)
         drift = {leaf: np.zeros_like(p) for leaf, p in points.items()}
-        # No one setting suits every layer, so each climb draws its own.
-        softness, momentum, inwards_only = 0.05 * 4 ** rng.random(), rng.uniform(0.6, 0.85), bool(rng.integers(2))
-        first_stride = min(rng.uniform(2, 5) / task.steps**0.75, 0.5)
-        if is_curved:
-            softness, momentum, inwards_only, first_stride = softness * _GENTLE, 0.92, False, first_stride * _GENTLE
+        schedule = _Schedule.draw(rng, task.steps, is_curved, self._depth(stage) >= _DEEP)
         power = {leaf: np.zeros_like(p) for leaf, p in points.items()}
         reads = [_reads(stage, element) for element in task.elements]
         with np.errstate(all="ignore"):
@@ -125,19 +148,19 @@ class Climber:
                 if step == task.steps:
                     break
                 late = step / task.steps
-                if is_curved and (passing := self._passing(task, points, height, late)):
+                if schedule.is_adaptive and (passing := self._passing(task, points, height, late)):
                     return ClimbResult(heights.tolist(), passing)
-                slopes = surrogate.backward(values, pulls, softness * _HARDENING**late, inwards_only)
+                slopes = surrogate.backward(values, pulls, schedule.softness * _HARDENING**late, schedule.inwards_only)
                 for leaf in points.keys() & slopes.keys():
                     slope = np.nan_to_num(slopes[leaf], posinf=0, neginf=0)
                     slope = slope / (_per_run(np.abs(slope)) + 1e-30)
-                    drift[leaf] = momentum * drift[leaf] + slope
-                    if is_curved:  # an input whose slope keeps turning slows down, so that a balance can settle
+                    drift[leaf] = schedule.momentum * drift[leaf] + slope
+                    if schedule.is_adaptive:
                         power[leaf] += slope**2
-                        way = (1 - momentum) * drift[leaf] / np.sqrt(power[leaf] / (step + 1) + 1e-12)
+                        way = (1 - schedule.momentum) * drift[leaf] / np.sqrt(power[leaf] / (step + 1) + 1e-12)
                     else:
                         way = np.sign(drift[leaf])
-                    stride = first_stride * (0.5 + 0.5 * np.cos(np.pi * late)) + 0.002
+                    stride = schedule.first_stride * (0.5 + 0.5 * np.cos(np.pi * late)) + 0.002
                     points[leaf] = np.clip(points[leaf] + np.float32(stride) * way, 0, 1)
         top = np.argsort(-heights, kind="stable")[:3]
         found = {leaf.index: self._boxes[leaf].values(p[top]) for leaf, p in best.items()}
@@ -149,13 +172,14 @@ class Climber:
     def _passing(self, task: Climb, points: dict[Stage, Floats], height: Floats, late: float) -> Leaves | None:
         """The leading run, if it passes the goal in exact arithmetic.
 
-        Rounding, which the surrogate leaves out, tips a balance either way. So late near misses are tried too.
+        Rounding, which the surrogate leaves out, tips a balance either way. So on a curved stage, late near misses are
+        tried too.
         """
         stage, run = self.program.stages[task.stage], int(np.argmax(height))
         if task.reach is None or self.program.nexts or not stage.primitive.stored:
             return None
         goal = task.side * task.reach + 1
-        if height[run] < goal - _NEAR * abs(goal) * (late >= _LATE):
+        if height[run] < goal - _NEAR * abs(goal) * (late >= _LATE and self._is_curved(stage)):
             return None
         leaves = {leaf: self._boxes[leaf].values(p[[run]]) for leaf, p in points.items()}
         reached = int(Run(self.program, {}).given(leaves).value(stage).flat[task.elements[run]])

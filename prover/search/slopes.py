@@ -39,7 +39,7 @@ def slopes(stage: Stage, pull: Floats, leak: float, *args: Ints) -> Sequence[Flo
             return _through_sum(primitive, shapes, pull, *args)
         case Largest():
             taps = primitive.taps
-            shares = _shares(taps.patches(_in_near_units(stage, args[0]), -np.inf), leak).astype(pull.dtype)
+            shares = _shares(taps.patches(_in_near_units(stage, args[0]).astype(pull.dtype), -np.inf), leak)
             return [taps.scatter(shares * np.moveaxis(pull, taps.axis, -1)[..., None], args[0].shape)]
         case Peak():
             shares = _shares(_in_near_units(stage, args[0]).reshape(len(args[0]), -1), leak).astype(pull.dtype)
