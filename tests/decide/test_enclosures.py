@@ -19,7 +19,7 @@ from prover.verdicts.export import Export
 from prover_checker.errors import Rejected
 from prover_encodings.floats import from_ordinals
 from prover_encodings.primitives.base import Fidelity
-from tests.support.onnx_models import Net
+from tests.support.onnx_models import Net, runtime
 
 F = np.float32
 BYTE = F(0.05), np.uint8(128)
@@ -108,15 +108,11 @@ def test_the_sums_of_an_attention_block_reach_on_onnxruntime_what_is_reported(sh
     report, model = json.loads(capsys.readouterr().out), onnx.load(path)
     assert [assumption["kind"] for assumption in report["assumptions"]] == ["tolerance"]
     sums = {node.name: node.output[0] for node in model.graph.node if node.op_type == "MatMulInteger"}
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sums.values())
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    run = runtime(model, sums.values())
     refuted = [claim for claim in report["claims"] if claim["verdict"] == "refuted"]
     for claim in refuted:
-        (real,), value = (
-            session.run([sums[claim["name"]]], dict(np.load(claim["counterexample"]))),
-            int(claim["failure"]["value"]),
-        )
-        assert real[tuple(claim["failure"]["index"])] / value >= 1
+        real = run(np.load(claim["counterexample"]))[sums[claim["name"]]]
+        assert real[tuple(claim["failure"]["index"])] / int(claim["failure"]["value"]) >= 1
     assert len(refuted) >= 4
     assert execute(["check", str(tmp_path / "p"), "--model", str(path), "--json"]) == 1
     assert json.loads(capsys.readouterr().out)["verdict"] == "refuted"

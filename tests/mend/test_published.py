@@ -96,7 +96,8 @@ def test_the_runtime_gives_the_ideal_output_on_the_witness(shared, prove, child,
         return
     inputs = dict(np.load(case["path"].with_name(case["witness"])))
     if name.endswith(".onnx"):
-        results = [runtime(onnx.load(output), settings=SIGNED)(inputs)]
+        # Without VNNI, only the runtime's setting makes the pairs exact; new weights must do so by themselves.
+        results = [runtime(onnx.load(output), settings=SIGNED if MENDED[name][0] == "weight_type" else None)(inputs)]
     else:
         results = [child.run(kernels, output.read_bytes(), inputs)[0] for kernels in TFLITE_KERNELS]
     wanted = ideal(case, inputs)
