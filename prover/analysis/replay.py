@@ -67,11 +67,14 @@ class Replay:
         checked = bind_inputs(program.graph, named_inputs(program.graph, inputs))
         return Replay(sized_for(program, checked), ranges, {tensor: values[None] for tensor, values in checked.items()})
 
-    @cached_property
+    @property
     def every_step(self) -> "Replay":
         """With each step of each stream as a run, stream after stream."""
-        if self.steps == 1 or self._is_every_step:
-            return self
+        # One that kept itself would hold all its values until the collector came.
+        return self if self.steps == 1 or self._is_every_step else self._unrolled
+
+    @cached_property
+    def _unrolled(self) -> "Replay":
         twin = copy.copy(self)
         twin.run, twin.runs, twin._is_every_step = self.run.every_step(), self.runs * self.steps, True
         twin._enclosed = {}

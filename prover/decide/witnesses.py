@@ -145,6 +145,7 @@ class Witnesses:
             for limit in (claim.limit for claim in self._claims[key] if claim.limit and claim not in self.broken):
                 if (breaks := replay.breaks(site, limit)).any():
                     (self.nearly if (breaks & replay.meaningful(key)).any() else self.masked).add(key)
+        self._ledger.judge.forget_replay()
 
     def _confirm(self, key: SiteKey, record: Record, refuters: dict[Sample, Refuter]) -> None:
         for claim in self._claims[key]:

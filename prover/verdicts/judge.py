@@ -116,6 +116,7 @@ class Judge:
         """Raises `Rejected` unless the checker's own run of the input breaks the claim, and, behind float operators,
         unless every result in their enclosures does. `sized` is the program at the size of the input."""
         if not (self._last_replay and self._last_replay[0] is example):
+            self.forget_replay()
             replay = Replay(self.export.stages, self.export.requirements, example, self._deadline.check)
             stages, last = at_size(self.export.stages, example.shapes), replay.steps[-1]
             self._last_replay = example, replay, EnclosedRun(sized, stages, lambda s: last.value(s.index)[0, ...])
@@ -125,3 +126,9 @@ class Judge:
             is_sure = enclosed.leaves(sized.stages[posed.stage], posed.limit)
             require(is_sure, f"some result of the float operators keeps {claim.site} of node {claim.node} in its range")
         self.refuted[claim] = example
+
+    def forget_replay(self) -> None:
+        """Frees the values that were kept for more claims on the same input."""
+        for step in self._last_replay[1].steps if self._last_replay else ():
+            step.values.clear()
+        self._last_replay = None
