@@ -61,8 +61,8 @@ class Checker:
 
     def _check_shape(self, index: int, bounds: Bounds) -> None:
         shape = self.program[index].shape
-        for end in bounds:
-            suits = end.ndim == len(shape) and all(n in (1, m) for n, m in zip(end.shape, shape, strict=True))
+        for lengths in {bounds.lo.shape, bounds.hi.shape} - {(1,) * len(shape)}:
+            suits = len(lengths) == len(shape) and all(n in (1, m) for n, m in zip(lengths, shape, strict=True))
             require(suits, f"a range of stage {index} does not suit its shape")
         require(not np.count_nonzero(bounds.hi < bounds.lo), f"a range of stage {index} is empty")
 

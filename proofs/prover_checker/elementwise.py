@@ -95,9 +95,8 @@ VALUES: dict[str, Callable[..., Array]] = {
 
 def _corners(stage: Stage, *args: Bounds) -> Bounds:
     """For a primitive that is monotone in each argument while the others stand still."""
-    values = [
-        VALUES[stage.op](stage, *corner) for corner in product(*([lo] if lo is hi else [lo, hi] for lo, hi in args))
-    ]
+    corners = product(*([lo] if lo is hi else [lo, hi] for lo, hi in args))
+    values = [VALUES[stage.op](stage, *corner) for corner in corners]
     return Bounds(reduce(np.minimum, values), reduce(np.maximum, values))
 
 

@@ -81,9 +81,7 @@ class Certificate:
 
 
 class Counterexample(NamedTuple):
-    inputs: Mapping[
-        int, Array
-    ]  # and any float results that it assumes; with state, each has a first axis for the steps
+    inputs: Mapping[int, Array]  # and any float results that it assumes; with state, a first axis counts the steps
     shapes: Mapping[int, Shape]
 
 

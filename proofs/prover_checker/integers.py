@@ -46,7 +46,7 @@ def clip(a: Array, lo: int, hi: int) -> Array:
 
 
 def absolute(a: Array) -> Array:
-    return np.abs(a.astype(np.int16) if a.itemsize == 1 else widened(a, magnitude(a)))
+    return np.abs(a).view(np.uint8) if a.itemsize == 1 else np.abs(widened(a, magnitude(a)))  # -128 gives 128
 
 
 def summable(a: Array) -> Array:
@@ -81,7 +81,7 @@ def hull(bounds: Bounds, axes: Iterable[int]) -> Bounds:
 
 
 def within(inner: Bounds, outer: Bounds) -> bool:
-    return not (np.count_nonzero(inner.lo < outer.lo) or np.count_nonzero(outer.hi < inner.hi))
+    return inner is outer or not (np.count_nonzero(inner.lo < outer.lo) or np.count_nonzero(outer.hi < inner.hi))
 
 
 def fits(inner: Interval, outer: Interval) -> bool:

@@ -187,9 +187,8 @@ class _Problem:
                 total = total + np.vecdot(positive, x.hi) + np.vecdot(negative, x.lo)
                 continue
             slope, error_lo, error_hi, floor, ceiling = self._ramps[index]
-            above, below = (
-                clip(slopes[index], 0, 255).reshape(2, 1, *weight.shape[1:]) / 255 if slopes else (None, None)
-            )
+            shape = 2, 1, *weight.shape[1:]
+            above, below = clip(slopes[index], 0, 255).reshape(shape) / 255 if slopes else (None, None)
             up, up_offset = _line(slope, error_hi, floor, ceiling, x, above)
             # Turned about the origin, a line above the ramp becomes one below it.
             down, down_offset = _line(slope, -error_lo, -ceiling, -floor, Bounds(-x.hi, -x.lo), below)

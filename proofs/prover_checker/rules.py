@@ -22,9 +22,11 @@ def check_form(program: Program) -> None:
         if stage.op in elementwise.STEPS:
             require(all(program[a].op == "constant" for a in stage.args[1:]), f"stage {index} needs constants")
         shapes = [program[arg].shape for arg in stage.args]
-        if stage.op != "reshape" or None not in shapes[0]:  # which suits only some sizes
-            for sized in {tuple(tuple(n or free for n in shape) for shape in shapes) for free in (2, 4)}:
-                check_shape(index, stage, _shape(stage, sized))
+        if all(None not in shape for shape in shapes):
+            check_shape(index, stage, _shape(stage, shapes))
+        elif stage.op != "reshape":  # which suits only some sizes
+            for free in 2, 4:
+                check_shape(index, stage, _shape(stage, [tuple(n or free for n in shape) for shape in shapes]))
 
 
 def check_shape(index: int, stage: Stage, shape: Shape) -> None:
@@ -53,7 +55,8 @@ def rule(program: Program, stage: Stage, args: list[Bounds], by_element: bool) -
     """`by_element` gives each element of a window's result its own range, which is tighter and dearer."""
     rank, shapes = len(stage.shape), [program[arg].shape for arg in stage.args]
     if stage.op in elementwise.VALUES:
-        return elementwise.rule(stage, args)
+        is_idle = stage.op == "wrap" and fits(span(args[0]), stage.params["register"])
+        return args[0] if is_idle else elementwise.rule(stage, args)
     if stage.op in moves.MOVES:
         return moves.rule(stage, shapes, args)
     if stage.op in sums.WINDOWED:

@@ -133,9 +133,8 @@ class Replay:
             self.steps.append(before := Run(self._program, given | before.carried(states, min(step, 1)), tick))
 
     def _is_sure(self, index: int) -> bool:
-        return all(
-            self._program[i].op != "opaque" for i in {*ancestors(self._program, [index], self._given)} - self._given
-        )
+        computed = {*ancestors(self._program, [index], self._given)} - self._given
+        return all(self._program[i].op != "opaque" for i in computed)
 
     def _leaves(self, index: int, limit: Interval, steps: Sequence[Run]) -> bool:
         """Whether the steps are sure to take a stage out of a limit."""

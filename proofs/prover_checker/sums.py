@@ -121,7 +121,7 @@ def _about_the_middle(centre: Array, radius: Array) -> Bounds:
 
 def _tap_bounds(x: Bounds, weights: Bounds) -> Bounds:
     """Each tap's sum over its channels, as (group, output of the group, tap)."""
-    if weights.lo is not weights.hi:
+    if weights.lo is not weights.hi or weights.lo.shape[-1] == 1:  # a depthwise tap has no matrix to multiply
         products = product_bounds(x, weights)
         return Bounds(summable(products.lo).sum(-1), summable(products.hi).sum(-1))
     middle, width = add(x.hi, x.lo)[:, 0].swapaxes(1, 2), subtract(x.hi, x.lo)[:, 0].swapaxes(1, 2)

@@ -1,6 +1,7 @@
 """Integers as signed bit-vectors in SMT-LIB, each so wide that it cannot wrap."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from . import elementwise
@@ -17,9 +18,10 @@ class Term(NamedTuple):
 
 
 def width(*values: int) -> int:
-    return max((value if value >= 0 else ~value).bit_length() for value in values) + 1
+    return max(max(values), ~min(values)).bit_length() + 1
 
 
+@lru_cache(maxsize=4096, typed=True)
 def number(value: int) -> Term:
     return Term("", width(value), value)
 

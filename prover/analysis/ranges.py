@@ -51,6 +51,8 @@ class RangeAnalysis:
         return rules.bounds(stage, self.grain, *args)
 
     def _apply(self, stage: Stage) -> Bounds[Ints]:
+        if stage.data is not None:
+            return Bounds(stage.data, stage.data)
         if self.program.nexts.get(stage) is stage:  # it is carried unchanged
             return self[stage.args[0]]
         return self.rule(stage, [self[arg] for arg in stage.args])

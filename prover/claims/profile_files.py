@@ -92,12 +92,15 @@ def parse_profile(text: str, name: str) -> Profile:
 
 def is_required(rule: Rule) -> bool:
     """Whether a rule must pick out something. A built-in one, or a copy of it, is meant for many models."""
-    return rule.without_words() not in _built_in_rules() if rule.required is None else rule.required
+    if rule.required is not None:
+        return rule.required
+    bare = rule.without_words()
+    return not any(bare in _built_in_rules(name) for name in built_in_names())
 
 
 @cache
-def _built_in_rules() -> frozenset[Rule]:
-    return frozenset(rule.without_words() for name in built_in_names() for rule in built_in(name).rule)
+def _built_in_rules(name: str) -> frozenset[Rule]:
+    return frozenset(rule.without_words() for rule in built_in(name).rule)
 
 
 def built_in_names() -> list[str]:

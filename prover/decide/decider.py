@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from prover import interrupts
+from prover import interrupts, solver
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.ledger import Ledger
@@ -64,6 +64,7 @@ def decide(
 ) -> Decision:
     """At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises."""
     deadline, progress = Deadline.after(settings.timeout), progress or (lambda *_: None)
+    solver.warm_up()
     oracle = Oracle(workers or Workers(), deadline)
     with interrupts.allowed(), deadline.enforced():
         program, data = request.lower(graph), None

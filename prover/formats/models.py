@@ -11,6 +11,7 @@ from prover.errors import InputError
 from prover.formats.convertible import assume_convertible
 from prover.formats.files import read_bytes
 from prover.formats.hls4ml.config import Config
+from prover.formats.protobuf import without_weights
 from prover.graph.model import Graph
 
 if TYPE_CHECKING:
@@ -90,7 +91,8 @@ def format_of(data: bytes) -> str:
         return "tosa"
     # Protobuf has no signature, but writers put ONNX's first field, the IR version, first.
     if data[0] == 0x08:
-        return "qonnx" if any(mark in data for mark in _QONNX_MARKS) else "onnx"
+        words = without_weights(data)
+        return "qonnx" if any(mark in words for mark in _QONNX_MARKS) else "onnx"
     if is_tosa_text(data):
         return "tosa"
     raise InputError(f"it is not a WHG, TFLite, ONNX or TOSA model: it starts with {data[:8]!r}")

@@ -86,8 +86,9 @@ atexit.register(stop_all)
 
 
 def warm_up() -> None:
-    """Starts solvers now, so that they load while the caller does something else."""
-    _idle.extend(_Child() for _ in range(CHILDREN - len(_idle)))
+    """Starts one more solver, which loads while the caller works. Two at once would take the caller's core."""
+    if len(_alive) < CHILDREN:
+        _idle.append(_Child())
 
 
 def _ask(request: dict[str, Any], seconds: float) -> Any:

@@ -58,7 +58,9 @@ def integer_array(values: Ints) -> Ints:
     """In a type that numpy never mixes with another into floats."""
     array = np.asarray(values)
     assert array.dtype.kind in "iubO", f"{array.dtype} is no integer type"
-    return array.astype({"bool": np.int8, "uint64": object}.get(array.dtype.name, array.dtype), copy=False)
+    if array.dtype.kind == "u" and array.itemsize == 8:
+        return array.astype(object)
+    return array.astype(np.int8) if array.dtype.kind == "b" else array
 
 
 def frozen(values: Ints) -> Ints:
@@ -70,6 +72,8 @@ def frozen(values: Ints) -> Ints:
 
 def _plain(value: Any) -> Any:
     match value:
+        case int():
+            return value
         case np.ndarray():
             return frozen(value)
         case np.integer():

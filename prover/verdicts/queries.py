@@ -78,6 +78,8 @@ def _within(index: Index, shape: Shape) -> Index:
 
 def _peaks(end: Array, side: int, axis: int | None, every_channel: bool) -> Iterator[Index]:
     """Where one end of a range goes furthest: over all, or in each channel."""
+    if end.size == 1:
+        return iter([(0,) * end.ndim])
     places = [end.argmax() if side > 0 else end.argmin()]
     if every_channel:
         rows = np.arange(end.size).reshape(end.shape)
@@ -106,8 +108,8 @@ class _Node:
         """Whether a query works the stage out, rather than taking it to be free in its range."""
         stage = self.program[index]
         is_arithmetic = stage.op in elementwise.VALUES or stage.op in ("dot", *sums.INSIDE)
-        follows = index not in self._checked.certified and guards_hold(stage, self.ranges)
-        return is_arithmetic and stage.node == self._number and follows
+        is_own = is_arithmetic and stage.node == self._number
+        return is_own and index not in self._checked.certified and guards_hold(stage, self.ranges)
 
     def _adds_up(self, index: int) -> bool:
         """Whether the stage is a sum, or one with more added to it."""

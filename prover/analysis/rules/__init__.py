@@ -19,22 +19,22 @@ from prover_encodings.stage import Stage
 
 
 def bounds(stage: Stage, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
-    primitive, shapes, rank = stage.primitive, stage.shapes, len(stage.shape)
+    primitive, rank = stage.primitive, len(stage.shape)
     match primitive:
         case Constant():
             return Bounds(primitive.data, primitive.data)
         case Elementwise():
             return elementwise.rule(primitive, EXACT, *args)
         case Move():
-            return moves.move_bounds(primitive, shapes, *args)
+            return moves.move_bounds(primitive, stage.shapes, *args)
         case Dot():
-            return sums.dot_bounds(primitive, shapes, grain, *args)
+            return sums.dot_bounds(primitive, stage.shapes, grain, *args)
         case Largest():
-            return sums.largest_bounds(primitive, shapes, grain, *args)
+            return sums.largest_bounds(primitive, stage.shapes, grain, *args)
         case Terms():
-            return subsums.terms_bounds(primitive, shapes, grain, *args)
+            return subsums.terms_bounds(primitive, stage.shapes, grain, *args)
         case Subsums():
-            return subsums.subsums_bounds(primitive, shapes, grain, *args)
+            return subsums.subsums_bounds(primitive, stage.shapes, grain, *args)
         case Take():
             rows = hull(args[0], [-1])
             return Bounds(rows.lo[..., 0], rows.hi[..., 0])

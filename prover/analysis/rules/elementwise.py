@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -72,15 +73,18 @@ def _wrap_rule(wrap: each.Wrap, ops: Algebra[T], a: Bounds[T]) -> Bounds[T]:
 
 
 def _extreme(table: Any, ops: Algebra[T], pick: Callable[[T, T], T], first: T, last: T) -> T:
-    """Covers the entries with two runs whose length is a power of two."""
-    runs, length, result = table, 1, ops.lookup(table, first)
-    while 2 * length <= len(table):
-        runs = _pairwise(pick, runs[:-length], runs[length:])
-        length *= 2
-        tail = ops.subtract(last, ops.constant(length - 1))
-        both = pick(*(ops.lookup(runs, clamp(ops, start, 0, len(runs) - 1)) for start in (first, tail)))
-        result = ops.select(ops.less(tail, first), result, both)
-    return result
+    """Covers the entries with two runs whose length is a power of two, as a sparse table does."""
+    runs = [table]
+    for level in range(len(table).bit_length() - 1):
+        runs.append(_pairwise(pick, runs[-1][: -(1 << level)], runs[-1][1 << level :]))
+    sparse = np.concatenate(runs) if isinstance(table, np.ndarray) else list(chain(*runs))
+    # For each distance from the first entry to the last: the level that covers it, and where that starts.
+    levels = np.frexp(np.arange(len(table)) + 1)[1] - 1
+    starts = np.cumsum([0, *map(len, runs)])[levels]
+    distance = ops.subtract(last, first)
+    head = ops.add(ops.lookup(starts, distance), first)
+    tail = ops.add(ops.lookup(starts + 1 - (1 << levels), distance), last)
+    return pick(ops.lookup(sparse, head), ops.lookup(sparse, tail))
 
 
 def _pairwise(pick: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

@@ -96,7 +96,7 @@ def sum_bounds(
     else:
         x, patterns = deciding_patterns(taps, shapes[0], per_channel(taps, shapes[0], x))
         masks = np.array([pattern.inside for pattern in patterns], np.int8).T
-    if weights.lo is weights.hi and weights.lo.shape == shapes[1]:
+    if weights.lo is weights.hi and weights.lo.shape == shapes[1] and shapes[1][-1] != 1:
         per_tap = _tap_bounds(x, np.ascontiguousarray(grouped(taps, weights.lo)))
     else:
         terms = term_bounds(taps, shapes[1], x, weights)

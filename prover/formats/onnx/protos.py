@@ -17,6 +17,7 @@ from onnx import TensorProto
 
 from prover import limits
 from prover.errors import InputError
+from prover.formats import protobuf
 from prover.formats.files import expect_content, keep_inputs
 from prover_encodings.shapes import Shape, describe
 
@@ -43,8 +44,7 @@ TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
     code: name for code, (name, _) in _TYPES.items()
 }
 
-_GRAPH, _INITIALISER, _RAW_DATA = 7, 5, 9  # field numbers in a model, a graph and a tensor
-_WORTH_A_VIEW = _LONGEST_PATH = 4096
+_LONGEST_PATH = 4096
 _LOCATION = re.compile(rb"\n\x08location\x12")  # an entry of `external_data`, up to its value's length
 
 
@@ -54,67 +54,27 @@ def parse(data: bytes) -> tuple[onnx.ModelProto, list[Initialiser]]:
     Protobuf copies whatever it parses, so the weights are cut out first.
     """
     try:
-        rest, graphs = _cut(memoryview(data), _GRAPH)
+        rest, graphs = protobuf.cut(memoryview(data), protobuf.GRAPH)
         if not graphs:
             raise InputError("the ONNX file has no graph; it may be cut short")
         model, initialisers = onnx.ModelProto.FromString(rest), []
         for graph in graphs:
-            rest, tensors = _cut(graph, _INITIALISER)
+            rest, tensors = protobuf.cut(graph, protobuf.INITIALISER)
             model.graph.MergeFromString(rest)
-            for tensor in tensors:
-                rest, raw = _cut(tensor, _RAW_DATA) if len(tensor) > _WORTH_A_VIEW else (bytes(tensor), [])
-                initialisers.append((TensorProto.FromString(rest), raw[-1] if raw else None))
-    except (DecodeError, IndexError, UnicodeDecodeError):
+            initialisers += [(TensorProto.FromString(rest), raw) for rest, raw in map(protobuf.cut_raw_data, tensors)]
+    except (DecodeError, protobuf.Corrupt, UnicodeDecodeError):
         raise InputError("the ONNX file is cut short or corrupt") from None
     return model, initialisers
 
 
 def keep_data_files(data: bytes, folder: Path) -> None:
     """Keeps outputs off all the files that the model names, whether or not it gets as far as reading them."""
-    locations = set()
-    for entry in _LOCATION.finditer(data):
-        with suppress(IndexError, DecodeError):
-            length, start = _varint(memoryview(data), entry.end())
-            locations.add(os.fsdecode(data[start : start + min(length, _LONGEST_PATH)]))
+    locations, words = set(), protobuf.without_weights(data)
+    for entry in _LOCATION.finditer(words):
+        with suppress(protobuf.Corrupt):
+            length, start = protobuf.varint(memoryview(words), entry.end())
+            locations.add(os.fsdecode(words[start : start + min(length, _LONGEST_PATH)]))
     keep_inputs(folder / location for location in locations)
-
-
-def _cut(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
-    """A message without one length-delimited field, and that field's payloads."""
-    kept, payloads, done = [], [], 0
-    for key, start, payload, end in _fields(message):
-        if key == number << 3 | 2:
-            kept.append(message[done:start])
-            payloads.append(message[payload:end])
-            done = end
-    return b"".join([*kept, message[done:]]), payloads
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's key, and where the field starts, its payload starts, and both end."""
-    start = 0
-    while start < len(message):
-        key, payload = _varint(message, start)
-        if key & 7 == 0:
-            end = _varint(message, payload)[1]
-        elif key & 7 == 2:
-            length, payload = _varint(message, payload)
-            end = payload + length
-        else:
-            end = payload + {1: 8, 5: 4}.get(key & 7, len(message))
-        if end > len(message) or key < 8:
-            raise DecodeError
-        yield key, start, payload, end
-        start = end
-
-
-def _varint(message: memoryview, start: int) -> tuple[int, int]:
-    value = 0
-    for place in range(10):
-        value |= (message[start + place] & 0x7F) << 7 * place
-        if message[start + place] < 0x80:
-            return value, start + place + 1
-    raise DecodeError
 
 
 def text(name: str | bytes) -> str:

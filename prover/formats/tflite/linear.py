@@ -80,7 +80,8 @@ def _factors(call: Call, x: Operand, weights: Operand, bias: Operand | None, axi
         insist("axis", call.micro or not dense or weights.quantised_axis == axis, rule, STOPS)
     if bias:
         _check_bias(call, x, weights, bias)
-    return [finite(ratio(x.scale * scale, call.output.scale)) for scale in scales.tolist()]
+    input_scale, output_scale = x.scale, call.output.scale
+    return finite([ratio(input_scale * scale, output_scale) for scale in scales.tolist()])
 
 
 def _fixed_point(call: Call, bits: int, factors: Iterable[float]) -> Double | Reduced:

@@ -5,16 +5,19 @@ The kernels work out factors in float64, from scales that are float32. Where the
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tflite import ActivationFunctionType as Fused
 
 from prover.formats.tflite.call import Call, Operand
 from prover.formats.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
 from prover_encodings.algebra import Interval, signed
 from prover_encodings.operators.requantisers import Double, Reduced
+
+T = TypeVar("T", bound=ArrayLike)
 
 _FUSED = {
     Fused.NONE: (-math.inf, math.inf),
@@ -35,22 +38,28 @@ def ratio(dividend: float, divisor: float) -> float:
     return dividend / divisor if divisor else dividend * math.inf
 
 
-def finite(factor: float) -> float:
-    insist("multiplier", math.isfinite(factor), "its scales must give a finite multiplier", MISCOMPUTES)
-    return factor
+def finite(factors: T) -> T:
+    insist("multiplier", bool(np.isfinite(factors).all()), "its scales must give a finite multiplier", MISCOMPUTES)
+    return factors
 
 
 def split(factor: float) -> tuple[int, int]:
-    """`m` and `e` such that the factor is close to `m * 2^(e - 31)`."""
-    fraction, exponent = math.frexp(finite(factor))
-    multiplier = int(fraction * (1 << 31) + math.copysign(0.5, fraction))
-    if multiplier == 1 << 31:
-        multiplier, exponent = multiplier >> 1, exponent + 1
-    return (0, 0) if exponent < -31 else (multiplier, exponent)
+    (multiplier,), (exponent,) = _split([factor])
+    return multiplier, exponent
+
+
+def _split(factors: Sequence[float]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """For each factor, `m` and `e` such that it is close to `m * 2^(e - 31)`."""
+    fractions, exponents = np.frexp(finite(np.array(factors, np.float64)))
+    multipliers = (fractions * (1 << 31) + np.copysign(0.5, fractions)).astype(np.int64)
+    rounded_up = multipliers == 1 << 31
+    multipliers, exponents = multipliers >> rounded_up, exponents + rounded_up
+    is_kept = exponents >= -31
+    return tuple((multipliers * is_kept).tolist()), tuple((exponents * is_kept).tolist())
 
 
 def split_all(factors: Iterable[float], most: int = 30) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    multipliers, exponents = zip(*map(split, factors), strict=True)
+    multipliers, exponents = _split(list(factors))
     rule = f"its scales must give a multiplier below 2^{most}, for the sake of the shift that applies it"
     fit("exponent", max(exponents), (-31, most), rule, MISCOMPUTES)
     return multipliers, exponents
