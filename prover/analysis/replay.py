@@ -117,9 +117,9 @@ class Replay:
         return np.broadcast_to(np.asarray(broken, bool), self.runs)
 
     def meaningful(self, key: SiteKey) -> NDArray[np.bool_]:
-        """Which runs get as far as the site without a fatal failure."""
+        """Which runs get as far as the site without a fatal failure. A constant is the same whatever came before."""
         alive = self._survivors.copy()
-        for earlier, site in self._doubtful:
+        for earlier, site in self._doubtful if self.site(key).stage.data is None else ():
             if site.fatal and site.limit and self._places[earlier] < self._places[key] and alive.any():
                 alive &= ~self.breaks(site, site.limit)
         return alive

@@ -114,7 +114,8 @@ class Export:
         self.requirements: list[evidence.Limited] = []
         self._requirements_before: dict[tuple[int, str], int] = {}
         for node, site in program.sites():
-            self._requirements_before[node, site.name] = len(self.requirements)
+            # What went wrong earlier in a run cannot excuse a constant.
+            self._requirements_before[node, site.name] = len(self.requirements) if site.stage.data is None else 0
             if site.fatal and site.limit and site.role is not Role.WRAP:
                 self.requirements.append((site.stage.index, _plain(site.limit)))
 

@@ -224,4 +224,7 @@ def test_the_traffic_model_is_refuted_and_gives_0_where_it_should_saturate(share
     a, b, y = (found[graph.labels[i]] for i in (*faults[1].inputs, *faults[1].outputs))
     zeros = [graph.tensors[i].zero_point for i in (*faults[1].inputs, *faults[1].outputs)]
     assert ((a > zeros[0]) & (b > zeros[1]) & (y == zeros[2])).any()
-    assert prover.prove(graph, timeout=8).verdict == "refuted"
+    report = prover.prove(graph).to_dict()
+    broken = [claim["site"] for claim in report["claims"] if claim["verdict"] != "proved"]
+    assert report["verdict"] == "refuted" and broken == ["kernel.exponent"] * len(faults) and len(faults) == 8
+    assert all(claim["verdict"] != "unknown" for claim in report["claims"])

@@ -65,7 +65,8 @@ def _check_bias(call: Call, x: Operand, weights: Operand, bias: Operand) -> None
         fit("zero_point", zero, (0, 0), "its bias's zero point must be 0", STOPS)
     if x.dtype == "uint8" or (dense and len(weights.scales) == 1):
         wanted = x.scale * weights.scale
-        rule = f"its bias's scale, {scale:.6g}, must be sx * sw = {wanted:.6g} to within 2% of its output's"
+        margin = f"2% of its output's, {call.output.scale:.6g}"
+        rule = f"its bias's scale, {scale:.9g}, must be sx * sw = {wanted:.9g} to within {margin}"
         insist("scale", ratio(abs(wanted - float(scale)), call.output.scale) <= 0.02, rule, STOPS)
 
 
