@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import measure  # noqa: F401  (it puts `tests` on the path)
 import numpy as np
 
 import prover

@@ -9,6 +9,8 @@ import numpy as np
 from measure import PROVE, print_table, side_by_side
 
 import prover
+from tests.support.tflite_files import write
+from tests.support.tflite_recurrent import Draw, lstm
 
 Job = Callable[[Path, int], list[object]]
 """Writes its files into a folder, at some scale, and returns the arguments for `prove`."""
@@ -62,11 +64,28 @@ def vectors(folder: Path, scale: int) -> list[object]:
     return ["conform", folder / "split.vectors"]
 
 
+def recurrent(folder: Path, scale: int) -> list[object]:
+    (folder / "lstm.tflite").write_bytes(write(lstm(Draw(0), steps=200 * scale, cells=64)))
+    return [folder / "lstm.tflite"]
+
+
+def stream(folder: Path, scale: int) -> list[object]:
+    net = prover.Builder()
+    x, total = net.input([1], 0, 1000, name="x"), net.state([0], bits=32)
+    after = net.dense(net.concat([total, x]), [[15, 16]], shift=4)
+    net.assign(total, after)
+    prover.save(net.build(after), folder / "leaky.whg")
+    np.savez(folder / "stream.npz", x=np.random.default_rng(0).integers(0, 1000, (2000 * scale, 1)))
+    return ["run", folder / "leaky.whg", folder / "stream.npz", "-o", folder / "out.npz"]
+
+
 JOBS: dict[str, Job] = {
     "Decoder, 3.7 million weights": decoder,
     "200 nodes": chain,
     "Certificate of 200 nodes": audit,
     "50 vectors": vectors,
+    "LSTM of 200 steps a call": recurrent,
+    "Running a stream of 2,000 steps": stream,
 }
 
 

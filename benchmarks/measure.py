@@ -9,7 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))  # for `tests.support`, which a package of the TOSA tools would hide
+SHARED = ROOT.parent / "shared"
 PROVE = sys.executable, "-m", "prover"
 
 _BYTECODE = tempfile.TemporaryDirectory()

@@ -17,6 +17,7 @@ from prover_checker.integers import fits, span
 from prover_checker.runs import Replay, at_size
 from prover_checker.solver import Query, Solve
 from prover_encodings.algebra import Interval, signed, signed_bits
+from prover_encodings.exact import greatest, least
 from prover_encodings.primitives.base import Fidelity
 
 
@@ -48,7 +49,7 @@ class Judge:
         if self.sealed is None:
             return None
         lo, hi = self.sealed.checked.ranges[self.program.nodes[claim.node].site(claim.site).stage.index]
-        return int(lo.min()), int(hi.max())
+        return least(lo), greatest(hi)
 
     def posed(self, claim: Claim) -> evidence.Claim:
         """One that asks only for a range is posed as the claim that its checked width suffices."""

@@ -97,8 +97,9 @@ class _Node:
     def __init__(self, checked: Checked, number: int) -> None:
         self.program, self.ranges, self._checked, self._number = checked.program, checked.ranges, checked, number
         self.computes, self.adds_up = cache(self._computes), cache(self._adds_up)
-        self.operands, self.factors = cache(self._operands), cache(self._factors)
+        self._operands, self.factors = cache(self._operands_of), cache(self._factors)
         self.extreme_sum, self._reads = cache(self._extreme_sum), cache(self._borders)
+        self._sums: dict[object, int] = {}
 
     def interval(self, stage: int, at: Index) -> Interval:
         lo, hi = self.ranges[stage]
@@ -121,7 +122,16 @@ class _Node:
     def passes_sums(self, stage: Stage) -> bool:
         return stage.op in ("add", "subtract", "wrap") and all(self.program[a].op != "multiply" for a in stage.args)
 
-    def _operands(self, index: int) -> tuple[Window, Bounds, Bounds]:
+    def _first_alike(self, index: int) -> int:
+        """A sum, its products and its running sums have one window on the same operands, so one stands for all."""
+        stage = self.program[index]
+        window = stage.params["window"], stage.params["axis"], stage.params["groups"], stage.params.get("fill", 0)
+        return self._sums.setdefault((stage.args[:2], window), index)
+
+    def operands(self, index: int) -> tuple[Window, Bounds, Bounds]:
+        return self._operands(self._first_alike(index))
+
+    def _operands_of(self, index: int) -> tuple[Window, Bounds, Bounds]:
         stage = self.program[index]
         x, weights = stage.args[:2]
         return sums.operands(stage, [self.program[a].shape for a in stage.args], self.ranges[x], self.ranges[weights])
@@ -155,7 +165,7 @@ class _Node:
             whole = (np.broadcast_to(end, window.shape) for end in self.ranges[stage.args[0]])
             reads = [Bounds(*(np.where(taps >= 0, end.flat[taps], 0) for end in whole))]
         else:
-            reads = self._reads(index, group)
+            reads = self._reads(self._first_alike(index), group)
         for lo, hi in reads:
             operands, factors = np.where((least > 0) == (side > 0), hi, lo), least
             if grouped.lo is not grouped.hi:

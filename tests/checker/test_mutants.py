@@ -17,7 +17,7 @@ SEEDED = 6
 
 @pytest.fixture(scope="module")
 def mutants(shared):
-    folders = ROOT, ROOT / "encodings", ROOT / "proofs"
+    folders = ROOT / "encodings", ROOT / "proofs"
     command = sys.executable, ROOT / "benchmarks/mutants.py", "--json", f"--count={SEEDED}", "--questions=4"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders)), "OPENBLAS_NUM_THREADS": "1"}
     ran = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
