@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from prover.claims.claim import Finding
 from prover.claims.request import Request, claims_request
 from prover.clock import OutOfTime
+from prover.data import DataSource
 from prover.decide import certify as certifier
 from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats import whg
 from prover.formats.certificate import parse_certificate, read_certificate
 from prover.formats.convertible import unassumed
-from prover.formats.data import DataSource
 from prover.formats.documents import canonical_json, plain
-from prover.formats.files import guarded, plan_outputs, write_bytes
 from prover.formats.folders import models_in
 from prover.formats.hls4ml.config import read_config
 from prover.formats.npz import read_arrays
@@ -27,7 +26,10 @@ from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
 from prover.graph.model import Assumption, Graph
 from prover.graph.run import run_graph
+from prover.guard import guarded, plan_outputs
 from prover.jobs import Order, expect_ignored, perform, with_certificate
+from prover.outputs.files import write_bytes
+from prover.outputs.found import save_inputs
 from prover.verdicts.results import Report
 
 if TYPE_CHECKING:
@@ -293,5 +295,5 @@ def _decided(model: Model, runtime: str | None, order: Order) -> Report:
 
 def _saved(report: Report, out: str | Path | None) -> Report:
     if out is not None:
-        report.save_inputs(out)
+        save_inputs(report, Path(out))
     return report

@@ -15,8 +15,9 @@ from prover.claims.request import Request
 from prover.errors import InputError, within
 from prover.formats import whg
 from prover.formats.documents import parse_json, plain
-from prover.formats.files import decode, expect_unused, explained, guarded, keep_inputs, keep_output, read_bytes
+from prover.formats.files import decode, explained, read_bytes
 from prover.formats.sources import Reading, Source, sha256
+from prover.guard import expect_unused, guarded, keep_inputs, keep_output
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report
 from prover.version import digest

@@ -13,7 +13,7 @@ from prover import interrupts
 from prover.cli import streams
 from prover.cli.commands import commands
 from prover.cli.failures import BAD_INPUT, INTERNAL_ERROR, UNKNOWN, Failure
-from prover.formats.files import guarded
+from prover.guard import guarded
 from prover.solver import stop_all
 
 

@@ -16,7 +16,6 @@ from prover.formats import whg
 from prover.formats.certificate import read_certificate
 from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json
-from prover.formats.files import keep_inputs, plan_outputs, write_bytes
 from prover.formats.folders import models_in
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.sources import open_for_inputs, open_model, reading_of
@@ -25,6 +24,8 @@ from prover.graph.inputs import bind_inputs, step_shapes
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.graph.run import run_program
+from prover.guard import keep_inputs, plan_outputs
+from prover.outputs.files import write_bytes
 from prover.report.junit import junit as junit_xml
 from prover.report.text import counted, under
 from prover.verdicts.results import EXIT_CODES

@@ -16,10 +16,12 @@ from prover.cli.streams import complain
 from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
-from prover.formats.files import keep_inputs, plan_outputs, write_bytes
 from prover.formats.folders import models_in
 from prover.formats.sources import Reading, reading_of
+from prover.guard import keep_inputs, plan_outputs
 from prover.jobs import Job, Order, Outcome, expect_ignored, with_certificate
+from prover.outputs.files import write_bytes
+from prover.outputs.found import save_inputs
 from prover.report.fpga import Resizing
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Processes, Workers
@@ -166,9 +168,7 @@ class Verification:
         elif self.proof and report.stopped and not report.claims:
             report.warnings.append(f"no bundle was written to {self.proof / folder}")
         with self._writing(report.model):
-            report.save_inputs(self.out / folder)
-            # An earlier run may have had this model alone, or among others.
-            report.remove_stale_inputs(self.out if folder else self.out / _stem(report.model))
+            save_inputs(report, self.out / folder)
         if self._published and not self.as_json:
             print_line("")
         self._published.append(Outcome(report, sketch=outcome.sketch))

@@ -16,7 +16,7 @@ from prover.verdicts.results import STOPPED, Report
 from prover.workers import Workers
 
 if TYPE_CHECKING:
-    from prover.formats.data import DataSource, Named
+    from prover.data import DataSource, Named
 
 STOPS = OutOfTime, KeyboardInterrupt, MemoryError
 """What cuts work short without making it void."""
@@ -43,7 +43,7 @@ class Settings:
         """From the options that a user gives."""
         if not data:
             return Settings(timeout, seed, exhaustive)
-        from prover.formats.data import load_data
+        from prover.data import load_data
 
         return Settings(timeout, seed, exhaustive, load_data(data))
 
@@ -69,7 +69,7 @@ def decide(
     with interrupts.allowed(), deadline.enforced():
         program, data = request.lower(graph), None
         if settings.data:
-            from prover.formats.data import data_for
+            from prover.data import data_for
 
             data = data_for(program.graph, settings.data)
         demands, rounds, stopped = request.demands(program), None, ""

@@ -9,10 +9,10 @@ import numpy as np
 from prover.analysis.replay import SiteKey
 from prover.claims.request import Request
 from prover.clock import Deadline, Progress
+from prover.data import Data, Named
 from prover.decide.goals import Agenda
 from prover.decide.ledger import Ledger
 from prover.decide.witnesses import Record, Witnesses
-from prover.formats.data import Data, Named
 from prover.graph.inputs import Inputs, bind_inputs, step_shapes, steps_of
 from prover.graph.program import Program
 from prover.verdicts.results import Report, Witness

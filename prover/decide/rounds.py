@@ -13,6 +13,7 @@ from prover.analysis.sweep import as_tensors, input_domains, sweep
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Progress
+from prover.data import Data
 from prover.decide.attacks import Attacks
 from prover.decide.cones import Cones, Effort
 from prover.decide.goals import Agenda, Goal
@@ -23,7 +24,6 @@ from prover.decide.memory import Spares
 from prover.decide.oracle import Oracle
 from prover.decide.own_inputs import OwnInputs
 from prover.decide.witnesses import Witnesses
-from prover.formats.data import Data
 from prover.graph.inputs import Inputs
 from prover.graph.run import Run
 from prover.verdicts.conclude import TOLERANCE

@@ -19,9 +19,9 @@ from prover.errors import InputError
 from prover.explanation.explainer import explain
 from prover.explanation.story import Explanation
 from prover.formats.certificate import Certificate
-from prover.formats.found import save_input
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.mend.mender import Mender
+from prover.outputs.found import save_input
 from prover.verdicts.results import STOPPED, Report
 
 _MENDING_SHARE = 1 / 3
@@ -38,9 +38,7 @@ class ExplainedReport(Report):
 
     def save_shrunk(self, folder: Path) -> None:
         if failure := self.explanation.failure:
-            result, sample = failure.result, failure.shrunk.input
-            against = [(result.claim.key, result.claim.source)]
-            sample.path = str(save_input(folder, f"{result.file_stem}-shrunk", sample.arrays, self.model, against))
+            save_input(failure.shrunk.input, folder, f"{failure.result.file_stem}-shrunk")
 
 
 def explain_model(

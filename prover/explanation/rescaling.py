@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from prover.editing.layer import Layer
 from prover.explanation.story import Remedy
 from prover.explanation.trial import Trial, Unproved
 from prover.formats import whg
-from prover.formats.editing.layer import Layer
 from prover.formats.sources import Reading
 from prover.mend.bench import Bench
 from prover.mend.mends import Search, Tried, moved_bias, rescaled

@@ -1,1 +1,1 @@
-"""Reading and writing files. A model's reader only translates into the core's operators."""
+"""What files say. A model's reader only translates into the core's operators."""

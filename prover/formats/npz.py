@@ -63,11 +63,10 @@ def read_arrays(path: Path) -> Arrays:
         return parse_arrays(read_bytes(path))
 
 
-def pack_arrays(arrays: Mapping[str, NDArray[Any]], comment: bytes = b"") -> bytes:
+def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     """Unlike `numpy.savez`, it takes any name, and always gives the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.comment = comment
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy".replace("\0", "\ufffd"))
             with archive.open(member, "w", force_zip64=array.nbytes >= 1 << 30) as file:

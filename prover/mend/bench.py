@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim
 from prover.claims.request import Request
-from prover.formats.editing import editor_of
-from prover.formats.editing.layer import Editor, Files, Layer, Place, differ, expect_editable
-from prover.formats.files import guarded, write_bytes
+from prover.editing import editor_of
+from prover.editing.layer import Editor, Files, Layer, Place, differ, expect_editable
 from prover.formats.sources import Reading, graph_of
 from prover.graph.model import Graph, Node
 from prover.graph.program import Program
+from prover.guard import guarded
 from prover.mend.effect import Channel, Line, Movement, movement
+from prover.outputs.files import write_bytes
 from prover_encodings.algebra import Bounds, Ints, contains
 from prover_encodings.exact import hull
 from prover_encodings.operators.faults import KernelFault

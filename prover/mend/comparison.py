@@ -9,7 +9,7 @@ import numpy as np
 from prover.analysis.arithmetics import exact_run, finished_sum, own_stage, target_run
 from prover.claims.claim import Claim
 from prover.clock import Deadline, OutOfTime
-from prover.formats.data import Data
+from prover.data import Data
 from prover.formats.npz import Arrays
 from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.program import Program, from_integers

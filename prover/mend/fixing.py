@@ -8,17 +8,19 @@ from prover.claims.audit import audit_of
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.decider import Settings
+from prover.editing import container_of
+from prover.editing.c_source import with_contents
+from prover.editing.layer import Files
 from prover.errors import InputError, within
 from prover.formats.certificate import Certificate
-from prover.formats.editing import container_of
-from prover.formats.editing.c_source import with_contents
-from prover.formats.editing.layer import Files
-from prover.formats.files import expect_unused, read_bytes, write_bytes, write_if_free
+from prover.formats.files import read_bytes
 from prover.formats.models import C_SUFFIXES, embedded_model
 from prover.formats.sources import Model, Reading, open_model
 from prover.graph.model import Graph
+from prover.guard import expect_unused
 from prover.mend.mender import Mender
 from prover.mend.results import Mending
+from prover.outputs.files import write_bytes, write_if_free
 from prover.verdicts.results import Report
 
 _SUFFIXES = ".onnx", ".tflite", ".tosa", ".whg"

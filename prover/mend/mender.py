@@ -8,10 +8,10 @@ from dataclasses import replace
 from prover import interrupts
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
+from prover.data import data_for
 from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide
-from prover.formats.data import data_for
-from prover.formats.editing import editor_of
-from prover.formats.editing.layer import Files, Layer, NotEditable, Place, expect_editable
+from prover.editing import editor_of
+from prover.editing.layer import Files, Layer, NotEditable, Place, expect_editable
 from prover.formats.models import format_of
 from prover.formats.sources import Source
 from prover.graph.model import Graph

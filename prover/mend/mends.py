@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.editing.layer import Layer, differ
+from prover.editing.layer import Layer, differ
 from prover.mend.bench import Excess
 from prover.mend.effect import Movement
 from prover_encodings.algebra import Ints

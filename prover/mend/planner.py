@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from prover.clock import Deadline
+from prover.editing.layer import Layer, NotEditable, Place
 from prover.errors import InputError
-from prover.formats.editing.layer import Layer, NotEditable, Place
 from prover.mend.bench import Bench, Version
 from prover.mend.effect import Line
 from prover.mend.mends import Search, Tried

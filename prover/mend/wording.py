@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from prover.claims.claim import Claim
-from prover.formats.editing.layer import Layer
+from prover.editing.layer import Layer
 from prover.mend.mends import Kind, Mend
 
 _NAMED = 4

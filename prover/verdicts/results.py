@@ -3,11 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 from prover.claims.claim import Claim, Finding, Ignored, Verdict, worst
-from prover.formats.found import remove_stale, save_input
 from prover.formats.npz import Arrays
 from prover.graph.model import Assumption
 from prover_encodings.algebra import Interval, signed_bits
@@ -349,22 +347,7 @@ class Report:
                         name += "+"
                     seen.add(sample)
                     taken.add(name)
-                    yield f"{name}.npz", sample
-
-    def save_inputs(self, folder: str | Path) -> None:
-        """Saves the inputs found, and removes those of earlier runs that this one's proofs replace."""
-        against: dict[Sample, list[tuple[tuple[int, str], str]]] = {}
-        for result in (result for result in self.claims if result.verdict != "proved" and result.claim.limit):
-            for found in filter(None, (*result.witnessed.values(), result.counterexample, result.local)):
-                against.setdefault(found.sample, []).append((result.claim.key, result.claim.source))
-        for name, sample in self.samples():
-            path = save_input(Path(folder), Path(name).stem, sample.arrays, self.model, against.get(sample, ()))
-            sample.path = str(path)
-        self.remove_stale_inputs(folder)
-
-    def remove_stale_inputs(self, folder: str | Path) -> None:
-        unproved = {result.claim.key for result in self.claims if result.verdict != "proved"}
-        remove_stale(Path(folder), self.model, {result.claim.source for result in self.claims}, unproved)
+                    yield name, sample
 
     def to_dict(self) -> dict[str, Any]:
         return _present({

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import prover
-from prover.formats.data import data_for, load_data
+from prover.data import data_for, load_data
 from prover.search.climb import Climber
 from tests.support import tflite_files as lite
 from tests.support.tflite_runtimes import run_litert

@@ -1,7 +1,6 @@
 """No output replaces an input, another output, or what another run's report points at."""
 
 import os
-import shutil
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -128,40 +127,20 @@ def test_each_report_keeps_its_own_input(prove):
     assert found(prove, "a.whg", "--bits", 8) == [first] and files("out") == before
 
 
-def test_a_proof_removes_the_inputs_that_it_replaces_and_no_others(prove):
-    (other,) = found(prove, dense("other.whg", 3), "--bits", 8)
-    others = files("out")
-    (stale,) = found(prove, dense("m.whg", 3), "--bits", 8)
-    shutil.copy(stale, "out/mine.npz")
-    assert prove("explain", "m.whg", stale, "--bits", 8).code == 1
+@pytest.mark.parametrize(
+    "options",
+    [("--bits", 8, "--input-range", "0:1"), ("--bits", 8, "--ignore", "first"), ("--bits", 20), ("--bits", 20, SYNTH)],
+)
+def test_a_proof_removes_no_earlier_input(prove, options):
+    net = prover.Builder()
+    x = net.input([1], 0, 100)
+    prover.save(net.build(net.dense(x, [[3]], name="first"), net.dense(x, [[1]])), "m.whg")
+    assert prove("explain", "m.whg", found(prove, "m.whg", "--bits", 8)[0], "--bits", 8).code == 1
+    assert prove("m.whg", dense("fine.whg", 1), "--bits", 8).code == 1
     before = files("out")
-    assert prove("m.whg", "--bits", 8, "--timeout", 0).code == 3
-    assert prove("m.whg", "--profile", "acc32").code == prove("widths", "m.whg", "--out", "w").code == 0
-    assert files("out") == before
-    assert prove(dense("m.whg", 1), "--bits", 8).code == 0
-    assert other in others and set(files("out")) == {*others, "out/mine.npz"}
-
-
-def test_a_proof_of_one_claim_removes_its_input_alone(prove):
-    def save(weight):
-        net = prover.Builder()
-        x = net.input([1], 0, 100)
-        prover.save(net.build(net.dense(x, [[weight]]), net.dense(x, [[-1]], bias=200)), "m.whg")
-
-    save(3)
-    mended, still = found(prove, "m.whg", "--bits", 8)
-    save(1)
-    assert found(prove, "m.whg", "--bits", 8)[0] is None
-    assert os.path.exists(still) and not os.path.exists(mended)
-
-
-def test_a_proof_finds_stale_inputs_whether_the_model_was_alone_or_not(prove):
-    dense("m.whg", 3)
-    for first, second in (["m.whg"], ["m.whg", SYNTH]), (["m.whg", dense("fine.whg", 1)], ["m.whg"]):
-        assert prove(*first, "--bits", 8).code == 1 and files("out")
-        assert prove(*second, "--bits", 20).code == 0 and not files("out")
-    assert prover.prove("m.whg", bits=8, out="out").verdict == "refuted" and files("out")
-    assert prover.prove("m.whg", bits=20, out="out").verdict == "proved" and not files("out")
+    assert prove("m.whg", *options).code == 0
+    assert prover.prove("m.whg", bits=20, out="out").verdict == "proved"
+    assert len(before) >= 3 and files("out") == before
 
 
 def piped(data):

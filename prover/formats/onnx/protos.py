@@ -18,7 +18,8 @@ from onnx import TensorProto
 from prover import limits
 from prover.errors import InputError
 from prover.formats import protobuf
-from prover.formats.files import expect_content, keep_inputs
+from prover.formats.files import expect_content
+from prover.guard import keep_inputs
 from prover_encodings.shapes import Shape, describe
 
 Array = NDArray[Any]

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from prover.formats.editing.layer import (
+from prover.editing.layer import (
     Files,
     Layer,
     NotEditable,

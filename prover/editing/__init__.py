@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from prover.formats.editing.layer import Editor, NotEditable
+from prover.editing.layer import Editor, NotEditable
 from prover.formats.models import format_of
 
 _FORMATS = "onnx", "tflite", "whg"

@@ -13,8 +13,8 @@ from flatbuffers.table import Table
 from numpy.typing import NDArray
 from tflite import TensorType
 
-from prover.formats.editing.flatbuffer import Front, child, children, field_at, target
-from prover.formats.editing.layer import (
+from prover.editing.flatbuffer import Front, child, children, field_at, target
+from prover.editing.layer import (
     Files,
     Layer,
     Place,

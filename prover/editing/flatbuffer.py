@@ -11,7 +11,7 @@ import flatbuffers
 from flatbuffers.table import Table
 from numpy.typing import NDArray
 
-from prover.formats.editing.layer import expect_editable
+from prover.editing.layer import expect_editable
 
 _ALIGNMENT = 64  # the most that a runtime asks of a buffer
 _SCALARS = {"b": "Int8", "i": "Int32", "q": "Int64"}

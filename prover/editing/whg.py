@@ -11,8 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats import whg
-from prover.formats.editing.layer import (
+from prover.editing.layer import (
     Files,
     Layer,
     Place,
@@ -23,6 +22,7 @@ from prover.formats.editing.layer import (
     expect_editable,
     like,
 )
+from prover.formats import whg
 from prover.formats.tflite.scaling import split
 from prover.graph.model import Graph, Node, Tensor
 from prover_encodings.operators.linear import Linear, MatMul
