@@ -33,6 +33,12 @@ def keeps_every_claim(program, arrays):
     return all(contains(limit, (found.lo[0], found.hi[0])) for limit, found in reached if found)
 
 
+def assert_refuted(graph, timeout=60):
+    """A run that is cut short is "unknown", whatever it would have gone on to prove, and so it fails here."""
+    report = prover.prove(graph, timeout=timeout)
+    assert report.verdict == "refuted", report.reason
+
+
 def compare(child, data, runtime, seed):
     graph = unassumed(read(data, runtime))
     inputs, operator = list(sample_inputs(graph, seed, randoms=1)), graph.nodes[-1].operator
@@ -46,7 +52,7 @@ def compare(child, data, runtime, seed):
     program = Program(graph)
     safe = [arrays for arrays in inputs if keeps_every_claim(program, arrays)]
     if len(safe) < len(inputs):
-        assert prover.prove(graph, timeout=0.2).verdict != "proved"
+        assert_refuted(graph)
     if operator.name == "narrowed_table" and operator.least is None:
         safe = inputs  # a run follows x86 past the limit too, which confirms the refutation
     steps = any("C library" in assumption.text for assumption in graph.assumptions)
@@ -67,3 +73,12 @@ def test_extreme_constants(child, name, runtime, seeds):
             compare(child, write(op), runtime, seed)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
+
+
+def test_a_timeout_passes_for_no_answer(child):
+    data = write(extreme_model("ADD", "micro", 0))
+    graph = read(data)
+    with pytest.raises(TimeoutError):
+        child.run("micro", data, *list(sample_inputs(graph)) * 200, seconds=1e-6)
+    with pytest.raises(AssertionError, match="claims are open"):
+        assert_refuted(graph, timeout=0)

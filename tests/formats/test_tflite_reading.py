@@ -235,3 +235,15 @@ def test_a_warning_gives_a_node_the_reports_number(shared, name):
     graph = read((shared / "data" / f"{name}.tflite").read_bytes())
     numbered = [(found, text) for text in graph.warnings if (found := re.match(r"node (\d+)", text))]
     assert numbered and all(text.startswith(graph.node_place(int(found[1]))) for found, text in numbered)
+
+
+@pytest.mark.parametrize("table", ["FullyConnected", None], ids=["stored", "missing"])
+@pytest.mark.parametrize("field", ["KeepNumDim", "KeepDims"], ids=["misspelt", "another table's"])
+def test_an_option_that_the_table_lacks_is_never_read_as_0(monkeypatch, table, field):
+    translator, options = TRANSLATORS["FULLY_CONNECTED"]
+    op = dense()
+    op.table = table
+    assert read(write(op)).nodes[-1].operator.modelled
+    monkeypatch.setitem(TRANSLATORS, "FULLY_CONNECTED", (lambda call: call.option(field) or translator(call), options))
+    with pytest.raises(KeyError, match=field):
+        read(write(op))

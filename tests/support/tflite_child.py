@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.support.tflite_runtimes import DEFAULT_KERNELS, RUNTIMES
 from tests.support.tflite_streams import STREAMS
 
-_SECONDS = 20
+_TIMED_OUT = f"aborted: {signal.SIGALRM.name}"
 
 
 class Child:
@@ -25,18 +25,21 @@ class Child:
     def __exit__(self, *_):
         self._server.communicate()
 
-    def run(self, runtime, data, *inputs):
+    def run(self, runtime, data, *inputs, seconds=20):
         """For each input the tensors by name; or else a string that says how the runtime failed."""
-        pickle.dump((runtime, data, inputs), self._server.stdin)
+        pickle.dump((runtime, data, inputs, seconds), self._server.stdin)
         self._server.stdin.flush()
-        return pickle.load(self._server.stdout)
+        answer = pickle.load(self._server.stdout)
+        if answer == _TIMED_OUT:  # which must not pass for a refusal
+            raise TimeoutError(f"{runtime} gave no answer within {seconds} s")
+        return answer
 
 
-def _forked(runtime, data, inputs):
+def _forked(runtime, data, inputs, seconds):
     run = (RUNTIMES | DEFAULT_KERNELS | STREAMS)[runtime]
     reader, writer = os.pipe()
     if not (child := os.fork()):
-        signal.alarm(_SECONDS)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
             result = [run(data, arrays) for arrays in inputs]
         except Exception as error:

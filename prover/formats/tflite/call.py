@@ -129,8 +129,8 @@ class Call(BaseCall[Operand]):
         return self.outputs[0]
 
     def option(self, field: str) -> Any:
-        """The runtimes take every field of a missing table to be 0."""
-        return self.options.get(field, 0)
+        """To ask for a field that the operator's table lacks is a fault of ours, and raises KeyError."""
+        return self.options[field]
 
     def listed(self, field: str) -> list[int]:
         values = self.option(field)

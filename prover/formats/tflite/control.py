@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from prover.errors import InputError
 from prover.formats.reading.call import NotModelled, need
@@ -18,8 +17,8 @@ ROLES = {"IF": ("Then", "Else"), "WHILE": ("Cond", "Body")}
 
 
 def subgraph_numbers(operator: FileOperator) -> list[int]:
-    options: dict[str, Any] = operator.options if operator.options_table == f"{operator.name.title()}Options" else {}
-    return [options.get(f"{role}SubgraphIndex", 0) for role in ROLES[operator.name]]
+    options = operator.options_in(f"{operator.name.title()}Options")
+    return [options[f"{role}SubgraphIndex"] for role in ROLES[operator.name]]
 
 
 def subgraphs(file: File, operator: FileOperator) -> list[File]:

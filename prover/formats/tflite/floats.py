@@ -124,8 +124,9 @@ _BLENDS = ("AVERAGE_POOL_2D", "GELU", "MAX_POOL_2D", "RESIZE_BILINEAR")
 def growth(call: Call, selects: bool) -> Growth | None:
     """For a float operator that is not translated."""
     if selects or call.name in _BLENDS:
-        terms = max(call.option("FilterHeight") * call.option("FilterWidth"), 1)
-        return Growth(1, terms=terms)
+        pools = call.name in ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+        terms = call.option("FilterHeight") * call.option("FilterWidth") if pools else 1
+        return Growth(1, terms=max(terms, 1))
     if call.name == "L2_NORMALIZATION":
         return Growth(0, 1)
     if call.name not in (*_LAYERS, "PRELU"):

@@ -38,10 +38,11 @@ def _check_types(call: Call, x: Operand, weights: Operand) -> None:
 
 def _sum_bits(call: Call, x: Operand, bias: Operand | None, may_be_narrow: bool = True) -> int:
     """A sum has the type of its bias. For int16 data that is int64, unless the kernel has both."""
-    named = _BIAS_OPTIONS.get(call.option("QuantizedBiasType"))
+    option = call.name != "DEPTHWISE_CONV_2D" and call.option("QuantizedBiasType")
+    named = _BIAS_OPTIONS.get(option)
     narrow = (bias.dtype if bias else named) == "int32"
     bits = 32 if x.dtype != "int16" or (narrow and may_be_narrow) else 64
-    if not call.micro and x.dtype == "int16" and call.option("QuantizedBiasType"):
+    if not call.micro and x.dtype == "int16" and option:
         agrees = named and (not bias or bias.dtype == named)
         insist("bias_type", agrees, "its option quantized_bias_type must name the bias's type", STOPS)
     if bias:

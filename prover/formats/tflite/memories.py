@@ -60,7 +60,7 @@ def circular_buffer(call: Call) -> Translation:
         check_type(tensor, "int8", STOPS)
     need(len(y.shape) == 4, "it does not have four axes")
     need(y.shape[0] == 1, "it has a batch, of which its kernel keeps only the first row")
-    need(call.option("Period"), "it is not known which calls it lets go on")
+    need("Period" in call.options and call.option("Period"), "it is not known which calls it lets go on")
     if not y.variable:
         call.draft.warn(f"the output of {call.place} is no variable tensor, so nothing sets it or keeps others off it")
     return Translation(CircularBuffer(call.option("Period")), call.given)

@@ -151,7 +151,7 @@ class Reader:
         translator, table = TRANSLATORS.get(operator.name, (None, ""))
         inputs = [self.tensors[index] if index >= 0 else None for index in operator.inputs]
         outputs = [self.tensors[index] for index in operator.outputs]
-        options = operator.options if table == operator.options_table else {}
+        options = operator.options_in(table)
         stored = [self.file.tensors[index] if index >= 0 else None for index in operator.inputs]
         micro = self.runtime == "micro" and (not translator or micro_has(operator.name, stored, outputs))
         named = operator.name + "".join(f" {y.name!r}" for y in outputs[:1])

@@ -38,7 +38,7 @@ def max_pool(call: Call) -> Translation:
 
 def _reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes that go, and the result's shape."""
-    shape, keep = call[0].shape, call.option("KeepDims")
+    shape, keep = call[0].shape, "ARG" not in call.name and call.option("KeepDims")
     insist("type", call[1].dtype == "int32" or "ARG" in call.name, "its axes must be int32", STOPS)
     axes = {axis_of(axis, len(shape)) for axis in call[1].integers()}
     return tuple(sorted(axes)), tuple(1 if a in axes else n for a, n in enumerate(shape) if keep or a not in axes)

@@ -109,7 +109,7 @@ def quantised_range(tensor: Operand, lo: float, hi: float) -> Interval:
 
 def fused_ends(call: Call) -> tuple[float, float]:
     """The kernels leave out any other activation without a word."""
-    fused = call.option("FusedActivationFunction")
+    fused = 0 if call.name == "BATCH_MATMUL" else call.option("FusedActivationFunction")
     fit("activation", fused, (min(_FUSED), max(_FUSED)), "its fused activation must be a clamp", MISCOMPUTES)
     return _FUSED[fused]
 

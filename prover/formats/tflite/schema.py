@@ -68,6 +68,11 @@ class FileOperator:
     origin: tuple[int, int] | None = None
     """Its subgraph and its number there, unless it comes from a rewriting."""
 
+    def options_in(self, table: str) -> dict[str, Any]:
+        """Every field of the table that its kernel reads. The runtimes take those of a missing table to be 0."""
+        zeros = dict.fromkeys(map(_option_name, _fields(table) if table else ()), 0)
+        return zeros | (self.options if table == self.options_table else {})
+
 
 @dataclass(frozen=True, eq=False)
 class FileState:
@@ -175,13 +180,17 @@ def _fields(table: str) -> tuple[str, ...]:
     return tuple(name for name, code in methods.items() if code and code.co_argcount == 1)
 
 
+def _option_name(accessor: str) -> str:
+    return accessor.removesuffix("AsNumpy")
+
+
 def _options(operator: Any, name: str) -> Iterator[tuple[str, Any]]:
     stored = operator.BuiltinOptions()
     if stored and hasattr(tflite, name):
         table = getattr(tflite, name)()
         table.Init(stored.Bytes, stored.Pos)
         for field in _fields(name):
-            yield field.removesuffix("AsNumpy"), getattr(table, field)()
+            yield _option_name(field), getattr(table, field)()
 
 
 def _operator(operator: Any, codes: tuple[str, ...], count: int) -> FileOperator:

@@ -85,7 +85,7 @@ class _Variables:
             if operator.name == "VAR_HANDLE":
                 self._name(operator)
             elif operator.name == "CALL_ONCE":
-                self._set_up(operator.options.get("InitSubgraphIndex", 0))
+                self._set_up(operator.options_in("CallOnceOptions")["InitSubgraphIndex"])
             elif operator.name == "READ_VARIABLE":
                 name = self._variable(operator, 1, 1)
                 check = need if self.depth else valid  # a subgraph may never run
@@ -133,7 +133,9 @@ class _Variables:
 
     def _name(self, operator: FileOperator) -> None:
         valid(len(operator.outputs) == 1, f"it has {len(operator.outputs)} outputs, not 1")
-        container, name = (operator.options.get(field) or b"" for field in ("Container", "SharedName"))
+        container, name = (
+            operator.options_in("VarHandleOptions")[field] or b"" for field in ("Container", "SharedName")
+        )
         known = (*self.handles.values(), *self.current)
         # TFLite Micro takes a missing container to match any.
         need(all((container and c) or c == container for c, n in known if n == name), "a name lacks its container")
@@ -194,7 +196,7 @@ def _typed(x: FileTensor) -> str:
 @translates("ASSIGN_VARIABLE", "READ_VARIABLE")
 def copy(call: Call) -> Translation:
     """Both copy bytes, whatever the scales."""
-    need(call.option("Resolved"), "its variable is not known")
+    need("Resolved" in call.options, "its variable is not known")
     return _assigned(call) if call.name == "ASSIGN_VARIABLE" else _read(call)
 
 
