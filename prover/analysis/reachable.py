@@ -51,7 +51,7 @@ class Exploration:
         program = self.ranges.program
         self._history = program.history(self.stages)
         self._states = {tensor: stage for tensor, stage in program.states.items() if stage in self._history}
-        self._elements = sum(size(s.shape) for s in self._history if s.args)
+        self._elements = max(sum(size(s.shape) for s in self._history if s.args), 1)
         self._frontier = self._rows([Run(program, {}).value(state) for state in self._states.values()], 1)
         self._before: dict[Row, Moment | None] = dict.fromkeys(self._frontier)
 

@@ -38,7 +38,7 @@ class _Group:
         return self.steps * sum(size(filled(stage.shape, 1)) for stage in held)
 
     def batches(self) -> Iterator[tuple[Program, Inputs, list[str]]]:
-        count = min(_ELEMENTS_AT_ONCE // self.elements + 1, _MOST_AT_ONCE)
+        count = min(_ELEMENTS_AT_ONCE // max(self.elements, 1) + 1, _MOST_AT_ONCE)
         for start in range(0, len(self.inputs), count):
             some = self.inputs[start : start + count]
             bound = [bind_inputs(self.program.graph, each.arrays) for each in some]

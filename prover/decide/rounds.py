@@ -184,7 +184,7 @@ class Rounds:
         elements = sum(size(stage.shape) for stage in program.stages if stage.args)
         if not self._has_tried_all and count_combinations(domains) * elements <= budget:
             self._has_tried_all = True
-            for count, columns in combinations(domains, _ELEMENTS_AT_ONCE // elements + 1):
+            for count, columns in combinations(domains, _ELEMENTS_AT_ONCE // max(elements, 1) + 1):
                 self.witnesses.offer(program, as_tensors(program.inputs, columns, count), keys)
 
     def _explore(self, budget: int) -> None:
