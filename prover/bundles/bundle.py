@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,8 @@ from prover.formats import whg
 from prover.formats.documents import parse_json, plain
 from prover.formats.files import decode, explained, read_bytes
 from prover.formats.sources import Reading, Source, sha256
-from prover.guard import expect_unused, guarded, keep_inputs, keep_output
+from prover.guard import expect_unused, guarded, keep_inputs
+from prover.outputs.files import write_folder
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report
 from prover.version import digest
@@ -72,11 +72,6 @@ def contents(source: Source, request: Request, judge: Judge, report: Report) -> 
     return files | {MANIFEST: _json(Manifest(FORMAT, solver.version(), report.verdict, hashes))}
 
 
-def _listing(folder: Path) -> list[str]:
-    found = (path for path in folder.rglob("*") if not path.is_dir() and path.name not in _LITTER)
-    return sorted(path.relative_to(folder).as_posix() for path in found)
-
-
 def read_manifest(folder: Path) -> Manifest:
     with within(folder / MANIFEST):
         text = decode(read_bytes(folder / MANIFEST))
@@ -85,15 +80,34 @@ def read_manifest(folder: Path) -> Manifest:
         return parse_json(text, Manifest)
 
 
+def _listing(folder: Path) -> list[str]:
+    """Of all that is in it, subfolders too. Links are not followed."""
+    names = []
+    for path in sorted(folder.iterdir()):
+        inner = _listing(path) if path.is_dir() and not path.is_symlink() else []
+        names += [f"{path.name}/{name}" for name in inner] or [path.name]
+    return names
+
+
+def _is_litter(path: Path) -> bool:
+    return path.name in _LITTER and path.is_file()
+
+
 def expect_replaceable(folder: Path) -> None:
-    """A bundle replaces nothing but an empty folder or an earlier bundle."""
-    found = set(_listing(folder)) if folder.is_dir() else set()
-    with guarded():  # this glance does not make the manifest an input
-        ours = {MANIFEST, *read_manifest(folder).files} if MANIFEST in found else set()
-    if folder.is_file() or found - ours or os.path.realpath(folder) == os.getcwd():
+    """A bundle replaces nothing but an empty folder, or an earlier bundle as it was written."""
+    if folder.is_file() or os.path.realpath(folder) == os.getcwd():
         raise InputError(f"--proof: {folder} is in use for other files; name a new folder")
-    for name in found:
-        expect_unused(folder / name)
+    with explained(f"write {folder}"):
+        found = [name for name in _listing(folder) if not _is_litter(folder / name)] if folder.is_dir() else []
+        with guarded():  # this glance does not make the manifest an input
+            hashes = read_manifest(folder).files if MANIFEST in found else {}
+        for name in found:
+            path = folder / name
+            is_plain = path.is_file() and not path.is_symlink()
+            if not (is_plain and (name == MANIFEST or (name in hashes and hashes[name] == sha256(path.read_bytes())))):
+                what = f"{name} has been changed" if name in hashes else f"such as {name}"
+                raise InputError(f"--proof: {folder} is in use for other files ({what}); name a new folder")
+            expect_unused(path)
 
 
 def keep_bundle(folder: Path) -> None:
@@ -103,16 +117,5 @@ def keep_bundle(folder: Path) -> None:
 
 def write_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
     expect_replaceable(folder)
-    with explained(f"write {folder}"):
-        folder = Path(os.path.realpath(folder))
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".prove-") as scratch:
-            for name, data in files.items():
-                path = Path(scratch, "new", name)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(data)
-            if folder.exists():
-                folder.rename(Path(scratch, "old"))
-            Path(scratch, "new").rename(folder)
-    for name in files:
-        keep_output(folder / name)
+    litter = [name for name in _listing(folder) if _is_litter(folder / name)] if folder.is_dir() else []
+    write_folder(folder, files, litter)

@@ -162,6 +162,8 @@ class Verification:
             from prover.bundles.bundle import write_bundle
 
             with self._writing(report.model):
+                if folder and (self.proof / folder).is_symlink():
+                    raise InputError(f"--proof: {self.proof / folder} is a link, and what it leads to was not named")
                 write_bundle(self.proof / folder, outcome.bundle)
         elif self.proof and report.verdict != "unknown" and report.claims:
             self._fail(report.model, Failure(f"{report.model}: there is not enough memory for its bundle"))

@@ -302,7 +302,8 @@ class FileEditor:
         return x_scale.item() * scales
 
     def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
-        if not layers:
+        # Beside another file, a location such as `../models/weights` leads somewhere else.
+        if not layers and not any(".." in Path(location).parts for location in self._beside):
             return Files(self._data, self._beside)
         model = _Model(self._data, self._folder)
         model.gather(self._beside, f"{name}.data")
@@ -350,6 +351,14 @@ class FileEditor:
                 _along(dequantise, -1 if bias.ndim > 1 else 0)
                 if (zero := self._model.get((before.bias_scale[0], 2))) is not None:
                     model.set((dequantise, 2), np.resize(zero, scales.shape), "")
+
+
+def relocated(data: bytes, names: Mapping[str, str]) -> bytes:
+    """The model, for when some of its data files have new names."""
+    model = onnx.ModelProto.FromString(data)
+    for entry in (entry for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"):
+        entry.value = names.get(entry.value, entry.value)
+    return model.SerializeToString()
 
 
 def _along(node: NodeProto, axis: int) -> None:

@@ -13,6 +13,7 @@ from flatbuffers.table import Table
 from numpy.typing import NDArray
 from tflite import TensorType
 
+from prover.editing.archive import with_true_offsets
 from prover.editing.flatbuffer import Front, child, children, field_at, target
 from prover.editing.layer import (
     Files,
@@ -31,7 +32,7 @@ from prover.graph.model import Graph
 # The schema's tables, slot by slot, and the slots that are read or changed.
 _MODEL, _SUBGRAPHS, _BUFFERS, _METADATA = "i" + "o" * 9, 2, 4, 6
 _SUBGRAPH, _TENSORS, _OPERATORS = "oooooi", 0, 3
-_OPERATOR, _INPUTS, _OPTIONS, _LARGE_OPTIONS = "iooboobooqqboi", 1, 4, 9
+_OPERATOR, _INPUTS, _OPTIONS, _CUSTOM_OPTIONS, _LARGE_OPTIONS = "iooboobooqqboi", 1, 4, 5, 9
 _TENSOR, _SHAPE, _TYPE, _BUFFER, _NAME, _QUANTISATION = "obiooboobo", 0, 1, 2, 3, 4
 _PARAMETERS, _SCALE, _ZERO_POINT, _DIMENSION = "ooooboi", 2, 3, 6
 _DATA, _OFFSET = 0, 1
@@ -190,19 +191,40 @@ class FileEditor:
         data[scales : scales + new.scales.nbytes] = new.scales.tobytes()
         return []
 
-    def _rebuilt(self, data: bytes, edits: list[_Edit]) -> bytearray:
+    def _rebuilt(self, data: bytes, edits: list[_Edit]) -> bytes:
+        expect_editable(not self._has_compiled_parts, "the file would grow, and move the code that it holds for an NPU")
         front = Front(data)
         buffers, subgraphs = ([front.old(table.Pos) for table in some] for some in (self._buffers, self._subgraphs))
         for number in sorted({edit.subgraph for edit in edits}):
             subgraphs[number] = self._subgraph(front, number, [e for e in edits if e.subgraph == number], buffers)
         lists = {_SUBGRAPHS: front.tables(subgraphs), _BUFFERS: front.tables(buffers)}
         rebuilt, moved = front.finish(front.table(_MODEL, self._model, lists), b"TFL3")
-        outside = [(buffer, _OFFSET) for buffer in self._buffers]
-        outside += [(operator, _LARGE_OPTIONS) for operators in self._operators for operator in operators]
-        for table, slot in outside:
+        for table, _, slot in self._holders:
             if offset := self._outside(table, slot):
                 struct.pack_into("<Q", rebuilt, moved + (field_at(table, slot) or 0), offset + moved)
-        return rebuilt
+        return with_true_offsets(bytes(rebuilt), moved + self._last_data())
+
+    @property
+    def _holders(self) -> list[tuple[Table, int, int]]:
+        """The tables that hold plain bytes, with the slots for bytes in the flatbuffer and for bytes behind it."""
+        operators = [(operator, _CUSTOM_OPTIONS, _LARGE_OPTIONS) for some in self._operators for operator in some]
+        return [(buffer, _DATA, _OFFSET) for buffer in self._buffers] + operators
+
+    def _last_data(self) -> int:
+        """Where the last of those bytes end."""
+        ends = [1]
+        for table, inside, outside in self._holders:
+            if start := target(table, inside):
+                ends.append(start + 4 + struct.unpack_from("<I", self._data, start)[0])
+            if (start := self._outside(table, outside)) and (size := field_at(table, outside + 1)):
+                ends.append(start + struct.unpack_from("<Q", self._data, size)[0])
+        return max(ends)
+
+    @property
+    def _has_compiled_parts(self) -> bool:
+        """LiteRT's DISPATCH_OP has the place of its code in the file among its own options."""
+        operators = (each for number in range(len(self._subgraphs)) for each in self._file.subgraph(number).operators)
+        return any(operator.name == "CUSTOM:DISPATCH_OP" for operator in operators)
 
     def _subgraph(self, front: Front, number: int, edits: list[_Edit], buffers: list[int]) -> int:
         file, old_tensors, old_operators = self._file.subgraph(number), self._tensors[number], self._operators[number]

@@ -17,10 +17,10 @@ from prover.formats.files import read_bytes
 from prover.formats.models import C_SUFFIXES, embedded_model
 from prover.formats.sources import Model, Reading, open_model
 from prover.graph.model import Graph
-from prover.guard import expect_unused
+from prover.guard import expect_unused, is_stream
 from prover.mend.mender import Mender
 from prover.mend.results import Mending
-from prover.outputs.files import write_bytes, write_if_free
+from prover.outputs.files import descriptor, write_bytes, write_new
 from prover.verdicts.results import Report
 
 _SUFFIXES = ".onnx", ".tflite", ".tosa", ".whg"
@@ -59,16 +59,24 @@ def fix_model(
         assert (written := embedded_model(text)) and written.read() == files.model, "the array does not read back"
         files = Files(text, files.beside)
     with interrupts.deferred():
-        _write(files, output, is_copy=not mending.changes)
+        _write(files, output)
     mending.output = str(output)
     return mending
 
 
-def _write(files: Files, output: Path, is_copy: bool) -> None:
-    """A copy names its external data as the original does, so that must not replace anything else of that name."""
+def _write(files: Files, output: Path) -> None:
+    """Another model may rest on a file that has the name of this one's external data. Then it takes another."""
+    if files.beside and (is_stream(output) or descriptor(output) is not None):
+        raise InputError(f"the model has external data, which cannot go beside {output}; name a file")
+    if any(output.parent / name == output for name in files.beside):
+        raise InputError(f"{output.name} is the name of the model's external data; give the model another")
+    moved = {}
     for name, data in files.beside.items():
-        if not is_copy:
-            write_bytes(output.parent / name, data)
-        elif not write_if_free(output.parent / name, data):
-            raise InputError(f"the model's external data would replace {output.parent / name}; choose another folder")
-    write_bytes(output, files.model)
+        if (place := write_new(output.parent / name, data)) != output.parent / name:
+            moved[name] = Path(name).with_name(place.name).as_posix()
+    if moved:
+        from prover.editing.onnx import relocated
+
+        write_bytes(output, relocated(files.model, moved))
+    else:
+        write_bytes(output, files.model)

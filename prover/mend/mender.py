@@ -83,9 +83,9 @@ class Mender:
             obstacle = Obstacle(None, self._original.reason, str(refusal), refusal.advice)
             return self._original.extended(Mending, unmended=[obstacle]), None
 
-    def _copy(self, data: bytes) -> Files:
+    def _copy(self, data: bytes, name: str) -> Files:
         with suppress(NotEditable):
-            return editor_of(data, self._source.folder).write({}, "")
+            return editor_of(data, self._source.folder).write({}, name)
         return Files(data)
 
     def _bench(self, data: bytes, decision: Decision, name: str) -> Bench:
@@ -116,7 +116,7 @@ class Mender:
                 obstacles = list(self._obstacles(bench, version, report))
                 return self._original.extended(Mending, stopped=report.stopped, unmended=obstacles), None
         if not self._mends:
-            return report.extended(Mending), self._copy(data)
+            return report.extended(Mending), self._copy(data, name)
         assert bench and self._original
         bench.expect_same_elsewhere(version, self._mends)
         changes = list(self._changes(bench, version, decision))

@@ -167,3 +167,88 @@ def test_a_piped_model_may_be_needed_twice(prove):
     np.savez("in.npz", x=[1])
     ran = prove("explain", piped(Path("m.whg").read_bytes()), "in.npz", "--cert", "cert.json")
     assert ran.code == 3 and ran.says("no claim fails")
+
+
+ADDITIONS = {
+    "a note": lambda: Path("p/notes.txt").write_text("mine"),
+    "a hidden note": lambda: Path("p/.notes").write_text("mine"),
+    "an empty folder": lambda: Path("p/later").mkdir(),
+    "a link to a folder": lambda: Path("p/up").symlink_to(".."),
+    "a link to nothing": lambda: Path("p/gone").symlink_to("nowhere"),
+    "a change": lambda: Path("p/claims.json").write_text("my remarks"),
+}
+
+
+@pytest.mark.parametrize("addition", ADDITIONS)
+def test_a_bundle_that_holds_anything_of_the_user_s_is_not_replaced(prove, addition):
+    assert prove(SYNTH, "--proof", "p").code == 0
+    ADDITIONS[addition]()
+    before = files("p"), sorted(os.listdir("p"))
+    assert prove(dense("m.whg", 1), "--proof", "p").refuses("in use for other files")
+    assert (files("p"), sorted(os.listdir("p"))) == before
+
+
+def test_a_new_bundle_keeps_a_file_manager_s_settings(prove):
+    assert prove(SYNTH, "--proof", "p").code == 0
+    Path("p/desktop.ini").write_text("mine")
+    assert prove(dense("m.whg", 1), "--proof", "p").code == prove("check", "p", "--model", "m.whg").code == 0
+    assert Path("p/desktop.ini").read_text() == "mine"
+
+
+def test_the_old_bundle_stays_if_the_new_cannot_take_its_place(prove, monkeypatch):
+    def rename(path, target):
+        if path.name == "new":
+            raise OSError(28, "No space left on device")
+        os.rename(path, target)
+
+    assert prove(SYNTH, "--proof", "p").code == 0
+    before = files("p")
+    monkeypatch.setattr(Path, "rename", rename)
+    assert prove(dense("m.whg", 1), "--proof", "p").refuses("No space") and files("p") == before
+
+
+def test_a_private_output_stays_private(prove):
+    Path("page").touch(0o600)
+    assert prove(SYNTH, "--html", "page").code == 0 and Path("page").stat().st_mode & 0o777 == 0o600
+
+
+def test_nothing_is_replaced_where_there_are_no_hard_links(prove, monkeypatch):
+    def link(draft, path):
+        if "-hi-" not in path.name and "-lo-" not in path.name:
+            path.write_text("another run's")
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", link)
+    (path,) = found(prove, dense("m.whg", 3), "--bits", 8)
+    assert np.load(path)["x"] == 100 and Path("out/0-dense.acc-hi.npz").read_text() == "another run's"
+
+
+def test_a_log_that_is_open_as_an_output_is_added_to(prove):
+    Path("log").write_text("earlier\n")
+    with Path("log").open("a") as log:
+        assert prove(SYNTH, "--junit", f"/dev/fd/{log.fileno()}").code == 0
+    assert Path("log").read_text().startswith("earlier\n<?xml")
+
+
+def test_another_name_of_an_output_keeps_what_it_held(prove):
+    Path("kept").write_text("mine")
+    os.link("kept", "page")
+    assert prove(SYNTH, "--html", "page").code == 0 and Path("kept").read_text() == "mine"
+    os.link(dense("m.whg", 1), "twin")
+    assert prove("m.whg", "--html", "twin").refuses("would overwrite an input")
+
+
+def test_a_link_among_several_models_bundles_is_not_followed(prove):
+    assert prove(SYNTH, "--proof", "signed").code == 0
+    before = files("signed")
+    Path("p").mkdir()
+    Path("p/a").symlink_to("../signed")
+    assert prove(dense("a.whg", 1), dense("b.whg", 1), "--proof", "p").refuses("p/a is a link")
+    assert files("signed") == before and Path("p/b/manifest.json").exists()
+
+
+def test_a_link_in_the_folder_of_inputs_is_not_followed(prove):
+    Path("out").mkdir()
+    Path("out/0-dense.acc-hi.npz").symlink_to("../elsewhere")
+    (path,) = found(prove, dense("m.whg", 3), "--bits", 8)
+    assert np.load(path)["x"] == 100 and not Path("elsewhere").exists()
