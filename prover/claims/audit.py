@@ -1,6 +1,7 @@
 """What a certificate claims of a graph, and what it implies about itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import product
 
 import msgspec
 
@@ -8,7 +9,7 @@ from prover import limits
 from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile_files import built_in
 from prover.claims.targets import Targets
-from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, spans_of
+from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, Span, spans_of
 from prover.formats.sources import Source, as_certified
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
@@ -20,9 +21,20 @@ NODE_PROFILES = ("acc32", "acc64")
 _NPU_ACTIVATION_BITS, _NPU_WEIGHT_BITS = 16, 8
 
 
-def terms_in_int32(term: Interval) -> int:
+def all_terms(intermediates: Mapping[str, Span]) -> Interval | None:
+    """The range of the terms of all a node's sums."""
+    ends = [end for name, span in intermediates.items() if name.endswith(".term") for end in span.limit]
+    return (min(ends), max(ends)) if ends else None
+
+
+def terms_in_int32(terms: Interval) -> int:
     """A certificate's `k_c`."""
-    return ((1 << 31) - 1) // (max(map(abs, term)) or 1)
+    return ((1 << 31) - 1) // (max(map(abs, terms)) or 1)
+
+
+def weighted_sums(node: Lowered) -> list[str]:
+    """The prefixes of the sums that a certificate's `mac` speaks of."""
+    return [mac.prefix for mac in node.recorder.sums if mac.weighted]
 
 
 def _refuted(message: str, node: int | None = None) -> Finding:
@@ -56,7 +68,7 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return Demands([], findings, notes)
 
     def _first_operand(self) -> Iterator[Finding]:
-        """A certificate has no edges, but a first node can only read the input."""
+        """A certificate has no edges, but a first node with a `mac` can only read the input."""
         inputs, mac = self.entry.inputs, self.entry.nodes[0].mac if self.entry.nodes else None
         if len(inputs) == 1 and mac and mac.a_bits and (inputs[0].hi - inputs[0].lo).bit_length() > mac.a_bits[0]:
             yield _refuted(f"mac.a_bits is {mac.a_bits[0]}, too few for the graph's input", 0)
@@ -70,11 +82,11 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for out in node.out:
             if out.policy == "derived" and (out.hi < out.result.lo or out.result.hi < out.lo):
                 yield _refuted(f"tensor {out.tensor} and its result have no value in common", place)
-        term = next((span for name, span in node.intermediates.items() if name.endswith(".term")), None)
-        if node.k_c is not None and term is None:
+        terms = all_terms(node.intermediates)
+        if node.k_c is not None and terms is None:
             yield _unknown("it gives k_c, but no range of terms to check it with", place)
-        elif node.k_c is not None and term and node.k_c != (expected := terms_in_int32(term.limit)):
-            yield _refuted(f"k_c is {node.k_c}, but terms in {term.lo}..{term.hi} give {expected}", place)
+        elif node.k_c is not None and terms and node.k_c != (expected := terms_in_int32(terms)):
+            yield _refuted(f"k_c is {node.k_c}, but terms in {terms[0]}..{terms[1]} give {expected}", place)
         if node.mac and not all(1 <= bits <= limits.MOST_BITS for bits in (*node.mac.a_bits, node.mac.w_bits)):
             yield _refuted("mac holds a number that is not a width", place)
         claimed = {name: f"verdict.{name}" for name in self.verdict.claimed} | {
@@ -222,14 +234,14 @@ def _node_demands(program: Program, lowered: Lowered, entry: NodeEntry) -> Deman
             claim(sites[out.tensor], out.result.limit, f"out[{place}].result")
     for tensor in sites.keys() - {out.tensor for out in entry.out}:
         demands.findings.append(_unknown(f"it gives no range for the output, tensor {tensor}", index))
-    mac = lowered.recorder.mac
-    if entry.mac and (mac is None or len(entry.mac.a_bits) > 2):
+    sums = weighted_sums(lowered)
+    if entry.mac and (not sums or len(entry.mac.a_bits) > 2):
         demands.findings.append(_refuted("mac lists operands that the node does not multiply", index))
-    elif entry.mac and mac:
+    elif entry.mac:
         widths = [*zip(("x", "w"), entry.mac.a_bits, ["a_bits"] * 2, strict=False), ("w", entry.mac.w_bits, "w_bits")]
-        for operand, bits, field in widths:
+        for prefix, (operand, bits, field) in product(sums, widths):
             if 1 <= bits <= limits.MOST_BITS:
-                claim(f"{mac.prefix}.{operand}", signed(bits), f"mac.{field}")
+                claim(f"{prefix}.{operand}", signed(bits), f"mac.{field}")
     return demands
 
 

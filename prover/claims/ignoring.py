@@ -11,6 +11,7 @@ from prover.claims.selection import named
 from prover.errors import InputError
 from prover.graph.model import Graph
 from prover.graph.program import Program
+from prover_encodings.operators.faults import KernelFault
 
 _MOST_NAMED = 3
 
@@ -27,7 +28,9 @@ def set_aside(patterns: Sequence[str], program: Program, demands: Demands) -> De
         sites = {(n, s.name) for n, s in program.sites() if n in nodes or _is_site(graph, n, s.name, pattern)}
         if not (nodes or sites):
             continue
-        unknown = sorted(n for n in nodes if n in doubted or not graph.nodes[n].operator.modelled)
+        # A kernel's fault stands in for its node's arithmetic, so to vouch for the fault is to vouch for that.
+        vouched = nodes | {n for n, site in sites if _is_fault(graph, n, site)}
+        unknown = sorted(n for n in vouched if n in doubted or not graph.nodes[n].operator.modelled)
         claims = sorted(sites & claimed)
         matched = nodes | {node for node, _ in sites}
         text = f"nothing goes wrong in what --ignore {pattern!r} sets aside: {_words(graph, matched, claims, unknown)}"
@@ -75,6 +78,11 @@ def _is_site(graph: Graph, index: int, site: str, pattern: str) -> bool:
     """A `*` never stands for the colon, or `*out*` would take every layer's `out`."""
     layer, colon, stage = pattern.rpartition(":")
     return bool(colon) and named(site, stage) and _is_called(graph, index, layer)
+
+
+def _is_fault(graph: Graph, index: int, site: str) -> bool:
+    operator = graph.nodes[index].operator
+    return isinstance(operator, KernelFault) and operator.site == site
 
 
 def _words(graph: Graph, matched: set[int], claims: Sequence[tuple[int, str]], unknown: Sequence[int]) -> str:

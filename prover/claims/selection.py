@@ -24,10 +24,12 @@ def named(name: str, *patterns: str) -> bool:
 
 
 def selects(stage: str, site: Site) -> bool:
-    """`stage` is a kind of stage, or a pattern for the names of those that must not wrap."""
+    """`stage` is a kind of stage, or a pattern for names. A `*` never takes in a wrap that is legal."""
     if stage in STAGE_KINDS:
         return site.role == stage
-    return site.role not in (Role.PROBE, Role.OPERAND, Role.WRAP) and named(site.name, stage)
+    if site.role is Role.WRAP:
+        return site.name == stage
+    return site.role not in (Role.PROBE, Role.OPERAND) and named(site.name, stage)
 
 
 def meets(layer: Layer, condition: Condition) -> bool:

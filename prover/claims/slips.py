@@ -14,6 +14,12 @@ from prover.graph.program import Program
 from prover_encodings.shapes import size
 from prover_encodings.sites import Role, Site
 
+_HOW_TO_PICK = {
+    Role.WRAP: "which may legally wrap; give its whole name, or the kind 'wrap'",
+    Role.OPERAND: "which is an earlier node's result; use the kind 'operand'",
+    Role.PROBE: "which is a probe; its limit is that of the rule with the `probe`",
+}
+
 
 def slips(rules: Iterable[Rule], program: Program) -> Iterator[str]:
     layers = [Layer(program.graph, index, node.recorder) for index, node in program.nodes.items()]
@@ -87,13 +93,17 @@ def _wrong_stages(rule: Rule, program: Program) -> Iterator[str]:
     names = [stage for stage in rule.stages if stage not in STAGE_KINDS]
     sites = [site for index in _listed(rule, program) for site in program.nodes[index].sites] if names else []
     for stage in names if sites else ():
-        if not any(selects(stage, site) for site in sites):
+        if any(selects(stage, site) for site in sites):
+            continue
+        if passed_over := next((site for site in sites if named(site.name, stage)), None):
+            yield f"{stage!r} does not pick out {passed_over.name}, {_HOW_TO_PICK[passed_over.role]}"
+        else:
             yield f"no stage is called {stage!r}; did you mean {nearest(stage, _spellings(stage, sites))!r}?"
 
 
 def _spellings(stage: str, sites: Sequence[Site]) -> list[str]:
     """The names of the sites, with a `*` where the pattern has one."""
-    names = {site.name for site in sites if site.role not in (Role.PROBE, Role.OPERAND, Role.WRAP)}
+    names = {site.name for site in sites if site.role not in (Role.PROBE, Role.OPERAND)}
     parts = [name.partition(".") for name in sorted(names) if "." in name and "*" in stage]
     forms = ("{0}*", "{0}.*", "*{2}", "*.{2}")
     return [*sorted(names), *STAGE_KINDS, *(form.format(*part) for part in parts for form in forms)]

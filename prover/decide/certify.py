@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.rules.grain import Grain
-from prover.claims.audit import NODE_PROFILES, fit_claims, output_sites, terms_in_int32
+from prover.claims.audit import NODE_PROFILES, all_terms, fit_claims, output_sites, terms_in_int32, weighted_sums
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
 from prover.decide.ledger import Ledger
@@ -121,17 +121,27 @@ def _input(graph: Graph, index: int) -> InputEntry:
     )
 
 
+def _is_misread(program: Program, node: Lowered) -> bool:
+    """A certificate has no edges, so its reader takes a first node's `mac` to be about the input."""
+    inputs = [program.tensors[index] for index in program.inputs if program.graph.tensors[index].is_integer]
+    return node.index == 0 and len(inputs) == 1 and node.recorder.operands[0] is not inputs[0]
+
+
 def _node(ranges: RangeAnalysis, node: Lowered, unfit: set[tuple[int, str]]) -> NodeEntry:
     def span(site: str) -> Span:
         return _span(ranges.ends(node.site(site).stage))
 
+    def widest(operand: str) -> Decimal:
+        return max(span(f"{prefix}.{operand}").bits for prefix in weighted_sums(node))
+
     outputs = {tensor: span(site) for tensor, site in output_sites(ranges.program, node).items()}
-    mac = node.recorder.mac
+    intermediates = {site.name: span(site.name) for site in node.sites if site.role in _LISTED}
+    terms, has_mac = all_terms(intermediates), weighted_sums(node) and not _is_misread(ranges.program, node)
     return NodeEntry(
         acc32_params=(),
         fits=tuple(profile for profile in NODE_PROFILES if (node.index, profile) not in unfit),
         index=Decimal(node.index),
-        intermediates={site.name: span(site.name) for site in node.sites if site.role in _LISTED},
+        intermediates=intermediates,
         npu_flags=(),
         op=ranges.program.graph.nodes[node.index].operator.name,
         out=tuple(
@@ -139,6 +149,6 @@ def _node(ranges: RangeAnalysis, node: Lowered, unfit: set[tuple[int, str]]) -> 
             for t, s in outputs.items()
         ),
         saturated=False,
-        k_c=Decimal(terms_in_int32(span(f"{mac.prefix}.term").limit)) if mac else None,
-        mac=Widths(a_bits=(span(f"{mac.prefix}.x").bits,), w_bits=span(f"{mac.prefix}.w").bits) if mac else None,
+        k_c=Decimal(terms_in_int32(terms)) if terms else None,
+        mac=Widths(a_bits=(widest("x"),), w_bits=widest("w")) if has_mac else None,
     )

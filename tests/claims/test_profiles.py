@@ -292,3 +292,22 @@ def test_any_size_can_be_asked_of_any_node():
     for name in SIZES:
         request = Request((parse_profile(f'{ACC}bits = 8\nwhen.formula = "{name} < 0"', "mine"),))
         assert "picks out no node" in request.demands(request.lower(graph)).findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("stage", "verdict", "complaint"),
+    [
+        ("mul.low", "refuted", ""),
+        ("*.low", "unknown", "'*.low' does not pick out mul.low, which may legally wrap"),
+        ("mul.lov", "unknown", "no stage is called 'mul.lov'; did you mean 'mul.low'?"),
+    ],
+)
+def test_a_rule_may_forbid_a_legal_wrap_by_name(shared, tmp_path, stage, verdict, complaint):
+    (tmp_path / "mine.toml").write_text(f'[[rule]]\nstages = ["{stage}"]\nbits = 32')
+    report = prover.prove(shared / "data/tosa/wrap_mul_int32/graph.tosa", profiles=[tmp_path / "mine.toml"])
+    assert report.verdict == verdict and complaint in " ".join(finding.message for finding in report.findings)
+
+
+def test_a_rule_is_not_told_that_an_operand_does_not_exist(judge):
+    report = judge('[[rule]]\nstages = ["in"]\nnodes = [2]\nbits = 32')
+    assert any("use the kind 'operand'" in finding.message for finding in report.findings)

@@ -13,6 +13,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import prover
+from tests.support.tflite_files import Op, T, constant, write
 
 WIDE, NARROW = "net/block[1];wide:0", "net/out"
 BITS = "--bits", 8
@@ -122,3 +123,16 @@ def test_explain_fix_and_audit_take_it(prove, model):
     certificate = prover.certify(model)
     audited = prover.audit(certificate, model, ignore=WIDE)
     assert audited.verdict == "proved" and {claim.name for claim in audited.claims} == {NARROW}
+
+
+def test_a_kernels_fault_is_set_aside_by_its_site(prove):
+    x, y, z = (T("int16", (1, 1, 1, 1), 1.0) for _ in range(3))
+    weights, bias = constant([[[[1]]]], "int8", 1.0), constant([5], "int32", 1.0)
+    strides = {"strideH": 1, "strideW": 1}
+    faulty = Op("TRANSPOSE_CONV", [constant(y.shape), weights, x, bias], [y], "TransposeConv", strides)
+    Path("m.tflite").write_bytes(write(faulty, Op("ADD", [y, y], [z], "Add")))
+    model = "m.tflite", "--runtime", "micro"
+    assert prove(*model).code == 1
+    ran = prove(*model, "--ignore", "TRANSPOSE_CONV:kernel.bias_type")
+    assert ran.code == 0 and ran.says("sets aside: kernel.bias_type and what is not modelled in node 0")
+    assert prove(*model, "--ignore", "ADD:out").code == 1
