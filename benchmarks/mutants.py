@@ -60,7 +60,7 @@ _CHECKS = [
     (Checker, "_check_range"),
     (prover_checker.lines, "check"),
     (prover_checker.exact, "check"),
-    (prover_checker.runs, "check_every_input"),
+    (prover_checker.sweeps, "check_every_input"),
     (Judge, "_queries"),
 ]
 _SECONDS = 5  # of processor time, for one question

@@ -6,10 +6,14 @@ Exit codes: 0 proved; 1 refuted, or the bundle is rejected; 2 no bundle; 3 unkno
 import argparse
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from . import bundle, checker, solver
 from .errors import Rejected, Undecided, Unreadable, damage
+from .evidence import Claim, Evidence
+
+_EXIT_CODES = {"proved": 0, "refuted": 1, "rejected": 1, "error": 2, "unknown": 3}
 
 
 def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
@@ -20,22 +24,56 @@ def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
         if time.monotonic() >= end:
             raise Undecided("the time ran out")
 
+    def solve(queries: Iterable[solver.Query]) -> Iterator[str]:
+        return (solver.ask(query, end) for query in queries)
+
     manifest, files = bundle.read_files(folder)
-    evidence, stated = bundle.read_evidence(manifest, files), manifest["verdict"]
-    checked = checker.check(evidence, stated, lambda queries: (solver.ask(query, end) for query in queries), tick)
-    counted = [outcome for outcome in evidence.outcomes if outcome.counts]
-    proved, refuted = ([each.claim for each in counted if each.verdict == wanted] for wanted in ("proved", "refuted"))
+    evidence = bundle.read_evidence(manifest, files)
+    verdict = manifest["verdict"]
+    checked = checker.check(evidence, verdict, solve, tick)
+
+    proved = _claims(evidence, "proved")
     doubts = [claim for claim in proved if claim.stage in checked.on_sizes]
-    lines = [f"question: {evidence.question}", *(f"assumed ({kind}): {text}" for kind, text in evidence.assumptions)]
-    lines += [f"on the prover's word ({said}): {text}" for said, text in evidence.remarks]
-    lines += [f"refuted: {c.site} of node {c.node} leaves {c.limit[0]}..{c.limit[1]}" for c in refuted]
-    lines += [f"not checked in full: {c.site} of node {c.node}; it was checked at some sizes only" for c in doubts]
-    given = any(evidence.program[i].op == "opaque" for example in evidence.counterexamples for i in example.inputs)
-    lines += ["not checked in full: a counterexample was replayed with float results that the bundle states"] * given
-    lines.append("that this program and these claims are a model's is checked by `prove check --model`")
-    found = "unknown" if doubts and stated == "proved" else stated
-    under = f"; assumptions: {len(evidence.assumptions)}" * bool(evidence.assumptions)
-    return lines, found, f"{len(proved)} of {len(counted)} claims are proved{under}"
+    if doubts and verdict == "proved":
+        verdict = "unknown"
+    why = f"{len(proved)} of {sum(outcome.counts for outcome in evidence.outcomes)} claims are proved"
+    if evidence.assumptions:
+        why += f"; assumptions: {len(evidence.assumptions)}"
+    return list(_account(evidence, doubts)), verdict, why
+
+
+def _claims(evidence: Evidence, verdict: str) -> list[Claim]:
+    return [outcome.claim for outcome in evidence.outcomes if outcome.counts and outcome.verdict == verdict]
+
+
+def _account(evidence: Evidence, doubts: list[Claim]) -> Iterator[str]:
+    yield f"question: {evidence.question}"
+    for kind, text in evidence.assumptions:
+        yield f"assumed ({kind}): {text}"
+    for verdict, text in evidence.remarks:
+        yield f"on the prover's word ({verdict}): {text}"
+    for claim in _claims(evidence, "refuted"):
+        yield f"refuted: {claim.site} of node {claim.node} leaves {claim.limit[0]}..{claim.limit[1]}"
+    for claim in doubts:
+        yield f"not checked in full: {claim.site} of node {claim.node}; it was checked at some sizes only"
+    given = [evidence.program[index] for example in evidence.counterexamples for index in example.inputs]
+    if any(stage.op == "opaque" for stage in given):
+        yield "not checked in full: a counterexample was replayed with float results that the bundle states"
+    yield "that this program and these claims are a model's is checked by `prove check --model`"
+
+
+def _outcome(folder: Path, seconds: float) -> tuple[list[str], str, str]:
+    try:
+        with damage():
+            return _check(folder, seconds)
+    except Rejected as error:
+        return [], "rejected", str(error)
+    except Unreadable as error:
+        return [], "error", str(error)
+    except Undecided as error:
+        return [], "unknown", str(error)
+    except KeyboardInterrupt:
+        return [], "unknown", "interrupted"
 
 
 def main() -> int:
@@ -44,15 +82,10 @@ def main() -> int:
     parser.add_argument("--timeout", type=float, default=float("inf"), metavar="SECONDS")
     options = parser.parse_args()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        with damage():
-            lines, verdict, why = _check(options.bundle, options.timeout)
-    except (Rejected, Unreadable, Undecided, KeyboardInterrupt) as error:
-        verdict = {"Rejected": "rejected", "Unreadable": "error"}.get(type(error).__name__, "unknown")
-        lines, why = [], str(error) or "interrupted"
+    lines, verdict, why = _outcome(options.bundle, options.timeout)
     for line in *lines, f"{options.bundle}: {verdict}: {why}":
         print(line if line.isprintable() else ascii(line)[1:-1])  # a bundle's text must not steer the terminal
-    return {"proved": 0, "refuted": 1, "rejected": 1, "error": 2, "unknown": 3}[verdict]
+    return _EXIT_CODES[verdict]
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
-"""Reads the evidence in a proof bundle. Files that its manifest does not list play no part."""
+"""Reads the evidence in a proof bundle. Files that its manifest does not list play no part.
+
+This only turns JSON into records and arrays. Whether they have the right form is for `validation`.
+"""
 
 import hashlib
 import io
 import json
-from functools import cache
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +14,24 @@ import numpy as np
 
 from . import evidence
 from .elementwise import to_ordinal
-from .errors import Unreadable, require
+from .errors import Rejected, Unreadable, require
 from .integers import Array, array
 
 FORMAT = "prover-bundle/2"
 PARTS = "program.json", "claims.json", "ranges.json", "certificates.json"
-_TYPES = "Bounds", "Certificate", "Claim", "Counterexample", "Lines", "Outcome", "Ramp", "Size", "Stage", "Tree"
+_RECORDS = "Bounds", "Certificate", "Claim", "Counterexample", "Lines", "Outcome", "Ramp", "Size", "Stage", "Tree"
 
 
 def read_files(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest, and the files that it lists. Only files that are there are read, never a path that it names."""
     if not (folder / "manifest.json").is_file():
         raise Unreadable("it is no proof bundle, for it has no manifest.json")
-    manifest = json.loads((folder / "manifest.json").read_bytes())
-    found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    files = {name: path.read_bytes() for name, path in found.items() if name in manifest["files"]}
+    manifest = _parsed((folder / "manifest.json").read_bytes())
+    present = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    files = {}
     for name, digest in manifest["files"].items():
-        require(name in files, f"{name} is missing")
+        require(name in present, f"{name} is missing")
+        files[name] = present[name].read_bytes()
         require(hashlib.sha256(files[name]).hexdigest() == digest, f"{name} differs from the manifest")
     return manifest, files
 
@@ -35,33 +39,58 @@ def read_files(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
 def read_evidence(manifest: dict[str, Any], files: dict[str, bytes]) -> evidence.Evidence:
     if manifest["bundle"] != FORMAT:
         raise Unreadable(f"it has format {manifest['bundle']!r}, not {FORMAT!r}; `prove check` reads older ones")
-    archive = cache(lambda name: np.load(io.BytesIO(files[name]), allow_pickle=False))
+    reader = _Reader(files)
+    fields = [(name, reader.value(value)) for part in PARTS for name, value in _parsed(files[part]).items()]
+    return evidence.Evidence(**_without_repeats(fields))
 
-    def built(value: Any) -> Any:
+
+def _parsed(text: bytes) -> Any:
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: Any) -> dict[Any, Any]:
+    """Whoever reads the file sees what the checker sees: no entry can overrule another."""
+    entries = dict(pairs)
+    require(len(entries) == len(pairs), "it states something twice")
+    return entries
+
+
+class _Reader:
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self._files = files
+        self._archives: dict[str, Any] = {}
+
+    def value(self, value: Any) -> Any:
         """No number is a float, so all that follows is exact."""
         match value:
             case None | int() | str():
                 return value
             case list():
-                return tuple(map(built, value))
-            case {"type": "array", "shape": shape, "values": values} if all(type(v) is int for v in values):
-                return array(values).reshape(shape)
-            case {"type": "array", "file": file, "name": name}:
-                return _integers(archive(file)[name])
-            case {"type": "map", "items": items}:
-                return dict(built(items))
-            case {"type": kind, **fields} if kind in _TYPES:
-                return getattr(evidence, kind)(**{str(name): built(field) for name, field in fields.items()})
-        raise ValueError(f"{str(value)[:40]} has no place in it")
+                return tuple(map(self.value, value))
+            case {"type": "array", "shape": list(shape), "values": list(values), **rest} if not rest:
+                return _inline(shape, values)
+            case {"type": "array", "file": str(file), "name": str(name), **rest} if not rest:
+                return self._stored(file, name)
+            case {"type": "map", "items": list(items), **rest} if not rest:
+                require(all(type(item) is list for item in items), "an entry of a map is no pair")
+                return _without_repeats(self.value(items))
+            case {"type": str(kind), **fields} if kind in _RECORDS:
+                return getattr(evidence, kind)(**{str(name): self.value(field) for name, field in fields.items()})
+        raise Rejected(f"it is damaged: {str(value)[:40]} has no place in it")
 
-    program, claims, ranges, proofs = ({k: built(v) for k, v in json.loads(files[part]).items()} for part in PARTS)
-    hash((*claims["outcomes"], claims["exhaustive"]))  # which fails if an array or a map stands for a number
-    return evidence.Evidence(**program, **claims, **ranges, **proofs)  # so that no file can overrule another
+    def _stored(self, file: str, name: str) -> Array:
+        if file not in self._archives:
+            self._archives[file] = np.load(io.BytesIO(self._files[file]), allow_pickle=False)
+        values = self._archives[file][name]
+        if file.startswith("counterexamples/"):  # these are as their user runs them, with floats and booleans
+            if values.dtype == np.float32 and not np.isnan(values).any():
+                return np.asarray(to_ordinal(values))
+            if values.dtype == bool:
+                return values.astype(np.int8)
+        return values.astype(object) if values.dtype == np.uint64 else values
 
 
-def _integers(values: Array) -> Array:
-    """A counterexample's file is as its user runs it, with floats and booleans."""
-    if values.dtype == np.float32 and not np.isnan(values).any():
-        return to_ordinal(values)
-    require(values.dtype.kind in "iub", f"an array holds {values.dtype}")
-    return values.astype({"bool": np.int8, "uint64": object}.get(values.dtype.name, values.dtype))
+def _inline(shape: list[Any], values: list[Any]) -> Array:
+    require(all(type(number) is int for number in (*shape, *values)), "it is damaged: an array holds no integers")
+    require(min(shape, default=0) >= 0 and math.prod(shape) == len(values), "it is damaged: an array has another size")
+    return array(values).reshape(shape)

@@ -34,7 +34,6 @@ def _rounded(value: int, digits: int) -> float:
 @np.errstate(all="ignore")
 def _ieee(stage: Stage, x: Array, *constants: Array) -> Array:
     source, rounding, operands = stage.params["source"], stage.params["rounding"], list(constants)
-    require(source in ("ordinal", "float32", "float64"), f"there is no float {source!r}")
     if x.dtype == object and source != "ordinal":  # which numpy would round twice
         x = np.vectorize(_rounded, [np.float64])(x, 24 if source == "float32" else 53)
     value = to_float(x) if source == "ordinal" else x.astype(source)

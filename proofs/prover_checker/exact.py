@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import elementwise, moves, runs, sums
-from .cones import Cone, sizes
+from . import elementwise, moves, runs, sums, sweeps
+from .cones import Cone, Operand, sizes
 from .errors import Tick, Undecided, require
 from .evidence import Certificate, Program, Stage
 from .integers import Array, Interval, add, array, multiply
@@ -17,33 +17,62 @@ from .terms import Script, below, number
 
 def check(program: Program, certificate: Certificate, solve: Solve, tick: Tick) -> list[Query]:
     """Returns the queries that it rests on."""
-    require(certificate.method in ("enumeration", "solver"), f"there is no method {certificate.method!r}")
-    seen, queries = set(), []
+    passed, queries = set(), []
     for sized, element, side, bound in _doubtful(program, certificate):
         tick()
         cone, stage = Cone(sized, certificate, np.array([element]), {}), sized[certificate.stage]
+        if stage.op == "terms" and not cone.steps[cone.top][0].present.any():
+            continue  # a term that reads padding is no product
         member = element % stage.shape[-1] if stage.op in sums.INSIDE else 0
-        key, what = cone.key(array([side, bound, member])), f"element {element} of stage {cone.top}"
-        if key in seen or (stage.op == "terms" and not cone.steps[cone.top][0].present.any()):
+        problem = cone.key(array([side, bound, member]))
+        if problem in passed:
             continue
-        seen.add(key)
-        leaves = [(leaf, limit) for leaf in cone.leaves for limit in cone.limits(leaf)]
+        goal = _Goal(cone, member, side, bound, f"element {element} of stage {cone.top}")
         if certificate.method == "enumeration":
-            domains = [runs.domain(sized, sorted(cone.steps), [cone.top], *leaf) for leaf in leaves]
-            for batch in runs.combinations(domains, 1 << 16):
-                tick()
-                values = _evaluate(cone, member, _Numbers(), list(np.ascontiguousarray(batch.T)))
-                inside = int(values.max()) <= bound if side > 0 else int(values.min()) >= bound
-                require(inside, f"some values of its cone's leaves take {what} past its bound")
-            continue
-        script = Script(most_pieces=4096 if any(sized[index].op == "ieee" for index in cone.steps) else 1 << 17)
-        value = _evaluate(cone, member, script, [script.variable(limit) for _, limit in leaves])
-        queries.append(script.query([below(number(bound), value) if side > 0 else below(value, number(bound))]))
-        answer = next(solve(queries[-1:]))
-        if answer == "unknown" or (answer == "violated" and not script.is_exact):
-            raise Undecided(f"Z3 did not settle the cone of {what}")
-        require(answer == "holds", f"Z3 finds that {what} can pass its bound in its cone")
+            _enumerate(goal, tick)
+        else:
+            queries.append(_solve(goal, solve))
+        passed.add(problem)
     return queries
+
+
+class _Goal(NamedTuple):
+    """The cone's one top element must not go above (side 1) or below (side -1) the bound."""
+
+    cone: Cone
+    member: int  # along the last axis of a stage that looks inside a sum
+    side: int
+    bound: int
+    what: str
+
+
+def _enumerate(goal: _Goal, tick: Tick) -> None:
+    cone = goal.cone
+    domains = [
+        sweeps.domain(cone.program, sorted(cone.steps), [cone.top], leaf, limit)
+        for leaf in cone.leaves
+        for limit in cone.limits(leaf)
+    ]
+    for batch in sweeps.combinations(domains, 1 << 16):
+        tick()
+        values = _evaluate(cone, goal.member, _Numbers(), list(np.ascontiguousarray(batch.T)))
+        inside = int(values.max()) <= goal.bound if goal.side > 0 else int(values.min()) >= goal.bound
+        require(inside, f"some values of its cone's leaves take {goal.what} past its bound")
+
+
+def _solve(goal: _Goal, solve: Solve) -> Query:
+    cone = goal.cone
+    has_floats = any(cone.program[index].op == "ieee" for index in cone.steps)
+    script = Script(most_pieces=4096 if has_floats else 1 << 17)
+    leaves = [script.variable(limit) for leaf in cone.leaves for limit in cone.limits(leaf)]
+    value, bound = _evaluate(cone, goal.member, script, leaves), number(goal.bound)
+    query = script.query([below(bound, value) if goal.side > 0 else below(value, bound)])
+
+    answer = next(solve([query]))
+    if answer == "unknown" or (answer == "violated" and not script.is_exact):
+        raise Undecided(f"Z3 did not settle the cone of {goal.what}")
+    require(answer == "holds", f"Z3 finds that {goal.what} can pass its bound in its cone")
+    return query
 
 
 def _doubtful(program: Program, certificate: Certificate) -> Iterator[tuple[Program, int, int, int]]:
@@ -71,6 +100,9 @@ class _Numbers:
     def constant(self, value: int) -> Array:
         return array([value])
 
+    def narrowed(self, x: Array, known: Interval) -> Array:
+        return x
+
     def total(self, terms: Sequence[Array]) -> Array:
         return reduce(add, terms, array([0]))
 
@@ -82,26 +114,39 @@ class _Numbers:
 
 
 def _evaluate(cone: Cone, member: int, ops: Any, leaves: list[Any]) -> Any:
-    """The top, from a value for each element of each leaf."""
+    """The top, from a value for each element of each leaf. `ops` is a `Script` or `_Numbers`."""
     rest = iter(leaves)
     values = {leaf: [next(rest) for _ in cone.elements[leaf]] for leaf in cone.leaves}
     for index in sorted(cone.steps):
-        stage, operands, values[index] = cone.program[index], cone.steps[index], []
-        first = operands[0]
-        domains = cone.limits(first.source) if first.values is None else [(v, v) for v in first.values.flat]
+        stage, operands = cone.program[index], cone.steps[index]
+        domains = _ranges_read(cone, operands[0]) if stage.op in elementwise.VALUES else []
+        values[index] = []
         for element, limit in enumerate(cone.limits(index)):
-            args = []
-            for source, present, places, constants in operands:
-                get = values[source].__getitem__ if constants is None else ops.constant
-                row = zip((places if constants is None else constants)[element].tolist(), present[element], strict=True)
-                args.append([get(key) if inside else None for key, inside in row])
+            args = [_read(operand, element, values, ops) for operand in operands]
             if stage.op in elementwise.VALUES:
-                domain = domains[first.places[element, 0] if first.values is None else element]
-                value = ops.elementwise(stage, [arg[0] for arg in args], domain)
+                value = ops.elementwise(stage, [arg[0] for arg in args], domains[element])
             else:
                 value = _combined(stage, member, args, ops)
-            values[index].append(ops.narrowed(value, limit) if isinstance(ops, Script) else value)
+            values[index].append(ops.narrowed(value, limit))
     return values[cone.top][0]
+
+
+def _read(operand: Operand, element: int, values: dict[int, list[Any]], ops: Any) -> list[Any]:
+    """What one element reads of an operand, with None for padding."""
+    present = operand.present[element]
+    if operand.values is not None:
+        constants = zip(operand.values[element].tolist(), present, strict=True)
+        return [ops.constant(value) if is_read else None for value, is_read in constants]
+    places = zip(operand.places[element].tolist(), present, strict=True)
+    return [values[operand.source][place] if is_read else None for place, is_read in places]
+
+
+def _ranges_read(cone: Cone, operand: Operand) -> list[Interval]:
+    """For each element of an elementwise stage, the range of what it reads of an operand."""
+    if operand.values is not None:
+        return [(value, value) for value in operand.values[:, 0].tolist()]
+    limits = cone.limits(operand.source)
+    return [limits[place] for place in operand.places[:, 0]]
 
 
 def _combined(stage: Stage, member: int, args: list[list[Any]], ops: Any) -> Any:

@@ -7,14 +7,12 @@ from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
-from .errors import require
 from .evidence import Shape, Stage
 from .integers import Array, Bounds, hull, span, uniform
 
 
 def _pad(stage: Stage, a: Array, fill: Array) -> Array:
     widths, mode = stage.params["widths"], stage.params["mode"]
-    require(mode in ("constant", "edge", "reflect", "symmetric", "wrap"), f"there is no padding {mode!r}")
     return np.pad(a, widths, constant_values=fill) if mode == "constant" else np.pad(a, widths, mode)
 
 

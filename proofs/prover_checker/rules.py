@@ -1,46 +1,13 @@
-"""The form of a program, and the range of any stage from the ranges of its arguments."""
-
-from collections.abc import Sequence
+"""The range of any stage from the ranges of its arguments."""
 
 import numpy as np
 
 from . import elementwise, moves, sums
 from .errors import Rejected, require
-from .evidence import Program, Ranges, Shape, Stage
+from .evidence import Program, Ranges, Stage
 from .integers import Bounds, fits, hull, span, uniform
 
 CHOICES = -(1 << 127), (1 << 127) - 1
-
-
-def check_form(program: Program) -> None:
-    """Every proof here is an induction along the program, and along time: only a "carry" reads a later stage."""
-    for index, stage in enumerate(program):
-        earlier = [*stage.args[: 1 if stage.op == "carry" else None], *(guard for guard, _ in stage.guards)]
-        require(all(0 <= other < index for other in earlier), f"stage {index} reads a stage that is not before it")
-        require(all(program[arg].op not in sums.INSIDE for arg in stage.args), f"stage {index} reads inside a sum")
-        require(not stage.guards or stage.op == "wrap", f"stage {index} has guards, but is no register")
-        if stage.op in elementwise.STEPS:
-            require(all(program[a].op == "constant" for a in stage.args[1:]), f"stage {index} needs constants")
-        shapes = [program[arg].shape for arg in stage.args]
-        if all(None not in shape for shape in shapes):
-            check_shape(index, stage, _shape(stage, shapes))
-        elif stage.op != "reshape":  # which suits only some sizes
-            for free in 2, 4:
-                check_shape(index, stage, _shape(stage, [tuple(n or free for n in shape) for shape in shapes]))
-
-
-def check_shape(index: int, stage: Stage, shape: Shape) -> None:
-    suits = len(shape) == len(stage.shape) and all(n in (None, m) for n, m in zip(stage.shape, shape, strict=True))
-    require(suits and all(n is None or n > 0 for n in shape), f"stage {index} cannot have the shape {list(shape)}")
-
-
-def _shape(stage: Stage, shapes: Sequence[Shape]) -> Shape:
-    """That of the value, given those of the arguments. A window checks its own."""
-    if stage.op in moves.MOVES:
-        return moves.MOVES[stage.op](stage, *(np.empty(shape, np.dtype([])) for shape in shapes)).shape  # no bytes
-    if stage.op in (*elementwise.VALUES, "float32", "choice", "take", "carry"):
-        return np.broadcast_shapes(shapes[0][: -1 if stage.op == "take" else None], *shapes[1:])
-    return stage.params["data"].shape if stage.op == "constant" else stage.shape
 
 
 def guards_hold(stage: Stage, ranges: Ranges) -> bool:
@@ -70,7 +37,6 @@ def rule(program: Program, stage: Stage, args: list[Bounds], by_element: bool) -
         case "choice":
             return uniform(CHOICES, rank)
         case "float32":
-            require(abs(stage.params["nan"]) <= elementwise.INFINITY, "the stand-in for NaN is no float")
             return uniform((-elementwise.INFINITY, elementwise.INFINITY), rank)
         case "peak":
             return uniform((int(np.max(args[0].lo)), int(np.max(args[0].hi))), rank)

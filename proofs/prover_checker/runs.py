@@ -1,23 +1,19 @@
-"""Runs a program exactly: to replay a counterexample, or on every input."""
+"""Runs a program exactly, and replays a counterexample."""
 
-import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from . import elementwise, moves, sums
+from . import elementwise, moves, sums, validation
 from .errors import Rejected, Tick, require
-from .evidence import Certificate, Claim, Counterexample, Limited, Program, Ranges, Shape, Stage
-from .integers import Array, Bounds, Interval, add, array, clip, fits, span, uniform, within
-from .rules import CHOICES, check_guards, check_shape
+from .evidence import Claim, Counterexample, Limited, Program, Ranges, Shape, Stage
+from .integers import Array, Bounds, Interval, clip, fits, span, uniform
+from .rules import CHOICES
 from .windows import Window
 
-Domain = Interval | Array
-_MOST_LEVELS = 1 << 18
-_MOST_COMBINATIONS = 1 << 48
-_AT_ONCE = 1 << 20
+INITIAL, NEXT = 0, 1  # the arguments of a "carry"
 
 
 def ancestors(program: Program, tops: Iterable[int], leaves: Collection[int] = ()) -> list[int]:
@@ -30,8 +26,6 @@ def ancestors(program: Program, tops: Iterable[int], leaves: Collection[int] = (
 
 
 def at_size(program: Program, shapes: Mapping[int, Shape]) -> Program:
-    for index, shape in shapes.items():
-        check_shape(index, program[index], shape)
     return [replace(stage, shape=shapes[index]) if index in shapes else stage for index, stage in enumerate(program)]
 
 
@@ -85,15 +79,15 @@ class Run:
         return self.values[top]
 
     def carried(self, stages: Iterable[int], which: int) -> dict[int, Array]:
-        """For each "carry" among the stages, its initial (0) or its next (1) value."""
+        """For each "carry" among the stages, its `INITIAL` or its `NEXT` value."""
         return {i: self.value(self._program[i].args[which]) for i in stages if self._program[i].op == "carry"}
 
     def _turn(self, loop: Sequence[int]) -> list["Run"]:
         """A loop is a condition, and stages that include all that it carries."""
-        turns, now = list[Run](), self.carried(loop, 0)
+        turns, now = list[Run](), self.carried(loop, INITIAL)
         while (turn := Run(self._program, now, self._tick)).value(loop[0]).item() > 0:
             turns.append(turn)
-            now = turn.carried(loop, 1)
+            now = turn.carried(loop, NEXT)
         return turns
 
     def moments(self, index: int) -> list["Run"]:
@@ -117,24 +111,28 @@ class Replay:
     """One run of the whole program, or one stream, to see which claims its last step breaks."""
 
     def __init__(self, program: Program, requirements: Sequence[Limited], example: Counterexample, tick: Tick) -> None:
-        self._program, self._requirements, self.steps = at_size(program, example.shapes), requirements, list[Run]()
+        validation.check_counterexample(program, example)
+        self._program = at_size(program, example.shapes)
+        self._requirements = requirements
+        self._given = example.inputs.keys()
+
         states = [index for index, stage in enumerate(program) if stage.op == "carry" and stage.loop is None]
         streams = {index: values if states else values[None] for index, values in example.inputs.items()}
-        for index, values in streams.items():
-            stage = self._program[index]
-            is_free = stage.op in ("input", "opaque") and values.shape[1:] == stage.shape
-            require(is_free, f"stage {index} is no input of that shape")
-            inside = values.size == 0 or fits(span(Bounds(values, values)), stage.params["limit"])
-            require(inside, f"a counterexample lies outside the range of its input, stage {index}")
-        self._given, before = streams.keys(), Run(self._program, {}, tick)
-        states = list(filter(self._is_sure, states))
-        for step in range(min(map(len, streams.values()), default=1)):
+        known_states = [index for index in states if self._is_sure(index)]
+
+        self.steps: list[Run] = []
+        for step in range(max(map(len, streams.values()), default=1)):
+            if self.steps:
+                carried = self.steps[-1].carried(known_states, NEXT)
+            else:
+                carried = Run(self._program, {}, tick).carried(known_states, INITIAL)
             given = {index: values[step, None] for index, values in streams.items()}
-            self.steps.append(before := Run(self._program, given | before.carried(states, min(step, 1)), tick))
+            self.steps.append(Run(self._program, given | carried, tick))
 
     def _is_sure(self, index: int) -> bool:
-        computed = {*ancestors(self._program, [index], self._given)} - self._given
-        return all(self._program[i].op != "opaque" for i in computed)
+        """Whether the stage follows from what the counterexample gives."""
+        computed = set(ancestors(self._program, [index], self._given)) - self._given
+        return all(self._program[other].op != "opaque" for other in computed)
 
     def _leaves(self, index: int, limit: Interval, steps: Sequence[Run]) -> bool:
         """Whether the steps are sure to take a stage out of a limit."""
@@ -143,75 +141,12 @@ class Replay:
 
     def check(self, claim: Claim, ranges: Ranges) -> None:
         """The requirements that checked `ranges` prove need not be replayed."""
+        validation.check_claim(self._program, claim)
         what = f"{claim.site} of node {claim.node}"
         require(self._leaves(claim.stage, claim.limit, self.steps[-1:]), f"the counterexample does not break {what}")
         for place, (index, limit) in enumerate(self._requirements):
-            steps = self.steps if place < claim.after else self.steps[:-1]
-            is_met = (index in ranges and fits(span(ranges[index]), limit)) or not self._leaves(index, limit, steps)
-            require(is_met, f"the counterexample for {what} fails an earlier requirement first")
-
-
-def domain(program: Program, region: Sequence[int], kept: Collection[int], leaf: int, span: Interval) -> Domain:
-    """Values of a leaf that stand for all: its range, or one for each result of the steps that alone read it."""
-    if program[leaf].op != "input" or span[1] - span[0] < 1 << 16:
-        return span
-    copies, starts = {leaf}, [array([span[0]])]
-    for index in (index for index in region if not copies.isdisjoint(program[index].args)):
-        stage = program[index]
-        if stage.op in moves.MOVES:
-            copies.add(index)
-            continue
-        if stage.op not in elementwise.STEPS or any(program[a].params["data"].size > 1 for a in stage.args[1:]):
-            return span
-        constants = [int(program[arg].params["data"].item()) for arg in stage.args[1:]]
-        pieces, y = elementwise.staircase(stage, span, constants, _MOST_LEVELS)
-        if not (y.lo == y.hi).all():
-            return span
-        starts.append(pieces)
-    return np.unique(np.concatenate(starts)) if copies.isdisjoint(kept) else span
-
-
-def combinations(domains: Sequence[Domain], batch: int) -> Iterator[Array]:
-    """Every choice of one value from each range or list, as (choice, domain), some at a time."""
-    counts = [d[1] - d[0] + 1 if isinstance(d, tuple) else len(d) for d in domains]
-    total = math.prod(counts)
-    require(total <= _MOST_COMBINATIONS, "there are too many inputs to try")
-    for first in range(0, total, batch):
-        rest = np.arange(first, min(first + batch, total))
-        columns = [np.zeros((len(rest), 0), np.int8)]
-        for values, count in zip(domains, counts, strict=True):
-            rest, place = np.divmod(rest, count)
-            columns.append((add(place, array([values[0]])) if isinstance(values, tuple) else values[place])[:, None])
-        yield np.concatenate(columns, 1)
-
-
-def check_every_input(program: Program, certificates: Sequence[Certificate], tick: Tick) -> None:
-    """In every state that can be reached."""
-    region = ancestors(program, [certificate.stage for certificate in certificates])
-    for certificate in certificates:
-        for index in ancestors(program, [certificate.stage]):
-            check_guards(program, index, certificate.premises)
-    require(all(program[i].op != "choice" and program[i].loop is None for i in region), "one run does not show it all")
-    states, inputs = ([index for index in region if program[index].op == op] for op in ("carry", "input"))
-    counts = {index: math.prod(program[index].shape) for index in states + inputs}
-    kept = [certificate.stage for certificate in certificates] + [program[state].args[1] for state in states]
-    domains = [d for i in inputs for d in [domain(program, region, kept, i, program[i].params["limit"])] * counts[i]]
-    widest = max(math.prod(program[i].shape) if program[i].op not in ("constant", *sums.INSIDE) else 1 for i in region)
-    seen, fresh = set[tuple[int, ...]](), _rows(Run(program, {}, tick).carried(states, 0))
-    while fresh:
-        seen |= fresh
-        frontier, fresh = array(list(fresh)), set()
-        for batch in combinations([(0, len(frontier) - 1), *domains], _AT_ONCE // widest + 1):
-            rows = np.concatenate([frontier[batch[:, 0].astype(np.intp)], batch[:, 1:]], 1)
-            parts = zip(counts, np.split(rows, np.cumsum([*counts.values()], dtype=int), 1), strict=False)
-            run = Run(program, {i: part.reshape(len(batch), *program[i].shape) for i, part in parts}, tick)
-            for certificate in certificates:
-                inside = (reached := run.reach(certificate.stage)) is None or within(reached, certificate.bounds)
-                require(inside, f"an input takes stage {certificate.stage} out of its range")
-            fresh |= _rows(run.carried(states, 1)) - seen
-
-
-def _rows(values: Mapping[int, Array]) -> set[tuple[int, ...]]:
-    runs = max(map(len, values.values()), default=1)
-    flat = (np.broadcast_to(a.reshape(len(a), -1), (runs, a[0].size if a.ndim > 1 else 1)) for a in values.values())
-    return set(map(tuple, np.concatenate([np.zeros((runs, 0), np.int8), *flat], 1).tolist()))
+            if index in ranges and fits(span(ranges[index]), limit):
+                continue
+            earlier = self.steps if place < claim.after else self.steps[:-1]
+            fails = self._leaves(index, limit, earlier)
+            require(not fails, f"the counterexample for {what} fails an earlier requirement first")

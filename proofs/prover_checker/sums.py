@@ -24,6 +24,32 @@ _MOST_MASKS = 4096
 _CACHED = 1 << 16  # weights that fit a processor's cache as floats
 
 
+def check_operands(stage: Stage, shapes: Sequence[Shape]) -> None:
+    """That the window, the weights and the result suit each other."""
+    rank = len(shapes[0])
+    has_rank = len(stage.shape) == rank + (stage.op in INSIDE)
+    has_axes = -rank <= stage.params["axis"] and len(stage.params["window"]) < rank
+    require(has_rank and has_axes, f"a window does not turn {shapes[0]} into {stage.shape}")
+    window = Window(stage, shapes[0])
+    if stage.op == "largest":
+        require(window.outputs == window.groups, "a pool has one result for each group")
+        return
+    kernel = tuple(slide.kernel for slide in window.slides)
+    require(shapes[1] == (window.outputs, *kernel, window.channels // window.groups), "a sum's weights do not suit it")
+    if stage.op == "terms":
+        require(stage.shape[-1] == window.terms, "a sum has another number of terms")
+    if stage.op == "subsums":
+        require(shapes[2] in ((1,), (window.outputs,)), "a partial sum starts from one value for each channel")
+        require(_has_members(stage, window.terms), "a family of partial sums has other members")
+
+
+def _has_members(stage: Stage, terms: int) -> bool:
+    family, members, taps = stage.params["family"], stage.shape[-1], stage.params.get("taps")
+    if family == "groups":
+        return taps is not None and members == len(taps) and int(taps.max()) < terms
+    return taps is None and (members == 2 if family == "any_order" else members <= terms + 1)
+
+
 def _patches(window: Window, x: Array, fill: int, spread: int = 1) -> Iterator[tuple[Array, Array]]:
     """Some positions at a time: what the terms read, as (run, group, position, term), and which lie inside."""
     padding = np.broadcast_to(array(fill), (len(x), 1))
@@ -57,7 +83,6 @@ def fold(stage: Stage, start: Array, products: Array) -> Array:
         return np.cumsum(terms[..., : stage.shape[-1]], -1)
     if family == "any_order":
         return np.stack([np.minimum(terms, 0).sum(-1), np.maximum(terms, 0).sum(-1)], -1)
-    require(family == "groups", f"there is no family {family!r}")
     padded = np.concatenate([terms, np.zeros_like(terms[..., :1])], -1)
     picked = summable(padded[..., np.where(stage.params["taps"] < 0, -1, stage.params["taps"] + 1)])
     return add(picked.sum(-1), terms[..., :1])

@@ -73,9 +73,7 @@ class Window:
         lengths = {axis: shape[axis] and slide.outputs(shape[axis]) for axis, slide in self._slide_along.items()}
         expected = tuple(lengths.get(axis, shape[axis]) for axis in self._others)
         in_groups = self.channels % self.groups == self.outputs % self.groups == 0
-        ahead = self.axis >= 0 and all(min(slide[:3]) >= 1 for slide in self.slides)
-        suits = self.positions == expected and in_groups and ahead
-        require(suits, f"a window does not turn {shape} into {stage.shape}")
+        require(self.positions == expected and in_groups, f"a window does not turn {shape} into {stage.shape}")
 
     def masks(self, fullest: bool) -> list[list[Array]]:
         """Along each axis, for every border, phase and size: which taps lie inside the input."""

@@ -10,7 +10,6 @@ from prover.claims.claim import Claim, Finding
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
 from prover.decide.ledger import Ledger
-from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Refuter
 from prover.formats.npz import parse_arrays
 from prover.graph.inputs import bind_inputs
@@ -55,14 +54,13 @@ def decide_again(
     graph: Graph,
     request: Request,
     widths: Widths,
-    oracle: Oracle,
     deadline: Deadline,
 ) -> tuple[Report, Judge]:
     """It works only as hard as it takes to bear out what the bundle has `stated`."""
     program = request.lower(graph)
     demands = request.demands(program)
     aims = replace(demands, claims=[_to_stated_width(c, widths) for c in demands.claims]) if request.widths else demands
-    judge = Judge(program, aims, oracle.statuses, deadline, False)
+    judge = Judge(program, aims, deadline)
     ledger = Ledger(judge, deadline)
     ledger.seal()
     examples = sorted(name for name in files if name.startswith("counterexamples/"))
@@ -71,7 +69,7 @@ def decide_again(
         from prover.decide.rounds import Rounds
 
         claims = [claim for claim in aims.claims if claim.limit]
-        rounds = Rounds(ledger, Request() if request.widths else request, claims, oracle, 0, lambda *_: None)
+        rounds = Rounds(ledger, Request() if request.widths else request, claims, 0, lambda *_: None)
         rounds.witnesses.broken = broken
         try:
             rounds.work()

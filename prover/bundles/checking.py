@@ -13,13 +13,13 @@ from prover.bundles.ties import Expected, Ties
 from prover.claims.claim import Claim, Finding
 from prover.clock import Deadline, OutOfTime
 from prover.decide.ledger import Ledger
-from prover.decide.oracle import Oracle
 from prover.errors import InputError, within
 from prover.formats.documents import parse_json
 from prover.formats.files import decode
 from prover.solver import Answer
 from prover.verdicts.conclude import TOLERANCE, conclude
 from prover.verdicts.judge import Judge, Sealed
+from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import Report
 from prover.workers import Workers
 from prover_checker import checker
@@ -68,7 +68,7 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
         with damage(OutOfTime):
             widths = widths_of_version_1(files) if ties.request.widths else {}
     with within(folder):
-        report, judge = found or decide_again(folder, files, stated, ties.graph, ties.request, widths, oracle, deadline)
+        report, judge = found or decide_again(folder, files, stated, ties.graph, ties.request, widths, deadline)
     if not found:
         report.notes.append(f"it says {stated}; an earlier release made it, so its question was decided again")
     report.notes += ties.notes
@@ -91,7 +91,7 @@ def _tied(
 ) -> tuple[Report, Judge] | None:
     """The report on accepted evidence; None if an earlier release lowered its graph in another way."""
     program = ties.request.lower(ties.graph)
-    judge = Judge(program, ties.request.demands(program), oracle.statuses, deadline, evidence.exhaustive)
+    judge = Judge(program, ties.request.demands(program), deadline, evidence.exhaustive, oracle)
     judge.sealed = Sealed(checked, evidence.certificates)
     ledger = Ledger(judge, deadline)
     if fault := _difference(ledger, evidence):

@@ -12,7 +12,6 @@ from prover.claims.audit import NODE_PROFILES, all_terms, fit_claims, output_sit
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime
 from prover.decide.ledger import Ledger
-from prover.decide.oracle import Oracle
 from prover.errors import InputError
 from prover.formats.certificate import (
     KIND,
@@ -30,7 +29,6 @@ from prover.formats.sources import Model, Reading, Source, open_model
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
 from prover.verdicts.judge import Judge
-from prover.workers import Workers
 from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.sites import Role
 
@@ -96,7 +94,7 @@ def _checked_ranges(name: str, program: Program, deadline: Deadline) -> RangeAna
     """The checker accepts every range, and Z3 decides every site's width."""
     if not any(site.role is Role.ACC for _, site in program.sites()) and not _is_modelled(program.graph):
         raise NotCertified(f"{name}: none of its sums is modelled, so there is nothing to certify")
-    judge = Judge(program, Request(widths=True).demands(program), Oracle(Workers(), deadline).statuses, deadline, False)
+    judge = Judge(program, Request(widths=True).demands(program), deadline)
     ledger = Ledger(judge, deadline, Grain.TENSOR)
     ledger.seal()
     if judge.sealed and judge.sealed.given_up:

@@ -9,7 +9,6 @@ from prover.analysis.cone import Cone, TooLarge, count_combinations
 from prover.analysis.elements import beyond, cone_fact, doubtful_elements, end
 from prover.decide.goals import Goal
 from prover.decide.ledger import Ledger
-from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
 from prover.search.space import input_boxes
 from prover_encodings.exact import integers, narrow
@@ -53,8 +52,8 @@ class _Progress:
 
 
 class Cones:
-    def __init__(self, ledger: Ledger, witnesses: Witnesses, oracle: Oracle) -> None:
-        self._ledger, self._witnesses, self._oracle = ledger, witnesses, oracle
+    def __init__(self, ledger: Ledger, witnesses: Witnesses) -> None:
+        self._ledger, self._witnesses, self._oracle = ledger, witnesses, ledger.judge.oracle
         self._progress: dict[tuple[int, int, int], _Progress] = {}
         self._extremes: dict[bytes, dict[int, tuple[int, list[int]]]] = {}
 

@@ -8,10 +8,10 @@ from prover import interrupts, solver
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.ledger import Ledger
-from prover.decide.oracle import Oracle
 from prover.graph.model import Graph
 from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
+from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import STOPPED, Report
 from prover.workers import Workers
 
@@ -73,7 +73,7 @@ def decide(
 
             data = data_for(program.graph, settings.data)
         demands, rounds, stopped = request.demands(program), None, ""
-        judge = Judge(program, demands, oracle.statuses, deadline, settings.exhaustive)
+        judge = Judge(program, demands, deadline, settings.exhaustive, oracle)
         ledger = Ledger(judge, deadline)
     try:
         with interrupts.allowed(), deadline.enforced():
@@ -81,7 +81,7 @@ def decide(
             if request.widths or not ledger.meets_every_limit:
                 from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
 
-                rounds = Rounds(ledger, request, demands.claims, oracle, settings.seed, progress, data)
+                rounds = Rounds(ledger, request, demands.claims, settings.seed, progress, data)
                 rounds.work()
     except STOPS as stop:
         stopped = cause_of(stop)

@@ -7,7 +7,6 @@ from prover.analysis.invariants import Invariant
 from prover.decide.cones import Cones, Effort
 from prover.decide.goals import Goal
 from prover.decide.ledger import Ledger
-from prover.decide.oracle import Oracle
 from prover.decide.witnesses import Witnesses
 from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.exact import ends, uniform
@@ -19,8 +18,8 @@ _MARGINS = 0, 1 / 64, 1 / 4
 
 
 class Induction:
-    def __init__(self, ledger: Ledger, witnesses: Witnesses, oracle: Oracle) -> None:
-        self._ledger, self._witnesses, self._oracle = ledger, witnesses, oracle
+    def __init__(self, ledger: Ledger, witnesses: Witnesses) -> None:
+        self._ledger, self._witnesses = ledger, witnesses
         self._tried_from: list[Bounds[Ints]] = []
 
     def _carries(self, goals: Sequence[Goal]) -> list[Stage]:
@@ -62,7 +61,7 @@ class Induction:
                 return
 
     def _show_kept(self, candidate: Invariant, effort: Effort) -> None:
-        ledger, cones = self._ledger, Cones(self._ledger, self._witnesses, self._oracle)
+        ledger, cones = self._ledger, Cones(self._ledger, self._witnesses)
         nexts = [(ledger.program.nexts[carry], ledger.ranges.ends(carry)) for carry in candidate]
         guards = [pair for stage in ledger.program.ancestors(after for after, _ in nexts) for pair in stage.guards]
         # A register that may overflow is no failure in itself: its whole range may do.

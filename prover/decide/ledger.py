@@ -91,6 +91,6 @@ class Ledger:
 
 def ranges_alone(program: Program) -> Sealed | None:
     """What the checker accepts of the rules' ranges, with no claim and no deadline."""
-    judge = Judge(program, Demands(), lambda _: iter(()), Deadline(), False)
+    judge = Judge(program, Demands(), Deadline())
     Ledger(judge, Deadline()).seal()
     return judge.sealed

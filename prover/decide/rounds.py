@@ -21,7 +21,6 @@ from prover.decide.induction import Induction
 from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.memory import Spares
-from prover.decide.oracle import Oracle
 from prover.decide.own_inputs import OwnInputs
 from prover.decide.witnesses import Witnesses
 from prover.graph.inputs import Inputs
@@ -45,7 +44,7 @@ _ELEMENTS_AT_ONCE = 1 << 18
 
 class Rounds:
     def __init__(
-        self, ledger: Ledger, request: Request, claims: list[Claim], oracle: Oracle, seed: int, progress: Progress,
+        self, ledger: Ledger, request: Request, claims: list[Claim], seed: int, progress: Progress,
         data: Data | None = None,
     ) -> None:  # fmt: skip
         self.ledger, self.request, self.progress, self.swept = ledger, request, progress, False
@@ -53,9 +52,11 @@ class Rounds:
         self.agenda = Agenda(claims, ledger, self.witnesses)
         self.spares = Spares()
         self.own = OwnInputs(data or Data(), ledger, request, self.agenda, self.witnesses)
-        self.attacks = Attacks(ledger, self.agenda, self.witnesses, request, oracle.workers, seed, self.spares)
-        self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses, oracle)
-        self.induction = Induction(ledger, self.witnesses, oracle)
+        self.attacks = Attacks(
+            ledger, self.agenda, self.witnesses, request, ledger.judge.oracle.workers, seed, self.spares
+        )
+        self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses)
+        self.induction = Induction(ledger, self.witnesses)
         self._exploration: Exploration | None = None
         self._has_tried_all = False
 

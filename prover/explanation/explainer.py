@@ -69,7 +69,7 @@ def explain(
         program = sized_for(request.lower(graph), inputs)
     with deadline.enforced():
         demands = request.demands(program)
-        judge, ranges = Judge(program, demands, lambda _: iter(()), Deadline(), False), RangeAnalysis(program)
+        judge, ranges = Judge(program, demands, Deadline()), RangeAnalysis(program)
     if graph.states:
         inputs = up_to_first_failure(ranges, inputs, demands.claims)
     refuter = Refuter(judge, ranges, inputs, Sample(named_inputs(graph, inputs), file))

@@ -9,13 +9,15 @@ from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.verdicts.enclosed import EnclosedRun
 from prover.verdicts.export import Export
+from prover.verdicts.oracle import Oracle
 from prover.verdicts.queries import pose
+from prover.workers import Workers
 from prover_checker import evidence
 from prover_checker.checker import Checked, Checker, check_claim
 from prover_checker.errors import require
 from prover_checker.integers import fits, span
 from prover_checker.runs import Replay, at_size
-from prover_checker.solver import Query, Solve
+from prover_checker.solver import Query
 from prover_encodings.algebra import Interval, signed, signed_bits
 from prover_encodings.exact import greatest, least
 from prover_encodings.primitives.base import Fidelity
@@ -36,10 +38,18 @@ class Sealed:
 
 
 class Judge:
-    def __init__(self, program: Program, demands: Demands, solve: Solve, deadline: Deadline, exhaustive: bool) -> None:
+    def __init__(
+        self,
+        program: Program,
+        demands: Demands,
+        deadline: Deadline,
+        exhaustive: bool = False,
+        oracle: Oracle | None = None,
+    ) -> None:
         self.program, self.demands, self.exhaustive = program, demands, exhaustive
-        self._solve, self._deadline, self.export = solve, deadline, Export(program)
-        self.checker = Checker(self.export.stages, solve, deadline.check)
+        self._deadline, self.export = deadline, Export(program)
+        self.oracle = oracle or Oracle(Workers(), deadline)
+        self.checker = Checker(self.export.stages, self.oracle.statuses, deadline.check)
         self.sealed: Sealed | None = None
         self.refuted: dict[Claim, evidence.Counterexample] = {}
         self._last_replay: tuple[evidence.Counterexample, Replay, EnclosedRun] | None = None
@@ -86,7 +96,7 @@ class Judge:
             by_node.setdefault(claim.node, []).append(claim)
         # The solver works on one node while the next is written.
         ahead, behind = itertools.tee(self._queries(sealed, some) for some in by_node.values())
-        statuses = self._solve(itertools.chain.from_iterable(ahead))
+        statuses = self.oracle.statuses(itertools.chain.from_iterable(ahead))
         for done, ((node, some), queries) in enumerate(zip(by_node.items(), behind, strict=True), 1):
             found = {next(statuses) for _ in queries}
             require(found <= {"holds", "unknown"}, f"Z3 finds that a claim on node {node} does not hold")
@@ -106,7 +116,7 @@ class Judge:
 
     def _prove_theorems(self, sealed: Sealed) -> None:
         theorems = [theorem for theorem in self.demands.theorems if theorem not in sealed.theorems]
-        for theorem, status in zip(theorems, self._solve(theorem.query for theorem in theorems), strict=True):
+        for theorem, status in zip(theorems, self.oracle.statuses(theorem.query for theorem in theorems), strict=True):
             if status == "holds":
                 sealed.theorems.add(theorem)
                 sealed.queries[theorem.query] = None

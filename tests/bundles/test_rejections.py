@@ -86,6 +86,21 @@ def no_error(folder, lines):
         changed(folder, ramp["error"], "hi", lambda error: error - (1 << ramp["scale"]))  # noqa: B023
 
 
+def no_ramps(_, lines):
+    for each in lines["ramps"], *(tree["slopes"] for tree in lines["trees"]):
+        each["items"] = []
+
+
+def one_row_fewer(folder, lines):
+    lines["rows"].pop()
+    for entry in (entry for tree in lines["trees"] for entry in tree["slopes"]["items"]):
+        changed(folder, entry, 1, lambda slopes: slopes[:, :-1])
+
+
+def rows_as_a_mask(_, lines):
+    lines["rows"] = [[bool(channel), side] for channel, side in lines["rows"]]
+
+
 def first_tree(change):
     return in_lines(lambda folder, lines: changed(folder, lines["trees"][0], "splits", change))
 
@@ -117,15 +132,15 @@ IN_THE_EVIDENCE = [
     ("bounds", in_file("program.json", a_cycle), "reads a stage that is not before it"),
     ("bounds", in_file("program.json", lambda _, d: d["program"][0].update(op="oracle")), "no primitive 'oracle'"),
     ("bounds", first_claim(limit=[0, 0]), "does not prove its claim"),
-    ("bounds", first_claim(limit=[float("-inf"), 1e99]), "it is damaged (ValueError: -inf has no place"),
-    ("bounds", first_claim(after=array(0)), "it is damaged (TypeError: unhashable type: 'numpy.ndarray')"),
-    ("bounds", first_claim(site={"type": "map", "items": []}), "it is damaged (TypeError: unhashable type: 'dict')"),
-    ("bounds", overruled, "multiple values for keyword argument 'outcomes'"),
+    ("bounds", first_claim(limit=[float("-inf"), 1e99]), "it is damaged: -inf has no place"),
+    ("bounds", first_claim(after=array(0)), "must be of type int, not ndarray"),
+    ("bounds", first_claim(site={"type": "map", "items": []}), "must be of type str, not dict"),
+    ("bounds", overruled, "it states something twice"),
     ("cone", NO_CERTIFICATES, "does not follow from those before"),
     ("cone", last_certificate(tighter), "can pass its bound in its cone"),
     ("cone", last_certificate(narrower_premises), "can pass its bound in its cone"),
-    ("cone", last_certificate(lambda _, c: c.update(stage=10**6)), "there is no stage 1000000"),
-    ("cone", last_certificate(lambda _, c: c.update(method="trust")), "there is no method 'trust'"),
+    ("cone", last_certificate(lambda _, c: c.update(stage=10**6)), "the stage of a certificate cannot be 1000000"),
+    ("cone", last_certificate(lambda _, c: c.update(method="trust")), "cannot be 'trust'"),
     ("cone", last_certificate(lambda _, c: c.update(sizes=[])), "it covers no size"),
     ("cone", last_certificate(lambda _, c: c.update(known=c["bounds"])), "does not follow from those before"),
     ("enumeration", last_certificate(tighter), "some values of its cone's leaves take element 0"),
@@ -138,9 +153,12 @@ IN_THE_EVIDENCE = [
     ),
     ("linear", last_certificate(tighter), "pass its bound"),
     ("linear", in_lines(no_error), "does not enclose it"),
-    ("linear", in_lines(lambda _, lines: lines["ramps"].update(items=[])), "neither linear, nor a ramp, nor a leaf"),
-    ("linear", in_lines(lambda _, lines: lines["rows"].pop()), "has no lines"),
-    ("linear", in_lines(lambda _, lines: lines.update(uses=array([-1]))), "a position of stage"),
+    ("linear", in_lines(lambda _, lines: lines["ramps"].update(items=[])), "which is no ramp"),
+    ("linear", in_lines(no_ramps), "neither linear, nor a ramp, nor a leaf"),
+    ("linear", in_lines(lambda _, lines: lines["rows"].pop()), "must have two slopes for each row"),
+    ("linear", in_lines(one_row_fewer), "has no lines"),
+    ("linear", in_lines(rows_as_a_mask), "must be of type int, not bool"),
+    ("linear", in_lines(lambda _, lines: lines.update(uses=array([-1]))), "goes below 0"),
     ("split", first_tree(lambda splits: np.array([-1])), "pass its bound"),
     ("split", first_tree(lambda splits: splits[:-1]), "leave a box out"),
     ("refuted", an_example(np.zeros((2, 5, 5), np.int64)), "the counterexample does not break convT.acc of node 0"),
@@ -233,7 +251,15 @@ def test_damage_of_any_kind_gets_one_line(bundles, capsys, tmp_path, name):
 def test_damage_that_shows_last_gets_one_line(bundles, capsys, tmp_path):
     edit(folder := copy_of(bundles / "bounds", tmp_path), "claims.json", lambda d: d.update(assumptions=[3]))
     code, out = whg_check(capsys, folder)
-    assert code == 1 and "rejected: it is damaged" in out and out.count("\n") == 1
+    assert code == 1 and "rejected: an entry of the assumptions must be" in out and out.count("\n") == 1
+
+
+def test_the_reported_forgery(shared, capsys):
+    folder = shared / "data/mishaps"
+    code, out = whg_check(capsys, folder / "forged.proof")
+    assert code == 1 and "must be of type int, not bool" in out
+    checked = command(capsys, "check", folder / "forged.proof", "--model", folder / "two.whg", "--bits", 16)
+    assert checked.code == 1 and "rejected" in checked.out
 
 
 def test_half_a_character_in_the_statement(bundles, capsys, tmp_path):

@@ -55,7 +55,7 @@ def test_slopes_have_one_shape(shape):
     program, leaves, _, lines = behind_a_register((0, 100))
     lines = lines._replace(trees=(Tree(dict.fromkeys(lines.ramps, np.zeros(shape, np.uint8)), array([-1])),))
     certificate = program.certificate(lines, (-100, -1), leaves)
-    rejects("cannot reshape|pass its bound", program.check, program.ranges(), [certificate])
+    rejects("slopes", program.check, program.ranges(), [certificate])
 
 
 def uniformly(program):
@@ -69,20 +69,32 @@ ILL_FORMED = [
     ("absolute", [(None,)], (1,), {}, "stage 1 cannot have the shape"),
     ("add", [(3,), (2,)], (3,), {}, "cannot be broadcast"),
     ("add", [(3,), (2, 3)], (3,), {}, "stage 2 cannot have the shape"),
-    ("add", [(3,)] * 3, (3,), {}, "TypeError"),
+    ("add", [(3,)] * 3, (3,), {}, "cannot have 3 arguments"),
     ("take", [(4, 2), (4,)], (1,), {}, "stage 2 cannot have the shape"),
     ("reshape", [(100,)], (1,), {}, "cannot reshape"),
-    ("reshape", [(1,), (1,)], (1,), {}, "TypeError"),
+    ("reshape", [(1,), (1,)], (1,), {}, "cannot have 2 arguments"),
     ("concatenate", [(3,), (3,)], (3,), {"axis": 0}, "stage 2 cannot have the shape"),
     ("transpose", [(None, 2)], (2, 2), {"axes": (1, 0)}, "stage 1 cannot have the shape"),
     ("slice", [(3,)], (1,), {"ranges": ((0, 0, 1),), "drop": ()}, "stage 1 cannot have the shape"),
-    ("input", [], (0,), {"limit": (0, 1)}, "stage 0 cannot have the shape"),
-    ("input", [], (1,), {"limit": (1, 0)}, "a range of stage 0 is empty"),
-    ("dot", [(2,), (1, 2), (1,)], (1,), FLAT, "TypeError"),
-    ("subsums", [(2,), (1, 2)], (1, 2), FLAT | {"family": "any_order", "fill": 0}, "TypeError"),
-    ("subsums", [(2,), (1, 2), (1,)], (1, 1), FLAT | {"family": "other", "fill": 0, "taps": array([[0]])}, "no family"),
-    ("dot", [(2, 1), (1, 2, 1)], (3, 1), FLAT | {"window": ((2, 1, -1, 0, 0, False),)}, "a window does not turn"),
-    ("dot", [(2,), (1, 2)], (1,), FLAT | {"axis": -2}, "a window does not turn|damaged"),
+    ("input", [], (0,), {"limit": (0, 1)}, "shape of stage 0 cannot be 0"),
+    ("input", [], (1,), {"limit": (1, 0)}, "limit of stage 0 is empty"),
+    ("dot", [(2,), (1, 2), (1,)], (1,), FLAT, "cannot have 3 arguments"),
+    ("subsums", [(2,), (1, 2)], (1, 2), FLAT | {"family": "any_order", "fill": 0}, "cannot have 2 arguments"),
+    (
+        "subsums",
+        [(2,), (1, 2), (1,)],
+        (1, 1),
+        FLAT | {"family": "other", "fill": 0, "taps": array([[0]])},
+        "cannot be .other",
+    ),
+    (
+        "dot",
+        [(2, 1), (1, 2, 1)],
+        (3, 1),
+        FLAT | {"window": ((2, 1, -1, 0, 0, False),)},
+        "window of stage 2 cannot be -1",
+    ),
+    ("dot", [(2,), (1, 2)], (1,), FLAT | {"axis": -2}, "a window does not turn"),
     ("largest", [(1, 1)], (2, 1), FLAT | {"window": ((1, 1, 1, 1, 0, False),)}, "holds nothing but padding"),
 ]
 
@@ -104,7 +116,8 @@ def test_a_stray_parameter_changes_no_meaning(method):
     weights = varying.stage("input", [], [1, 1], limit=(0, 2), data=array([[0]]))
     varying.stage("dot", [varying.input([1], 0, 1), weights], [1], **FLAT)
     for program in padded, varying:
-        rejects("its bound", program.check, program.ranges(), [program.certificate(method, (-99, 1), (0, 1))])
+        certificate = program.certificate(method, (-99, 1), (0, 1))
+        rejects("must have the parameters", program.check, program.ranges(), [certificate])
 
 
 def test_a_device_chooses_only_what_a_proof_allows_for():

@@ -46,7 +46,7 @@ class Stages(list):
         return Certificate(method, top, uniform(limit, known.lo.ndim), known, ranges, leaves, (Size({}, ()),))
 
     def check(self, ranges, certificates=()):
-        return Checker(self, solve, lambda: None).check_ranges(ranges, certificates)
+        return Checker(tuple(self), solve, lambda: None).check_ranges(ranges, certificates)
 
 
 def solve(queries):

@@ -84,7 +84,7 @@ def open_ledger(graph):
     def solve(queries):
         return (solver.solve(query, "sat", Deadline(), effort=3_000_000).status for query in queries)
 
-    return Ledger(Judge(Program(graph), Demands(), solve, Deadline(), False), Deadline())
+    return Ledger(Judge(Program(graph), Demands(), Deadline()), Deadline())
 
 
 def admits(ledger, stage, side, bound, start=0, enumerated=False):

@@ -1,4 +1,4 @@
-"""Asks the solver each query once."""
+"""Asks the solver each query once. Every answer that a verdict rests on comes through here."""
 
 import itertools
 from collections.abc import Iterable, Iterator

@@ -1,0 +1,435 @@
+"""The form of all evidence: each field's type, and each array's dtype, rank and range.
+
+The rest of the checker does arithmetic on evidence, and numpy is lenient. It takes `True` for a mask, counts a negative
+index from the end, and broadcasts an array of the wrong rank. So nothing gets there before it has passed through here,
+whether it comes from a bundle or from the prover in the same process.
+"""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import elementwise, moves, sums
+from .errors import Rejected, require
+from .evidence import (
+    Certificate,
+    Claim,
+    Counterexample,
+    Evidence,
+    Lines,
+    Outcome,
+    Program,
+    Ramp,
+    Shape,
+    Size,
+    Stage,
+    Tree,
+)
+from .integers import Bounds
+
+VERDICTS = "proved", "refuted", "unknown"
+
+# No uint64: numpy mixes it with int64 into floats. Python's own ints stand in for it.
+_DTYPES = frozenset(map(np.dtype, ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]))
+_MOST_SCALE = 256  # so that no slope underflows as a float
+_MOST_SEGMENTS = 1 << 16
+_MANY = 1 << 32
+
+Check = Callable[[Any, str], object]
+"""Takes a value and what to call it, and raises `Rejected` if it has the wrong form."""
+
+
+# Plain values
+
+
+def _exactly(kind: type, value: Any, what: str) -> None:
+    """A subclass will not do: `True` is no integer."""
+    if type(value) is not kind:
+        raise Rejected(f"{what} must be of type {kind.__name__}, not {type(value).__name__}")
+
+
+def _integer(value: Any, what: str, lo: int | None = None, hi: int | None = None) -> None:
+    _exactly(int, value, what)
+    if (lo is not None and value < lo) or (hi is not None and value > hi):
+        raise Rejected(f"{what} cannot be {str(value)[:40]}")
+
+
+_natural = partial(_integer, lo=0)
+_positive = partial(_integer, lo=1)
+_flag = partial(_exactly, bool)
+_text = partial(_exactly, str)
+
+
+def _one_of(*words: str) -> Check:
+    def check(value: Any, what: str) -> None:
+        _text(value, what)
+        require(value in words, f"{what} cannot be {value[:40]!r}")
+
+    return check
+
+
+def _optional(present: Check) -> Check:
+    return lambda value, what: value is None or present(value, what)
+
+
+def _list_of(entry: Check) -> Check:
+    def check(values: Any, what: str) -> None:
+        _exactly(tuple, values, what)
+        for value in values:
+            entry(value, f"an entry of {what}")
+
+    return check
+
+
+def _row_of(*entries: Check) -> Check:
+    def check(values: Any, what: str) -> None:
+        _exactly(tuple, values, what)
+        require(len(values) == len(entries), f"{what} must have {len(entries)} entries")
+        for entry, value in zip(entries, values, strict=True):
+            entry(value, f"an entry of {what}")
+
+    return check
+
+
+_pair = _row_of(_integer, _integer)
+_lengths = _list_of(_optional(_positive))
+
+
+def _interval(value: Any, what: str) -> None:
+    _pair(value, what)
+    require(value[0] <= value[1], f"{what} is empty")
+
+
+def _index(program: Program, value: Any, what: str) -> None:
+    _integer(value, what, 0, len(program) - 1)
+
+
+def _by_stage(program: Program, values: Any, what: str) -> None:
+    _exactly(dict, values, what)
+    for index in values:
+        _index(program, index, f"a stage of {what}")
+
+
+# Arrays
+
+
+def _array(value: Any, what: str, rank: int | None = None, lo: int | None = None, hi: int | None = None) -> None:
+    _exactly(np.ndarray, value, what)
+    if value.dtype not in _DTYPES:
+        holds_ints = value.dtype == object and all(type(element) is int for element in value.flat)
+        require(holds_ints, f"{what} must hold integers, not {value.dtype}")
+    require(rank in (None, value.ndim), f"{what} must have rank {rank}, not {value.ndim}")
+    require(value.size, f"{what} has no element")
+    require(lo is None or int(value.min()) >= lo, f"{what} goes below {lo}")
+    require(hi is None or int(value.max()) <= hi, f"{what} goes above {hi}")
+
+
+def _spread_over(shape: Shape, value: Any, what: str) -> None:
+    """An array with an entry for each element of a tensor, and length 1 along the axes where it does not vary."""
+    _array(value, what, len(shape))
+    if value.size > 1:
+        suits = all(n in (1, whole) for n, whole in zip(value.shape, shape, strict=True))
+        require(suits, f"{what} does not suit its shape")
+
+
+def _ends(shape: Shape, value: Any, what: str) -> None:
+    _exactly(Bounds, value, what)
+    _spread_over(shape, value.lo, what)
+    _spread_over(shape, value.hi, what)
+
+
+def check_bounds(program: Program, index: int, bounds: Bounds) -> None:
+    what = f"a range of stage {index}"
+    _ends(program[index].shape, bounds, what)
+    require(not np.count_nonzero(bounds.hi < bounds.lo), f"{what} is empty")
+
+
+def check_stages_of(program: Program, ranges: Any) -> None:
+    """Each range is for `check_bounds`, when its turn comes."""
+    _by_stage(program, ranges, "the ranges")
+
+
+# The program
+
+_WINDOW: dict[str, Check] = {
+    "window": _list_of(_row_of(_positive, _positive, _positive, _integer, _integer, _flag)),
+    "axis": partial(_integer, hi=-1),
+    "groups": _positive,
+}
+_SUBSUMS = _WINDOW | {"family": _one_of("prefixes", "any_order", "groups"), "fill": _integer}
+_GROUPS = _SUBSUMS | {"taps": partial(_array, rank=2, lo=-1)}
+_IEEE: dict[str, Check] = {
+    "source": _one_of("ordinal", "float32", "float64"),
+    "operations": _list_of(_one_of("add", "multiply", "divide", "narrow")),
+    "rounding": _optional(_one_of("even", "away", "truncate")),
+    "limit": _interval,
+}
+_FLOAT32: dict[str, Check] = {
+    "operation": _one_of("add", "subtract", "multiply", "divide"),
+    "nan": partial(_integer, lo=-elementwise.INFINITY, hi=elementwise.INFINITY),
+}
+_SLICE = {"ranges": _list_of(_row_of(*[_optional(_integer)] * 3)), "drop": _list_of(_integer)}
+_PAD = {
+    "widths": _list_of(_row_of(_natural, _natural)),
+    "mode": _one_of("constant", "edge", "reflect", "symmetric", "wrap"),
+}
+_BINARY = "add", "subtract", "multiply", "shift_right", "divide", "minimum", "maximum", "less", "bit_and"
+
+_PRIMITIVES: dict[str, tuple[Collection[int], dict[str, Check]]] = {
+    "constant": ([0], {"data": _array}),
+    "input": ([0], {"limit": _interval}),
+    "opaque": (range(_MANY), {"limit": _interval}),
+    "choice": ([1], {}),
+    "float32": ([2], _FLOAT32),
+    **{op: ([2], {}) for op in _BINARY},
+    "absolute": ([1], {}),
+    "select": ([3], {}),
+    "wrap": ([1], {"register": _interval}),
+    "lookup": ([1], {"table": partial(_array, rank=1)}),
+    "thresholds": ([2], {"table": partial(_array, rank=2)}),
+    "ieee": (range(1, _MANY), _IEEE),
+    "reshape": ([1], {}),
+    "transpose": ([1], {"axes": _list_of(_natural)}),
+    "slice": ([1], _SLICE),
+    "pad": ([2], _PAD),
+    "concatenate": (range(1, _MANY), {"axis": _natural}),
+    "gather": ([1], {"places": _list_of(_optional(partial(_array, rank=1, lo=0)))}),
+    "pixel_shuffle": ([1], {"factor": _positive}),
+    "carry": ([2], {}),
+    "final": (range(3, _MANY), {}),
+    "take": ([2], {}),
+    "peak": ([1], {}),
+    "largest": ([1], _WINDOW),
+    "dot": ([2], _WINDOW),
+    "terms": ([2], _WINDOW),
+    "subsums": ([3], _SUBSUMS),
+}
+"""The closed set: for each, how many arguments it may have, and all its parameters."""
+
+
+def check_program(program: Program) -> None:
+    _exactly(tuple, program, "the program")
+    for index, stage in enumerate(program):
+        _stage_fields(program, stage, f"stage {index}")
+    for index, stage in enumerate(program):
+        _stage_links(program, index, stage)
+        _stage_shape(program, index, stage)
+
+
+def _stage_fields(program: Program, stage: Any, what: str) -> None:
+    _exactly(Stage, stage, what)
+    _text(stage.op, f"the primitive of {what}")
+    require(stage.op in _PRIMITIVES, f"there is no primitive {stage.op[:40]!r}")
+    counts, params = _PRIMITIVES[stage.op]
+
+    _list_of(partial(_index, program))(stage.args, f"the arguments of {what}")
+    require(len(stage.args) in counts, f"{what} ({stage.op}) cannot have {len(stage.args)} arguments")
+    _lengths(stage.shape, f"the shape of {what}")
+    _limited(program, stage.guards, f"the guards of {what}")
+    _optional(_natural)(stage.node, f"the node of {what}")
+    _optional(partial(_index, program))(stage.loop, f"the loop of {what}")
+
+    _exactly(dict, stage.params, f"the parameters of {what}")
+    if stage.op == "subsums" and "taps" in stage.params:
+        params = _GROUPS
+    require(stage.params.keys() == params.keys(), f"{what} ({stage.op}) must have the parameters {list(params)}")
+    for name, check in params.items():
+        check(stage.params[name], f"the {name} of {what}")
+
+
+def _limited(program: Program, values: Any, what: str) -> None:
+    _list_of(_row_of(partial(_index, program), _pair))(values, what)
+
+
+def _stage_links(program: Program, index: int, stage: Stage) -> None:
+    """Every proof here is an induction along the program, and along time: only a "carry" reads a later stage."""
+    read_now = stage.args[:1] if stage.op == "carry" else stage.args
+    earlier = [*read_now, *(guard for guard, _ in stage.guards)]
+    require(max(earlier, default=-1) < index, f"stage {index} reads a stage that is not before it")
+    require(all(program[arg].op not in sums.INSIDE for arg in stage.args), f"stage {index} reads inside a sum")
+    require(not stage.guards or stage.op == "wrap", f"stage {index} has guards, but is no register")
+    require(stage.loop is None or program[stage.loop].op == "final", f"stage {index} lies in no loop")
+    if stage.op in elementwise.STEPS:
+        require(all(program[arg].op == "constant" for arg in stage.args[1:]), f"stage {index} needs constants")
+    if stage.op == "thresholds":
+        _array(
+            program[stage.args[1]].params["data"], f"the row of stage {index}", None, 0, len(stage.params["table"]) - 1
+        )
+    if stage.op == "ieee":
+        wanted = sum(operation != "narrow" for operation in stage.params["operations"])
+        require(len(stage.args) == 1 + wanted, f"stage {index} must have a constant for each operation")
+
+
+def _stage_shape(program: Program, index: int, stage: Stage) -> None:
+    shapes = [program[arg].shape for arg in stage.args]
+    if stage.op in sums.WINDOWED:
+        sums.check_operands(stage, shapes)
+    elif all(None not in shape for shape in shapes):
+        _has_shape(index, stage, _result_shape(stage, shapes))
+    elif stage.op != "reshape":  # which suits only some sizes
+        for length in 2, 4:
+            sized = [tuple(n or length for n in shape) for shape in shapes]
+            _has_shape(index, stage, _result_shape(stage, sized))
+
+
+def _has_shape(index: int, stage: Stage, shape: Shape) -> None:
+    suits = len(shape) == len(stage.shape) and all(n in (None, m) for n, m in zip(stage.shape, shape, strict=True))
+    require(suits and 0 not in shape, f"stage {index} cannot have the shape {list(shape)}")
+
+
+def _result_shape(stage: Stage, shapes: list[Shape]) -> Shape:
+    if stage.op in moves.MOVES:
+        hollow = [np.empty(shape, np.dtype([])) for shape in shapes]  # these hold no bytes
+        return moves.MOVES[stage.op](stage, *hollow).shape
+    match stage.op:
+        case "input" | "opaque":
+            return stage.shape
+        case "constant":
+            return stage.params["data"].shape
+        case "peak":
+            return ()
+        case "final":
+            return np.broadcast_shapes(*shapes[:2])
+        case "take":
+            require(len(shapes[0]) == len(shapes[1]) + 1, "the index of a take has the wrong rank")
+            return np.broadcast_shapes(shapes[0][:-1], shapes[1])
+    return np.broadcast_shapes(*shapes)
+
+
+def _sizes_of(program: Program, shapes: Any, what: str) -> None:
+    """Lengths for some stages' free axes."""
+    _by_stage(program, shapes, what)
+    for index, shape in shapes.items():
+        _list_of(_positive)(shape, what)
+        _has_shape(index, program[index], shape)
+
+
+# Certificates
+
+
+def check_certificate(program: Program, certificate: Certificate) -> None:
+    _exactly(Certificate, certificate, "a certificate")
+    _index(program, certificate.stage, "the stage of a certificate")
+    what = f"a certificate for stage {certificate.stage}"
+
+    check_bounds(program, certificate.stage, certificate.bounds)
+    check_bounds(program, certificate.stage, certificate.known)
+    _by_stage(program, certificate.premises, f"the premises of {what}")
+    for index, premise in certificate.premises.items():
+        check_bounds(program, index, premise)
+    _list_of(partial(_index, program))(certificate.leaves, f"the leaves of {what}")
+    _list_of(partial(_size, program, certificate.stage))(certificate.sizes, f"the sizes of {what}")
+
+    if type(certificate.method) is Lines:
+        _lines(program, program[certificate.stage], certificate.method, what)
+    else:
+        _one_of("every input", "enumeration", "solver")(certificate.method, f"the method of {what}")
+
+
+def _size(program: Program, top: int, size: Any, what: str) -> None:
+    _exactly(Size, size, what)
+    _sizes_of(program, size.shapes, what)
+    stated = program[top].shape
+    free = [length for n, length in zip(stated, size.shapes.get(top, stated), strict=True) if n is None]
+    require(None not in free, f"{what} leaves its stage free")
+    _row_of(*(partial(_integer, lo=0, hi=length - 1) for length in free))(size.position, f"the position of {what}")
+
+
+def _side(value: Any, what: str) -> None:
+    _integer(value, what)
+    require(value in (-1, 1), f"{what} is no side")
+
+
+def _lines(program: Program, top: Stage, lines: Lines, what: str) -> None:
+    require(top.op == "dot", f"{what} has lines, but its stage is no sum")
+    channel = partial(_integer, lo=0, hi=top.shape[top.params["axis"]] - 1)
+    _list_of(_row_of(channel, _side))(lines.rows, f"the rows of {what}")
+    require(lines.rows, f"{what} has no row")
+
+    _by_stage(program, lines.ramps, f"the ramps of {what}")
+    for index, ramp in lines.ramps.items():
+        _ramp(program, index, ramp)
+
+    _list_of(partial(_tree, program, lines))(lines.trees, f"the trees of {what}")
+    _array(lines.uses, f"the uses of {what}", 1, 0, len(lines.trees) - 1)
+
+
+def _ramp(program: Program, index: int, ramp: Any) -> None:
+    what, shape = f"the ramp of stage {index}", program[index].shape
+    _exactly(Ramp, ramp, what)
+    _integer(ramp.root, f"the root of {what}", 0, index - 1)
+    require(program[ramp.root].shape == shape, f"{what} has a root of another shape")
+    _integer(ramp.scale, f"the scale of {what}", 0, _MOST_SCALE)
+    _integer(ramp.segments, f"the count of segments of {what}", 1, _MOST_SEGMENTS)
+    _spread_over(shape, ramp.slope, f"the slope of {what}")
+    require(int(ramp.slope.min()) >= 0, f"{what} does not rise")
+    _ends(shape, ramp.error, f"the error of {what}")
+    _ends(shape, ramp.limit, f"the limit of {what}")
+    _ends(shape, ramp.knees, f"the knees of {what}")
+
+
+def _tree(program: Program, lines: Lines, tree: Any, what: str) -> None:
+    """How many elements a ramp or the leaves have is known only once the cone is."""
+    _exactly(Tree, tree, what)
+    _array(tree.splits, f"the splits of {what}", 1, -1)
+    _by_stage(program, tree.slopes, f"the slopes of {what}")
+    for index, slopes in tree.slopes.items():
+        require(index in lines.ramps, f"{what} has slopes for stage {index}, which is no ramp")
+        _array(slopes, f"the slopes of {what}", 3, 0, 255)
+        require(slopes.shape[:2] == (2, len(lines.rows)), f"{what} must have two slopes for each row")
+
+
+# Claims and counterexamples
+
+
+def check_claim(program: Program, claim: Claim) -> None:
+    _exactly(Claim, claim, "a claim")
+    _natural(claim.node, "the node of a claim")
+    _text(claim.site, "the site of a claim")
+    _index(program, claim.stage, "the stage of a claim")
+    _pair(claim.limit, "the limit of a claim")
+    _optional(partial(_integer, hi=-1))(claim.axis, "the axis of a claim")
+    _natural(claim.after, "the count of requirements before a claim")
+
+
+def check_counterexample(program: Program, example: Counterexample) -> None:
+    _exactly(Counterexample, example, "a counterexample")
+    _sizes_of(program, example.shapes, "the shapes of a counterexample")
+    _by_stage(program, example.inputs, "the inputs of a counterexample")
+    has_state = any(stage.op == "carry" and stage.loop is None for stage in program)
+    for index, values in example.inputs.items():
+        stage, what = program[index], f"a counterexample's input for stage {index}"
+        require(stage.op in ("input", "opaque"), f"stage {index} is no input")
+        _array(values, what, len(stage.shape) + has_state)
+        step_shape = values.shape[1:] if has_state else values.shape
+        require(step_shape == example.shapes.get(index, stage.shape), f"stage {index} is no input of that shape")
+        lo, hi = stage.params["limit"]
+        inside = lo <= int(values.min()) and int(values.max()) <= hi
+        require(inside, f"a counterexample lies outside the range of its input, stage {index}")
+    if has_state:
+        require(len({len(values) for values in example.inputs.values()}) <= 1, "a stream's inputs differ in length")
+
+
+def check_statements(evidence: Evidence) -> None:
+    """All that the checks above do not get to see. The program must have passed."""
+    program = evidence.program
+    _limited(program, evidence.requirements, "the requirements")
+    _exactly(tuple, evidence.certificates, "the certificates")
+    _exactly(tuple, evidence.counterexamples, "the counterexamples")
+    _list_of(partial(_outcome, evidence))(evidence.outcomes, "the outcomes")
+    _flag(evidence.exhaustive, "`exhaustive`")
+    _text(evidence.question, "the question")
+    _list_of(_row_of(_text, _text))(evidence.assumptions, "the assumptions")
+    _list_of(_row_of(_one_of(*VERDICTS), _text))(evidence.remarks, "the remarks")
+
+
+def _outcome(evidence: Evidence, outcome: Any, what: str) -> None:
+    _exactly(Outcome, outcome, what)
+    check_claim(evidence.program, outcome.claim)
+    _one_of(*VERDICTS)(outcome.verdict, "the verdict of a claim")
+    _flag(outcome.counts, "whether a claim counts")
+    _optional(_natural)(outcome.counterexample, "the number of a counterexample")
+    if outcome.verdict == "refuted":
+        require(outcome.counterexample in range(len(evidence.counterexamples)), "a counterexample is missing")
