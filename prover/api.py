@@ -172,7 +172,9 @@ def audit(
         first.findings += [Finding(other.verdict, f"{other.model}: {other.reason}"), *other.findings]
         first.claims += other.claims
         first.ignored += other.ignored
-        first.assumptions += [Assumption(one.kind, f"in {other.model}, {one.text}") for one in other.assumptions]
+        first.assumptions += [
+            Assumption(one.kind, f"in {other.model}, {one.text}", one.subject) for one in other.assumptions
+        ]
     return first
 
 

@@ -89,7 +89,8 @@ def register_bits(limit: Interval) -> int:
 @dataclass(frozen=True, eq=False)
 class Site:
     """`limit` is the format's own claim or, for a defined wrap, its register. After a `fatal` limit
-    is broken, the rest of the run means nothing. `axis` is the stage's channel axis."""
+    is broken, the rest of the run means nothing. `axis` is the stage's channel axis. A `premise`
+    is claimed whatever the question, since all else in the graph was read on the strength of it."""
 
     name: str
     role: Role
@@ -99,6 +100,7 @@ class Site:
     rule: str = ""
     axis: int | None = None
     sizing: Sizing | None = None
+    premise: bool = False
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,9 @@ class Recorder:
         """Claims something without which the node's result is undefined."""
         self.record(Site(name, role, stage, limit, True, rule, self.axis))
         return stage
+
+    def premise(self, name: str, stage: Stage, limit: Interval, rule: str) -> None:
+        self.record(Site(name, Role.CONDITION, stage, limit, True, rule, self.axis, premise=True))
 
     def wraps(self, name: str, stage: Stage, register: Interval, rule: str) -> Stage:
         """A wrap that is legal, but that a user may want to hear of."""

@@ -159,9 +159,8 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _may_widen(graph: Graph, index: int) -> bool:
-    tensor, subject = graph.tensors[index], f"input {graph.labels[index]!r} "
-    narrowed = any(a.kind == "input-range" and a.text.startswith(subject) for a in graph.assumptions)
-    return tensor.is_integer and tensor.data is None and not narrowed
+    tensor = graph.tensors[index]
+    return tensor.is_integer and tensor.data is None and not graph.assumes("input-range", graph.labels[index])
 
 
 def audits(certificate: Certificate, hashes: list[str]) -> tuple[list[Audit], list[Audit]]:

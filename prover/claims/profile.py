@@ -11,7 +11,7 @@ from prover import limits
 from prover.claims.formulas import names_in
 from prover.claims.layer import SIZES
 from prover_encodings.algebra import Interval, signed, unsigned
-from prover_encodings.operators import by_opcode
+from prover_encodings.operators import by_name
 from prover_encodings.sites import INTEGER_TYPES, Mac, Role
 
 VERSION = 1
@@ -49,7 +49,7 @@ class Condition(_Table, frozen=True):
         for dtype in (*(self.input or ()), *(self.weights or ())):
             _expect_among(dtype, list(INTEGER_TYPES), "type")
         for op in self.ops or ():
-            _expect_among(op, [operator.name for operator in by_opcode().values()], "operator")
+            _expect_among(op, list(by_name()), "operator")
 
 
 _PROBE_KEYS = {

@@ -12,7 +12,7 @@ from prover.claims.audit import Audit
 from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile import Profile
 from prover.claims.profile_files import built_in, built_in_names, load_profile
-from prover.claims.targets import Targets, native_claims
+from prover.claims.targets import Targets, native_claims, premises
 from prover.errors import InputError
 from prover.graph.model import Graph
 from prover.graph.program import Program, lowered
@@ -91,6 +91,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
     def demands(self, program: Program) -> Demands:
         demands = self._all_demands(program)
+        claimed = {(claim.key, claim.limit) for claim in demands.claims}
+        demands.claims += [claim for claim in premises(program) if (claim.key, claim.limit) not in claimed]
         if self.ignore:
             from prover.claims.ignoring import expect_matches, set_aside
 
@@ -109,7 +111,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
                 [
                     Claim(node, s.name, None, "widths", sizing=s.sizing)
                     for node, s in program.sites()
-                    if s.role not in skipped
+                    if s.role not in skipped and not s.premise
                 ]
             )
         if self._asks_nothing:

@@ -25,6 +25,10 @@ def native_claims(program: Program, source: str = "native") -> list[Claim]:
     return _own_claims(program.sites(), source)
 
 
+def premises(program: Program) -> list[Claim]:
+    return _own_claims(((node, site) for node, site in program.sites() if site.premise), "native")
+
+
 def _own_claims(sites: Iterable[tuple[int, Site]], source: str) -> list[Claim]:
     return [
         Claim(node, site.name, site.limit, source, site.rule)

@@ -21,8 +21,9 @@ from prover_encodings.stage import Stage
 def assume_convertible(graph: Graph) -> Graph:
     for index, (lo, hi) in _defined_ranges(graph).items():
         least, most = from_ordinals(np.array([lo, hi]))
-        text = f"{_subject(graph, index)}{least!s}..{most!s}, where its conversion to integers is defined"
-        assumptions = (*graph.assumptions, Assumption("conversion", text))
+        label = graph.labels[index]
+        text = f"input {label!r} lies in {least!s}..{most!s}, where its conversion to integers is defined"
+        assumptions = (*graph.assumptions, Assumption("conversion", text, label))
         graph = replace(graph.with_tensor(index, limit=(lo, hi)), assumptions=assumptions)
     return graph
 
@@ -30,15 +31,9 @@ def assume_convertible(graph: Graph) -> Graph:
 def unassumed(graph: Graph, *inputs: int) -> Graph:
     """Takes that assumption back, for some inputs or else for all."""
     for index in inputs or graph.inputs:
-        subject = _subject(graph, index)
-        kept = tuple(a for a in graph.assumptions if not (a.kind == "conversion" and a.text.startswith(subject)))
-        if kept != graph.assumptions:
-            graph = replace(graph.with_tensor(index, limit=None), assumptions=kept)
+        if graph.assumes("conversion", graph.labels[index]):
+            graph = graph.with_tensor(index, limit=None).without("conversion", graph.labels[index])
     return graph
-
-
-def _subject(graph: Graph, index: int) -> str:
-    return f"input {graph.labels[index]!r} lies in "
 
 
 def _defined_ranges(graph: Graph) -> dict[int, Interval]:
@@ -53,12 +48,12 @@ def _defined_ranges(graph: Graph) -> dict[int, Interval]:
         return {}
     program, ranges = lowered(graph), dict[int, Interval]()
     for tensor, (lo, hi) in domains:
-        sources = program.ancestors([program.tensors[tensor]], stop=lambda stage: not _keeps_values(stage))
+        sources = program.ancestors([program.tensors[tensor]], stop=lambda stage: not keeps_values(stage))
         for index in (i for i in free if program.inputs.get(i) in sources):
             least, most = ranges.get(index, FINITE_ORDINALS)
             ranges[index] = max(lo, least), min(hi, most)
     return ranges
 
 
-def _keeps_values(stage: Stage) -> bool:
+def keeps_values(stage: Stage) -> bool:
     return isinstance(stage.primitive, Move | Largest | Maximum | Minimum)

@@ -42,6 +42,8 @@ class ReadOptions:
     ranged: frozenset[str] = frozenset()
     """The inputs that are given a range."""
     hls4ml: Config | None = None
+    fed: frozenset[str] = frozenset()
+    """The inputs that the model itself feeds, and that may hold anything: a NaN, or a count that is no index."""
 
 
 def starts_a_model(head: bytes) -> bool:

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from prover.errors import InputError, within
+from prover.formats.feedback import unrestrained, with_feedback
 from prover.formats.folders import only_model
 from prover.formats.hls4ml.config import Config, read_config
 from prover.formats.models import RUNTIMES, ReadOptions, format_of, parse_model, read_model
-from prover.formats.overrides import with_feedback, with_ranges, with_shapes
+from prover.formats.overrides import with_ranges, with_shapes
 from prover.graph.model import Graph
 from prover_encodings.shapes import is_fixed
 
@@ -84,16 +85,20 @@ def open_model(
 
 
 def graph_of(data: bytes, folder: Path | None, reading: Reading, supplied: Collection[str] | None = None) -> Graph:
-    graph = parse_model(data, read_options(folder, reading, supplied))
+    options = read_options(folder, reading, supplied)
+    graph = parse_model(data, options)
     if reading.hls4ml and (graph.source != "qonnx" or format_of(data) == "whg"):
         raise InputError("--hls4ml needs a QONNX model")
+    if format_of(data) != "whg" and (fed := unrestrained(graph, reading.feedback)):
+        return _narrowed(parse_model(data, replace(options, fed=fed)), reading, fed)
     return _narrowed(graph, reading)
 
 
-def _narrowed(graph: Graph, reading: Reading) -> Graph:
+def _narrowed(graph: Graph, reading: Reading, fed: frozenset[str] = frozenset()) -> Graph:
     if graph.source == "tflite" and reading.runtime not in (None, graph.runtime):
         raise InputError(f"it was converted with --runtime {graph.runtime}; convert it again for {reading.runtime}")
-    return with_ranges(with_feedback(with_shapes(graph, reading.shapes), reading.feedback), reading.input_ranges)
+    graph = with_feedback(with_shapes(graph, reading.shapes), reading.feedback, fed)
+    return with_ranges(graph, reading.input_ranges)
 
 
 def as_certified(source: Source, hashes: Collection[str]) -> Source:

@@ -13,8 +13,8 @@ from prover.formats.models import ReadOptions
 from prover.graph.model import Assumption, Graph, Grid, Node, State, Tensor, tensor_fault
 from prover.graph.program import checked
 from prover_encodings.algebra import signed
-from prover_encodings.errors import InvalidOperator
-from prover_encodings.operators import by_opcode
+from prover_encodings.errors import InvalidOperator, expect
+from prover_encodings.operators import by_name, by_opcode
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.movement import SubposSplit
 
@@ -26,6 +26,8 @@ _TENSOR = struct.Struct("<IBBHqq")
 _NODE = struct.Struct("<BBBB")
 _EXTENSION = struct.Struct("<4sIQ")
 _DERIVED, _CHECK = 0, 2
+_NAMED = 0xFF
+"""The opcode of a node whose parameters start with its operator's name."""
 
 # The fields whose meaning is not known: their place in the record, their offset, and the one value seen.
 _SEEN_IN_HEADER = {
@@ -81,7 +83,13 @@ class _Extension2(_Extension):
     states: tuple[State, ...] = ()
 
 
-_EXTENSIONS = {kind.version: kind for kind in (_Extension, _Extension2)}
+class _Extension3(_Extension2):
+    """Its assumptions have subjects. It too is written only where version 2 would lose something."""
+
+    version: ClassVar[int] = 3
+
+
+_EXTENSIONS = {kind.version: kind for kind in (_Extension, _Extension2, _Extension3)}
 
 
 class _Cursor:
@@ -139,25 +147,67 @@ def read(data: bytes, options: ReadOptions = ReadOptions()) -> Graph:
     later = extension if isinstance(extension, _Extension2) else _Extension2()
     grids = later.grids
     tensors = [replace(t, grid=grids[i]) if i in grids and not t.is_integer else t for i, t in enumerate(tensors)]
-    return checked(Graph(tuple(tensors), tuple(named), inputs, outputs, *facts, later.assumptions, later.states))
+    graph = Graph(tuple(tensors), tuple(named), inputs, outputs, *facts, later.assumptions, later.states)
+    return checked(replace(graph, assumptions=_with_subjects(graph)) if extension.version == 2 else graph)
+
+
+def _with_subjects(graph: Graph) -> tuple[Assumption, ...]:
+    """Version 2 has an assumption's subject only at the start of its text."""
+    labels = [graph.labels[index] for index in (*graph.inputs, *(state.tensor for state in graph.states))]
+
+    def subject(text: str) -> str:
+        return next((n for n in labels if text.removeprefix("the free batch of ").startswith(f"input {n!r} ")), "")
+
+    return tuple(Assumption(each.kind, each.text, subject(each.text)) for each in graph.assumptions)
+
+
+def _extension_for(graph: Graph) -> _Extension:
+    """The earliest version that holds all of it."""
+    facts = graph.source, graph.runtime, graph.strict, graph.warnings
+    grids = {index: tensor.grid for index, tensor in enumerate(graph.tensors) if tensor.grid}
+    if _with_subjects(graph) != graph.assumptions:
+        return _Extension3({}, {}, *facts, graph.assumptions, grids, graph.states)
+    if graph.assumptions or grids or graph.states:
+        assumptions = tuple(Assumption(each.kind, each.text) for each in graph.assumptions)
+        return _Extension2({}, {}, *facts, assumptions, grids, graph.states)
+    return _Extension({}, {}, *facts)
 
 
 def _read_node(cursor: _Cursor, index: int) -> tuple[Operator, tuple[int, ...], tuple[int, ...]]:
     start, what = cursor.offset, f"node {index}"
     opcode, input_count, output_count, _ = cursor.record(_NODE, what, _SEEN_IN_NODE)
     kind = by_opcode().get(opcode)
-    if kind is None:
+    if kind is None and opcode != _NAMED:
         raise Refusal(f"{what} has the unknown opcode {opcode:#04x} at offset {start}")
     inputs, outputs = cursor.numbers(input_count, f"{what}'s inputs"), cursor.numbers(output_count, f"{what}'s outputs")
     (length,) = cursor.numbers(1, f"{what}'s parameter length")
     start, parameters = cursor.offset, cursor.take(length, f"{what}'s parameters")
     try:
-        operator = (
-            SubposSplit(tuple(parameters)) if kind is SubposSplit else msgspec.msgpack.decode(parameters, type=kind)
-        )
+        operator = _operator(kind, parameters)
     except (msgspec.DecodeError, InvalidOperator, UnicodeDecodeError, RecursionError) as error:
-        raise Refusal(f"{what} ({kind.name}) has bad parameters at offset {start}: {str(error)[:200]}") from None
+        what += f" ({kind.name})" if kind else ""
+        raise Refusal(f"{what} has bad parameters at offset {start}: {str(error)[:200]}") from None
     return operator, inputs, outputs
+
+
+def _operator(kind: type[Operator] | None, parameters: memoryview) -> Operator:
+    if kind is SubposSplit:
+        return SubposSplit(tuple(parameters))
+    if kind:
+        return msgspec.msgpack.decode(parameters, type=kind)
+    name, fields = msgspec.msgpack.decode(parameters, type=tuple[str, msgspec.Raw])
+    expect(name in by_name(), f"this release has no operator {name!r}")
+    return msgspec.msgpack.decode(fields, type=by_name()[name])
+
+
+def _stored(operator: Operator) -> tuple[int, bytes]:
+    """Its opcode and its parameters."""
+    kind = type(operator)
+    if by_name().get(kind.name) is not kind:
+        raise InputError(f"a graph file cannot hold {kind.__qualname__}, which is no operator of this release")
+    if isinstance(operator, SubposSplit):
+        return operator.opcode, bytes(operator.order)
+    return (kind.opcode, _packed(operator)) if "opcode" in vars(kind) else (_NAMED, _packed((kind.name, operator)))
 
 
 def _read_extension(cursor: _Cursor) -> _Extension:
@@ -222,13 +272,7 @@ def write(graph: Graph) -> bytes:
         raise InputError("WHG1 has room for 65535 graph inputs and outputs, and for 255 at a node")
     seen = [value for _, _, value in _SEEN_IN_HEADER.values()]
     parts = [_HEADER.pack(MAGIC, *seen[:3], *counts, *seen[3:]), _numbers(*graph.inputs, *graph.outputs)]
-    facts = graph.source, graph.runtime, graph.strict, graph.warnings
-    grids = {index: tensor.grid for index, tensor in enumerate(graph.tensors) if tensor.grid}
-    extension = (
-        _Extension2({}, {}, *facts, graph.assumptions, grids, graph.states)
-        if graph.assumptions or grids or graph.states
-        else _Extension({}, {}, *facts)
-    )
+    extension = _extension_for(graph)
     inputs = set(graph.inputs)
     for index, tensor in enumerate(graph.tensors):
         limit = tensor.input_range if index in inputs else (0, 0)
@@ -246,9 +290,8 @@ def write(graph: Graph) -> bytes:
         if extra != _TensorExtra():
             extension.tensors[index] = extra
     for index, node in enumerate(graph.nodes):
-        operator = node.operator
-        parameters = bytes(operator.order) if isinstance(operator, SubposSplit) else _packed(operator)
-        parts.append(_NODE.pack(operator.opcode, len(node.inputs), len(node.outputs), 0))
+        opcode, parameters = _stored(node.operator)
+        parts.append(_NODE.pack(opcode, len(node.inputs), len(node.outputs), 0))
         parts += [_numbers(*node.inputs, *node.outputs, len(parameters)), parameters]
         if node.name or node.source_op:
             extension.nodes[index] = _NodeExtra(node.name, node.source_op)
@@ -258,7 +301,7 @@ def write(graph: Graph) -> bytes:
     return b"".join(parts)
 
 
-def _packed(value: msgspec.Struct) -> bytes:
+def _packed(value: object) -> bytes:
     return msgspec.msgpack.encode(value, enc_hook=np.generic.item)
 
 

@@ -40,9 +40,9 @@ class Draft:
         self.assumptions: list[Assumption] = []
         self._warnings: dict[object, str] = {}
 
-    def assume(self, kind: AssumptionKind, text: str) -> None:
-        if Assumption(kind, text) not in self.assumptions:
-            self.assumptions.append(Assumption(kind, text))
+    def assume(self, kind: AssumptionKind, text: str, subject: str = "") -> None:
+        if (assumption := Assumption(kind, text, subject)) not in self.assumptions:
+            self.assumptions.append(assumption)
 
     def warn(self, text: str, topic: object = None) -> None:
         """Of the warnings on one topic, only the first is kept."""

@@ -29,11 +29,15 @@ AssumptionKind = Literal[
 ]
 
 
-class Assumption(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Something that narrows a verdict. `text` says it in words, as a clause that can follow "assuming that"."""
+class Assumption(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Something that narrows a verdict. `text` says it in words, as a clause that can follow "assuming that".
+
+    `subject` is the input that it is about, if it is about one.
+    """
 
     kind: AssumptionKind
     text: str
+    subject: str = ""
 
 
 class Grid(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -220,8 +224,12 @@ class Graph:
         node = self.nodes[index]
         return f"node {index} ({node.source_op or node.operator.name} {self.node_name(index)!r})"
 
-    def assumes(self, kind: AssumptionKind) -> bool:
-        return any(assumption.kind == kind for assumption in self.assumptions)
+    def assumes(self, kind: AssumptionKind, subject: str | None = None) -> bool:
+        return any(each.kind == kind and subject in (None, each.subject) for each in self.assumptions)
+
+    def without(self, kind: AssumptionKind, subject: str) -> "Graph":
+        """With those assumptions taken off its list."""
+        return replace(self, assumptions=tuple(a for a in self.assumptions if (a.kind, a.subject) != (kind, subject)))
 
     def with_tensor(self, index: int, **changes: Any) -> "Graph":
         tensors = list(self.tensors)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import msgspec
+
 from prover.claims.claim import Claim, Finding, Ignored, Verdict, worst
 from prover.formats.npz import Arrays
 from prover.graph.model import Assumption
@@ -357,7 +359,7 @@ class Report:
             "reason": self.reason,
             "runtime": self.runtime,
             "inputs": [vars(scope) for scope in self.inputs],
-            "assumptions": [{"kind": each.kind, "text": each.text} for each in self.assumptions],
+            "assumptions": [msgspec.to_builtins(each) for each in self.assumptions],
             "state": [_present(vars(invariant)) for invariant in self.state] or None,
             "not_modelled": [_present(vars(node)) | {"name": node.name} for node in self.not_modelled],
             "ignored": [_ignored(each) for each in self.ignored] or None,

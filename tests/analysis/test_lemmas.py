@@ -15,7 +15,7 @@ from prover.analysis.rules.sums import weighted_rule
 from prover.clock import Deadline
 from prover_checker.errors import Rejected
 from prover_encodings.algebra import Bounds
-from prover_encodings.operators import by_opcode
+from prover_encodings.operators import by_name
 from prover_encodings.primitives import elementwise as each
 from tests.conftest import ROOT
 
@@ -47,7 +47,7 @@ def test_z3_proves_the_lemma_and_its_premises_can_hold(name):
 
 
 def test_every_elementwise_primitive_has_a_lemma():
-    by_opcode()  # imports every operator, and so any primitive that one defines
+    by_name()  # imports every operator, and so any primitive that one defines
     found, pending = set(), [each.Elementwise]
     while pending:
         kind = pending.pop()

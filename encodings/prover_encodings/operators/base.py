@@ -15,7 +15,10 @@ class Parameters(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
 
 class Operator(Parameters, frozen=True):
     name: ClassVar[str]
+    """Graph files store it, so it never changes."""
+
     opcode: ClassVar[int]
+    """Only the oldest operators have one, which graph files store in place of their names."""
 
     arity: ClassVar[tuple[int, int]] = (1, 1)
     """The fewest and the most operands."""

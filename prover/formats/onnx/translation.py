@@ -50,6 +50,9 @@ def with_inputs(file: File, options: ReadOptions, batch: int | None) -> Scope:
     infos = [info for info in graph.input if info.name not in scope.values]
     for source in input_tensors(scope.draft, infos, options.shapes, batch):
         value = Value(source.dtype, source.shape, tensor=scope.draft.input(source), origin=_origin(source, options))
+        if source.name in options.fed:
+            value.origin, value.may_be_nan = Origin.NETWORK, not source.is_integer
+            value.unbounded = value.may_be_nan
         with within(f"input {source.name!r}"):
             define(scope, source.name, value)
     return scope

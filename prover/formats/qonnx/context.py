@@ -96,7 +96,7 @@ class Layer:
                 kind = DataType(str(precision), precision.limit, unit=2.0**precision.exponent)
             if kind is None:
                 return Signal(value)
-            self.call.draft.assume("input-range", f"input {name!r} holds only values of its type, {kind.name}")
+            self.call.draft.assume("input-range", f"input {name!r} holds only values of its type, {kind.name}", name)
             network.signals[name] = self._typed_input(name, value, kind)
         return network.signals[name]
 
@@ -116,6 +116,7 @@ class Layer:
         lo, hi = kind.limit
         need(max(-lo, hi) < MOST and 2.0**-100 < kind.unit < 2.0**60, f"{kind.name} is too wide, or too fine")
         self.network.input_types[name] = kind
+        value.may_be_nan = False  # if it is fed, its type is claimed
         x = Signal(value).then("divide", kind.unit)
         naming = replace(self.call, node=replace(self.call.node, name=name))
         levels = counted(naming, x, np.zeros(1), -1, 2) if kind.stride == 2 else rounded(naming, x, lo, hi, "even")

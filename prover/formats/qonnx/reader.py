@@ -15,6 +15,7 @@ from prover_encodings.errors import NeedsShape, expect
 
 from . import finn, movement, pointwise, pools, quantisers, sums
 from .context import Layer, Network, Translator
+from .curves import AFFINE
 from .folding import fold
 from .pruning import pruned
 
@@ -50,6 +51,8 @@ class _Dialect:
         if _is_own(call.node):
             return _own(layer)
         made = fold(call) or _standard(layer)
+        if made is None and self.network.options.fed:
+            made = _from_integers(layer)
         if call.node.op in _MOVING and layer.output not in self.network.signals:
             self.network.lose_track(call.node)
         return made
@@ -74,6 +77,14 @@ def _standard(layer: Layer) -> Value | Sequence[Value] | None:
         if layer.op in sums.TRANSLATORS:
             raise HidesIntegers(str(error)) from None
         return None
+
+
+def _from_integers(layer: Layer) -> Value | None:
+    """What is fed back is claimed as floats, and a float sum of two variables would be known only roughly."""
+    signal = layer.network.signals.get(layer.output)
+    if layer.op in ("Add", "Sub") and signal and signal.root.is_integer and signal.curve.has_only(*AFFINE):
+        return layer.give(signal) if signal.in_hardware else None
+    return None
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:

@@ -43,16 +43,16 @@ def narrowing(name: str, declared: Shape | None, shape: Shape) -> list[Assumptio
 def take_given(draft: Draft, name: str, declared: Shape | None, shape: Shape) -> None:
     """For a shape that comes from `--shape`."""
     for assumption in narrowing(name, declared, shape):
-        draft.assume(assumption.kind, assumption.text)
+        draft.assume(assumption.kind, assumption.text, name)
 
 
 def take_default(draft: Draft, name: str, declared: Shape, shape: Shape) -> None:
     """For free lengths that the reader has filled in. The first is the batch."""
     if shape[:1] != declared[:1]:
-        draft.assume("batch", f"the free batch of input {name!r} is taken as {shape[0]}")
+        draft.assume("batch", f"the free batch of input {name!r} is taken as {shape[0]}", name)
     if shape[1:] != declared[1:]:
-        draft.assume("shape", _has_shape(name, shape).text)
+        draft.assume("shape", _has_shape(name, shape).text, name)
 
 
 def _has_shape(name: str, shape: Shape) -> Assumption:
-    return Assumption("shape", f"input {name!r} has shape {describe(shape)}")
+    return Assumption("shape", f"input {name!r} has shape {describe(shape)}", name)

@@ -90,7 +90,7 @@ class Reader:
         self.flow = Flow(self.draft)
         self.smooth: set[int] = set()
         """The draft's tensors that have gone to another subgraph, and are not rough."""
-        self._read_inputs(options.shapes)
+        self._read_inputs(options.shapes, options.fed)
         self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
 
     def graph(self) -> Graph:
@@ -111,7 +111,7 @@ class Reader:
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
         return self.draft.finish(outputs, source="tflite", runtime=self.runtime)
 
-    def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]], fed: Collection[str]) -> None:
         inputs = [self._pinned(self.tensors[index]) for index in dict.fromkeys(self.file.inputs)]
         given = shapes_by_name([x.name for x in inputs if x.data is None], shapes)
         for x in inputs:
@@ -126,7 +126,7 @@ class Reader:
                     self.draft.warn(
                         f"input {x.name!r} has shape {describe(declared)}, read as {describe(shape)}; see --shape"
                     )
-            self.tensors[x.index] = replace(x, shape=shape)
+            self.tensors[x.index] = replace(x, shape=shape, rough=x.name in fed and x.dtype not in INTEGER_TYPES)
             scale = float(x.scales[0]) if len(x.scales) == 1 and 0 < x.scales[0] < np.inf else None
             tensor = Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x), scale=scale)
             self.ids[x.index] = self.draft.input(tensor)
@@ -138,7 +138,8 @@ class Reader:
         if x.is_index and len(shapes) == 1 and all((op.name, place) in _SHAPE_INPUTS for op, place in uses):
             data = np.array(shapes.pop(), x.dtype)
             if data.shape == x.shape:
-                self.draft.assume("shape", f"input {x.name!r} holds the shape that the file gives, {data.tolist()}")
+                text = f"input {x.name!r} holds the shape that the file gives, {data.tolist()}"
+                self.draft.assume("shape", text, x.name)
                 return replace(x, data=data)
         return replace(x, data=None, obscure=False)
 

@@ -13,4 +13,4 @@ from prover.graph.model import Graph
 
 def read(data: bytes, options: ReadOptions) -> Graph:
     tree = parse_binary(data) if data[4:8] == IDENTIFIER else parse_text(data)
-    return translate(Document.of(tree), options.shapes)
+    return translate(Document.of(tree), options)

@@ -1,13 +1,13 @@
 """Turns the main block into a graph: its tensors, its edges and the order of its operators."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from prover import limits
 from prover.errors import InputError, within
+from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled
 from prover.formats.reading.flow import Body
 from prover.formats.reading.inputs import shapes_by_name, take_given
@@ -29,9 +29,9 @@ _MOST_AXES = 6
 _TYPES = {*EARLY.types, *STABLE.types} - {"UNKNOWN"}
 
 
-def translate(document: Document, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+def translate(document: Document, options: ReadOptions) -> Graph:
     translation = Translation(document)
-    return _Reader(translation, Variables(translation), document.main).read(shapes)
+    return _Reader(translation, Variables(translation), document.main).read(options)
 
 
 class _Reader:
@@ -45,13 +45,13 @@ class _Reader:
         self.values: dict[str, Value] = {}
         """The tensors that have a value so far."""
 
-    def read(self, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+    def read(self, options: ReadOptions) -> Graph:
         if not self.block.outputs:
             raise InputError("the graph has no output")
-        shapes = shapes_by_name(self.block.inputs, shapes)
+        shapes = shapes_by_name(self.block.inputs, options.shapes)
         for name in self.block.inputs:
             with within(f"input {name!r}"):
-                self._input(name, shapes.get(name))
+                self._input(name, shapes.get(name), name in options.fed)
         for name, entry in self.variables.entries.items():
             with within(f"variable {name!r}"):
                 self.variables.declare(_check_lengths(self._value_of(entry)))
@@ -115,7 +115,7 @@ class _Reader:
             error_if(True, f"tensor {name!r} is neither an input nor an operator's output")
         return self.values[name]
 
-    def _input(self, name: str, shape: tuple[int, ...] | None) -> None:
+    def _input(self, name: str, shape: tuple[int, ...] | None, is_fed: bool) -> None:
         value = self._declared(name)
         error_if(name in self.variables.names, "it is a variable as well")
         self._define(name, value)
@@ -125,7 +125,9 @@ class _Reader:
         if value.shape is None or not is_fixed(value.shape):
             raise InputError("the file leaves its shape open; fix that with --shape")
         _check_lengths(value)
-        if is_float(value.type):
+        if is_float(value.type) and is_fed:
+            value.floating = Floating.ANY
+        elif is_float(value.type):
             value.floating = Floating.FINITE
             self.translation.float_inputs.append(value)
         value.index = self.draft.input(

@@ -80,7 +80,7 @@ def _to_integers(op: Operation) -> None:
     (x,) = op.inputs
     doubtful = kind_of(x) is Floating.ANY
     for value in op.translation.float_inputs:
-        op.draft.assume("conversion", f"input {value.name!r} lies in the finite floats, and holds no NaN")
+        op.draft.assume("conversion", f"input {value.name!r} lies in the finite floats, and holds no NaN", value.name)
     if doubtful:
         op.draft.assume("tolerance", "each float operator comes within 6% of its real result")
     if x.type == "FP32" and op.output.type in _INTEGERS and op.has_shapes:
