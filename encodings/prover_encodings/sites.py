@@ -1,7 +1,7 @@
 """Sites: the named stages of a node, which claims are about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import msgspec
@@ -90,7 +90,8 @@ def register_bits(limit: Interval) -> int:
 class Site:
     """`limit` is the format's own claim or, for a defined wrap, its register. After a `fatal` limit
     is broken, the rest of the run means nothing. `axis` is the stage's channel axis. A `premise`
-    is claimed whatever the question, since all else in the graph was read on the strength of it."""
+    is claimed whatever the question, since all else in the graph was read on the strength of it. `kept` is
+    what a run goes on with in the stage's place, where the format does something other than wrap it."""
 
     name: str
     role: Role
@@ -101,6 +102,7 @@ class Site:
     axis: int | None = None
     sizing: Sizing | None = None
     premise: bool = False
+    kept: Stage | None = None
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,12 @@ class Recorder:
         expect(1 <= bits <= 64, f"a register has 1 to 64 bits, not {bits}")
         self.mark(name, stage, role, signed(bits), rule)
         return hold(stage, signed(bits), after)
+
+    def keep(self, stage: Stage, register: Interval) -> Stage:
+        """Holds a stage that equals the last site's while that fits, and is otherwise not its wrapped value."""
+        kept = hold(stage, register, self.sites[-1:])
+        self.sites[-1] = replace(self.sites[-1], kept=kept)
+        return kept
 
     def sized(self, name: str, stage: Stage, sizing: Sizing) -> Stage:
         """Claims that a sum fits the register that it has so far. It stays exact, since that may yet be widened."""

@@ -50,11 +50,12 @@ class Register:
 
 def _lifting(program: Program, lifted: Callable[[Stage], bool]) -> dict[Stage, Change]:
     """Takes the format's registers off some stages. A wrap that the format defines has no guards, and stays."""
-    return {stage: partial(_unheld, stage) for stage in program.stages if stage.guards and lifted(stage.args[0])}
+    registers = (stage for stage in program.stages if stage.guards and lifted(stage.args[0]))
+    return {stage: partial(_value_of, stage.args[0]) for stage in registers}
 
 
-def _unheld(register: Stage, run: Run, values: Ints) -> Ints:
-    return run.value(register.args[0])
+def _value_of(stage: Stage, run: Run, values: Ints) -> Ints:
+    return run.value(stage)
 
 
 def _held(register: Register, before: Change, run: Run, values: Ints) -> Ints:
@@ -66,7 +67,14 @@ def _unchanged(run: Run, values: Ints) -> Ints:
 
 
 def exact_run(program: Program, inputs: Inputs) -> Run:
-    return Run.single(program, inputs, _lifting(program, lambda _: True))
+    as_it_was = {site.kept: partial(_value_of, site.stage) for _, site in program.sites() if site.kept}
+    return Run.single(program, inputs, _lifting(program, lambda _: True) | as_it_was)
+
+
+def kept_by_format(program: Program, claim: Claim) -> Stage | None:
+    """What stands in for the claimed stage, if the claim is the format's own and the format does not wrap there."""
+    site = program.nodes[claim.node].site(claim.site)
+    return site.kept if claim.limit == site.limit and not claim.saturates else None
 
 
 def finished_sum(program: Program, claim: Claim) -> tuple[Mac, Stage] | None:
@@ -97,6 +105,7 @@ def target_run(program: Program, inputs: Inputs, claims: Iterable[Claim]) -> Run
     """Each claimed stage is held in its claim's register, and the others in the format's."""
     registers: dict[Stage, Register] = {}
     sums: dict[Stage, tuple[Mac, list[Stage]]] = {}
+    claims = [claim for claim in claims if not kept_by_format(program, claim)]
     for claim in sorted(claims, key=lambda c: (c.limit[0] - c.limit[1] if c.limit else 0, c.saturates)):
         stage = own_stage(program, claim) or program.nodes[claim.node].site(claim.site).stage
         registers[stage] = Register.of(claim)  # the narrowest comes last

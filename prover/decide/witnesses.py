@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prover.analysis.arithmetics import kept_by_format
 from prover.analysis.ranges import RangeAnalysis
-from prover.analysis.replay import Replay, SiteKey
+from prover.analysis.replay import Reached, Replay, SiteKey
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.decide.ledger import Ledger
@@ -22,6 +23,7 @@ from prover_encodings.algebra import contains, signed, signed_bits
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import Role
+from prover_encodings.stage import Stage
 
 _PATIENCE = 1024  # turns of a loop, on an input that is only a try
 
@@ -36,7 +38,9 @@ def _described(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[C
     least, most = claim.limit if is_register else signed(signed_bits(lo, hi))
     wraps = role is not Role.CONDITION and (is_register or role is not Role.PROBE)
     wrapped = (value - least) % (most - least + 1) + least if wraps else None
-    held = min(max(value, lo), hi) if claim.saturates else wrapped
+    held, fate = (min(max(value, lo), hi), "clamps to") if claim.saturates else (wrapped, "wraps to")
+    if kept := kept_by_format(replay.program, claim):
+        held, fate = _kept_value(replay, claim, kept, reached), "becomes"
     alongside = (c for c in refuted if (c.source, c.option) == (claim.source, claim.option))
     after = replay.earlier_failures(claim.key, [(other.key, other.limit) for other in alongside if other.limit])
     return Counterexample(
@@ -47,7 +51,16 @@ def _described(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[C
         held,
         tuple(after),
         replay.steps if replay.program.states else None,
+        fate,
     )
+
+
+def _kept_value(replay: Replay, claim: Claim, kept: Stage, reached: Reached) -> int | None:
+    """None if the model does not work it out, or if the failing value is only a bound."""
+    stage = replay.site(claim.key).stage
+    if kept not in replay.program.stages or replay.run.value(stage)[(0, *reached.index)] != reached.value:
+        return None
+    return int(replay.run.value(kept)[(0, *reached.index)])
 
 
 class Refuter:

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prover.analysis.arithmetics import Register, exact_run, finished_sum, is_register, own_stage, target_run
+from prover.analysis.arithmetics import (
+    Register,
+    exact_run,
+    finished_sum,
+    is_register,
+    kept_by_format,
+    own_stage,
+    target_run,
+)
 from prover.claims.claim import Claim
 from prover.explanation.elements import flat, index_of, number
 from prover.explanation.story import Difference, Effect, Index
@@ -53,7 +61,8 @@ def effect_of(program: Program, inputs: Inputs, failed: Claim, index: Index, dou
         "the clamp stands in for whatever the target does": register.saturates and not is_register(register.limit),
     }
     absorbed = _absorber(failed.node, runnable, *runs) if moves is False else None
-    return Effect(moves, str(register), local, outputs, absorbed, "; ".join(c for c, holds in caveats.items() if holds))
+    arithmetic = "computing as the runtime does" if kept_by_format(program, failed) else str(register)
+    return Effect(moves, arithmetic, local, outputs, absorbed, "; ".join(c for c, holds in caveats.items() if holds))
 
 
 def _difference(tensor: int, exact: Run, target: Run, failing: Index | None = None) -> Difference:

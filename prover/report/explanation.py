@@ -45,11 +45,7 @@ def lines(failure: Failure, everything: bool = False) -> list[Line]:
     assert found
     channel = "" if found.channel is None else f"channel {found.channel}, "
     others = f"; {failure.count} of {failure.size} elements fail" if (failure.count or 0) > 1 else ""
-    held = (
-        ""
-        if found.held is None or failure.result.role is Role.CONDITION
-        else f"; it {'clamps' if claim.saturates else 'wraps'} to {found.held}"
-    )
+    held = "" if found.held is None or failure.result.role is Role.CONDITION else f"; it {found.fate} {found.held}"
     source = ", ".join(filter(None, [claim.source, claim.option, claim.rule if everything else ""]))
     sooner = ", ".join(f"{site} of node {node}" for node, site in found.after[:_FEW])
     unproved = ", ".join(_KINDS[kind] for kind in failure.unproved)

@@ -143,7 +143,7 @@ def details(result: Result) -> list[tuple[str, str]]:
         held = (
             "" if failure.held is None else f"{failure.held}{' (its width holds it)' * (failure.held == failure.value)}"
         )
-        lines.append(("clamps to" if claim.saturates else "wraps to", held))
+        lines.append((failure.fate, held))
         sooner = ", ".join(f"{site} of node {node}" for node, site in failure.after[:3])
         others = " and others" * (len(failure.after) > 3)
         lines.append(("after", sooner and f"a failure at {sooner}{others}; a device may differ from there on"))

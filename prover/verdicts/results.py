@@ -58,6 +58,9 @@ class Counterexample:
     def inputs(self) -> Arrays:
         return self.sample.arrays
 
+    fate: str = "wraps to"
+    """How the value comes to be `held`, in words."""
+
 
 @dataclass(frozen=True)
 class Result:

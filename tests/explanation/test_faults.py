@@ -1,9 +1,11 @@
 """Explanations of the published faults, against their index and the real runtimes."""
 
 import json
+import platform
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import prover
@@ -140,3 +142,13 @@ def test_the_clamped_pairs_give_what_onnxruntime_gives_without_vnni():
     assert not np.array_equal(real, exact)
     assert np.array_equal(target_run(program, inputs, request.demands(program).claims).value(output)[0], real)
     assert np.array_equal(exact_run(program, inputs).value(output)[0], exact)
+
+
+def test_a_float_that_does_not_fit_becomes_the_least_int32(explain, shared):
+    model, inputs = (shared / f"data/mishaps/large_product.{suffix}" for suffix in ("onnx", "npz"))
+    _, said = explain(model, inputs, "--timeout", 2, "-v", text=True)
+    (real,) = onnxruntime.InferenceSession(model).run(None, dict(np.load(inputs)))
+    said = " ".join(said.split())
+    assert "it becomes -2147483648" in said and "node 2[0,0]: exact 127, target -128" in said
+    if platform.machine() == "x86_64":
+        assert f"exact 0.0622559, target {real[0, 0]:.6g} " in said

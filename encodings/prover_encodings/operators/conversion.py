@@ -30,7 +30,7 @@ def cast(at: Recorder, site: str, rounded: Stage, register: Interval = _INT32) -
     least, most = signed(32 if contains(_INT32, register) else 64)  # the instruction's own result
     most = max(most, register[1])
     result = select(less(rounded, least) + less(most, rounded), least, rounded)
-    return hold(wrap(result, register), register, at.sites[-1:])
+    return at.keep(wrap(result, register), register)
 
 
 class Conversion(Operator, frozen=True):

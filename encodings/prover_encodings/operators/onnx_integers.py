@@ -8,7 +8,7 @@ from ..errors import expect
 from ..floats import ORDINALS, to_ordinals
 from ..primitives import elementwise as each
 from ..shapes import fixed
-from ..sites import Recorder, Role, hold, type_limit
+from ..sites import Recorder, Role, type_limit
 from ..stage import Stage, clamp, elementwise, float32, gather, ieee, maximum, minimum, reshape
 from .accumulation import Accumulator, axes_sum, gather_axes
 from .arithmetic import divisor_size
@@ -42,7 +42,7 @@ class IntegerReduce(Operator, frozen=True):
             count = math.prod(fixed(x.shape)) // math.prod(fixed(y.shape))
             return ieee(y, ("divide", count), precision="float64", rounding="truncate", limit=(-(1 << 53), 1 << 53))
         at.mark("reduce.y", y, limit=limit, rule="the result must fit its type, or the runtime saturates it")
-        return hold(clamp(y, *limit), limit, at.sites[-1:])
+        return at.keep(clamp(y, *limit), limit)
 
     def _product(self, x: Stage) -> Stage:
         rows, shape = gather_axes(x, self.axes)
