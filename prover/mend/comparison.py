@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from prover.analysis.arithmetics import exact_run, finished_sum, own_stage, target_run
+from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
 from prover.clock import Deadline, OutOfTime
 from prover.data import Data
@@ -31,28 +34,37 @@ Runner = Callable[[Program, Inputs], Run | None]
 def comparisons(
     original: Version, mended: Version, report: Report, data: Data, seed: int, deadline: Deadline
 ) -> list[Comparison]:
-    """`report` is the original's. Each set of inputs has a like share of the time, and counts those that it got to."""
-    refuted = [result for result in report.claims if result.counterexample]
-    samples = dict.fromkeys(result.counterexample.sample for result in refuted if result.counterexample)
-
-    def on_target(program: Program, inputs: Inputs) -> Run | None:
-        claims = [result.claim for result in refuted]
-        return target_run(program, inputs, claims) if all(_is_held(program, claim) for claim in claims) else None
-
-    sets: dict[str, tuple[Iterable[Arrays], Runner]] = {
-        "counterexamples": ([sample.arrays for sample in samples][:_COUNTEREXAMPLES], on_target),
-        "seeded": (_seeded(mended, seed), Run.single),
-        "your data": ((each.arrays for each in data.inputs), Run.single),
+    """`report` is the original's. Each set of inputs has a like share of the time, and skips what is then left."""
+    samples = dict.fromkeys(result.counterexample.sample for result in report.claims if result.counterexample)
+    doubtful = [result.claim for result in report.claims if result.verdict != "proved"]
+    on_target = partial(_run, original.ranges, doubtful, True)
+    as_its_format = partial(_run, original.ranges, doubtful, False)
+    sets: dict[str, tuple[Iterable[Arrays], int, Runner]] = {
+        "counterexamples": ([sample.arrays for sample in samples][:_COUNTEREXAMPLES], len(samples), on_target),
+        "seeded": (_seeded(mended, seed), _SEEDED, as_its_format),
+        "your data": ((each.arrays for each in data.inputs), len(data.inputs) + len(data.outside), as_its_format),
     }
     found = []
-    for place, (name, (inputs, runner)) in enumerate(sets.items()):
+    for place, (name, (inputs, given, runner)) in enumerate(sets.items()):
         rows, share = list[Comparison](), Deadline.after(deadline.left / (len(sets) - place))
         with suppress(OutOfTime, MemoryError, Endless), deadline.enforced():
             for arrays in inputs:
                 share.check()
                 rows += _compared(name, original.program, mended.program, arrays, runner)
-        found += [_summed(rows)] if rows else []
+        found += [_summed(name, rows, given)] if given else []
     return found
+
+
+def _run(
+    ranges: RangeAnalysis, doubtful: Sequence[Claim], on_target: bool, program: Program, inputs: Inputs
+) -> Run | None:
+    """Nothing is known after a failure that is no register's, such as a kernel's fault."""
+    held = [claim for claim in doubtful if _is_held(program, claim)]
+    replay = Replay.of(program, ranges, inputs).every_step
+    for claim in doubtful:
+        if claim not in held and claim.limit and replay.breaks(replay.site(claim.key), claim.limit).any():
+            return None
+    return target_run(program, inputs, held if on_target else [])
 
 
 def _is_held(program: Program, claim: Claim) -> bool:
@@ -93,7 +105,8 @@ def _compared(name: str, original: Program, mended: Program, arrays: Arrays, run
         top = int(new.argmax() != np.argmax(old)) if is_scores and old is not None else None
         was, ideal = (_number(some[label][index]) if label in some else None for some in (before, exact))
         rows.append(Comparison(name, 1, changed, top, label, index, was, ideal, _number(new[index])))
-    return [max(rows, key=_gap)] if rows else []
+    # An output that stays the same says nothing of another that is not known.
+    return [max(rows, key=lambda row: (bool(row.changed), row.changed is None, _gap(row)))] if rows else []
 
 
 def _number(value: np.generic) -> Number:
@@ -101,12 +114,14 @@ def _number(value: np.generic) -> Number:
 
 
 def _gap(row: Comparison) -> float:
-    return -1 if row.before is None else abs(row.after - row.before) if row.changed else 0
+    return -1 if row.before is None or row.after is None else abs(row.after - row.before) if row.changed else 0
 
 
-def _summed(rows: Sequence[Comparison]) -> Comparison:
+def _summed(name: str, rows: Sequence[Comparison], given: int) -> Comparison:
     def total(counts: list[int | None]) -> int | None:
         return None if None in counts else sum(count or 0 for count in counts)
 
+    if not rows:
+        return Comparison(name, 0, None, None, "", (), None, None, None, skipped=given)
     changed, top = total([row.changed for row in rows]), total([row.top_changed for row in rows])
-    return replace(max(rows, key=_gap), count=len(rows), changed=changed, top_changed=top)
+    return replace(max(rows, key=_gap), count=len(rows), changed=changed, top_changed=top, skipped=given - len(rows))

@@ -114,7 +114,9 @@ class Mender:
             else:
                 assert self._original
                 obstacles = list(self._obstacles(bench, version, report))
-                return self._original.extended(Mending, stopped=report.stopped, unmended=obstacles), None
+                # The first look is meant to be short, and what it refutes is final.
+                stopped = "" if report.stopped == "timeout" and report.verdict == "refuted" else report.stopped
+                return self._original.extended(Mending, stopped=stopped, unmended=obstacles), None
         if not self._mends:
             return report.extended(Mending), self._copy(data, name)
         assert bench and self._original

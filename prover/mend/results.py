@@ -42,7 +42,8 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of `count` inputs, so many have outputs that are `changed`, or another `top` score.
+    """Of `count` inputs, so many have outputs that are `changed`, or another `top` score. So many more were
+    `skipped`. If all were, there is no element.
 
     The rest is the element that moves most. `before` is what the original gives, and `exact` what it would if nothing
     overflowed; each is None if that is not known.
@@ -56,7 +57,8 @@ class Comparison:
     index: tuple[int, ...]
     before: Number | None
     exact: Number | None
-    after: Number
+    after: Number | None
+    skipped: int = 0
 
 
 @dataclass

@@ -29,17 +29,15 @@ def _change(change: Change) -> list[str]:
 
 
 def _comparison(row: Comparison) -> list[str]:
-    changed = f"{'?' if row.changed is None else row.changed} of {row.count}"
-    return [
-        row.inputs,
-        changed,
-        shortened(row.output, 40) + at(row.index),
-        *map(figure, (row.before, row.after, row.exact)),
-    ]
+    changed = "not known" if row.changed is None else f"{row.changed} of {row.count}"
+    element = shortened(row.output, 40) + at(row.index)
+    return [row.inputs, changed, element, *map(figure, (row.before, row.after, row.exact))]
 
 
 def _remarks(mending: Mending) -> Iterator[str]:
     for row in mending.comparisons:
+        if row.skipped:
+            yield f"skipped {row.skipped} of {row.count + row.skipped}: {row.inputs}"
         if row.top_changed:
             yield f"the top score changes on {row.top_changed} of {row.count}: {row.inputs}"
     yield from (f"assumed: {assumption.text}" for assumption in mending.assumptions)
@@ -49,7 +47,9 @@ def _remarks(mending: Mending) -> Iterator[str]:
 def _last_line(mending: Mending) -> str:
     proved = f"{mending.reason}{under(mending.assumptions)}"
     if not mending.output:
-        return f"{mending.verdict}: not mended, and nothing was written; {proved}{stop_words(mending)}"
+        # Each step has only a part of the time, so the run may end well before the limit.
+        stop = " (a step used up its share of --timeout)" if mending.stopped == "timeout" else stop_words(mending)
+        return f"{mending.verdict}: not mended, and nothing was written; {proved}{stop}"
     if not mending.changes:
         return f"proved: it was already proved, and is copied unchanged to {mending.output}; {proved}"
     steps, layers = max(c.steps for c in mending.changes), counted(len({c.node for c in mending.changes}), "layer")

@@ -3,11 +3,13 @@
 import json
 import os
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import prover
+from prover.decide.decider import decide
 from prover.mend import mender
 
 
@@ -129,3 +131,34 @@ def test_check_in_the_python_api(prove, model, lossy):
     assert prover.check("bundle", model=model, bits=17).verdict == "proved"
     assert prover.check("bundle", model=lossy).verdict == "rejected"
     assert prover.check("bundle", bits=16).verdict == "rejected"
+
+
+@pytest.mark.parametrize("claims", [("--runtime", "micro"), ("--profile", "cmsis-nn")])
+def test_what_a_kernels_fault_gives_is_not_known(prove, shared, claims):
+    model = shared / "data/edges" / ("dense_bias.tflite" if "cmsis-nn" in claims else "bias_type.tflite")
+    rows = prove("fix", model, *claims, "-o", "out.tflite", "--json").report["comparisons"]
+    assert [(row["changed"], row["before"]) for row in rows] == [(None, None)] * 2
+    assert prove("fix", model, *claims, "-o", "out.tflite").says("seeded not known")
+
+
+def test_skipped_inputs_are_counted(prove, model, tmp_path):
+    np.savez(tmp_path / "own.npz", x=np.array([[3, 4], [3, 10**6], [10**6, 4]]))
+    arguments = "fix", model, "--bits", 16, "-o", "out.whg", "--data", "own.npz"
+    row = prove(*arguments, "--json").report["comparisons"][-1]
+    assert (row["inputs"], row["count"], row["skipped"]) == ("your data", 1, 2)
+    assert prove(*arguments).says("skipped 2 of 3: your data")
+
+
+@pytest.mark.parametrize(("twin", "code", "stopped"), [("overflow", 1, None), ("safe", 3, "timeout")])
+def test_a_step_that_runs_out_is_not_called_the_time_limit(prove, shared, monkeypatch, twin, code, stopped):
+    def cut_short(*arguments, **options):
+        decision = decide(*arguments, **options)
+        report = decision.report
+        report.stopped, report.claims[0] = "timeout", replace(report.claims[0], verdict="unknown")
+        return decision
+
+    monkeypatch.setattr(mender, "decide", cut_short)
+    arguments = "fix", shared / f"data/edges/svdf_{twin}.tflite", "-o", "out.tflite"
+    done = prove(*arguments)
+    assert done.code == code and not done.says("time limit") and done.says("its share of --timeout") == bool(stopped)
+    assert prove(*arguments, "--json").report.get("stopped") == stopped
