@@ -136,3 +136,11 @@ def test_a_kernels_fault_is_set_aside_by_its_site(prove):
     ran = prove(*model, "--ignore", "TRANSPOSE_CONV:kernel.bias_type")
     assert ran.code == 0 and ran.says("sets aside: kernel.bias_type and what is not modelled in node 0")
     assert prove(*model, "--ignore", "ADD:out").code == 1
+
+
+def test_the_index_of_a_page_of_several_models_has_their_assumptions(prove, model, detector):
+    assert prove(model, detector, "--ignore", "Decode", "--html", "page").code == 0
+    index = html.unescape(Path("page").read_text()).partition("<nav>")[2].partition("</nav>")[0]
+    _, plain, assuming = index.split("<tr>")
+    assert ">proved<" in plain and "assum" not in plain
+    assert ">proved, under 1 assumption<" in assuming and "--ignore 'Decode' sets aside" in assuming
