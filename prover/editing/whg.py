@@ -22,9 +22,11 @@ from prover.editing.layer import (
     expect_editable,
     like,
 )
+from prover.errors import InputError
 from prover.formats import whg
 from prover.formats.tflite.scaling import split
 from prover.graph.model import Graph, Node, Tensor
+from prover_encodings.algebra import contains, signed
 from prover_encodings.operators.linear import Linear, MatMul
 from prover_encodings.operators.requantisers import Double, Reduced, Requantiser, Shift
 
@@ -117,7 +119,9 @@ def _times(requantiser: Requantiser, ratios: NDArray[np.float64]) -> Requantiser
         return zip(values * (len(ratios) // len(values)), ratios.tolist(), strict=True)
 
     if isinstance(requantiser, Shift):
-        scaled = (m * int(ratio) if ratio % 1 == 0 else round(m * ratio) for m, ratio in each(requantiser.multiplier))
+        scaled = [m * int(ratio) if ratio % 1 == 0 else round(m * ratio) for m, ratio in each(requantiser.multiplier)]
+        if not contains(signed(64), (min(scaled), max(scaled))):
+            raise InputError("its multiplier would not fit 64 bits")
         return msgspec.structs.replace(requantiser, multiplier=tuple(scaled))
     if isinstance(requantiser, Double | Reduced):
         pairs = zip(each(requantiser.multiplier), each(requantiser.exponent), strict=True)

@@ -16,6 +16,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain, Chains
 from prover.graph.program import Program
 from prover.search.slopes import slopes, through_weights
+from prover_encodings.exact import EXACT
 from prover_encodings.floats import Floats, round_to_integers
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.elementwise import Add, Subtract
@@ -46,10 +47,8 @@ class Line:
         domain = chain.domain(ranges[chain.root])
         knees = chain.knees(domain)
         lo, first, last, hi = (chain(x).astype(float) for x in (domain.lo, knees.lo, knees.hi, domain.hi))
-        start, length = (
-            knees.lo.astype(float),
-            (knees.hi - knees.lo + np.zeros(1, int)).astype(float).reshape(first.shape),
-        )
+        start = knees.lo.astype(float)
+        length = np.asarray(EXACT.subtract(knees.hi, knees.lo)).astype(float).reshape(first.shape)
         slope = np.where(length > 0, (last - first) / np.maximum(length, 1), first - lo)
         # A stair is best matched halfway up its first step.
         offset = (lo + first) / 2 - slope * (start - 0.5)
