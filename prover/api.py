@@ -19,9 +19,10 @@ from prover.formats import whg
 from prover.formats.certificate import parse_certificate, read_certificate
 from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json, plain
-from prover.formats.folders import models_in
+from prover.formats.folders import Found, find_models
 from prover.formats.hls4ml.config import read_config
 from prover.formats.npz import read_arrays
+from prover.formats.signatures import UnreadFormat
 from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
 from prover.graph.model import Assumption, Graph
@@ -134,7 +135,7 @@ def certify(
 ) -> dict[str, Any]:
     """A certificate for a set of models. It is also written, in canonical form, if `out` names a file."""
     plan_outputs({"out": Path(out) if out else None})
-    certificate = certifier.certify(*certifier.read_in_time(_each(models), Reading(runtime), timeout))
+    certificate = certifier.certify(*certifier.read_in_time(_each(models)[0], Reading(runtime), timeout))
     if out:
         write_bytes(Path(out), canonical_json(certificate))
     return dict(plain(certificate))
@@ -157,16 +158,20 @@ def audit(
         if isinstance(certificate, Mapping)
         else read_certificate(Path(certificate))
     )
-    each = _each(models)
+    each, other_files = _each(models)
     request = Request().ignoring(_patterns(ignore), is_shared=len(each) > 1)
     order, jobs = Order(request, _settings(timeout, seed, data), hashed=True), []
+    unread = []
     for model in each:
         try:
             jobs.append(order.job(model, Reading(runtime)))
+        except UnreadFormat as error:
+            unread.append(Report.unread(str(model), str(error)))
         except OutOfTime:
             return _unread(model)
     jobs, alone = with_certificate(jobs, parsed)
-    first, *others = [*(_saved(perform(job).report, out) for job in jobs), *alone]
+    first, *others = [*(_saved(perform(job).report, out) for job in jobs), *unread, *alone]
+    first.other_files = other_files
     expect_ignored(request, [first, *others], len(each))
     for other in others:
         first.findings += [Finding(other.verdict, f"{other.model}: {other.reason}"), *other.findings]
@@ -269,11 +274,15 @@ def _listed(profiles: Iterable[str | Path]) -> list[str | Path]:
     return [profiles] if isinstance(profiles, str | Path) else list(profiles)
 
 
-def _each(models: Iterable[Model]) -> list[Model]:
+def _each(models: Iterable[Model]) -> tuple[list[Model], list[str]]:
+    """With the other files in their folders."""
     each: list[Model] = []
+    others: list[str] = []
     for model in models:
-        each += models_in([Path(model)]) if not isinstance(model, Graph) and Path(model).is_dir() else [model]
-    return each
+        found = Found() if isinstance(model, Graph) else find_models([Path(model)])
+        each += found.models or [model]
+        others += map(str, found.others)
+    return each, others
 
 
 def _patterns(ignore: Iterable[str]) -> tuple[str, ...]:
@@ -289,10 +298,21 @@ def _unread(model: Model) -> Report:
 
 
 def _decided(model: Model, runtime: str | None, order: Order) -> Report:
+    """A folder's report is on the one model that can be read, and has a finding for each in another format."""
+    found = Found() if isinstance(model, Graph) or not Path(model).is_dir() else find_models([Path(model)])
+    readable = [path for path in found.models if path not in found.unread]
+    if found.models and len(readable) <= 1:
+        model = (readable or found.models)[0]
     try:
-        return perform(order.job(model, Reading(runtime))).report
+        report = perform(order.job(model, Reading(runtime))).report
+    except UnreadFormat as error:
+        report = Report.unread(str(model), str(error))
     except OutOfTime:
-        return _unread(model)
+        report = _unread(model)
+    causes = (cause for path, cause in found.unread.items() if path != model)
+    report.findings += [Finding("unknown", str(cause), source="format") for cause in causes]
+    report.other_files = list(map(str, found.others))
+    return report
 
 
 def _saved(report: Report, out: str | Path | None) -> Report:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from prover.errors import InputError, Refusal, within
-from prover.formats.files import files_under
+from prover.formats.files import entries_under
 from prover.formats.npz import Arrays, read_arrays
 from prover.formats.reading.inputs import fits
 from prover.graph.inputs import bind_inputs, named_inputs
@@ -69,7 +69,7 @@ def _array(values: ArrayLike) -> NDArray[Any]:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if found := [file for file in files_under(path) if file.suffix.lower() in _SUFFIXES]:
+    if found := [file for file in entries_under(path)[0] if file.suffix.lower() in _SUFFIXES]:
         return found
     raise InputError(f"{path}: the folder holds no .npz or .npy file")
 

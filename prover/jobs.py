@@ -97,7 +97,7 @@ def _bundled(job: Job, decision: Decision) -> Outcome:
 
 def expect_ignored(request: Request, reports: Sequence[Report], models: int) -> None:
     """Each pattern must match in one of the models. That is only known if the claims of all were listed."""
-    listed = [report for report in reports[:models] if report.claims or not report.stopped]
+    listed = [report for report in reports[:models] if report.was_read]
     if request.ignore and len(listed) == models:
         from prover.claims.ignoring import expect_matches
 

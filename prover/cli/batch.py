@@ -9,8 +9,10 @@ from prover import interrupts
 from prover.cli.failures import Failure
 from prover.cli.output import progress_bar
 from prover.clock import Deadline, OutOfTime, Progress
+from prover.formats.signatures import UnreadFormat
 from prover.formats.sources import Reading
 from prover.jobs import Job, Order, Outcome, cut_short, perform
+from prover.verdicts.results import Report
 from prover.workers import Pending, Workers
 
 _GRACE_SECONDS = 10  # for workers to hand in what they had decided at an interrupt
@@ -41,6 +43,8 @@ class Batch:
             if self._grace:
                 raise KeyboardInterrupt
             return order.job(model, reading)
+        except UnreadFormat as error:
+            return Outcome(Report.unread(str(model), str(error)))
         except OutOfTime as stop:
             return cut_short(str(model), stop)
         except KeyboardInterrupt as stop:

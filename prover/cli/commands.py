@@ -132,6 +132,7 @@ def fix(**arguments: Any) -> int:
 @options.output("the certificate")
 @options.reading
 @options.timeout()
+@options.verbose
 def certify(**arguments: Any) -> int:
     """Write a `wai-ops/1 bounds` certificate."""
     from prover.cli import tools

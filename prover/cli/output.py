@@ -39,9 +39,24 @@ def print_line(text: str, error: bool = False) -> None:
     write(f"{printable(text)}\n", error)
 
 
+def other_files(names: list[str], verbose: bool) -> dict[str, Any]:
+    """For JSON, where each model's report has them."""
+    listed = {"names": names} if verbose else {}
+    return {"other_files": {"count": len(names), **listed}} if names else {}
+
+
+def print_other_files(names: list[str], verbose: bool) -> None:
+    from prover.report.text import passed_over
+
+    if names:
+        print_line(passed_over(names) + (":" if verbose else "; -v lists them"))
+    for name in names if verbose else ():
+        print_line(f"  {name}")
+
+
 def print_report(report: Report, as_json: bool, verbose: bool) -> None:
     if as_json:
-        print_json(report.to_dict())
+        print_json(report.to_dict() | other_files(report.other_files, verbose))
     else:
         from prover.report.terminal import show
 

@@ -7,7 +7,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
 from prover.claims.profile_files import built_in, built_in_names
 from prover.claims.request import claims_request
-from prover.cli.output import exit_code, print_json, print_line, print_report
+from prover.cli.output import exit_code, print_json, print_line, print_other_files, print_report
 from prover.decide import certify as certifier
 from prover.decide.conform import mismatches
 from prover.decide.decider import Settings
@@ -16,8 +16,10 @@ from prover.formats import whg
 from prover.formats.certificate import read_certificate
 from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json
-from prover.formats.folders import models_in
+from prover.formats.folders import find_models
+from prover.formats.models import file_and_array
 from prover.formats.npz import pack_arrays, read_arrays
+from prover.formats.signatures import UnreadFormat
 from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.formats.vectors import read_vectors
 from prover.graph.inputs import bind_inputs, step_shapes
@@ -73,13 +75,15 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
     return 0
 
 
-def certify(models: tuple[Path, ...], output: Path, timeout: float, **reading: Any) -> int:
+def certify(models: tuple[Path, ...], output: Path, timeout: float, verbose: bool, **reading: Any) -> int:
     plan_outputs({"-o": output})
-    keep_inputs(files := models_in(models))
+    found = find_models(models)
+    keep_inputs(file_and_array(model)[0] for model in found.models)
+    print_other_files(list(map(str, found.others)), verbose)
     try:
-        sources, seconds = certifier.read_in_time(files, reading_of(**reading), timeout)
+        sources, seconds = certifier.read_in_time(found.models, reading_of(**reading), timeout)
         certificate = certifier.certify(sources, seconds)
-    except certifier.NotCertified as error:
+    except (certifier.NotCertified, UnreadFormat) as error:
         print_line(f"unknown: {error}")
         return EXIT_CODES["unknown"]
     write_bytes(output, canonical_json(certificate))

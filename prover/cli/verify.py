@@ -11,12 +11,21 @@ from prover import interrupts
 from prover.claims.request import Request, claims_request
 from prover.cli.batch import Batch, Ending
 from prover.cli.failures import Failure
-from prover.cli.output import exit_code, print_json, print_line, print_report, print_rich
+from prover.cli.output import (
+    exit_code,
+    other_files,
+    print_json,
+    print_line,
+    print_other_files,
+    print_report,
+    print_rich,
+)
 from prover.cli.streams import complain
 from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
-from prover.formats.folders import models_in
+from prover.formats.folders import find_models
+from prover.formats.models import file_and_array
 from prover.formats.sources import Reading, reading_of
 from prover.guard import keep_inputs, plan_outputs
 from prover.jobs import Job, Order, Outcome, expect_ignored, with_certificate
@@ -28,7 +37,8 @@ from prover.workers import Processes, Workers
 
 
 def _stem(model: str | Path) -> str:
-    return re.sub(r"[^\w-]+", "_", Path(model).stem)[:80] or "model"
+    file, array = file_and_array(Path(model))
+    return re.sub(r"[^\w-]+", "_", f"{file.stem}-{array}" if array else file.stem)[:80] or "model"
 
 
 @dataclass
@@ -64,6 +74,7 @@ class Verification:
     _endings: list[Report | str] = field(default_factory=list)
     """Each model's report or, if it has none, its name."""
     _codes: list[int] = field(default_factory=list)
+    _other_files: list[str] = field(default_factory=list)
     _folders: set[str] = field(default_factory=set)
 
     @property
@@ -76,8 +87,9 @@ class Verification:
 
     def run(self) -> int:
         plan_outputs(self._files, {"--out": self.out, "--proof": self.proof})
-        self.models = tuple(models_in(self.models))
-        keep_inputs(self.models)
+        found = find_models(self.models)
+        self.models, self._other_files = tuple(found.models), list(map(str, found.others))
+        keep_inputs(file_and_array(model)[0] for model in self.models)
         if self.output and len(self.models) > 1:
             raise InputError(f"-o writes the widths of one model, and there are {len(self.models)}")
         reading = reading_of(
@@ -97,6 +109,8 @@ class Verification:
 
             expect_replaceable(self.proof)
         order = Order(request, settings, hashed=bool(self.cert), bundled=bool(self.proof), sketched=bool(self.html))
+        if len(self.models) <= 1 and not self.as_json:
+            print_other_files(self._other_files, self.verbose)
         workers = self._workers()
         with interrupts.deferred():
             try:
@@ -107,6 +121,9 @@ class Verification:
             finally:
                 self._write_files(certificate, resizing)
         code = exit_code([0, *self._codes])
+        if len(self.models) > 1 and self._other_files and not self.as_json:
+            print_line("")
+            print_other_files(self._other_files, self.verbose)
         if len(self._endings) > 1 and not self.as_json:
             from prover.report.summary import show_summary
 
@@ -146,7 +163,7 @@ class Verification:
         self._endings.append(model)
         if self.as_json and len(self.models) > 1:
             entry = {"report": REPORT, "model": model, "verdict": "error", "reason": failure.message}
-            print_json(entry | {"not_modelled": [], "claims": []})
+            print_json(entry | {"not_modelled": [], "claims": []} | other_files(self._other_files, self.verbose))
 
     @contextmanager
     def _writing(self, name: object) -> Iterator[None]:
@@ -158,6 +175,7 @@ class Verification:
 
     def _publish(self, outcome: Outcome) -> None:
         report, folder = outcome.report, self._folder(outcome.report.model)
+        report.other_files = self._other_files
         if self.proof and outcome.bundle:
             from prover.bundles.bundle import write_bundle
 
@@ -208,18 +226,18 @@ class Verification:
 
         entries = {entry.name: sketch_of_entry(entry) for entry in certificate.graphs} if certificate else {}
         sections = [Section(o.report, o.sketch or entries.get(o.report.model, Sketch())) for o in self._published]
-        return page(sections, self._unread)
+        return page(sections, self._unread, self._other_files)
 
     def _junit(self) -> bytes:
         from prover.report.junit import junit
 
-        return junit(self._reports, self._unread)
+        return junit(self._reports, self._unread, self._other_files, self.verbose)
 
     def _widths(self, resizing: Resizing | None) -> bytes | None:
         """A run that stopped before it knew the stages must not replace an earlier one's widths."""
         from prover.report.widths import widths_profile
 
-        known = (report for report in self._reports if report.claims or not report.stopped)
+        known = (report for report in self._reports if report.was_read)
         return next(map(resizing.contents if resizing else widths_profile, known), None)
 
 

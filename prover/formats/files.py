@@ -22,19 +22,27 @@ def explained(doing: str) -> Iterator[None]:
         raise InputError(f"cannot {doing}: {error.strerror or error}") from None
 
 
-def files_under(folder: Path) -> list[Path]:
-    """At any depth, in the order of their names. Hidden files and folders are passed over."""
+def entries_under(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files at any depth, in the order of their names. Then what is passed over: the hidden files and folders,
+    the pipes and the devices."""
 
     def fail(error: OSError) -> None:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
 
-    found, seen = [], set()
+    files, others, seen = [], [], set()
     for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        is_new = (real := os.path.realpath(place)) not in seen  # a link may lead back
+        if (real := os.path.realpath(place)) in seen:  # a link may lead back
+            folders.clear()
+            continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
-        found += [Path(place, name) for name in names if is_new and not name.startswith(".")]
-    return sorted(path for path in found if not guard.is_stream(path))
+        others += [Path(place, name) for name in folders if name.startswith(".")]
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(place, name) for name in names):
+            if path.name.startswith(".") or guard.is_stream(path):
+                others.append(path)
+            else:
+                files.append(path)
+    return sorted(files), others
 
 
 def is_lfs_pointer(head: bytes) -> bool:

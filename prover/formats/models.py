@@ -1,29 +1,25 @@
 """Opens a model of any format, which is told by its content."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from prover.errors import InputError
 from prover.formats.convertible import assume_convertible
-from prover.formats.files import read_bytes
+from prover.formats.files import explained, read_bytes
 from prover.formats.hls4ml.config import Config
 from prover.formats.protobuf import without_weights
+from prover.formats.signatures import expect_known_format, starts_a_model
 from prover.graph.model import Graph
 
-if TYPE_CHECKING:
-    from prover.formats.c_array import CArray
-
 RUNTIMES = ("micro", "litert")
-C_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".ino"
-HEAD_BYTES = 8
-_SHORTEST_ARRAY = 100  # characters; a shorter one is only a signature that some code compares with
-
-# For ONNX, a small IR version and then the key of one of a model's other fields.
-_SIGNATURE = re.compile(rb"WHG1|.{4}TFL3|.{4}TOSA|\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", re.DOTALL)
+C_SUFFIXES = (
+    ".c", ".cc", ".cpp", ".cxx", ".c++", ".cppm", ".cu", ".m", ".mm", ".ino", ".pde",
+    ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx", ".tcc", ".tpp",
+)  # fmt: skip
 
 # Domains, an annotation's key, and operator names as protobuf stores them. Plain ONNX that holds one reads the same.
 _QONNX_MARKS = b".custom_op.", b"onnx.brevitas", b"finn_datatype", b'"\5Quant', b'"\10IntQuant', b'"\14BipolarQuant'
@@ -46,40 +42,35 @@ class ReadOptions:
     """The inputs that the model itself feeds, and that may hold anything: a NaN, or a count that is no index."""
 
 
-def starts_a_model(head: bytes) -> bool:
-    """For picking models out from among other things. `format_of` is readier to take a file that was named."""
-    return bool(_SIGNATURE.match(head))
-
-
 def is_tosa_text(data: bytes) -> bool:
     # Without its zero bytes, so that UTF-16 text gets the reader's advice.
     return bool(re.search(rb"\b(regions|blocks)[\"']?\s*:", data[: 1 << 16].replace(b"\0", b"")))
 
 
-def embedded_models(source: bytes) -> "list[CArray]":
-    from prover.formats.c_array import arrays_in
-
-    arrays = (array for array in arrays_in(source) if array.span[1] - array.span[0] >= _SHORTEST_ARRAY)
-    return [array for array in arrays if starts_a_model(array.head(HEAD_BYTES))]
-
-
-def embedded_model(data: bytes) -> "CArray | None":
-    """The array that holds the model, if the file is C source with one."""
-    if starts_a_model(data) or data[:64].lstrip().startswith((b"{", b"\x08")):
-        return None
-    found = embedded_models(data)
-    if len(found) > 1:
-        names = ", ".join(repr(array.name) for array in found)
-        raise InputError(f"it holds {len(found)} models, in the arrays {names}; give each a file of its own")
-    return next(iter(found), None)
+def file_and_array(path: Path) -> tuple[Path, str]:
+    """`FILE:ARRAY` names one of several models in C source."""
+    file, _, array = path.name.rpartition(":")
+    if file and not os.path.lexists(path) and os.path.isfile(path.parent / file):
+        return path.parent / file, array
+    return path, ""
 
 
 def read_model(path: Path) -> bytes:
     """A model's own bytes, from a file of them or from a C array."""
+    path, name = file_and_array(path)
+    if os.path.isfile(path):
+        with explained("be read"):
+            expect_known_format(path)
     data = read_bytes(path)
-    if array := embedded_model(data):
+    if starts_a_model(data) and not name:
+        return data
+    from prover.formats.embedded import embedded_model, included_models
+
+    if array := embedded_model(data, name):
         return array.read()
-    if path.suffix.lower() in C_SUFFIXES and not starts_a_model(data):
+    for included in included_models(data):
+        raise InputError(f"it takes in a model from {included!r}, which is not followed; give that file")
+    if path.suffix.lower() in C_SUFFIXES:
         raise InputError("it defines no array of bytes that is a WHG, TFLite, ONNX or TOSA model")
     return data
 

@@ -13,8 +13,9 @@ from prover.editing.c_source import with_contents
 from prover.editing.layer import Files
 from prover.errors import InputError, within
 from prover.formats.certificate import Certificate
+from prover.formats.embedded import embedded_model
 from prover.formats.files import read_bytes
-from prover.formats.models import C_SUFFIXES, embedded_model
+from prover.formats.models import C_SUFFIXES, file_and_array
 from prover.formats.sources import Model, Reading, open_model
 from prover.graph.model import Graph
 from prover.guard import expect_unused, is_stream
@@ -40,11 +41,16 @@ def fix_model(
         return Report.cut_short("graph" if isinstance(model, Graph) else str(model), "timeout").extended(Mending)
     if certificate:
         request = request.auditing(audit_of(certificate, source))
-    array = embedded_model(read_bytes(source.path)) if source.path else None
+    file, name = file_and_array(source.path) if source.path else (None, "")
+    array = embedded_model(read_bytes(file), name) if file else None
     if output.is_dir():
         raise InputError(f"{output} is a folder; give the mended model a file name")
     if output.suffix.lower() in C_SUFFIXES and not array:
         raise InputError(f"{output} would be C source, but the model did not come from a C array")
+    if output.suffix.lower() in C_SUFFIXES and array and array.width > 1:
+        raise InputError(
+            f"an array of {8 * array.width}-bit words is not written back; name a model's file as the output"
+        )
     if output.suffix.lower() in _SUFFIXES and output.suffix[1:].lower() != (own := container_of(source.contents())):
         raise InputError(f"{output} would be misnamed: the model is {own.upper()}, and is written as that")
     expect_unused(output)
@@ -54,9 +60,9 @@ def fix_model(
     if files is None:
         return mending
     if array and output.suffix.lower() in C_SUFFIXES:
-        assert source.path
-        text = with_contents(array, files.model) if mending.changes else read_bytes(source.path)
-        assert (written := embedded_model(text)) and written.read() == files.model, "the array does not read back"
+        assert file
+        text = with_contents(array, files.model) if mending.changes else read_bytes(file)
+        assert (written := embedded_model(text, name)) and written.read() == files.model, "the array does not read back"
         files = Files(text, files.beside)
     with interrupts.deferred():
         _write(files, output)

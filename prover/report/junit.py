@@ -36,19 +36,25 @@ def _cases(report: Report) -> Iterator[tuple[str, str, str, str]]:
         yield "claims", "unknown", report.reason, ""
 
 
-def junit(reports: Sequence[Report], unread: Sequence[tuple[str, str]] = ()) -> bytes:
+def junit(
+    reports: Sequence[Report],
+    unread: Sequence[tuple[str, str]] = (),
+    other_files: Sequence[str] = (),
+    verbose: bool = False,
+) -> bytes:
     """`unread` are the models that could not be opened, each with its message."""
     suites = [(report.model, list(_cases(report)), report.assumptions) for report in reports]
     suites += [(model, [("open", "unknown", message, "")], []) for model, message in unread]
     root = ElementTree.Element("testsuites", name="prove")
     for model, cases, assumptions in suites:
         suite = ElementTree.SubElement(root, "testsuite", name=printable(model))
-        if assumptions:
+        facts = [(f"assumption:{each.kind}", each.text) for each in assumptions]
+        facts += [("other_files", str(len(other_files)))] if other_files else []
+        facts += [("other_file", name) for name in other_files if verbose]
+        if facts:
             properties = ElementTree.SubElement(suite, "properties")
-            for each in assumptions:
-                ElementTree.SubElement(
-                    properties, "property", name=f"assumption:{each.kind}", value=printable(each.text)
-                )
+            for name, value in facts:
+                ElementTree.SubElement(properties, "property", name=name, value=printable(value))
         for name, verdict, message, text in cases:
             case = ElementTree.SubElement(suite, "testcase", classname=printable(model), name=printable(name))
             if verdict in _TAGS:

@@ -257,7 +257,7 @@ def _printable(value: Any) -> Any:
     return text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def page(sections: Sequence[Section], unread: Sequence[tuple[str, str]] = ()) -> bytes:
+def page(sections: Sequence[Section], unread: Sequence[tuple[str, str]] = (), other_files: Sequence[str] = ()) -> bytes:
     """`unread` are the models that could not be opened, each with its message."""
     environment = Environment(
         loader=PackageLoader("prover.report"),
@@ -269,4 +269,6 @@ def page(sections: Sequence[Section], unread: Sequence[tuple[str, str]] = ()) ->
     )
     environment.filters |= {"span": span, "bits": lambda limit: bits(limit) or "-", "shortened": shortened}
     environment.globals |= {"text": text, "most_failures": _MOST_FAILURES, "most_rows": _MOST_ROWS}
-    return environment.get_template("page.html").render(sections=sections, unread=unread).encode()
+    return (
+        environment.get_template("page.html").render(sections=sections, unread=unread, other_files=other_files).encode()
+    )

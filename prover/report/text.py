@@ -177,3 +177,7 @@ def invariants(report: Report) -> list[str]:
     ]
     whole = len(report.state) - len(lines)
     return lines + [f"{counted(whole, 'state')} may hold any value of the type"] * bool(whole)
+
+
+def passed_over(files: Sequence[str]) -> str:
+    return f"passed over {counted(len(files), 'other file')}"

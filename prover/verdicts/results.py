@@ -269,12 +269,19 @@ class Report:
     """How many inputs the user gave, of which `data_run` were run."""
     data_run: int = 0
     ignored: list[Ignored] = field(default_factory=list)
+    other_files: list[str] = field(default_factory=list)
+    """Those in the run's folders that were not taken for models."""
 
     @staticmethod
     def cut_short(model: str, stopped: str) -> "Report":
         """On a model whose claims were not yet known."""
         finding = Finding("unknown", f"{STOPPED[stopped]} before any claim was decided")
         return Report(model, findings=[finding], stopped=stopped)
+
+    @staticmethod
+    def unread(model: str, cause: str) -> "Report":
+        """On a model in a format that has no reader."""
+        return Report(model, findings=[Finding("unknown", cause.removeprefix(f"{model}: "), source="format")])
 
     def extended(self, kind: "type[_Kind]", **more: Any) -> "_Kind":
         """As a report that has more fields."""
@@ -284,6 +291,11 @@ class Report:
     def verdict(self) -> Verdict:
         left_out: list[Verdict] = ["unknown"] if self.not_modelled or not self.claims else []
         return worst([*(c.verdict for c in self.claims), *(f.verdict for f in self.findings), *left_out])
+
+    @property
+    def was_read(self) -> bool:
+        """Whether the run got as far as to know the model's claims."""
+        return bool(self.claims) or not (self.stopped or any(each.source == "format" for each in self.findings))
 
     @property
     def exit_code(self) -> int:
@@ -373,6 +385,7 @@ class Report:
             "findings": [_present(vars(finding)) for finding in self.findings],
             "notes": self.notes,
             "warnings": self.warnings,
+            "other_files": {"count": len(self.other_files), "names": self.other_files} if self.other_files else None,
             "stopped": self.stopped,
             "queries": self.queries,
         })  # fmt: skip

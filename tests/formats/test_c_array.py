@@ -6,7 +6,9 @@ import subprocess
 import pytest
 
 import prover
-from prover.formats.models import embedded_model, read_model
+from prover.editing.c_source import with_contents
+from prover.formats.embedded import embedded_model
+from prover.formats.models import read_model
 from tests.support.documents import EXAMPLES
 
 MODEL = (EXAMPLES / "twins.whg").read_bytes() + bytes(range(256))
@@ -25,6 +27,7 @@ def escaped(byte):
 
 HEX = rows(f"0x{byte:02x}" for byte in MODEL)
 XXD = f"unsigned char m[] = {{\n{HEX[:-1]}\n}};\nunsigned int m_len = {SIZE};\n"
+CONTINUED = HEX.replace("\n", " \\\n")
 STYLES = {
     "xxd": XXD,
     "comments": f"""// old[] = {{1, 2}}; don't \\\n x[] = {{\n/* m_len = 3; */ const char *url = "http://a/*";
@@ -44,7 +47,24 @@ STYLES = {
     "attributes": f"[[gnu::aligned(8)]] const unsigned char m[] [[gnu::unused]] = {{{HEX}}};",
     "no equals sign": f"const unsigned char m[] __attribute__((aligned(8))) {{{HEX}}};",
     "template": f"#include <array>\nconstexpr std::array<unsigned char, {SIZE}> m = {{{{\n{HEX}\n}}}};",
+    "braces alone": f"alignas(16) constexpr std::array<unsigned char, {SIZE}> m{{\n{HEX}}};",
+    "vector": f"const std::vector<unsigned char> m({{{HEX}}});",
+    "TFLite Micro's": f"alignas(16) const unsigned char m[] = {{{','.join(map(hex, MODEL))}}};",
+    "macros between": f"#define ALIGNED(n)\n#define PROGMEM\nconst unsigned char m[] ALIGNED(8) PROGMEM = {{{HEX}}};",
+    "within an if": f"const unsigned char m[] = {{\n#ifndef NONE\n#if 1\n{HEX[:-1]}\n#endif // 1\n#endif\n}};",
+    "a pragma": XXD.replace(",\n", ",\n#line 7\n", 1),
+    "a macro": f"#define BRACED {{ \\\n{CONTINUED} \\\n}}\nconst unsigned char m[] = BRACED;",
+    "a macro with no braces": f"#define BARE \\\n{CONTINUED[:-1]}\nconst unsigned char m[] = {{BARE}};",
+    "a macro of strings": "#define TEXT \\\n" + rows(map(escaped, MODEL), "", '"', '" \\') + "\n\nchar m[] = TEXT;",
+    "bytes": "const std::byte m[] = {" + rows(f"std::byte{{{b}}}" for b in MODEL) + "};",
+    "static casts": "const char m[] = {" + rows(f"static_cast<char>({b:#x})" for b in MODEL) + "};",
+    "a member": f"struct {{ unsigned char b[{SIZE}]; }} s = {{.b = {{{HEX}}}}}; auto &m = s.b;",
+    "after a raw string": f'const char *help = R"(a " and\n/* )";\n{XXD}',
 }
+
+
+def rewritten(text, data):
+    return with_contents(embedded_model(text.encode()), data).decode()
 
 
 @pytest.fixture
@@ -67,12 +87,21 @@ def test_a_bare_list_is_an_array(read):
     assert read(HEX) == read(HEX[:-1], "utf-8-sig") == MODEL
 
 
+@pytest.mark.parametrize("style", STYLES)
+def test_each_style_takes_other_bytes(read, style):
+    assert read(rewritten(STYLES[style], MODEL + b"more")) == MODEL + b"more"
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="there is no C++ compiler")
-def test_the_compiler_agrees_with_every_style(tmp_path):
-    spaces = "".join(f"namespace n{n} {{\n{text}\n}}\n" for n, text in enumerate(STYLES.values()))
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_the_compiler_agrees_with_every_style(tmp_path, is_rewritten):
+    texts = [rewritten(text, MODEL) if is_rewritten else text for text in STYLES.values()]
+    spaces = "".join(f"namespace n{n} {{\n{text}\n}}\n" for n, text in enumerate(texts))
     writes = "".join(f"fwrite(&n{n}::m[0], 1, {SIZE}, stdout);" for n in range(len(STYLES)))
-    (tmp_path / "a.cc").write_text(f"#include <array>\n#include <cstdio>\n{spaces}int main() {{{writes}}}")
+    (tmp_path / "a.cc").write_text(
+        f"#include <array>\n#include <vector>\n#include <cstddef>\n#include <cstdio>\n{spaces}int main() {{{writes}}}"
+    )
     subprocess.run(["g++", "-w", "a.cc"], cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "a.out"]) == MODEL * len(STYLES)
 
@@ -92,6 +121,7 @@ def test_the_places_of_the_bytes_and_lengths_let_one_write_back(read, encoding):
     [
         (XXD.replace(f"= {SIZE}", "= 99"), f"holds {SIZE} bytes, but line .* gives its length as 99"),
         (XXD.replace("m[]", "m[9999]"), "line 1 gives its length as 9999"),
+        (STYLES["braces alone"].replace(f"{SIZE}>", "99>"), "gives its length as 99"),
         (XXD[:900], "no closing brace"),
         (XXD.replace("0xfe", "0x1fe"), "'0x1fe', which is no byte"),
         (XXD.replace("0xfe,", "0xfe"), "which is no byte"),
