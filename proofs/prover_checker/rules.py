@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from . import elementwise, moves, sums
+from . import elementwise, moves, picks, sums
 from .errors import Rejected, require
 from .evidence import Program, Ranges, Stage
-from .integers import Bounds, fits, hull, span, uniform
+from .integers import Bounds, fits, span, uniform
 
 CHOICES = -(1 << 127), (1 << 127) - 1
 
@@ -41,5 +41,5 @@ def rule(program: Program, stage: Stage, args: list[Bounds], by_element: bool) -
         case "peak":
             return uniform((int(np.max(args[0].lo)), int(np.max(args[0].hi))), rank)
         case "take":
-            return Bounds(*(end[..., 0] for end in hull(args[0], [-1])))
+            return picks.take_rule(*args)
     raise Rejected(f"there is no primitive {stage.op!r}")

@@ -1,7 +1,7 @@
 """Pushes elements of a stage up or down: a batched gradient ascent, then exact local moves."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.run import Run
+from prover.search.rows import best_places, source_of
 from prover.search.space import Box
 from prover.search.streams import ThroughTime
 from prover.search.surrogate import Surrogate, SurrogateCache, Values
@@ -29,6 +30,7 @@ _EXACT_COST = 4  # an exact run, in steps of the surrogate
 _MOST_HELD = 1 << 25
 _DEEP = 16  # sums before a stage
 _LATE, _NEAR = 0.6, 0.01  # the shares of a climb's steps, and of its goal
+_ROW_CHOICES = 24
 _HARDENING = 0.04  # the share of its softness that a clamp has left at the end
 
 
@@ -83,7 +85,7 @@ class _Schedule:
 
 class Climber:
     def __init__(self, program: Program, ranges: RangeAnalysis, boxes: Iterable[Box]) -> None:
-        self.program, self._boxes = program, {box.stage: box for box in boxes}
+        self.program, self._ranges, self._boxes = program, ranges, {box.stage: box for box in boxes}
         self._cache = SurrogateCache(program, ranges, [*self._boxes, *program.states.values()])
 
     def _surrogate(self, stage: Stage, length: int) -> Surrogate | ThroughTime:
@@ -164,10 +166,48 @@ class Climber:
                     points[leaf] = np.clip(points[leaf] + np.float32(stride) * way, 0, 1)
         top = np.argsort(-heights, kind="stable")[:3]
         found = {leaf.index: self._boxes[leaf].values(p[top]) for leaf, p in best.items()}
+        if isinstance(surrogate, Surrogate) and surrogate.pulls_on_picks:
+            alone = replace(task, elements=(task.elements[top[0]],))
+            chosen = self._choose_rows(alone, surrogate, {leaf: found[leaf.index][:1] for leaf in best}, rng, deadline)
+            found = {leaf.index: np.concatenate([values, found[leaf.index]]) for leaf, values in chosen.items()}
         if task.moves:
             moved = self._polish(task, task.elements[top[0]], {i: v[0, ...] for i, v in found.items()}, rng, deadline)
             found = {i: np.concatenate([v, moved[i][None]]) for i, v in found.items()}
         return ClimbResult(heights.tolist(), found)
+
+    def _choose_rows(
+        self, task: Climb, surrogate: Surrogate, start: dict[Stage, Ints], rng: np.random.Generator, deadline: Deadline
+    ) -> dict[Stage, Ints]:
+        """Moves indices of one run to the rows that pull hardest: all at first, then ever fewer at a time."""
+        stage, best, highest, trial = self.program.stages[task.stage], start, -np.inf, start
+        reads, wishes = [_reads(stage, task.elements[0])], []
+        for turn in range(_ROW_CHOICES):
+            deadline.check()
+            with np.errstate(all="ignore"):
+                values = surrogate.forward(trial)
+                (height,), pulls = _objective(stage, task, reads, values)
+                if height > highest:
+                    surrogate.pulls_on_picks.clear()
+                    surrogate.backward(values, pulls, _HARDENING, False)
+                    best, highest, wishes = trial, height, list(self._wishes(surrogate.pulls_on_picks, values))
+            if not wishes:
+                break
+            trial = {leaf: values.astype(np.result_type(values, np.int64)) for leaf, values in best.items()}
+            for leaf, elements, steps in wishes:
+                some = rng.random(len(elements)) * (1 + turn / 2) <= 1
+                trial[leaf].flat[elements[some]] = best[leaf].flat[elements[some]] + steps[some]
+            trial = {leaf: self._boxes[leaf].admitted(values) for leaf, values in trial.items()}
+        return best
+
+    def _wishes(self, pulls: Values, values: Values) -> Iterator[tuple[Stage, Ints, Ints]]:
+        """Leaves that are indices, some of their elements, and how far each is from its best row."""
+        for take, pull in pulls.items():
+            table, index = take.args
+            leaf, elements = source_of(index)
+            if leaf in self._boxes and not leaf.is_float:
+                places = best_places(take, pull[0], values[table][0], self._ranges[index])
+                if places is not None and (steps := places - np.rint(values[index].astype(float)).ravel()).any():
+                    yield leaf, elements, steps.astype(np.int64)
 
     def _passing(self, task: Climb, points: dict[Stage, Floats], height: Floats, late: float) -> Leaves | None:
         """The leading run, if it passes the goal in exact arithmetic.

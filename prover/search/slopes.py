@@ -44,6 +44,8 @@ def slopes(stage: Stage, pull: Floats, leak: float, *args: Ints) -> Sequence[Flo
         case Peak():
             shares = _shares(_in_near_units(stage, args[0]).reshape(len(args[0]), -1), leak).astype(pull.dtype)
             return [(shares * pull[:, None]).reshape(-1, *args[0].shape[1:])]
+        case Take() if stage.args[0].data is not None:
+            return [None, _through_index(primitive, shapes, pull, *args)]
         case Take():
             rows, places = primitive.places(shapes, *args)
             pulled = np.zeros(rows.shape, pull.dtype)

@@ -22,6 +22,7 @@ from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.elementwise import Add, Subtract
 from prover_encodings.primitives.loops import Carry, Final
 from prover_encodings.primitives.moves import Move
+from prover_encodings.primitives.picks import Take
 from prover_encodings.primitives.steps import Thresholds
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import size
@@ -141,6 +142,8 @@ class Surrogate:
         self._last_stairs = {stairs for top in tops if (stairs := _stairs_under(top))}
         self._steps = [(stage, cache.line(stage)) for stage in cache.steps(tops)]
         self._unclamped: Values = {}
+        self.pulls_on_picks: Values = {}
+        """The last gradient at each stage that a variable index picks."""
 
     @property
     def cost(self) -> tuple[float, float]:
@@ -192,6 +195,8 @@ class Surrogate:
             if pull is None or stage.data is not None:
                 continue
             primitive, found = stage.primitive, []
+            if isinstance(primitive, Take):
+                self.pulls_on_picks[stage] = pull
             if fitted:
                 root, line = fitted
                 past = (self._unclamped[stage] - values[stage]) * np.float32(1 / (softness * line.spread))

@@ -5,8 +5,9 @@ A range has its tensor's rank, with length 1 along any axis over which it does n
 
 from prover.analysis.rules import elementwise, moves, subsums, sums
 from prover.analysis.rules.grain import Grain
+from prover_checker import integers, picks
 from prover_encodings.algebra import Bounds, Ints, signed
-from prover_encodings.exact import EXACT, hull, uniform, union
+from prover_encodings.exact import EXACT, uniform, union
 from prover_encodings.floats import ORDINALS
 from prover_encodings.primitives.elementwise import Elementwise
 from prover_encodings.primitives.loops import Carry, Final
@@ -36,8 +37,7 @@ def bounds(stage: Stage, grain: Grain, *args: Bounds[Ints]) -> Bounds[Ints]:
         case Subsums():
             return subsums.subsums_bounds(primitive, stage.shapes, grain, *args)
         case Take():
-            rows = hull(args[0], [-1])
-            return Bounds(rows.lo[..., 0], rows.hi[..., 0])
+            return Bounds(*picks.take_rule(*(integers.Bounds(arg.lo, arg.hi) for arg in args)))
         case Peak():
             return uniform((int(args[0].lo.max()), int(args[0].hi.max())))
         case Final():
