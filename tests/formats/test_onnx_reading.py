@@ -200,8 +200,8 @@ def _branch(net, x):
     ("op", "make"),
     [
         ("ReduceL2", lambda n, x: n("ReduceL2", x)),
-        ("Pow", lambda n, x: n("Pow", x, np.int32(5))),
-        ("Einsum", lambda n, x: n("Einsum", x, x, equation="ij,ij")),
+        ("Pow", lambda n, x: n("Pow", x, np.int32(-5))),
+        ("Einsum", lambda n, x: n("Einsum", x, equation="ii->i")),
         ("Resize", lambda n, x: n("Resize", n.input("uint8", (1, 1, 2, 2)), None, f32([1, 1, 2, 2]), mode="cubic")),
         ("QMoE", lambda n, x: n("com.microsoft.QMoE", n.input("float32", (1, 2)))),
         ("Relu", lambda n, x: n("org.example.Relu", n.input("float32", (1, 2)))),
@@ -252,7 +252,7 @@ def test_a_table_holds_data_whatever_indexes_it():
     net = Net()
     entry = net("Gather", np.int32([1, 2**30]), net("ArgMax", net.input("float32", (2,))))
     net("Mul", entry, np.int32(4))
-    assert claimed(read(net.model())) == {"Mul"}
+    assert claimed(read(net.model())) == {"Gather", "Mul"}
 
 
 @pytest.mark.parametrize(("factor", "left_out"), [(1, []), (2, ["Mul"])])

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+import prover
 from prover.formats.models import ReadOptions, parse_model
 from prover.graph.run import run_graph
 
@@ -86,6 +87,18 @@ def _extremes(tensor):
 
 def read(model, shapes=None, folder=None):
     return parse_model(model.SerializeToString(), ReadOptions(shapes=shapes or {}, folder=folder))
+
+
+def report(folder, model, ranges=None, **claims):
+    """Proves a model from its file, as a user would."""
+    onnx.save(model, folder / "model.onnx")
+    return prover.prove(prover.load(folder / "model.onnx", input_ranges=ranges or {}), out=folder, **claims)
+
+
+def counterexample(found):
+    claim = next(claim for claim in found.to_dict()["claims"] if claim["verdict"] == "refuted")
+    with np.load(claim["counterexample"]) as inputs:
+        return dict(inputs)
 
 
 def _options(settings):

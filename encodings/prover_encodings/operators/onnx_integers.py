@@ -4,20 +4,25 @@ import math
 from functools import reduce
 from typing import Literal
 
+from ..algebra import signed
 from ..errors import expect
 from ..floats import ORDINALS, to_ordinals
 from ..primitives import elementwise as each
 from ..shapes import fixed
-from ..sites import Recorder, Role, type_limit
-from ..stage import Stage, clamp, elementwise, float32, gather, ieee, maximum, minimum, reshape
+from ..sites import Recorder, Role, hold, type_limit
+from ..stage import Stage, clamp, constant, elementwise, float32, gather, ieee, maximum, minimum, reshape
 from .accumulation import Accumulator, axes_sum, gather_axes
 from .arithmetic import divisor_size
 from .base import Operator
+from .conversion import cast
+from .logic import width
+from .movement import Pad, Slice
 
 _FLOAT64 = Accumulator(bits=54, term_bits=0)
 """The integers that a float64 holds without a gap."""
 
 MOST_FACTORS = 16
+MOST_RUNNING_FACTORS = 64
 
 Reduction = Literal["sum", "mean", "l1", "sum_square", "product"]
 
@@ -67,6 +72,73 @@ class Remainder(Operator, frozen=True):
         dividend = abs(a) if self.truncated else a * sign
         # The clamp changes nothing, but tells the intervals.
         return clamp(dividend - dividend // size * size, 0, maximum(size - 1, 0)) * sign
+
+
+class Running(Operator, frozen=True):
+    """The running sums or products along an axis. Each leaves out its own element if they are `exclusive`."""
+
+    name = "running"
+    opcode = 0xD1
+
+    kind: Literal["sum", "product"]
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        (x,), limit = inputs, type_limit(at.outputs[0].dtype)
+        expect(-len(x.shape) <= self.axis < 0, f"there is no axis {self.axis}")
+        (length,) = fixed((x.shape[self.axis],))
+        expect(self.kind == "sum" or length <= MOST_RUNNING_FACTORS, f"it has over {MOST_RUNNING_FACTORS} factors")
+        totals = self._delayed(at, x, 1) if self.exclusive else x
+        # Each round doubles the elements that a total holds. None counts twice, so intervals are exact.
+        for power in range((length - 1).bit_length()):
+            earlier = self._delayed(at, totals, 1 << power)
+            totals = totals + earlier if self.kind == "sum" else totals * earlier
+        at.mark(f"{self.kind}.acc", totals, Role.ACC, limit, f"every running {self.kind} must fit its type")
+        return hold(totals, limit)
+
+    def _delayed(self, at: Recorder, x: Stage, steps: int) -> Stage:
+        """Each element moves on in the running order, and neutral ones come in."""
+        widths = [(0, 0)] * len(x.shape)
+        ranges: list[tuple[int | None, int | None, int]] = [(None, None, 1)] * len(x.shape)
+        widths[self.axis] = (0, steps) if self.reverse else (steps, 0)
+        ranges[self.axis] = (steps, None, 1) if self.reverse else (None, -steps, 1)
+        return Slice(tuple(ranges)).lower(at, Pad(tuple(widths)).lower(at, x, constant(int(self.kind == "product"))))
+
+
+class Power(Operator, frozen=True):
+    """The runtime raises to a power in a float64, and casts that."""
+
+    name = "power"
+    opcode = 0xC1
+
+    exponent: int
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        expect(0 <= self.exponent <= 64, "the exponent must lie between 0 and 64")
+        (x,), dtype = inputs, at.outputs[0].dtype
+        power = x if self.exponent % 2 else x * 0 + 1
+        for _ in range(self.exponent - self.exponent % 2):
+            power = power * abs(x)
+        if width(dtype) <= _FLOAT64.bits:
+            return cast(at, "power.p", power, type_limit(dtype))
+        at.require("power.p", power, signed(_FLOAT64.bits), "a float64 must hold it", Role.PRODUCT)
+        return power
+
+
+class UnsignedShift(Operator, frozen=True):
+    """Of the first operand by the second, which may be more than its width. To the left, it is a multiplication."""
+
+    name = "unsigned_shift"
+    opcode = 0xC0
+    arity = (2, 2)
+
+    left: bool = False
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        x, amount = inputs[0], minimum(inputs[1], width(at.inputs[0].dtype))
+        return x << amount if self.left else x >> amount
 
 
 class Whole(Operator, frozen=True):

@@ -18,6 +18,7 @@ from prover_encodings.operators.conversion import Foreign
 from prover_encodings.shapes import Shape, filled
 
 from .catalogue import CONTROL
+from .origins import is_data
 from .scope import Call, Scope, Source
 from .translation import define, ordered, translate, with_inputs
 from .values import Origin, Value
@@ -27,6 +28,7 @@ _ROWS = 7
 _RESHAPES = ("Flatten", "Reshape")
 _IGNORE_VALUES = ("Shape", "Size")
 _ALONG_AN_AXIS = ("Hardmax", "LogSoftmax", "LpNormalization", "QLinearSoftmax", "Softmax", "TopK")
+_BY_POSITION = ("GatherElements", "GatherND", "ScatterElements", "ScatterND", "Trilu")
 _LENGTHS_FROM = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Resize": 1, "Slice": 2, "Split": 1, "Tile": 1}
 """The first operand that is only a list of lengths."""
 
@@ -147,6 +149,8 @@ def _is_crossed(call: Call, place: int, rows: _Rows) -> bool:
     op, rank = call.node.proto.op_type, len(call[place].dims)
     if "Conv" in op or "Pool" in op or op in ("InstanceNormalization", "LRN"):
         return (place, rows.axis) != (0, 0)
+    if op in _BY_POSITION and is_data(call[0]):
+        return _mixes_positions(call, place, rows)
     if _is_product(op):
         second = 3 if op.startswith("Q") else 1
         depths = {0: -2 if call.get("transA", 0) else -1, second: -1 if call.get("transB", 0) else -2}
@@ -155,6 +159,20 @@ def _is_crossed(call: Call, place: int, rows: _Rows) -> bool:
         return place == 0 and rows.axis in {axis % rank for axis in _working_axes(call, rank)}
     except NotModelled:
         return True
+
+
+def _mixes_positions(call: Call, place: int, rows: _Rows) -> bool:
+    """For an operator in which an element's position chooses what it meets."""
+    op, rank = call.node.proto.op_type, len(call[place].dims)
+    if op == "Trilu":
+        return rows.axis >= rank - 2
+    if op == "GatherND":
+        batch = call.get("batch_dims", 0)
+        return batch <= rows.axis < batch + (call[1].dims[-1] or rank) if place == 0 else rows.axis == rank - 1
+    if op == "GatherElements":
+        is_along = rows.axis == call.get("axis", 0) % rank
+        return is_along if place == 0 else not is_along and call[0].dims[rows.axis] != call[1].dims[rows.axis]
+    return True
 
 
 def _working_axes(call: Call, rank: int) -> list[int]:
@@ -168,7 +186,7 @@ def _working_axes(call: Call, rank: int) -> list[int]:
     if op == "Pad" and (not call.optional(1) or call[1].data is not None):
         pads, axes = call.integers(1, "pads"), call.integers(3) or range(rank)
         return [axis for place, axis in enumerate(axes) if any(pads[place :: len(axes)])]
-    if op == "CumSum":
+    if op in ("CumProd", "CumSum"):
         return list(call.integers(1))
     if op == "LayerNormalization":
         return list(range(call.get("axis", -1) % rank, rank))

@@ -19,7 +19,7 @@ MOVE = _names(
     """Cast CastLike Clip Compress Concat DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND
     GlobalMaxPool Identity Max MaxPool Min Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Slice SpaceToDepth Split
     Squeeze Tile TopK Transpose Trilu Unique Unsqueeze Where""",
-    "NhwcMaxPool",
+    "GatherND NhwcMaxPool",
 )
 """On any type, these only move, compare or convert values."""
 
@@ -28,18 +28,19 @@ AFFINE = _names("Add Div Mean Mul Neg Sub Sum")
 
 PREDICATES = _names("And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor")
 POSITIONS = _names("ArgMax ArgMin NonMaxSuppression NonZero Shape Size TopK")
-_SOURCES = _names("Constant ConstantOfShape DynamicQuantizeLinear EyeLike OneHot Range Sign")
-NO_ARITHMETIC = MOVE | PREDICATES | POSITIONS | QUANTISE | DEQUANTISE | _SOURCES
+BITWISE = _names("BitwiseAnd BitwiseNot BitwiseOr BitwiseXor")
+_SOURCES = _names("Constant ConstantOfShape DynamicQuantizeLinear EyeLike OneHot Range Sign", "GatherBlockQuantized")
+NO_ARITHMETIC = MOVE | PREDICATES | BITWISE | POSITIONS | QUANTISE | DEQUANTISE | _SOURCES
 
 PRODUCTS = _names("Conv ConvTranspose Einsum Gemm MatMul", "FusedConv FusedGemm FusedMatMul")
 REDUCTIONS = _names(
     """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
 )
-_BINARY = _names("Add Div Mean Mod Mul PRelu Pow Sub Sum")
+_BINARY = _names("Add BitShift Div Mean Mod Mul PRelu Pow Sub Sum")
 _IN_PLACE = _names(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Ceil Celu Cos Cosh CumSum Elu Erf Exp Floor Gelu
-    GroupNormalization HardSigmoid HardSwish Hardmax InstanceNormalization LRN LayerNormalization LeakyRelu Log
+    """Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Ceil Celu Cos Cosh CumProd CumSum Elu Erf Exp Floor
+    Gelu GroupNormalization HardSigmoid HardSwish Hardmax InstanceNormalization LRN LayerNormalization LeakyRelu Log
     LogSoftmax LpNormalization MeanVarianceNormalization Mish Neg RMSNormalization Reciprocal Round ScatterElements
     ScatterND Selu Shrink Sigmoid SimplifiedLayerNormalization Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh
     ThresholdedRelu""",
@@ -55,11 +56,22 @@ FLOAT = PRODUCTS | REDUCTIONS | _BINARY | _IN_PLACE | _OTHER_FLOAT
 _QUANTISED_IN_PLACE = _names("", "QLinearLeakyRelu QLinearSigmoid QLinearSoftmax")
 _QUANTISED = _QUANTISED_IN_PLACE | _names(
     "ConvInteger MatMulInteger QLinearConv QLinearMatMul",
-    """DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits QAttention QGemm QLinearAdd
-    QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool QLinearMul QLinearWhere""",
+    """DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulInteger16 MatMulIntegerToFloat MatMulNBits QAttention QGemm
+    QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool QLinearMul QLinearWhere""",
 )
 KNOWN = NO_ARITHMETIC | FLOAT | _QUANTISED
 
 _UNARY = _names("Cast CastLike Clip Dropout DynamicQuantizeLinear Identity Relu ReverseSequence Sign Trilu")
 KEEP_SHAPE = _IN_PLACE | _QUANTISED_IN_PLACE | QUANTISE | DEQUANTISE | _UNARY
-BROADCAST = _BINARY | PREDICATES | _names("Max Min Where")
+BROADCAST = _BINARY | PREDICATES | BITWISE | _names("Max Min Where")
+
+HOLD_ALL = (BROADCAST - {"Pow"}) | _names("Einsum MatMul")
+"""On integers, a back end holds all the operands of these in its registers."""
+HOLD_FIRST = (
+    REDUCTIONS
+    | ACTIVATIONS
+    | _names(
+        "Abs ArgMax ArgMin Cast CastLike CumProd CumSum GlobalMaxPool MaxPool Neg NonZero Pow Shrink Sign TopK Unique"
+    )
+)
+"""And the first operand of these."""

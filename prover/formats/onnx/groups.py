@@ -67,6 +67,8 @@ def moved(call: Call, x: Quantised) -> list[Quantised] | None:
     op, found = call.node.op, x.scaling
     if op not in movement.OF_ONE_TENSOR or (op.endswith("MaxPool") and not found.is_positive):
         return None
+    if found.dtype == "int32" and found.zero.any() and x.value.data is None:  # which may wrap as it is dequantised
+        return None
     if not found.is_single and op not in ("Identity", "Transpose"):
         return None
     values = movement.HANDLERS[op](call.on(x.value))

@@ -68,7 +68,7 @@ def _type(call: Call, place: int) -> str:
 _TYPE_OF_OPERAND = {
     **dict.fromkeys(("CastLike", "DequantizeLinear", "QLinearWhere", "Where"), 1),
     **dict.fromkeys(("EmbedLayerNormalization", "OneHot", "QLinearConcat", "QuantizeLinear"), 2),
-    "QAttention": 2,
+    **dict.fromkeys(("GatherBlockQuantized", "QAttention"), 2),
     "QGemm": 8,
     "QLinearConv": 7,
     "QLinearMatMul": 7,
@@ -78,8 +78,7 @@ _OTHER_TYPES = {
     **dict.fromkeys(catalogue.POSITIONS - {"TopK"}, "int64"),
     **dict.fromkeys(("Cast", "Constant", "ConstantOfShape", "EyeLike"), UNKNOWN_TYPE),
     **dict.fromkeys(("MatMulIntegerToFloat", "QGemm"), "float32"),
-    "ConvInteger": "int32",
-    "MatMulInteger": "int32",
+    **dict.fromkeys(("ConvInteger", "MatMulInteger", "MatMulInteger16"), "int32"),
     "QuantizeLinear": "uint8",
 }
 

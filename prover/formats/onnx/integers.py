@@ -15,7 +15,16 @@ from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise, Truncate
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.logic import Cast
-from prover_encodings.operators.onnx_integers import MOST_FACTORS, IntegerReduce, Reduction, Remainder
+from prover_encodings.operators.onnx_integers import (
+    MOST_FACTORS,
+    MOST_RUNNING_FACTORS,
+    IntegerReduce,
+    Power,
+    Reduction,
+    Remainder,
+    Running,
+    UnsignedShift,
+)
 from prover_encodings.operators.pointwise import Add, Clamp, Multiply, Subtract
 from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
 from prover_encodings.shapes import fixed
@@ -25,7 +34,7 @@ from .origins import is_claimed
 from .protos import TYPE_NAMES, Array
 from .refusals import require
 from .scope import Call, Handler, from_end
-from .values import Value
+from .values import BYTES, Value
 
 _ARITHMETIC: dict[str, Operator] = {
     "Abs": Absolute(),
@@ -59,14 +68,49 @@ def _arithmetic(call: Call) -> Value:
 
 def _matmul(call: Call) -> Value:
     a, b = call[0], call[1]
-    need(a.dtype == b.dtype and a.dtype in ("int32", "int64"), f"it multiplies {a.dtype}")
-    need(min(len(a.dims), len(b.dims)) >= 2, "an operand is a vector")
-    return call.emit(MatMul(accumulator=Accumulator(int(a.dtype[3:]), 0, wraps=True)), a, b, zero=0)
+    if call.node.op.endswith("MatMulInteger16"):
+        need(a.dtype == b.dtype == "int16", f"it multiplies {a.dtype} by {b.dtype}")
+    else:
+        need(a.dtype == b.dtype and a.dtype in ("int32", "uint32", "int64"), f"it multiplies {a.dtype}")
+    # A vector is a matrix with one row or column, which the result then lacks.
+    row, column = len(a.dims) == 1, len(b.dims) == 1
+    y = product(call, call.reshaped(a, (1, *a.dims)) if row else a, call.reshaped(b, (*b.dims, 1)) if column else b)
+    *batch, rows, columns = y.dims
+    return call.reshaped(y, (*batch, *(rows,)[row:], *(columns,)[column:])) if row or column else y
+
+
+def product(call: Call, a: Value, b: Value) -> Value:
+    """Of two matrices. An accumulator is signed, so it is the result that holds a uint32 to its type."""
+    dtype = "int32" if a.dtype == "int16" else a.dtype
+    accumulator = Accumulator(32 if dtype == "int32" else 64, 0, wraps=True)
+    return call.emit(MatMul(accumulator=accumulator), a, b, dtype=dtype, zero=0)
+
+
+def _running(call: Call) -> Value:
+    need(is_claimed(call), "it is index arithmetic")
+    x, is_sum = call[0], call.node.op == "CumSum"
+    expect(len(call.integers(1)) == 1, "it needs one axis")
+    axis = from_end(call.integers(1)[0], len(x.dims))
+    (length,) = fixed((x.dims[axis],))
+    need(is_sum or length <= MOST_RUNNING_FACTORS, "it has too many factors")
+    exclusive, reverse = bool(call.get("exclusive", 0)), bool(call.get("reverse", 0))
+    return call.emit(Running("sum" if is_sum else "product", axis, exclusive, reverse), x, zero=0)
+
+
+def _shift(call: Call) -> Value:
+    _need_alike(call)
+    need(call[0].dtype.startswith("uint"), f"it shifts {call[0].dtype}")
+    expect(call.get("direction", "") in ("LEFT", "RIGHT"), "its direction must be LEFT or RIGHT")
+    return call.emit(UnsignedShift(left=call.get("direction", "") == "LEFT"), call[0], call[1], zero=0)
+
+
+def _sign(call: Call) -> Value:
+    need(call[0].known is call[0].data, "a length is free")
+    return call.move(Clamp(-1, 1), call[0])[0]
 
 
 def _remainder(call: Call) -> Value:
     _need_alike(call)
-    need(not call.get("fmod", 0) or "64" not in call[0].dtype, "the runtime computes it in float64")
     return call.emit(Remainder(bool(call.get("fmod", 0))), call[0], call[1], zero=0)
 
 
@@ -84,14 +128,16 @@ def _power(call: Call) -> Value:
     """The runtime multiplies for a square or a cube, and uses floats for any other power."""
     need(is_claimed(call), "it is index arithmetic")
     x, exponent = call[0], call.constant(1)
-    need(exponent.size == 1 and exponent.ndim <= len(x.dims) and exponent.item() in (2, 3), "it is no square or cube")
+    need(exponent.size == 1 and exponent.ndim <= len(x.dims) and exponent.item() in range(65), "of its exponent")
+    if exponent.item() not in (2, 3):
+        return call.emit(Power(int(exponent.item())), x, zero=0)
     square = call.emit(Multiply(), x, x, zero=0)
     return square if exponent.item() == 2 else call.emit(Multiply(), square, x, zero=0)
 
 
 def _reduce(call: Call) -> Value:
     x, op, given = call[0], call.node.op, call.integers(1, "axes")
-    need(is_claimed(call) and x.dtype in ("int32", "int64"), f"it reduces {x.dtype}")
+    need(is_claimed(call) and x.dtype in ("int32", "int64", *BYTES * (op not in _REDUCTIONS)), f"it reduces {x.dtype}")
     need(given or not call.get("noop_with_empty_axes", 0), "it has no axes")
     shape = fixed(x.dims)
     axes = tuple(sorted({from_end(axis, len(shape)) for axis in given or range(len(shape))}))
@@ -154,8 +200,11 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
     **dict.fromkeys((*_REDUCTIONS, "ReduceMax", "ReduceMin"), _reduce),
     **dict.fromkeys(("Max", "Min"), _extreme),
-    "MatMul": _matmul,
+    **dict.fromkeys(("CumProd", "CumSum"), _running),
+    **dict.fromkeys(("MatMul", "com.microsoft.MatMulInteger16"), _matmul),
+    "BitShift": _shift,
     "Mod": _remainder,
     "Pow": _power,
+    "Sign": _sign,
 }
 """For nodes whose first operand is an integer."""

@@ -9,12 +9,14 @@ import numpy as np
 from prover.formats.reading.call import NotModelled, need
 from prover.formats.reading.regrouping import depth_to_space, space_to_depth
 from prover_encodings.errors import expect
-from prover_encodings.operators.floating import FloatFunction, Gather
+from prover_encodings.operators.floating import FloatFunction
 from prover_encodings.operators.movement import Concat, Pad, Pick, Slice, Split, Transpose
 from prover_encodings.operators.pointwise import Clamp, Relu
 from prover_encodings.operators.pooling import MaxPool
+from prover_encodings.operators.rescaled import Extreme
 from prover_encodings.shapes import MOST_ELEMENTS, Shape, describe, filled, fixed, is_fixed, size
 
+from . import indexed
 from .protos import Array
 from .scope import Call, Handler, from_end
 from .values import FREE, Origin, Value
@@ -170,10 +172,7 @@ def _gather(call: Call) -> Value:
     axis = from_end(call.get("axis", 0), len(x.dims)) + len(x.dims)
     expect(index.dtype in ("int32", "int64") or index.shape is None, "its indices must be int32 or int64")
     if index.data is None or index.data.size > _MOST_PLACES or not is_fixed(x.dims):
-        need(index.shape is not None, "the shape of an operand is not known")
-        if index.data is None and index.origin is not Origin.SHAPE:
-            call.draft.assume("unclaimed", "each variable index of a Gather lies within its table")
-        return call.emit(Gather(axis), x, index)
+        return indexed.along(call, axis)
     length, places = fixed(x.dims)[axis], index.data.ravel()
     expect(((-length <= places) & (places < length)).all(), f"an index lies outside 0..{length - 1}")
     picked = _pick(call, x, [places % max(length, 1) if a == axis else None for a in range(len(x.dims))])
@@ -276,7 +275,20 @@ def clip_ends(call: Call) -> tuple[float, float]:
     return min(ends), ends[1] if ends[0] > ends[1] else max(ends)
 
 
+def _clip_between(call: Call) -> Value:
+    """For integers with an end that varies."""
+    x = call[0]
+    need(x.origin is not Origin.SHAPE and is_fixed(x.dims), "a length is free")
+    for place in 1, 2:
+        if end := call.optional(place):
+            expect(end.dtype == x.dtype and size(fixed(end.dims)) == 1, "each end must be one value of its type")
+            x = call.emit(Extreme(least=place == 2), x, _reshaped(call, end, ()))
+    return x
+
+
 def _clip(call: Call) -> list[Value]:
+    if call[0].is_integer and any(end.data is None for end in call.given[1:]):
+        return [_clip_between(call)]
     x, (lo, hi) = call[0], clip_ends(call)
     need(x.dtype not in ("bool", "int4", "uint4") and (x.known is None or x.data is not None), "a length is free")
     if x.is_integer:

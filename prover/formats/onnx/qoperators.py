@@ -7,22 +7,24 @@ from functools import partial
 import numpy as np
 
 from prover.formats.reading.call import NotModelled, need
-from prover_encodings.errors import expect
+from prover_encodings.algebra import signed
+from prover_encodings.errors import NeedsShape, expect
 from prover_encodings.operators.conversion import Dequantise, Quantise
 from prover_encodings.operators.floating import FloatArithmetic
 from prover_encodings.operators.logic import Select
-from prover_encodings.operators.movement import Concat
+from prover_encodings.operators.movement import Concat, Pick
 from prover_encodings.operators.onnxruntime import DynamicQuantise
-from prover_encodings.shapes import is_fixed, size
+from prover_encodings.operators.pointwise import Subtract
+from prover_encodings.shapes import fixed, is_fixed, size
 
 from . import kernels, sums
 from .catalogue import DEQUANTISE, QUANTISE
 from .inference import broadcast
 from .protos import TYPE_NAMES
-from .refusals import require
+from .refusals import require, require_within
 from .scope import Call, Handler, Scope, from_end
 from .sums import Sum
-from .values import NARROW, NIBBLES, Quantised, Scaling, Value
+from .values import NARROW, NIBBLES, HidesIntegers, Quantised, Scaling, Value
 
 
 def scaling(call: Call, place: int, dtype: str) -> Scaling:
@@ -98,7 +100,8 @@ def _round_trips(scaling: Scaling) -> bool:
 
 
 def _dequantise(call: Call) -> Value:
-    """Makes no node yet: a fused group never needs the floats."""
+    """Makes no floats yet, unless the integers may wrap on their way: a fused group never needs them."""
+    centred = _centred(call)
     need(call.get("output_dtype", 0) in (0, 1), "it is not float32")
     x = _operand(call, 0)
     # Only weights and biases may have other scales: the largest of some integers would not be the largest float.
@@ -107,7 +110,51 @@ def _dequantise(call: Call) -> Value:
     widened = x.value.dtype == "int8" and x.value.data is None and is_widened(call.scope, call.node.inputs[0])
     found = replace(_along_axis(call, x.scaling), widened=widened)
     need(0 not in (x.value.shape or ()), "an operand is empty")
-    return Value("float32", x.value.shape, stored=Quantised(x.value, found, call.node.name))
+    result = Value("float32", x.value.shape, stored=Quantised(x.value, found, call.node.name))
+    if centred:
+        scales = replace(found, zero=np.zeros_like(found.zero))
+        floats = call.scope.dequantised(centred, scales, call.node.name, call.node.proto.op_type)
+        return replace(floats, stored=result.stored)
+    return result
+
+
+def _centred(call: Call) -> Value | None:
+    """The runtime takes a zero point off in int32, where only an int32 can wrap. None if nothing can.
+
+    It is claimed whatever the scales are, and even if the floats are not modelled.
+    """
+    x, zero = call[0], call.optional(2)
+    if not zero or zero.dtype != "int32" or (zero.data is not None and not zero.data.any()):
+        return None
+    try:
+        need(x.dtype == "int32" and x.shape is not None, "the type or the shape of an operand is not known")
+        zero = _spread(call, zero)
+        if x.data is None or zero.data is None:
+            return call.emit(Subtract(), x, zero, zero=0)
+    except NotModelled as error:
+        raise HidesIntegers(*error.args) from None
+    except NeedsShape:
+        raise HidesIntegers(call.scope.ask_for_shape()) from None
+    exact = x.data.astype(np.int64) - zero.data
+    for end in exact.min(initial=0), exact.max(initial=0):
+        require_within("out", int(end), signed(32), "a constant less its zero point must fit int32")
+    return None
+
+
+def _spread(call: Call, zero: Value) -> Value:
+    """A zero point for the tensor, for each index of an axis or for each block, shaped to suit the first operand."""
+    dims, block = call[0].dims, call.get("block_size", 0)
+    if size(fixed(zero.dims)) == 1:
+        return call.reshaped(zero, ()) if zero.dims else zero
+    axis = from_end(call.get("axis", 1), len(dims))
+    (length,) = fixed((dims[axis],))
+    if not block:
+        expect(zero.dims == (length,), "its zero points do not suit its input")
+        return call.reshaped(zero, (length, *(1,) * (-1 - axis)))
+    blocks = [-(-n // block) if a == axis else n for a, n in enumerate(fixed(dims), -len(dims))]
+    expect(block > 0 and list(zero.dims) == blocks, "its zero points do not suit its blocks")
+    places = tuple(place // block for place in range(length))
+    return call.move(Pick(tuple(places if a == axis else None for a in range(-len(dims), 0))), zero)[0]
 
 
 def _qlinear_sum(call: Call) -> Value:

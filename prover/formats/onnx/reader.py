@@ -6,10 +6,10 @@ from dataclasses import replace
 from prover import limits
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
-from prover.graph.model import Graph
-from prover_encodings.operators.unclaimed import Unclaimed
+from prover.graph.model import Graph, Node
+from prover_encodings.operators.unclaimed import Held, Unclaimed
 
-from . import constants, origins, protos
+from . import conditions, constants, origins, protos
 from .batch import mixes_rows
 from .rewrites import rewritten
 from .scope import Dialect, File, Scope, Source
@@ -34,6 +34,7 @@ def graph_of(scope: Scope) -> Graph:
         raise InputError(f"nothing defines the output {missing[0]!r}")
     outputs = [scope.tensor(scope.values[name]) for name in scope.outputs]
     _unclaim(scope)
+    _drop_repeated_holds(scope)
     origins.assume_unclaimed(scope)
     return scope.draft.finish(outputs, source="onnx", runtime="onnxruntime")
 
@@ -73,7 +74,7 @@ def _unclaim(scope: Scope) -> None:
     """Moving indices is no claim, and nor is moving any integers in a model that computes with none."""
     nodes, tensors = scope.draft.nodes, scope.draft.tensors
     wrapped = {
-        index: Unclaimed.around(node.operator)
+        index: None if conditions.is_arithmetic(scope, node.source_op) else Unclaimed.around(node.operator)
         for index, node in enumerate(nodes)
         if node.operator.computes and tensors[node.outputs[0]].is_integer
     }
@@ -85,3 +86,16 @@ def _unclaim(scope: Scope) -> None:
         result = nodes[index].outputs[0]
         if unclaimed and (not computes or result in indices or tensors[result].dtype in ("int64", "bool")):
             nodes[index] = replace(nodes[index], operator=unclaimed)
+
+
+def _drop_repeated_holds(scope: Scope) -> None:
+    """A node that computes has sites of its own: for its results, and for the operands that no node computes."""
+    nodes = scope.draft.nodes
+    results = {index for node in nodes for index in node.outputs}
+    claimed = {index for node in nodes if node.operator.computes for index in node.outputs}
+    given = {(node.name, i) for node in nodes if node.operator.computes for i in node.inputs if i not in results}
+
+    def is_repeated(node: Node) -> bool:
+        return node.inputs[0] in claimed or (node.name, node.inputs[0]) in given
+
+    nodes[:] = [node for node in nodes if not (isinstance(node.operator, Held) and is_repeated(node))]

@@ -131,6 +131,8 @@ class Scope:
         self.values: dict[str, Value] = {}
         self.unclaimed: list[str] = outer.unclaimed if outer else []
         """The nodes whose integer arithmetic is assumed to fit."""
+        self.unranged: set[int | None] = outer.unranged if outer else set()
+        """The graph's inputs that are given no range."""
         self.dialect: Dialect = file.dialect() if file.dialect else lambda call: None
         self.flow: Flow = outer.flow if outer else Flow(Draft())
         self.draft = self.flow.draft

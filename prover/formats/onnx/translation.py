@@ -13,8 +13,21 @@ from prover.graph.model import Tensor
 from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.conversion import Foreign
 
-from . import compound, conditions, constants, control, floats, inference, integers, movement, origins, qoperators
+from . import (
+    compound,
+    conditions,
+    constants,
+    control,
+    floats,
+    indexed,
+    inference,
+    integers,
+    movement,
+    origins,
+    qoperators,
+)
 from .catalogue import AFFINE, CONTROL, DEQUANTISE, MOVE
+from .einsum import einsum
 from .foreign import is_harmless, may_be_fused
 from .fusion import fuse
 from .inputs import input_tensors
@@ -27,6 +40,7 @@ from .values import NARROW, HidesIntegers, Origin, Value
 _HANDLERS: dict[str, Handler] = {
     **constants.HANDLERS,
     **movement.HANDLERS,
+    **indexed.HANDLERS,
     **qoperators.HANDLERS,
     **compound.HANDLERS,
     **dict.fromkeys(("ArgMax", "ArgMin"), integers.place_of_extreme),
@@ -53,6 +67,8 @@ def with_inputs(file: File, options: ReadOptions, batch: int | None) -> Scope:
         if source.name in options.fed:
             value.origin, value.may_be_nan = Origin.NETWORK, not source.is_integer
             value.unbounded = value.may_be_nan
+        elif not {"", source.name} & options.ranged:
+            scope.unranged.add(value.tensor)
         with within(f"input {source.name!r}"):
             define(scope, source.name, value)
     return scope
@@ -142,6 +158,7 @@ def _translate_call(call: Call) -> None:
             call.warn_not_modelled(reason, topic=(node.op, reason))
         results = scope.unknown(call.given, inferred, Foreign(harmless, reason=reason), node.name, node.proto.op_type)
     expect(node.outputs, "it has no output")
+    origins.hold_operands(call)
     for name, result in zip(node.outputs, results, strict=False):
         if name:
             _bind(call, name, result)
@@ -152,10 +169,12 @@ def _handler(call: Call) -> Handler:
     need(not may_be_fused(call), "the runtime may run it with an integer sum")
     if op in CONTROL:
         return lambda call: control.translate(call, _subgraph)
-    if op in conditions.HANDLERS and call.scope.has_control and all(value.is_integer for value in given):
+    if conditions.is_exact(call):
         return conditions.HANDLERS[op]
     if op in _HANDLERS:
         return _HANDLERS[op]
+    if op == "Einsum" and call[0].is_integer:
+        return einsum
     if op in integers.HANDLERS and call[0].is_integer:
         return integers.HANDLERS[op]
     data = given[:1] if op.startswith("Reduce") else given
