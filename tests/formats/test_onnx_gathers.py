@@ -3,9 +3,11 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
+from prover.cli import execute
 from prover_checker.integers import Bounds
 from prover_checker.picks import take_rule
 from tests.support.onnx_models import Net, assert_runs_alike, counterexample, read, report, runtime
@@ -127,3 +129,12 @@ def test_an_input_of_another_type_is_assumed_to_index_inside_too(tmp_path, dtype
     net = Net()
     net("Neg", net("Gather", i32([5, -7]), net("Cast", net.input(dtype, (3,)), to=TensorProto.INT64)))
     assert report(tmp_path, net.model()).verdict == "proved" and read(net.model()).assumes("unclaimed")
+
+
+@pytest.mark.parametrize(("last", "code"), [(0, 0), (3, 1)])
+def test_an_index_that_is_fed_back_is_claimed_to_lie_inside(tmp_path, monkeypatch, last, code):
+    net = Net()
+    after = net("Gather", i32([1, 2, last]), net.input("int32", (1,), "now"))
+    onnx.save(net.model(after, net("Abs", net.input("uint8", (1,)))), tmp_path / "model.onnx")
+    monkeypatch.chdir(tmp_path)
+    assert execute(["model.onnx", "--state", f"{after}=now"]) == code

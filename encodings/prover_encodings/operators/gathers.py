@@ -26,7 +26,9 @@ def _entries(values: Stage, index: Stage) -> Stage:
         places = take(constant(np.arange(math.prod(shape)).reshape(shape)), constant(index.data % shape[-1])).known
         return reshape(gather(reshape(values, (-1,)), {0: places.ravel()}), places.shape)
     # With the entries twice over, a range of indices is one run of entries, even if it crosses 0.
-    return take(concatenate([values, values], len(shape) - 1), index + shape[-1])
+    twice = concatenate([values, values], len(shape) - 1)
+    in_order = reshape(reshape(twice, (-1,)), twice.shape)  # or each run would copy a transposed constant
+    return take(in_order, index + shape[-1])
 
 
 def _expect_axis(axis: int, table: Stage) -> None:

@@ -18,7 +18,7 @@ from . import inference
 from .catalogue import MOVE
 from .origins import has_range, is_data
 from .scope import Call, Handler, from_end
-from .values import Origin, Value
+from .values import BYTES, Origin, Value
 
 _MOST_ENTRIES = 1 << 24
 _MOST_PAIRS = 1 << 22
@@ -120,9 +120,12 @@ def _assume_inside(call: Call) -> None:
 
 
 def _within_table(call: Call, result: Value) -> Value:
-    """Whatever the indices are, a constant table gives nothing beyond its least and greatest entry."""
+    """Whatever the indices are, a constant table gives nothing beyond its least and greatest entry.
+
+    Bytes are left as they are, since a quantised embedding spans them.
+    """
     data = call[0].data
-    if data is None or not is_data(call[0]) or not data.size:
+    if data is None or not is_data(call[0]) or not data.size or result.dtype in BYTES:
         return result
     ends = int(data.min()), int(data.max())
     if contains(ends, type_limit(result.dtype)):
