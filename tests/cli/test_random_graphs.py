@@ -14,7 +14,9 @@ from tests.support.random_models import MAKERS, random_model
 ASKED = os.environ.get("RANDOM_GRAPHS")
 SEEDS = range(*map(int, ASKED.split(":"))) if ASKED else range(len(MAKERS))
 TIMEOUT = "--timeout", 2 if ASKED else 0.3
-CLAIMS = (), (), ("--bits", 3), ("--bits", 16), ("--profile", "npu"), ("--profile", "int32-strict", "--bits", 31)
+PROFILES = "npu", "cmsis-nn", "x86-avx2", "ethos-u55"
+CLAIMS = [(), (), (), ("--bits", 3), ("--bits", 16), ("--profile", "int32-strict", "--bits", 31)]
+CLAIMS += [("--profile", name) for name in PROFILES]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
