@@ -15,6 +15,7 @@ from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.editing import editor_of
 from prover.editing.layer import Editor, Files, Layer, Place, differ, expect_editable
+from prover.errors import InputError
 from prover.formats.sources import Reading, graph_of
 from prover.graph.model import Graph, Node
 from prover.graph.program import Program
@@ -124,6 +125,8 @@ class Bench:
         return replace(layer, bias=None) if is_added_later and layer.bias is not None and layer.bias.any() else layer
 
     def files(self, layers: Mapping[Place, Layer]) -> Files:
+        if not all(layer.scales is None or np.isfinite(layer.scales).all() for layer in layers.values()):
+            raise InputError("a scale would not fit a float32")
         return self.editor.write(layers, self._name)
 
     def read(self, files: Files) -> Version:

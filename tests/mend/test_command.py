@@ -162,3 +162,12 @@ def test_a_step_that_runs_out_is_not_called_the_time_limit(prove, shared, monkey
     done = prove(*arguments)
     assert done.code == code and not done.says("time limit") and done.says("its share of --timeout") == bool(stopped)
     assert prove(*arguments, "--json").report.get("stopped") == stopped
+
+
+def test_a_scale_past_float32_is_no_mend(prove, tmp_path):
+    """Its sum is some 2^130 times too large."""
+    net = prover.Builder()
+    x = net.input([64], 0, 2**63 - 1)
+    prover.save(net.build(net.dense(x, [[2**63 - 1] * 64], multiplier=2**62, shift=1)), tmp_path / "huge.whg")
+    done = prove("fix", "huge.whg", "--bits", 2, "--timeout", 20, "-o", "out.whg")
+    assert done.code == 1 and done.says("not mended")
