@@ -17,13 +17,10 @@ from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.formats import whg
 from prover.formats.certificate import parse_certificate, read_certificate
-from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json, plain
 from prover.formats.folders import Found, find_models
-from prover.formats.hls4ml.config import read_config
 from prover.formats.npz import read_arrays
 from prover.formats.signatures import UnreadFormat
-from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.graph.builder import Builder
 from prover.graph.model import Assumption, Graph
 from prover.graph.run import run_graph
@@ -31,6 +28,8 @@ from prover.guard import guarded, plan_outputs
 from prover.jobs import Order, expect_ignored, perform, with_certificate
 from prover.outputs.files import write_bytes
 from prover.outputs.found import save_inputs
+from prover.sources.convertible import unassumed
+from prover.sources.source import Model, Runtimes, load_graph, open_for_inputs, reading_of
 from prover.verdicts.results import Report
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ OwnData = DataSource | list[DataSource] | tuple[DataSource, ...]
 def load(
     model: Model,
     *,
-    runtime: str | None = None,
+    runtime: Runtimes = None,
     shapes: Shapes | None = None,
     input_ranges: InputRanges | None = None,
     hls4ml: str | Path | None = None,
@@ -71,9 +70,9 @@ def load(
 
     With `hls4ml`, the types in that configuration file become a QONNX model's own claims.
     `feedback` names, for an input, the output that is carried to it from step to step, as `--state` does.
+    The graph has the arithmetic of one runtime, but `prove` on it covers all that it would on the file.
     """
-    reading = Reading(runtime, shapes or {}, input_ranges or {}, read_config(hls4ml), feedback or {})
-    return open_model(model, reading).graph
+    return load_graph(model, reading_of(runtime, hls4ml, shapes=shapes, input_ranges=input_ranges, feedback=feedback))
 
 
 def save(graph: Graph, path: str | Path) -> None:
@@ -82,10 +81,10 @@ def save(graph: Graph, path: str | Path) -> None:
 
 
 def run(
-    model: Model, inputs: Mapping[str, ArrayLike], *, every_tensor: bool = False, runtime: str | None = None
+    model: Model, inputs: Mapping[str, ArrayLike], *, every_tensor: bool = False, runtime: Runtimes = None
 ) -> dict[str, NDArray[Any]]:
     """The outputs by name, computed exactly."""
-    return run_graph(unassumed(open_for_inputs(model, Reading(runtime), inputs).graph), inputs, every_tensor)
+    return run_graph(unassumed(open_for_inputs(model, reading_of(runtime), inputs).first().graph), inputs, every_tensor)
 
 
 @guarded()
@@ -98,7 +97,7 @@ def prove(
     timeout: float = 60,
     seed: int = 0,
     exhaustive: bool = False,
-    runtime: str | None = None,
+    runtime: Runtimes = None,
     out: str | Path | None = None,
     data: OwnData = (),
     ignore: Iterable[str] = (),
@@ -119,7 +118,7 @@ def widths(
     *,
     timeout: float = 60,
     seed: int = 0,
-    runtime: str | None = None,
+    runtime: Runtimes = None,
     out: str | Path | None = None,
     data: OwnData = (),
     ignore: Iterable[str] = (),
@@ -131,11 +130,11 @@ def widths(
 
 @guarded()
 def certify(
-    *models: Model, timeout: float = 60, runtime: str | None = None, out: str | Path | None = None
+    *models: Model, timeout: float = 60, runtime: Runtimes = None, out: str | Path | None = None
 ) -> dict[str, Any]:
     """A certificate for a set of models. It is also written, in canonical form, if `out` names a file."""
     plan_outputs({"out": Path(out) if out else None})
-    certificate = certifier.certify(*certifier.read_in_time(_each(models)[0], Reading(runtime), timeout))
+    certificate = certifier.certify(*certifier.read_in_time(_each(models)[0], reading_of(runtime), timeout))
     if out:
         write_bytes(Path(out), canonical_json(certificate))
     return dict(plain(certificate))
@@ -147,7 +146,7 @@ def audit(
     *models: Model,
     timeout: float = 60,
     seed: int = 0,
-    runtime: str | None = None,
+    runtime: Runtimes = None,
     out: str | Path | None = None,
     data: OwnData = (),
     ignore: Iterable[str] = (),
@@ -160,11 +159,11 @@ def audit(
     )
     each, other_files = _each(models)
     request = Request().ignoring(_patterns(ignore), is_shared=len(each) > 1)
-    order, jobs = Order(request, _settings(timeout, seed, data), hashed=True), []
+    order, jobs = Order(request, _settings(timeout, seed, data), audits=True), []
     unread = []
     for model in each:
         try:
-            jobs.append(order.job(model, Reading(runtime)))
+            jobs.append(order.job(model, reading_of(runtime)))
         except UnreadFormat as error:
             unread.append(Report.unread(str(model), str(error)))
         except OutOfTime:
@@ -193,7 +192,7 @@ def explain(
     kernels: str | Path | None = None,
     timeout: float = 60,
     seed: int = 0,
-    runtime: str | None = None,
+    runtime: Runtimes = None,
     out: str | Path | None = None,
     ignore: Iterable[str] = (),
 ) -> Report:
@@ -205,7 +204,9 @@ def explain(
     request = claims_request(profiles, bits, kernels, _patterns(ignore))
     words = claim_options(profile=profiles, bits=bits, kernels=kernels, ignore=request.ignore)
     try:
-        report, _ = explain_model(model, Reading(runtime), request, None, words, arrays, name, Settings(timeout, seed))
+        report, _ = explain_model(
+            model, reading_of(runtime), request, None, words, arrays, name, Settings(timeout, seed)
+        )
     except OutOfTime:
         return _unread(model)
     if out is not None:
@@ -224,7 +225,7 @@ def fix(
     max_steps: int = 1,
     timeout: float = 120,
     seed: int = 0,
-    runtime: str | None = None,
+    runtime: Runtimes = None,
     shapes: Shapes | None = None,
     input_ranges: InputRanges | None = None,
     data: OwnData = (),
@@ -239,7 +240,7 @@ def fix(
     plan_outputs({"output": Path(output)})
     request, reading = (
         claims_request(_listed(profiles), bits, kernels, _patterns(ignore)),
-        Reading(runtime, shapes or {}, input_ranges or {}),
+        reading_of(runtime, shapes=shapes, input_ranges=input_ranges),
     )
     return fix_model(model, reading, request, None, Path(output), _settings(timeout, seed, data), max_steps)
 
@@ -253,7 +254,7 @@ def check(
     bits: int | None = None,
     kernels: str | Path | None = None,
     timeout: float = 600,
-    runtime: str | None = None,
+    runtime: Runtimes = None,
     shapes: Shapes | None = None,
     input_ranges: InputRanges | None = None,
     ignore: Iterable[str] = (),
@@ -264,7 +265,7 @@ def check(
 
     if model is None and (runtime or shapes or input_ranges):
         raise InputError("`runtime`, `shapes` and `input_ranges` say how to read a model, so they need `model`")
-    profiles, reading = _listed(profiles), Reading(runtime, shapes or {}, input_ranges or {})
+    profiles, reading = _listed(profiles), reading_of(runtime, shapes=shapes, input_ranges=input_ranges)
     request = claims_request(profiles, bits, kernels) if profiles or bits or kernels else None
     expected = Expected(Path(model) if model else None, request, None, reading, _patterns(ignore))
     return checking.check(Path(bundle), expected, False, timeout)
@@ -297,14 +298,14 @@ def _unread(model: Model) -> Report:
     return Report.cut_short("graph" if isinstance(model, Graph) else str(model), "timeout")
 
 
-def _decided(model: Model, runtime: str | None, order: Order) -> Report:
+def _decided(model: Model, runtime: Runtimes, order: Order) -> Report:
     """A folder's report is on the one model that can be read, and has a finding for each in another format."""
     found = Found() if isinstance(model, Graph) or not Path(model).is_dir() else find_models([Path(model)])
     readable = [path for path in found.models if path not in found.unread]
     if found.models and len(readable) <= 1:
         model = (readable or found.models)[0]
     try:
-        report = perform(order.job(model, Reading(runtime))).report
+        report = perform(order.job(model, reading_of(runtime))).report
     except UnreadFormat as error:
         report = Report.unread(str(model), str(error))
     except OutOfTime:

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prover import interrupts
-from prover.claims.audit import audits
+from prover.claims.audit import Audit, audits
 from prover.claims.claim import Finding
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
-from prover.decide.decider import Decision, Settings, cause_of, decide
+from prover.decide.decider import Decision, Settings, cause_of, decide_covered
 from prover.decide.ledger import ranges_alone
 from prover.errors import within
 from prover.formats.certificate import Certificate
-from prover.formats.sources import Model, Reading, Source, as_certified, open_model
+from prover.sources.source import Model, Reading, Source, as_certified, open_runtimes
+from prover.verdicts.coverage import Coverage, coverage
 from prover.verdicts.results import STOPPED, Report
 from prover.workers import Workers
 
@@ -26,11 +27,15 @@ _BUNDLING_SECONDS = 5
 
 @dataclass(frozen=True)
 class Job:
-    source: Source
-    request: Request
+    coverage: Coverage
     settings: Settings
     bundled: bool = False
     sketched: bool = False
+
+    @property
+    def source(self) -> Source:
+        """The model on the first of its runtimes."""
+        return self.coverage.questions[0].source
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Order:
 
     request: Request
     settings: Settings
-    hashed: bool = False
+    audits: bool = False
     bundled: bool = False
     sketched: bool = False
 
@@ -47,8 +52,8 @@ class Order:
         """Reading the model spends its budget, and raises `OutOfTime` at the end of that."""
         deadline = Deadline.after(self.settings.timeout)
         with interrupts.allowed(), deadline.enforced():
-            source = open_model(model, reading, self.hashed or self.bundled)
-        return Job(source, self.request, replace(self.settings, timeout=deadline.left), self.bundled, self.sketched)
+            covered = coverage(open_runtimes(model, reading, self.audits or self.bundled), self.request, self.audits)
+        return Job(covered, replace(self.settings, timeout=deadline.left), self.bundled, self.sketched)
 
 
 @dataclass(frozen=True)
@@ -65,31 +70,31 @@ def cut_short(model: str, stop: BaseException) -> Outcome:
 
 
 def perform(job: Job, workers: Workers | None = None, progress: Progress | None = None) -> Outcome:
-    source = job.source
+    name, covered = job.source.name, job.coverage
     try:
-        with within(source.name):
-            decision = decide(source.name, source.graph, job.request, job.settings, workers, progress)
+        with within(name):
+            decisions, report = decide_covered(covered, job.settings, workers, progress)
     except (OutOfTime, KeyboardInterrupt) as stop:
-        return cut_short(source.name, stop)
-    outcome = _bundled(job, decision) if job.bundled else Outcome(decision.report)
+        return cut_short(name, stop)
+    outcome = _bundled(covered, decisions, report) if job.bundled else Outcome(report)
     if not job.sketched:
         return outcome
     from prover.report.sketch import sketch_of_proof
 
+    drawn = next((each for each in decisions if each.report.verdict == report.verdict), decisions[0])
     with suppress(MemoryError):  # the page does without its drawings
-        outcome = replace(outcome, sketch=sketch_of_proof(decision.report, decision.judge))
+        outcome = replace(outcome, sketch=sketch_of_proof(drawn.report, drawn.judge))
     return outcome
 
 
-def _bundled(job: Job, decision: Decision) -> Outcome:
+def _bundled(covered: Coverage, decisions: Sequence[Decision], report: Report) -> Outcome:
     from prover.bundles import bundle
 
-    report, judge = decision.report, decision.judge
     try:
-        if judge.sealed is None:  # a bundle has ranges, however soon its run ended
-            with Deadline.after(_BUNDLING_SECONDS).enforced():
+        for judge in (decision.judge for decision in decisions if decision.judge.sealed is None):
+            with Deadline.after(_BUNDLING_SECONDS).enforced():  # a bundle has ranges, however soon its run ended
                 judge.sealed = ranges_alone(judge.program)
-        return Outcome(report, bundle.contents(job.source, job.request, judge, report))
+        return Outcome(report, bundle.contents(covered, decisions))
     except (OutOfTime, MemoryError) as stop:
         report.warnings.append(f"{STOPPED[cause_of(stop)]} before a bundle was made")
         return Outcome(report)
@@ -107,8 +112,8 @@ def expect_ignored(request: Request, reports: Sequence[Report], models: int) -> 
 def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[list[Job], Iterator[Report]]:
     """The jobs, each also auditing its entry; and reports on the entries that have no model."""
     hashes = [entry.graph_sha256.lower() for entry in certificate.graphs]
-    jobs = [replace(job, source=as_certified(job.source, hashes)) for job in jobs]
-    paired, alone = audits(certificate, [job.source.sha256 for job in jobs])
+    sources = [as_certified(job.source, hashes) for job in jobs]
+    paired, alone = audits(certificate, [source.sha256 for source in sources])
 
     def reports() -> Iterator[Report]:
         for audit in alone:
@@ -123,5 +128,10 @@ def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[lis
                 notes=demands.notes,
             )
 
-    audited = [replace(job, request=job.request.auditing(audit)) for job, audit in zip(jobs, paired, strict=True)]
-    return audited, reports()
+    return list(map(_auditing, jobs, sources, paired)), reports()
+
+
+def _auditing(job: Job, source: Source, audit: Audit) -> Job:
+    first, *others = job.coverage.questions
+    audited = replace(first, source=source, request=first.request.auditing(audit))
+    return replace(job, coverage=replace(job.coverage, questions=(audited, *others)))

@@ -27,19 +27,23 @@ def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
     def solve(queries: Iterable[solver.Query]) -> Iterator[str]:
         return (solver.ask(query, end) for query in queries)
 
-    manifest, files = bundle.read_files(folder)
-    evidence = bundle.read_evidence(manifest, files)
-    verdict = manifest["verdict"]
-    checked = checker.check(evidence, verdict, solve, tick)
+    parts = bundle.parts(*bundle.read_files(folder))
+    lines, verdicts, proved, total, assumptions = [], [], 0, 0, set[object]()
+    for name, verdict, files in parts:
+        evidence = bundle.read_evidence(files)
+        checked = checker.check(evidence, verdict, solve, tick)
+        doubts = [claim for claim in _claims(evidence, "proved") if claim.stage in checked.on_sizes]
+        verdicts.append("unknown" if doubts and verdict == "proved" else verdict)
+        if len(parts) > 1:
+            lines.append(f"part ./{name}: {verdicts[-1]}")
+        lines += _account(evidence, doubts)
+        proved += len(_claims(evidence, "proved"))
+        total += sum(outcome.counts for outcome in evidence.outcomes)
+        assumptions.update(evidence.assumptions)
 
-    proved = _claims(evidence, "proved")
-    doubts = [claim for claim in proved if claim.stage in checked.on_sizes]
-    if doubts and verdict == "proved":
-        verdict = "unknown"
-    why = f"{len(proved)} of {sum(outcome.counts for outcome in evidence.outcomes)} claims are proved"
-    if evidence.assumptions:
-        why += f"; assumptions: {len(evidence.assumptions)}"
-    return list(_account(evidence, doubts)), verdict, why
+    lines.append("that this program and these claims are a model's is checked by `prove check --model`")
+    why = f"{proved} of {total} claims are proved" + (f"; assumptions: {len(assumptions)}" if assumptions else "")
+    return lines, bundle.worst(verdicts), why
 
 
 def _claims(evidence: Evidence, verdict: str) -> list[Claim]:
@@ -59,7 +63,6 @@ def _account(evidence: Evidence, doubts: list[Claim]) -> Iterator[str]:
     given = [evidence.program[index] for example in evidence.counterexamples for index in example.inputs]
     if any(stage.op == "opaque" for stage in given):
         yield "not checked in full: a counterexample was replayed with float results that the bundle states"
-    yield "that this program and these claims are a model's is checked by `prove check --model`"
 
 
 def _outcome(folder: Path, seconds: float) -> tuple[list[str], str, str]:

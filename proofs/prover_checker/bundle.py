@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ from .elementwise import to_ordinal
 from .errors import Rejected, Unreadable, require
 from .integers import Array, array
 
-FORMAT = "prover-bundle/2"
-PARTS = "program.json", "claims.json", "ranges.json", "certificates.json"
+FORMAT, FORMAT_WITH_PARTS = "prover-bundle/2", "prover-bundle/3"
+DOCUMENTS = "program.json", "claims.json", "ranges.json", "certificates.json"
 _RECORDS = "Bounds", "Certificate", "Claim", "Counterexample", "Lines", "Outcome", "Ramp", "Size", "Stage", "Tree"
 
 
@@ -36,11 +37,29 @@ def read_files(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
     return manifest, files
 
 
-def read_evidence(manifest: dict[str, Any], files: dict[str, bytes]) -> evidence.Evidence:
-    if manifest["bundle"] != FORMAT:
+def parts(manifest: dict[str, Any], files: dict[str, bytes]) -> list[tuple[str, str, dict[str, bytes]]]:
+    """Each part's folder, stated verdict and files. A model has one part for each graph that its runtimes give."""
+    if manifest["bundle"] == FORMAT:
+        return [("", manifest["verdict"], files)]
+    if manifest["bundle"] != FORMAT_WITH_PARTS:
         raise Unreadable(f"it has format {manifest['bundle']!r}, not {FORMAT!r}; `prove check` reads older ones")
+    verdicts = manifest["parts"]
+    require(type(verdicts) is dict and verdicts, "it has no part")
+    require(worst(verdicts.values()) == manifest["verdict"], f"it says {manifest['verdict']}, but its parts do not")
+    return [
+        (folder, verdict, {name.removeprefix(folder): data for name, data in files.items() if name.startswith(folder)})
+        for folder, verdict in verdicts.items()
+    ]
+
+
+def worst(verdicts: Iterable[str]) -> str:
+    found = set(verdicts)
+    return "refuted" if "refuted" in found else "proved" if found == {"proved"} else "unknown"
+
+
+def read_evidence(files: dict[str, bytes]) -> evidence.Evidence:
     reader = _Reader(files)
-    fields = [(name, reader.value(value)) for part in PARTS for name, value in _parsed(files[part]).items()]
+    fields = [(name, reader.value(value)) for file in DOCUMENTS for name, value in _parsed(files[file]).items()]
     return evidence.Evidence(**_without_repeats(fields))
 
 

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +11,48 @@ import msgspec
 
 from prover import solver
 from prover.bundles.evidence import evidence_files
+from prover.claims.claim import Finding
 from prover.claims.request import Request
+from prover.decide.decider import Decision
 from prover.errors import InputError, within
 from prover.formats import whg
 from prover.formats.documents import parse_json, plain
 from prover.formats.files import decode, explained, read_bytes
-from prover.formats.sources import Reading, Source, sha256
 from prover.guard import expect_unused, guarded, keep_inputs
 from prover.outputs.files import write_folder
+from prover.sources.source import Reading, sha256
+from prover.verdicts.coverage import Coverage, Question
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report
 from prover.version import digest
-from prover_checker.bundle import FORMAT
+from prover_checker.bundle import FORMAT, FORMAT_WITH_PARTS, worst
 from prover_checker.solver import Query
 
-FORMATS = "prover-bundle/1", FORMAT
+FORMATS = "prover-bundle/1", FORMAT, FORMAT_WITH_PARTS
 MANIFEST, GRAPH, STATEMENT = "manifest.json", "graph.whg", "statement.json"
 _LITTER = ".DS_Store", "Thumbs.db", "desktop.ini"
 
 Files = dict[str, bytes]
 
 
-class Manifest(msgspec.Struct, forbid_unknown_fields=True):
+class Manifest(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """`parts` has the verdict of each part, by its folder."""
+
     bundle: str
     solver: str
     verdict: str
     files: dict[str, str]
+    parts: dict[str, str] = {}
 
 
-class Statement(msgspec.Struct):
-    """What was asked of which file."""
+class Statement(msgspec.Struct, omit_defaults=True):
+    """What was asked of which file. `alike` are the other runtimes that have the same graph."""
 
     source_sha256: str
     reading: Reading
     request: Request
     maker: str = ""
+    alike: tuple[str, ...] = ()
 
 
 def maker() -> str:
@@ -60,23 +68,39 @@ def _json(value: Any) -> bytes:
     return (json.dumps(plain(value), indent=1, sort_keys=True) + "\n").encode()
 
 
-def contents(source: Source, request: Request, judge: Judge, report: Report) -> Files:
+def contents(covered: Coverage, decisions: Sequence[Decision]) -> Files:
+    """The first runtime's part lies in the bundle's own folder, and each other in one of its own."""
+    files: Files = {}
+    verdicts: dict[str, str] = {}
+    for question, decision in zip(covered.questions, decisions, strict=True):
+        folder, report = f"runtimes/{question.runtimes[0]}/" if verdicts else "", decision.report
+        doubts = [row for row in covered.left_out if row.verdict == "unknown" and not verdicts]
+        report = replace(
+            report, findings=report.findings + [Finding("unknown", f"on {d.name}, {d.reason}") for d in doubts]
+        )
+        files |= {folder + name: data for name, data in _part(question, decision.judge, report).items()}
+        verdicts[folder] = report.verdict
+    hashes = {name: sha256(data) for name, data in files.items()}
+    format, parts = (FORMAT_WITH_PARTS, verdicts) if len(verdicts) > 1 else (FORMAT, {})
+    return files | {MANIFEST: _json(Manifest(format, solver.version(), worst(verdicts.values()), hashes, parts))}
+
+
+def _part(question: Question, judge: Judge, report: Report) -> Files:
     assert judge.sealed
-    files = {
+    source, request = question.source, question.request
+    return {
         GRAPH: whg.write(source.graph),
-        STATEMENT: _json(Statement(source.sha256, source.reading, request, maker())),
+        STATEMENT: _json(Statement(source.sha256, source.reading, request, maker(), question.runtimes[1:])),
         **evidence_files(judge, report, str(request)),
         **{query_name(query): query.text.encode() for query in judge.sealed.queries},
     }
-    hashes = {name: sha256(data) for name, data in files.items()}
-    return files | {MANIFEST: _json(Manifest(FORMAT, solver.version(), report.verdict, hashes))}
 
 
 def read_manifest(folder: Path) -> Manifest:
     with within(folder / MANIFEST):
         text = decode(read_bytes(folder / MANIFEST))
         if (version := parse_json(text, dict).get("bundle")) not in FORMATS:
-            raise InputError(f"it has format {version!r}, and this release reads {' and '.join(FORMATS)}")
+            raise InputError(f"it has format {version!r}, and this release reads {', '.join(FORMATS)}")
         return parse_json(text, Manifest)
 
 

@@ -9,7 +9,7 @@ from prover.bundles import bundle
 from prover.bundles.again import Widths, decide_again, replayed, widths_of_version_1
 from prover.bundles.bundle import Files, Statement
 from prover.bundles.evidence import counterexample_file, evidence_of, same
-from prover.bundles.ties import Expected, Ties
+from prover.bundles.ties import Expected, Ties, shares, uncovered
 from prover.claims.claim import Claim, Finding
 from prover.clock import Deadline, OutOfTime
 from prover.decide.ledger import Ledger
@@ -17,13 +17,14 @@ from prover.errors import InputError, within
 from prover.formats.documents import parse_json
 from prover.formats.files import decode
 from prover.solver import Answer
+from prover.verdicts.combining import combined
 from prover.verdicts.conclude import TOLERANCE, conclude
 from prover.verdicts.judge import Judge, Sealed
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import Report
 from prover.workers import Workers
 from prover_checker import checker
-from prover_checker.bundle import FORMAT, read_evidence, read_files
+from prover_checker.bundle import parts, read_evidence, read_files
 from prover_checker.errors import Rejected, Undecided, damage, require
 from prover_checker.evidence import Evidence
 from prover_checker.solver import Query
@@ -46,24 +47,45 @@ def check(folder: Path, expected: Expected = Expected(), cvc5: bool = False, tim
 
 
 def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> Report:
-    stated = bundle.read_manifest(folder).verdict
+    verdict = bundle.read_manifest(folder).verdict
     bundle.keep_bundle(folder)
     with damage(OutOfTime):
         manifest, files = read_files(folder)
+        has_evidence = manifest["bundle"] != bundle.FORMATS[0]
+        stored = parts(manifest, files) if has_evidence else [("", verdict, files)]
+    statements = [_statement(folder / name, some) for name, _, some in stored]
+    oracle, reports = Oracle(Workers(), deadline), []
+    for (name, stated, some), statement, share in zip(stored, statements, shares(expected, statements), strict=True):
+        with within(folder / name):
+            ties = Ties(statement, some, share)
+        report, judge = _check_part(folder / name, some, stated, ties, has_evidence, oracle, deadline)
+        if cvc5 and judge.sealed:
+            _cross_check(report, judge.sealed.queries, deadline)
+        reports.append((ties.runtimes, report))
+    report = combined(reports)
+    report.notes += uncovered(expected, [row.name for row in report.runtimes])
+    return report
+
+
+def _statement(folder: Path, files: Files) -> Statement:
     for name in bundle.GRAPH, bundle.STATEMENT:
         require(name in files, f"{name} is missing")
     with within(folder):
-        statement = parse_json(decode(files[bundle.STATEMENT]), Statement)
-        ties = Ties(statement, files, expected)
-    oracle, found = Oracle(Workers(), deadline), None
+        return parse_json(decode(files[bundle.STATEMENT]), Statement)
+
+
+def _check_part(
+    folder: Path, files: Files, stated: str, ties: Ties, has_evidence: bool, oracle: Oracle, deadline: Deadline
+) -> tuple[Report, Judge]:
+    found = None
     widths: Widths
-    if manifest["bundle"] == FORMAT:
+    if has_evidence:
         with damage(OutOfTime):
-            evidence = read_evidence(manifest, files)
+            evidence = read_evidence(files)
             checked = checker.check(evidence, stated, oracle.statuses, deadline.check)
             widths = {(claim.node, claim.site): claim.limit for claim, *_ in evidence.outcomes}
         if not ties.are_outdated:
-            found = _tied(folder, files, evidence, checked, ties, statement.maker == bundle.maker(), oracle, deadline)
+            found = _tied(folder, files, evidence, checked, ties, ties.is_ours, oracle, deadline)
     else:
         with damage(OutOfTime):
             widths = widths_of_version_1(files) if ties.request.widths else {}
@@ -74,9 +96,8 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
     report.notes += ties.notes
     report.warnings += ties.warnings
     report.findings += ties.findings
-    if cvc5 and judge.sealed:
-        _cross_check(report, judge.sealed.queries, deadline)
-    return report
+    report.only_widths = ties.request.asks_only_bits
+    return report, judge
 
 
 def _tied(

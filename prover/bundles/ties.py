@@ -1,7 +1,8 @@
 """Ties a bundle to the file and the question that its reader has in mind. Only the reader can say what those are."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from prover.claims.request import Request
 from prover.formats import whg
 from prover.formats.certificate import Certificate
 from prover.formats.documents import canonical_json
-from prover.formats.sources import Reading, as_certified, open_model, sha256
 from prover.graph.model import Graph
+from prover.runtimes import FORMATS, USUAL
+from prover.sources.source import Reading, as_certified, open_model, open_runtimes, sha256
+from prover.verdicts.coverage import are_alike
 from prover_checker.errors import Rejected, require
 
 
@@ -42,6 +45,38 @@ def released_profiles() -> set[str]:
     """The digests of every version that a built-in profile has had."""
     lines = files("prover.bundles").joinpath("released_profiles.txt").read_text().splitlines()
     return {line.split()[-1] for line in lines if not line.startswith("#")}
+
+
+def shares(expected: Expected, statements: Sequence[Statement]) -> list[Expected]:
+    """What each part of a bundle should answer. Together they must answer all that is expected."""
+    wanted, asked = expected.request, [statement.request for statement in statements]
+    if wanted is None or len(asked) == 1:
+        return [expected] * len(asked)
+    common = msgspec.structs.replace(wanted, profiles=tuple(p for p in wanted.profiles if not p.runtime))
+    found = []
+    for place, request in enumerate(asked):
+        own = tuple(p for p in wanted.profiles if p.runtime and p.name in {other.name for other in request.profiles})
+        is_added = own and place and request.bits is None and all(p.runtime for p in request.profiles)
+        base = Request() if is_added else common
+        share = msgspec.structs.replace(base, profiles=base.profiles + own)
+        found.append(replace(expected, request=share, certificate=None if place else expected.certificate))
+    answered = {profile.name for each in found if each.request for profile in each.request.profiles}
+    for profile in wanted.profiles:
+        require(profile.name in answered, f"it does not answer the profile {profile.name}")
+    return found
+
+
+def uncovered(expected: Expected, covered: Sequence[str]) -> list[str]:
+    """A note on the usual runtimes that a bundle leaves out. It may leave out none that is expected."""
+    if not covered:
+        return []
+    format = FORMATS[covered[0]]
+    for name in expected.reading.runtimes:
+        require(
+            name in covered or FORMATS[name] != format, f"it is for the runtime {', '.join(covered)}, and not {name}"
+        )
+    others = [name for name in USUAL[format] if name not in covered]
+    return [f"it says nothing of {', '.join(others)}"] * bool(others)
 
 
 class Ties:
@@ -67,6 +102,16 @@ class Ties:
                 self.notes.append(message)
         if expected.model or expected.request or expected.ignore:
             self._tie_ignored(expected.ignore)
+
+    @property
+    def is_ours(self) -> bool:
+        return self._statement.maker == maker()
+
+    @property
+    def runtimes(self) -> tuple[str, ...]:
+        names = tuple(filter(None, (self.graph.runtime, *self._statement.alike)))
+        require(all(name in FORMATS for name in names), "it names a runtime that this release does not have")
+        return names
 
     def _tie_ignored(self, given: tuple[str, ...]) -> None:
         """Patterns that match nothing in this model, as they were meant for others, need not be given."""
@@ -112,17 +157,22 @@ class Ties:
 
     def _tie_model(self, model: Path, given: Reading) -> None:
         statement = self._statement
-        # The runtime is part of the question, and no assumption.
-        given = msgspec.structs.replace(given, runtime=given.runtime or statement.reading.runtime)
-        source = as_certified(open_model(model, given, hashed=True), [statement.source_sha256])
+        # The runtime is part of the question, and no assumption. A built-in profile may have come to name another.
+        named = (p.runtime for p in self.request.profiles if p.runtime and FORMATS[p.runtime] == self.graph.source)
+        runtime = next(named, statement.reading.runtime)
+        opened = open_runtimes(model, msgspec.structs.replace(given, runtime=runtime), hashed=True)
+        source = as_certified(opened.first(), [statement.source_sha256])
         require(source.sha256 == statement.source_sha256, f"it is not about {model}")
         if (graph := whg.write(source.graph)) != self._stored:
-            as_made = open_model(model, statement.reading).graph
+            as_made = open_model(model, msgspec.structs.replace(statement.reading, runtime=runtime)).graph
             if whg.write(as_made) != graph:
                 require(_under(as_made) != _under(source.graph), f"it was made with other options for reading {model}")
                 raise Rejected(f"it was made {_under(as_made)}, but these options read {model} {_under(source.graph)}")
-            require(statement.maker != maker(), f"its graph is not that of {model}")
+            require(not self.is_ours, f"its graph is not that of {model}")
             self.graph, self.are_outdated = source.graph, True
+        for name in self.runtimes[1:]:
+            is_alike = name in opened.possible and are_alike(source.graph, opened.source(name).graph)
+            require(is_alike, f"its graph is not that of {model} on {name}")
         self.notes.append(f"tied to {model}: the program and the claims are those of this file")
 
 

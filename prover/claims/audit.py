@@ -10,9 +10,9 @@ from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile_files import built_in
 from prover.claims.targets import Targets
 from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, Span, spans_of
-from prover.formats.sources import Source, as_certified
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
+from prover.sources.source import Source, as_certified
 from prover_encodings.algebra import Interval, contains, signed, signed_bits
 from prover_encodings.sites import Role, type_limit
 

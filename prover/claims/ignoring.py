@@ -11,7 +11,7 @@ from prover.claims.selection import named
 from prover.errors import InputError
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.faults import FAILURES
 
 _MOST_NAMED = 3
 
@@ -82,7 +82,7 @@ def _is_site(graph: Graph, index: int, site: str, pattern: str) -> bool:
 
 def _is_fault(graph: Graph, index: int, site: str) -> bool:
     operator = graph.nodes[index].operator
-    return isinstance(operator, KernelFault) and operator.site == site
+    return isinstance(operator, FAILURES) and operator.site == site
 
 
 def _words(graph: Graph, matched: set[int], claims: Sequence[tuple[int, str]], unknown: Sequence[int]) -> str:

@@ -10,6 +10,7 @@ import msgspec
 from prover import limits
 from prover.claims.formulas import names_in
 from prover.claims.layer import SIZES
+from prover.runtimes import FORMATS
 from prover_encodings.algebra import Interval, signed, unsigned
 from prover_encodings.operators import by_name
 from prover_encodings.sites import INTEGER_TYPES, Mac, Role
@@ -159,8 +160,8 @@ class Doubt(_Table, frozen=True):
 
 
 class Profile(_Table, frozen=True, eq=False):
-    """`native` adds the format's own claims. A weighted sum that meets none of the conditions in
-    `requires`, or a TFLite model read for another `runtime`, is outside what the profile knows.
+    """`native` adds the format's own claims. `runtime` adds that one to the run, with its own claims.
+    A weighted sum that meets none of the conditions in `requires` is outside what the profile knows.
     A node that meets a condition in `fallback` has the format's own claims.
 
     Reading a file resolves `include`. The first included profile's rules come before the file's own,
@@ -177,12 +178,16 @@ class Profile(_Table, frozen=True, eq=False):
     include: tuple[str, ...] = ()
     native: bool = False
     sums: Sums = "wrapping"
-    runtime: Literal["micro", "litert"] | None = None
+    runtime: str | None = None
     requires: tuple[Condition, ...] = ()
     rule: tuple[Rule, ...] = ()
     fallback: tuple[Condition, ...] = ()
     unknown: tuple[Doubt, ...] = ()
     beside: tuple["Profile", ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.runtime is not None:
+            _expect_among(self.runtime, list(FORMATS), "runtime")
 
     def _meaning(self) -> tuple[object, ...]:
         rules = tuple(rule.without_words() for rule in self.rule)

@@ -57,7 +57,7 @@ def _as_written(text: str, name: str) -> Profile:
         raise InputError(_explained(error)) from None
     except ValueError as error:  # a number of thousands of digits
         raise InputError(str(error)) from None
-    if not (profile.rule or profile.include or profile.native):
+    if not (profile.rule or profile.include or profile.native or profile.runtime):
         raise InputError("it has no [[rule]]")
     rules = (
         msgspec.structs.replace(rule, sums=rule.sums or profile.sums, unless=rule.unless + profile.fallback)

@@ -44,11 +44,15 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             raise InputError("two of the profiles have the same name; give one another `name`")
 
     @property
-    def _asks_nothing(self) -> bool:
+    def asks_nothing(self) -> bool:
         return not self.profiles and all(part is None for part in (self.bits, self.audit, self.kernels))
 
+    @property
+    def asks_only_bits(self) -> bool:
+        return self.bits is not None and msgspec.structs.replace(self, bits=None).asks_nothing
+
     def _question(self) -> tuple[object, ...]:
-        profiles = (built_in("native"),) if self._asks_nothing else self.profiles
+        profiles = (built_in("native"),) if self.asks_nothing else self.profiles
         rest = msgspec.structs.replace(self, profiles=(), ignore=(), is_shared=False)
         return frozenset(profiles), frozenset(self.ignore), *msgspec.structs.astuple(rest)
 
@@ -114,7 +118,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
                     if s.role not in skipped and not s.premise
                 ]
             )
-        if self._asks_nothing:
+        if self.asks_nothing:
             return Demands(native_claims(program))
         demands = Targets(self.profiles).demands(program)
         if self.bits is not None:

@@ -12,6 +12,7 @@ from prover.claims.selection import applies, meets, selects
 from prover.claims.slips import slips
 from prover.graph.model import Graph
 from prover.graph.program import Program
+from prover.runtimes import FORMATS
 from prover_encodings.sites import Mac, Recorder, Role, Site
 
 _RUNNING = {
@@ -102,7 +103,8 @@ class Targets:
     def demands(self, program: Program) -> Demands:
         demands = Demands()
         for profile in self._profiles:
-            demands.claims += native_claims(program, profile.name) if profile.native else []
+            if profile.native or profile.runtime == program.graph.runtime:
+                demands.claims += native_claims(program, profile.name)
             demands.findings += _misfits(profile, program)
             if profile.not_covered:
                 demands.notes.append(f"{profile.name} does not cover: {'; '.join(profile.not_covered)}")
@@ -145,6 +147,6 @@ def _remedy(rule: Rule, layer: Layer) -> str:
 def _misfits(profile: Profile, program: Program) -> Iterator[Finding]:
     """Where a profile seems to have been written for another runtime or another model."""
     graph = program.graph
-    if profile.runtime and graph.source == "tflite" and graph.runtime != profile.runtime:
-        yield Finding("unknown", f"it needs --runtime {profile.runtime}", source=profile.name)
+    if profile.runtime and FORMATS[profile.runtime] == graph.source and graph.runtime != profile.runtime:
+        yield Finding("unknown", f"it needs the graph that --runtime {profile.runtime} gives", source=profile.name)
     yield from (Finding("unknown", message, source=profile.name) for message in slips(profile.rule, program))

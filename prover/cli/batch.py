@@ -10,8 +10,8 @@ from prover.cli.failures import Failure
 from prover.cli.output import progress_bar
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.formats.signatures import UnreadFormat
-from prover.formats.sources import Reading
 from prover.jobs import Job, Order, Outcome, cut_short, perform
+from prover.sources.source import Reading
 from prover.verdicts.results import Report
 from prover.workers import Pending, Workers
 

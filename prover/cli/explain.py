@@ -11,10 +11,10 @@ from prover.errors import InputError
 from prover.explanation.explaining import claim_options, explain_model
 from prover.formats.certificate import read_certificate
 from prover.formats.npz import read_arrays
-from prover.formats.sources import reading_of
 from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
 from prover.report.explanation import show
+from prover.sources.source import reading_of
 from prover.verdicts.results import Report
 
 

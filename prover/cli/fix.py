@@ -7,10 +7,10 @@ from prover.claims.request import claims_request
 from prover.cli.output import print_json, print_rich, progress_bar
 from prover.decide.decider import Settings
 from prover.formats.certificate import read_certificate
-from prover.formats.sources import reading_of
 from prover.guard import keep_inputs, plan_outputs
 from prover.mend.fixing import fix_model
 from prover.report.mending import show
+from prover.sources.source import reading_of
 
 
 def fix(

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from prover.runtimes import FORMATS
+
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -83,7 +85,11 @@ def output(what: str, required: bool = True) -> Decorator:
 
 reading = together(
     click.option(
-        "--runtime", type=click.Choice(["micro", "litert"]), help="Whose kernels run a TFLite model.  [default: micro]"
+        "--runtime",
+        multiple=True,
+        type=click.Choice(list(FORMATS)),
+        metavar="NAME",
+        help=f"Cover only this one, and not every usual one: {', '.join(FORMATS)}.",
     ),
     click.option(
         "--shape",

@@ -14,13 +14,11 @@ from prover.decide.decider import Settings
 from prover.errors import InputError, within
 from prover.formats import whg
 from prover.formats.certificate import read_certificate
-from prover.formats.convertible import unassumed
 from prover.formats.documents import canonical_json
 from prover.formats.folders import find_models
 from prover.formats.models import file_and_array
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.signatures import UnreadFormat
-from prover.formats.sources import open_for_inputs, open_model, reading_of
 from prover.formats.vectors import read_vectors
 from prover.graph.inputs import bind_inputs, step_shapes
 from prover.graph.model import Graph
@@ -30,12 +28,20 @@ from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
 from prover.report.junit import junit as junit_xml
 from prover.report.text import counted, under
+from prover.sources.convertible import unassumed
+from prover.sources.source import open_for_inputs, open_model, reading_of
 from prover.verdicts.results import EXIT_CODES
+from prover_encodings.sites import Role
 
 
 def _warn(graph: Graph) -> None:
     for warning in graph.warnings:
         print_line(f"warning: {warning}", error=True)
+
+
+def _as_on(*graphs: Graph) -> str:
+    names = dict.fromkeys(graph.runtime for graph in graphs if graph.runtime)
+    return f", as on {' and '.join(names)}" if names else ""
 
 
 def _conclude(line: str, assumptions: list[str]) -> None:
@@ -51,14 +57,14 @@ def convert(model: Path, output: Path, **reading: Any) -> int:
     _warn(graph)
     left_out = sum(not node.operator.modelled for node in graph.nodes)
     nodes = counted(len(graph.nodes), "node") + (f", {left_out} not modelled" if left_out else "")
-    _conclude(f"wrote {output}: {nodes}", [assumption.text for assumption in graph.assumptions])
+    _conclude(f"wrote {output}: {nodes}{_as_on(graph)}", [assumption.text for assumption in graph.assumptions])
     return 0
 
 
 def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
     plan_outputs({"-o": output})
     arrays = read_arrays(inputs)
-    graph = unassumed(open_for_inputs(model, reading_of(**reading), arrays).graph)
+    graph = unassumed(open_for_inputs(model, reading_of(**reading), arrays).first().graph)
     with within(inputs):
         bound = bind_inputs(graph, arrays)
         program = Program(graph, step_shapes(graph, bound))
@@ -67,11 +73,12 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
     write_bytes(output, pack_arrays(results))
     _warn(graph)
     for node, site in Replay.of(program, RangeAnalysis(program), bound).failures()[:1]:
-        print_line(
-            f"warning: {site} of {graph.node_place(node)} overflows; a device may differ from there on",
-            error=True,
+        broken = program.nodes[node].site(site)
+        what = (
+            f"fails: {broken.rule}" if broken.role is Role.CONDITION else "overflows; a device may differ from there on"
         )
-    print_line(f"wrote {output}: {counted(len(results), 'tensor')}")
+        print_line(f"warning: {site} of {graph.node_place(node)} {what}", error=True)
+    print_line(f"wrote {output}: {counted(len(results), 'tensor')}{_as_on(graph)}")
     return 0
 
 
@@ -95,7 +102,7 @@ def certify(models: tuple[Path, ...], output: Path, timeout: float, verbose: boo
     for place in left_out:
         print_line(f"warning: {place} is not modelled, so the certificate claims nothing of it", error=True)
     assumed = [f"in {s.name}, " * (len(sources) > 1) + each.text for s in sources for each in s.graph.assumptions]
-    _conclude(f"wrote {output}: {counted(nodes, 'node')}; fits {fits}", assumed)
+    _conclude(f"wrote {output}: {counted(nodes, 'node')}{_as_on(*(s.graph for s in sources))}; fits {fits}", assumed)
     return 0
 
 

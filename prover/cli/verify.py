@@ -26,12 +26,12 @@ from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
 from prover.formats.folders import find_models
 from prover.formats.models import file_and_array
-from prover.formats.sources import Reading, reading_of
 from prover.guard import keep_inputs, plan_outputs
 from prover.jobs import Job, Order, Outcome, expect_ignored, with_certificate
 from prover.outputs.files import write_bytes
 from prover.outputs.found import save_inputs
 from prover.report.fpga import Resizing
+from prover.sources.source import Reading, reading_of
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Processes, Workers
 
@@ -44,7 +44,7 @@ def _stem(model: str | Path) -> str:
 @dataclass
 class Verification:
     models: tuple[Path, ...]
-    runtime: str | None
+    runtime: tuple[str, ...]
     shapes: dict[str, tuple[int, ...]]
     input_ranges: dict[str, tuple[int | float, int | float]]
     hls4ml: Path | None
@@ -93,8 +93,8 @@ class Verification:
         if self.output and len(self.models) > 1:
             raise InputError(f"-o writes the widths of one model, and there are {len(self.models)}")
         reading = reading_of(
+            self.runtime,
             self.hls4ml,
-            runtime=self.runtime,
             shapes=self.shapes,
             input_ranges=self.input_ranges,
             feedback=self.feedback,
@@ -108,7 +108,7 @@ class Verification:
             from prover.bundles.bundle import expect_replaceable
 
             expect_replaceable(self.proof)
-        order = Order(request, settings, hashed=bool(self.cert), bundled=bool(self.proof), sketched=bool(self.html))
+        order = Order(request, settings, audits=bool(self.cert), bundled=bool(self.proof), sketched=bool(self.html))
         if len(self.models) <= 1 and not self.as_json:
             print_other_files(self._other_files, self.verbose)
         workers = self._workers()

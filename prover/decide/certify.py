@@ -25,9 +25,9 @@ from prover.formats.certificate import (
     Widths,
 )
 from prover.formats.documents import Decimal
-from prover.formats.sources import Model, Reading, Source, open_model
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
+from prover.sources.source import Model, Reading, Source, open_model
 from prover.verdicts.judge import Judge
 from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.sites import Role

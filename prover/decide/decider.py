@@ -1,6 +1,6 @@
-"""Decides one request about one graph."""
+"""Decides requests about graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -9,14 +9,17 @@ from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.ledger import Ledger
 from prover.graph.model import Graph
+from prover.verdicts.combining import combined
 from prover.verdicts.conclude import conclude
+from prover.verdicts.coverage import Coverage
 from prover.verdicts.judge import Judge
 from prover.verdicts.oracle import Oracle
-from prover.verdicts.results import STOPPED, Report
+from prover.verdicts.results import STOPPED, Report, Sample
 from prover.workers import Workers
 
 if TYPE_CHECKING:
     from prover.data import DataSource, Named
+    from prover.decide.rounds import Rounds
 
 STOPS = OutOfTime, KeyboardInterrupt, MemoryError
 """What cuts work short without making it void."""
@@ -62,34 +65,98 @@ def decide(
     workers: Workers | None = None,
     progress: Progress | None = None,
 ) -> Decision:
-    """At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises."""
-    deadline, progress = Deadline.after(settings.timeout), progress or (lambda *_: None)
+    (decision,) = decide_each(model, [(graph, request)], settings, workers, progress)
+    return decision
+
+
+def decide_covered(
+    covered: Coverage, settings: Settings, workers: Workers | None = None, progress: Progress | None = None
+) -> tuple[list[Decision], Report]:
+    """A decision for each question, and the report on them all."""
+    first, questions = covered.questions[0].source, [(each.source.graph, each.request) for each in covered.questions]
+    decisions = decide_each(first.name, questions, settings, workers, progress)
+    parts = [(question.runtimes, each.report) for question, each in zip(covered.questions, decisions, strict=True)]
+    report = combined(parts, covered.order, covered.left_out)
+    if covered.request.ignore and not covered.request.is_shared:
+        from prover.claims.ignoring import expect_matches
+
+        expect_matches(covered.request.ignore, report.ignored, first.graph)
+    return decisions, report
+
+
+def decide_each(
+    model: str,
+    questions: Sequence[tuple[Graph, Request]],
+    settings: Settings,
+    workers: Workers | None = None,
+    progress: Progress | None = None,
+) -> list[Decision]:
+    """The graphs are one model's, on several runtimes. They share the time, Z3's answers and their counterexamples.
+
+    At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises.
+    """
+    deadline, stopped = Deadline.after(settings.timeout), ""
     solver.warm_up()
     oracle = Oracle(workers or Workers(), deadline)
     with interrupts.allowed(), deadline.enforced():
-        program, data = request.lower(graph), None
+        works = [_Work(*question, settings, oracle, deadline, progress or (lambda *_: None)) for question in questions]
+    try:
+        with interrupts.allowed(), deadline.enforced():
+            while unfinished := [work for work in works if not work.is_finished]:
+                for work in unfinished:
+                    work.take_turn([sample for other in works if other is not work for sample in other.found])
+    except STOPS as stop:
+        stopped = cause_of(stop)
+    return [work.decision(model, "" if work.is_finished else stopped) for work in works]
+
+
+class _Work:
+    """That on one graph, which can be done a turn at a time."""
+
+    def __init__(
+        self, graph: Graph, request: Request, settings: Settings, oracle: Oracle, deadline: Deadline, progress: Progress
+    ) -> None:
+        program, self._data = request.lower(graph), None
         if settings.data:
             from prover.data import data_for
 
-            data = data_for(program.graph, settings.data)
-        demands, rounds, stopped = request.demands(program), None, ""
-        judge = Judge(program, demands, deadline, settings.exhaustive, oracle)
-        ledger = Ledger(judge, deadline)
-    try:
-        with interrupts.allowed(), deadline.enforced():
-            ledger.seal(progress)
-            if request.widths or not ledger.meets_every_limit:
-                from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
+            self._data = data_for(program.graph, settings.data)
+        self._request, self._judge = (
+            request,
+            Judge(program, request.demands(program), deadline, settings.exhaustive, oracle),
+        )
+        self._ledger = Ledger(self._judge, deadline)
+        self._rounds: Rounds | None = None
+        self._turns = self._work(settings.seed, progress)
+        self.is_finished = False
 
-                rounds = Rounds(ledger, request, demands.claims, settings.seed, progress, data)
-                rounds.work()
-    except STOPS as stop:
-        stopped = cause_of(stop)
-    report = conclude(model, judge, rounds.witnesses.broken if rounds else {}, ledger.methods)
-    if stopped:  # the judge knows only that it was stopped, and takes that for the deadline
-        usual, cause = STOPPED["timeout"], STOPPED[stopped]
-        report.claims = [replace(result, reason=result.reason.replace(usual, cause)) for result in report.claims]
-    report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
-    if data:
-        report.data_given, report.warnings = len(data.inputs) + len(data.outside), report.warnings + data.warnings
-    return Decision(rounds.annotate(report) if rounds else report, judge)
+    def _work(self, seed: int, progress: Progress) -> Iterator[None]:
+        self._ledger.seal(progress)
+        if self._request.widths or not self._ledger.meets_every_limit:
+            from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
+
+            self._rounds = Rounds(self._ledger, self._request, self._judge.demands.claims, seed, progress, self._data)
+            yield
+            yield from self._rounds.turns()
+        self.is_finished = True
+
+    @property
+    def found(self) -> list[Sample]:
+        return [failure.sample for failure in self._rounds.witnesses.broken.values()] if self._rounds else []
+
+    def take_turn(self, hints: Sequence[Sample]) -> None:
+        if self._rounds:
+            self._rounds.try_out(hints)
+        next(self._turns, None)
+
+    def decision(self, model: str, stopped: str) -> Decision:
+        rounds, request, data = self._rounds, self._request, self._data
+        report = conclude(model, self._judge, rounds.witnesses.broken if rounds else {}, self._ledger.methods)
+        if stopped:  # the judge knows only that it was stopped, and takes that for the deadline
+            usual, cause = STOPPED["timeout"], STOPPED[stopped]
+            report.claims = [replace(result, reason=result.reason.replace(usual, cause)) for result in report.claims]
+        report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
+        report.only_widths = request.asks_only_bits
+        if data:
+            report.data_given, report.warnings = len(data.inputs) + len(data.outside), report.warnings + data.warnings
+        return Decision(rounds.annotate(report) if rounds else report, self._judge)

@@ -5,6 +5,7 @@ steps and not in time, and the deadline only cuts the sequence short. So one see
 moves, and more time never gives a worse answer.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from prover.analysis.cone import Domain, combinations, count_combinations
@@ -23,10 +24,10 @@ from prover.decide.lines import Lines
 from prover.decide.memory import Spares
 from prover.decide.own_inputs import OwnInputs
 from prover.decide.witnesses import Witnesses
-from prover.graph.inputs import Inputs
+from prover.graph.inputs import Inputs, bind_inputs, step_shapes
 from prover.graph.run import Run
 from prover.verdicts.conclude import TOLERANCE
-from prover.verdicts.results import STOPPED, Report, Result, Witness
+from prover.verdicts.results import STOPPED, Report, Result, Sample, Witness
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import filled, size
 from prover_encodings.sites import Role
@@ -59,8 +60,24 @@ class Rounds:
         self.induction = Induction(ledger, self.witnesses)
         self._exploration: Exploration | None = None
         self._has_tried_all = False
+        self._tried: set[Sample] = set()
 
     def work(self) -> None:
+        for _ in self.turns():
+            pass
+
+    def try_out(self, samples: Iterable[Sample]) -> None:
+        """Inputs that break claims on another runtime, and so are likely to break these."""
+        graph = self.ledger.program.graph
+        for sample in (sample for sample in samples if sample not in self._tried):
+            self._tried.add(sample)
+            inputs = bind_inputs(graph, sample.arrays)
+            if program := self.ledger.context.sizes.of(step_shapes(graph, inputs)):
+                batch = {tensor: values[None] for tensor, values in inputs.items()}
+                self.witnesses.offer(program, batch, self.agenda.watched(), origins=[sample.origin])
+
+    def turns(self) -> Iterator[None]:
+        """It pauses now and then, for the work on other runtimes."""
         self.induction.by_rules(self._unproved())
         self._seal_progress()
         with self.spares.attempt("your inputs"):  # first, since they are the most convincing counterexamples
@@ -71,17 +88,18 @@ class Rounds:
         self.attacks.guess()
         if self.request.widths:
             self.attacks.attack_first_sums()
-        self._rounds(_LAST_ROUND)
+        yield from self._rounds(_LAST_ROUND)
         if self.request.widths:
             self._sweep(_FIRST_SWEEP << 6)
             self.agenda.roles = frozenset(Role)
-            self._rounds(_ROUNDS_FOR_OTHER_WIDTHS)
+            yield from self._rounds(_ROUNDS_FOR_OTHER_WIDTHS)
 
-    def _rounds(self, count: int) -> None:
+    def _rounds(self, count: int) -> Iterator[None]:
         total, barren = len(self.agenda.goals()), 0
         for number in range(count):
             if not (goals := self.agenda.goals()) or self._hopeless(goals, number, barren):
                 return
+            yield
             self.progress(f"searching, round {number + 1}", max(total - len(goals), 0), total)
             self._sweep(_FIRST_SWEEP << 2 * number if number else _FIRST_SWEEP >> 4)  # a cone may be far quicker
             self._explore(_FIRST_SWEEP << number if number else 0)

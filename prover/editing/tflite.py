@@ -26,7 +26,7 @@ from prover.editing.layer import (
     expect_editable,
     like,
 )
-from prover.formats.tflite.schema import FileOperator, FileTensor, parse
+from prover.formats.tflite import FileOperator, FileTensor, parse
 from prover.graph.model import Graph
 
 # The schema's tables, slot by slot, and the slots that are read or changed.

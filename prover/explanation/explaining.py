@@ -16,12 +16,13 @@ from prover.claims.request import Request
 from prover.clock import Deadline, Progress
 from prover.decide.decider import STOPS, Settings, cause_of
 from prover.errors import InputError
-from prover.explanation.explainer import explain
+from prover.explanation.explainer import Explained, explain
 from prover.explanation.story import Explanation
 from prover.formats.certificate import Certificate
-from prover.formats.sources import Model, Reading, open_for_inputs, open_model
 from prover.mend.mender import Mender
 from prover.outputs.found import save_input
+from prover.sources.source import Model, Reading, Source, open_for_inputs, open_model
+from prover.verdicts.coverage import Question, coverage
 from prover.verdicts.results import STOPPED, Report
 
 _MENDING_SHARE = 1 / 3
@@ -47,12 +48,15 @@ def explain_model(
 ) -> tuple[ExplainedReport, Replay]:  # fmt: skip
     """`options` ask for the request on a command line. Raises `OutOfTime` if the model is not read in time."""
     with (deadline := Deadline.after(settings.timeout)).enforced():
-        source = open_for_inputs(model, reading, arrays)
+        covered = coverage(open_for_inputs(model, reading, arrays), request, is_audit=bool(certificate))
+        questions = list(covered.questions)
         if certificate:
-            request = request.auditing(audit_of(certificate, open_model(model, reading, hashed=True)))
-    path = None if certificate else source.path  # of a file that `prove fix` might mend
-    share = replace(settings, timeout=deadline.left * (1 - _MENDING_SHARE * bool(path)))
-    found = explain(source.name, source.graph, request, arrays, file, share, progress)
+            audit = audit_of(certificate, open_model(model, reading, hashed=True))
+            questions[0] = replace(questions[0], request=questions[0].request.auditing(audit))
+    path = None if certificate else questions[0].source.path  # of a file that `prove fix` might mend
+    found, source = _on_first_to_fail(
+        questions, arrays, file, settings, deadline.left * (1 - _MENDING_SHARE * bool(path)), progress
+    )
     explanation, report = found.explanation, found.report
     if explanation.failure and path and report.stopped != "interrupt":
         steps, stopped = _leave_to_mend(path, reading, request, replace(settings, timeout=deadline.left), progress)
@@ -65,6 +69,23 @@ def explain_model(
     if explanation.failure and explanation.failure.remedies and source.reading.shapes != reading.shapes:
         report.warnings.append("the remedies are proved only for inputs of this one's shape")
     return report.extended(ExplainedReport, explanation=explanation), found.replay
+
+
+def _on_first_to_fail(
+    questions: Sequence[Question], arrays: Mapping[str, ArrayLike], file: str, settings: Settings, seconds: float,
+    progress: Progress | None,
+) -> tuple[Explained, Source]:  # fmt: skip
+    """Of the runtimes. If the input breaks nothing on any, it is explained on the first."""
+    deadline, passed = Deadline.after(seconds), []
+    for question in questions:
+        source, share = question.source, replace(settings, timeout=deadline.left)
+        found = explain(source.name, source.graph, question.request, arrays, file, share, progress)
+        if found.explanation.failure or found.report.stopped:
+            return found, source
+        passed.append((found, source))
+    if others := [name for question in questions for name in question.runtimes][1:]:
+        passed[0][0].report.notes.append(f"nor does it break a claim on {', '.join(others)}")
+    return passed[0]
 
 
 def _leave_to_mend(
@@ -88,7 +109,7 @@ def _reading(reading: Reading) -> list[str]:
         return f"{name}={value}" if name else value
 
     return [
-        *[f"--runtime={reading.runtime}"] * bool(reading.runtime),
+        *(f"--runtime={name}" for name in reading.runtimes),
         *(f"--shape={named(name, 'x'.join(map(str, shape)))}" for name, shape in reading.shapes.items()),
         *(f"--input-range={named(name, f'{lo}:{hi}')}" for name, (lo, hi) in reading.input_ranges.items()),
         *(f"--state={output}={name}" for name, output in reading.feedback.items()),

@@ -14,9 +14,9 @@ from prover.clock import Deadline, OutOfTime
 from prover.explanation.shrink import neutral_value
 from prover.explanation.story import Remedy
 from prover.explanation.trial import Trial, Unproved
-from prover.formats.overrides import Bounds, with_ranges
 from prover.graph.model import Graph
 from prover.graph.quantiser_levels import float_levels
+from prover.sources.overrides import Bounds, with_ranges
 from prover_encodings.floats import from_ordinals
 
 Reach = tuple[int, ...]

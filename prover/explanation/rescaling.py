@@ -9,11 +9,11 @@ from prover.editing.layer import Layer
 from prover.explanation.story import Remedy
 from prover.explanation.trial import Trial, Unproved
 from prover.formats import whg
-from prover.formats.sources import Reading
 from prover.mend.bench import Bench
 from prover.mend.mends import Search, Tried, moved_bias, rescaled
 from prover.mend.planner import search
 from prover.mend.wording import channel_words
+from prover.sources.source import Reading
 from prover_encodings.sites import Role
 
 _IN_THE_SUM = Role.WEIGHT, Role.BIAS, Role.TERM, Role.PARTIAL, Role.ACC

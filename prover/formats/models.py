@@ -1,21 +1,17 @@
-"""Opens a model of any format, which is told by its content."""
+"""A model's bytes, and its format, which is told by its content."""
 
 import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 
 from prover.errors import InputError
-from prover.formats.convertible import assume_convertible
 from prover.formats.files import explained, read_bytes
 from prover.formats.hls4ml.config import Config
 from prover.formats.protobuf import without_weights
 from prover.formats.signatures import expect_known_format, starts_a_model
-from prover.graph.model import Graph
 
-RUNTIMES = ("micro", "litert")
 C_SUFFIXES = (
     ".c", ".cc", ".cpp", ".cxx", ".c++", ".cppm", ".cu", ".m", ".mm", ".ino", ".pde",
     ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx", ".tcc", ".tpp",
@@ -30,7 +26,6 @@ class ReadOptions:
     """`shapes` are by input name; the name "" stands for a model's only input. External data may be
     read from `folder`, if there is one."""
 
-    runtime: str = "micro"
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     folder: Path | None = None
     supplied: Collection[str] | None = None
@@ -89,10 +84,3 @@ def format_of(data: bytes) -> str:
     if is_tosa_text(data):
         return "tosa"
     raise InputError(f"it is not a WHG, TFLite, ONNX or TOSA model: it starts with {data[:8]!r}")
-
-
-def parse_model(data: bytes, options: ReadOptions) -> Graph:
-    """Each format is a module with a function `read`, imported only now."""
-    name = format_of(data)
-    graph: Graph = import_module(f"prover.formats.{name}").read(data, options)
-    return graph if name == "whg" else assume_convertible(graph)

@@ -16,6 +16,7 @@ from prover_encodings.algebra import signed
 from prover_encodings.errors import InvalidOperator, expect
 from prover_encodings.operators import by_name, by_opcode
 from prover_encodings.operators.base import Operator
+from prover_encodings.operators.faults import Check
 from prover_encodings.operators.movement import SubposSplit
 
 MAGIC = b"WHG1"
@@ -60,6 +61,8 @@ class _TensorExtra(_Extra):
 class _NodeExtra(_Extra):
     name: str = ""
     source_op: str = ""
+    checks: tuple[Check, ...] = ()
+    """From version 3."""
 
 
 class _Extension(_Extra):
@@ -84,7 +87,7 @@ class _Extension2(_Extension):
 
 
 class _Extension3(_Extension2):
-    """Its assumptions have subjects. It too is written only where version 2 would lose something."""
+    """Its assumptions have subjects, and its nodes checks. It is written only where version 2 would lose those."""
 
     version: ClassVar[int] = 3
 
@@ -142,7 +145,7 @@ def read(data: bytes, options: ReadOptions = ReadOptions()) -> Graph:
     tensors = [
         _tensor(i, *record, i in is_input, extension.tensors.get(i, _TensorExtra())) for i, record in enumerate(records)
     ]
-    named = [Node(*node, *msgspec.structs.astuple(extras.get(i, _NodeExtra()))) for i, node in enumerate(nodes)]
+    named = [Node(*node, **msgspec.structs.asdict(extras.get(i, _NodeExtra()))) for i, node in enumerate(nodes)]
     facts = extension.source, extension.runtime, extension.strict, extension.warnings
     later = extension if isinstance(extension, _Extension2) else _Extension2()
     grids = later.grids
@@ -165,7 +168,7 @@ def _extension_for(graph: Graph) -> _Extension:
     """The earliest version that holds all of it."""
     facts = graph.source, graph.runtime, graph.strict, graph.warnings
     grids = {index: tensor.grid for index, tensor in enumerate(graph.tensors) if tensor.grid}
-    if _with_subjects(graph) != graph.assumptions:
+    if _with_subjects(graph) != graph.assumptions or any(node.checks for node in graph.nodes):
         return _Extension3({}, {}, *facts, graph.assumptions, grids, graph.states)
     if graph.assumptions or grids or graph.states:
         assumptions = tuple(Assumption(each.kind, each.text) for each in graph.assumptions)
@@ -293,8 +296,8 @@ def write(graph: Graph) -> bytes:
         opcode, parameters = _stored(node.operator)
         parts.append(_NODE.pack(opcode, len(node.inputs), len(node.outputs), 0))
         parts += [_numbers(*node.inputs, *node.outputs, len(parameters)), parameters]
-        if node.name or node.source_op:
-            extension.nodes[index] = _NodeExtra(node.name, node.source_op)
+        if node.name or node.source_op or node.checks:
+            extension.nodes[index] = _NodeExtra(node.name, node.source_op, node.checks)
     if extension != _Extension():
         body = _packed(extension)
         parts += [_EXTENSION.pack(EXTENSION_MAGIC, extension.version, len(body)), body]

@@ -15,6 +15,7 @@ from prover.errors import InputError
 from prover_encodings.algebra import Interval, contains
 from prover_encodings.floats import FINITE_ORDINALS
 from prover_encodings.operators.base import Operator
+from prover_encodings.operators.faults import Check, NoKernel
 from prover_encodings.shapes import Shape, describe, filled
 from prover_encodings.sites import INTEGER_TYPES
 
@@ -90,7 +91,7 @@ class Tensor:
 @dataclass(frozen=True, eq=False)
 class Node:
     """`source_op` is what the source file calls the operator. `origin` is where it stands there, in a format whose
-    operators have no names; it is not stored."""
+    operators have no names; it is not stored. `checks` are claims that the operator is what the file means."""
 
     operator: Operator
     inputs: tuple[int, ...]
@@ -98,6 +99,7 @@ class Node:
     name: str = ""
     source_op: str = ""
     origin: tuple[int, int] | None = None
+    checks: tuple[Check, ...] = ()
 
 
 class State(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -215,6 +217,11 @@ class Graph:
             cycle = [str(edge[0]) for edge in nx.find_cycle(self.network)]
             raise InputError(f"there is a cycle through node {', '.join(cycle[:8])}")
         return tuple(nx.lexicographical_topological_sort(self.network))
+
+    @property
+    def missing_kernel(self) -> str:
+        """What its runtime lacks, if it cannot load the model for that."""
+        return next((node.operator.rule for node in self.nodes if isinstance(node.operator, NoKernel)), "")
 
     def node_name(self, index: int) -> str:
         node = self.nodes[index]

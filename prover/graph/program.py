@@ -214,6 +214,8 @@ class Program:
                 at.mark(_numbered("out", place), result, Role.OUTPUT, limit, "the result must fit its type")
                 result = hold(result, limit, fatal)
             self.tensors[tensor] = result
+        for check in node.checks:
+            check.lower(at, [self.tensors[tensor] for tensor in node.outputs])
         if self.probes:
             self.probes(graph, index, at)
         # A multiply-accumulate names its weights and bias itself.

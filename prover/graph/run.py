@@ -18,7 +18,7 @@ from prover.graph.loops import Loop
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
 from prover_encodings.algebra import Ints
-from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.faults import FAILURES
 from prover_encodings.primitives.base import Extremes, Fidelity, aligned
 from prover_encodings.stage import Stage
 
@@ -232,7 +232,7 @@ def _wanted(program: Program, every_tensor: bool) -> tuple[list[int], set[int]]:
         culprit = next(program.owner[s.index] for s in needed if s.primitive.fidelity is Fidelity.NONE)
         operator, place = graph.nodes[culprit or 0].operator, graph.node_place(culprit or 0)
         cause = (
-            f"cannot run: {operator.rule}" if isinstance(operator, KernelFault) else "is not modelled, so it cannot run"
+            f"cannot run: {operator.rule}" if isinstance(operator, FAILURES) else "is not modelled, so it cannot run"
         )
         raise InputError(f"{place} {cause}; --all writes the tensors before it")
     return wanted, runnable

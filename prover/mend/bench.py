@@ -16,12 +16,12 @@ from prover.claims.request import Request
 from prover.editing import editor_of
 from prover.editing.layer import Editor, Files, Layer, Place, differ, expect_editable
 from prover.errors import InputError
-from prover.formats.sources import Reading, graph_of
 from prover.graph.model import Graph, Node
 from prover.graph.program import Program
 from prover.guard import guarded
 from prover.mend.effect import Channel, Line, Movement, movement
 from prover.outputs.files import write_bytes
+from prover.sources.source import Reading, of_bytes
 from prover_encodings.algebra import Bounds, Ints, contains
 from prover_encodings.exact import hull
 from prover_encodings.operators.faults import KernelFault
@@ -133,7 +133,7 @@ class Bench:
         with guarded(), tempfile.TemporaryDirectory(prefix="prove-") as folder:
             for name, data in files.beside.items():
                 write_bytes(Path(folder, name), data)
-            return self._version(graph_of(files.model, Path(folder), self._reading))
+            return self._version(of_bytes(files.model, Path(folder), self._reading).first().graph)
 
     def expect_same_elsewhere(self, version: Version, changed: Collection[Place]) -> None:
         """The effects are those of the changed layers, so no other node may have come to mean something else."""

@@ -16,12 +16,12 @@ from prover.formats.certificate import Certificate
 from prover.formats.embedded import embedded_model
 from prover.formats.files import read_bytes
 from prover.formats.models import C_SUFFIXES, file_and_array
-from prover.formats.sources import Model, Reading, open_model
 from prover.graph.model import Graph
 from prover.guard import expect_unused, is_stream
 from prover.mend.mender import Mender
 from prover.mend.results import Mending
 from prover.outputs.files import descriptor, write_bytes, write_new
+from prover.sources.source import Model, Reading, open_model
 from prover.verdicts.results import Report
 
 _SUFFIXES = ".onnx", ".tflite", ".tosa", ".whg"

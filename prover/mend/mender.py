@@ -13,7 +13,6 @@ from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide
 from prover.editing import editor_of
 from prover.editing.layer import Files, Layer, NotEditable, Place, expect_editable
 from prover.formats.models import format_of
-from prover.formats.sources import Source
 from prover.graph.model import Graph
 from prover.mend.bench import Bench, Version
 from prover.mend.comparison import comparisons
@@ -21,6 +20,7 @@ from prover.mend.mends import Mend, is_about_constants, mend
 from prover.mend.planner import search
 from prover.mend.results import Change, Comparison, Mending, Obstacle
 from prover.mend.wording import advice, change_words, counted_steps, why_none_was_found
+from prover.sources.source import Source
 from prover.verdicts.results import STOPPED, Report, Result
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.sites import type_limit

@@ -8,7 +8,7 @@ import msgspec
 from prover.errors import InputError, within
 from prover.formats.hls4ml import config, narrowing
 from prover.formats.models import format_of, read_model
-from prover.formats.sources import Reading, read_options
+from prover.sources.source import Reading, read_options
 from prover.verdicts.results import Report
 from prover_encodings.sites import Role
 

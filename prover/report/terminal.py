@@ -19,6 +19,7 @@ from prover.report.text import (
     details,
     first_troubles,
     invariants,
+    last_lines,
     mac_words,
     more_troubles,
     most_urgent,
@@ -136,7 +137,22 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
     else:
         if mac:
             say(console, mac)
-        say(console, f"{report.verdict}: {report.reason}{assumed}{stopped}", STYLES[report.verdict])
+        _runtimes(console, report)
+        lines, style = last_lines(report), STYLES[report.verdict]
+        # A script may read the last line, so it stays whole unless it has a reason of any length.
+        whole = lines.pop() if report.runtimes or report.verdict == "proved" else ""
+        for line in lines:
+            say(console, line, style)
+        if whole:
+            console.print(Text(printable(whole), style), soft_wrap=True)
+
+
+def _runtimes(console: Console, report: Report) -> None:
+    """A row for each."""
+    width = max((len(row.name) for row in report.runtimes), default=0)
+    for row in report.runtimes if len(report.runtimes) > 1 else ():
+        reason = "" if row.verdict == "proved" else row.reason
+        say(console, f"{row.name:<{width}}  {row.verdict:<11}  {reason}", STYLES.get(row.verdict, "dim"), width + 15)
 
 
 def _more(console: Console, count: int, noun: str) -> None:

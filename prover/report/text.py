@@ -52,7 +52,7 @@ def troubles(results: Iterable[Result]) -> list[Result]:
 
 def first_troubles(results: Iterable[Result]) -> list[Result]:
     """The first of each node, which is the cause of its others."""
-    firsts = {(r.node, r.claim.source, r.verdict): r for r in reversed(troubles(results))}
+    firsts = {(r.node, r.claim.source, r.verdict, r.runtimes): r for r in reversed(troubles(results))}
     return sorted(firsts.values(), key=prominence)
 
 
@@ -96,7 +96,27 @@ def tightest(results: Sequence[Result]) -> Result:
 def scope(report: Report) -> str:
     inputs = [f"{shortened(i.name, 24)}: {i.dtype} {i.shape} in {i.lo}..{i.hi}" for i in report.inputs[:4]]
     more = [f"{len(report.inputs) - 4} more"] if len(report.inputs) > 4 else []
-    return "; ".join(inputs + more + ([f"runtime {report.runtime}"] if report.runtime else []))
+    return "; ".join(inputs + more + [f"runtime {report.runtime}"] * bool(report.runtime and len(report.runtimes) < 2))
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def where(report: Report) -> str:
+    """What was proved on which runtimes."""
+    verdicts = {row.verdict: [r.name for r in report.runtimes if r.verdict == row.verdict] for row in report.runtimes}
+    order = "proved", "refuted", "rejected", "unknown", "unsupported"
+    return "; ".join(f"{verdict} on {listed(verdicts[verdict])}" for verdict in order if verdict in verdicts)
+
+
+def last_lines(report: Report) -> list[str]:
+    """The verdict and its reason; and where it holds, if the model's format has runtimes."""
+    lines = [f"{report.verdict}: {report.reason}", *filter(None, [where(report)])]
+    lines[-1] += (
+        "; only the sums' width was asked" * report.only_widths + under(report.assumptions) + stop_words(report)
+    )
+    return lines
 
 
 def mac_words(report: Report, longest_name: int | None = None) -> str:
@@ -134,7 +154,7 @@ def details(result: Result) -> list[tuple[str, str]]:
     """Labelled lines about a claim that is refuted or open."""
     claim, failure, reached = result.claim, result.counterexample, result.reached
     source = ", ".join(filter(None, [claim.source, claim.option, claim.rule]))
-    lines = [("allowed", f"{span(claim.limit)} ({source})")]
+    lines = [("allowed", f"{span(claim.limit)} ({source})"), ("on", listed(result.runtimes))]
     if failure:
         channel = "" if failure.channel is None else f"channel {failure.channel}, "
         lines.insert(0, ("value", f"{failure.value} at {channel}index {list(failure.index)}"))

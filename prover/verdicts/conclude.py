@@ -21,7 +21,7 @@ from prover_checker.integers import Bounds, span
 from prover_encodings import tolerance
 from prover_encodings.algebra import contains
 from prover_encodings.floats import from_ordinals
-from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.faults import FAILURES
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import describe
 from prover_encodings.sites import Recorder, Role
@@ -138,8 +138,8 @@ def _not_modelled(graph: Graph, results: Sequence[Result]) -> Iterator[Unmodelle
     refuted = {result.node for result in results if result.verdict == "refuted"}
     for index, node in enumerate(graph.nodes):
         operator = node.operator
-        if not operator.modelled and not (isinstance(operator, KernelFault) and index in refuted):
-            cause = operator.rule if isinstance(operator, KernelFault) else getattr(operator, "reason", "")
+        if not operator.modelled and not (isinstance(operator, FAILURES) and index in refuted):
+            cause = operator.rule if isinstance(operator, FAILURES) else getattr(operator, "reason", "")
             yield Unmodelled(index, graph.node_name(index), node.source_op or operator.name, cause)
 
 

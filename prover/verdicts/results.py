@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -84,6 +84,8 @@ class Result:
     """As `witnessed`, of the user's own inputs alone."""
     is_mac: bool = False
     """Whether it is a finished sum of products, as of a convolution or a dense layer."""
+    runtimes: tuple[str, ...] = ()
+    """Those that it is made for, if the model's format has any."""
 
     @property
     def node(self) -> int:
@@ -145,6 +147,7 @@ class Result:
             "site": claim.site,
             "verdict": self.verdict,
             "source": claim.source,
+            "runtimes": list(self.runtimes) or None,
             "required": claim.limit and _span(claim.limit, bits=False),
             "proved": self.proved and _span(self.proved),
             "slack": self.slack and _span(self.slack, bits=False),
@@ -206,6 +209,15 @@ class Unmodelled:
 
 
 @dataclass(frozen=True)
+class RuntimeVerdict:
+    """One that is "unsupported" has no kernel for some operator of the model."""
+
+    name: str
+    verdict: Verdict | Literal["unsupported"]
+    reason: str
+
+
+@dataclass(frozen=True)
 class InputScope:
     name: str
     dtype: str
@@ -254,6 +266,10 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     inputs: list[InputScope] = field(default_factory=list)
     runtime: str = ""
+    """The first of the `runtimes` that counts."""
+    runtimes: list[RuntimeVerdict] = field(default_factory=list)
+    only_widths: bool = False
+    """Whether the question was `--bits` alone."""
     stopped: str = ""
     """A key of `STOPPED`, if the work was cut short."""
     queries: int = 0
@@ -290,6 +306,7 @@ class Report:
     @property
     def verdict(self) -> Verdict:
         left_out: list[Verdict] = ["unknown"] if self.not_modelled or not self.claims else []
+        left_out += [row.verdict for row in self.runtimes if row.verdict != "unsupported"]
         return worst([*(c.verdict for c in self.claims), *(f.verdict for f in self.findings), *left_out])
 
     @property
@@ -339,6 +356,8 @@ class Report:
             reasons.append(f"not modelled: {', '.join(dict.fromkeys(node.op for node in self.not_modelled))}")
             # The first cause is the likeliest to be that of the others.
             reasons += [f"{node.op}: {node.reason}" for node in self.not_modelled if node.reason][:1]
+        if not reasons and self.claims:
+            reasons += [f"on {row.name}, {row.reason}" for row in self.runtimes if row.verdict == verdict][:1]
         if not reasons and any(each.claims for each in self.ignored):
             return "--ignore leaves no claim to decide"
         return "; ".join(reasons) or "the model has no integer arithmetic that these claims are about"
@@ -373,6 +392,7 @@ class Report:
             "verdict": self.verdict,
             "reason": self.reason,
             "runtime": self.runtime,
+            "runtimes": [vars(row) for row in self.runtimes] or None,
             "inputs": [vars(scope) for scope in self.inputs],
             "assumptions": [msgspec.to_builtins(each) for each in self.assumptions],
             "state": [_present(vars(invariant)) for invariant in self.state] or None,

@@ -257,6 +257,6 @@ def test_a_bundle_outlives_a_change_in_how_its_graph_is_lowered(bundles, capsys,
 
     monkeypatch.setattr(prover.graph.program.Program, "_lower", with_a_spare_stage)
     assert checked(capsys, folder).report["reason"] == "its program is not that of its graph"
-    monkeypatch.setattr("prover.bundles.bundle.maker", lambda: "a later release")
+    monkeypatch.setattr("prover.bundles.ties.maker", lambda: "a later release")
     ran = checked(capsys, folder)
     assert ran.code == 0 and "decided again" in json.dumps(ran.report["notes"])

@@ -22,10 +22,10 @@ from prover.decide.cones import Cones
 from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.witnesses import Witnesses
-from prover.formats import sources
 from prover.graph.model import Node
 from prover.graph.program import Program
 from prover.search.climb import Climber
+from prover.sources.parsing import ModelFile
 from prover_checker.checker import Checker
 from prover_checker.errors import Rejected
 from prover_encodings.operators.conversion import Foreign
@@ -106,7 +106,7 @@ def test_a_killed_run_leaves_no_process(hard):
     expect_gone(family)
 
 
-@pytest.mark.parametrize("step", [(sources, "parse_model"), (Program, "_lower")])
+@pytest.mark.parametrize("step", [(ModelFile, "graph"), (Program, "_lower")])
 def test_the_deadline_holds_while_reading_and_lowering(prove, monkeypatch, step):
     np.savez("in.npz", x=np.zeros((2, 3, 3), int))
     Path("old").write_text("old")

@@ -11,9 +11,10 @@ import prover
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
 from prover.cli import execute
-from prover.formats.models import ReadOptions, parse_model
+from prover.formats.models import ReadOptions
 from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program, to_integers
+from prover.sources.parsing import parse_model
 from prover.verdicts.enclosed import EnclosedRun
 from prover.verdicts.export import Export
 from prover_checker.errors import Rejected

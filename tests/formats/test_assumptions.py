@@ -7,7 +7,7 @@ import pytest
 
 import prover
 from prover.formats import whg
-from prover.formats.sources import as_certified, open_model, sha256
+from prover.sources.source import as_certified, open_model, sha256
 from tests.support import tflite_files
 from tests.support.onnx_models import Net
 from tests.support.tflite_files import Op, T

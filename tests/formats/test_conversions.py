@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import prover
-from prover.formats.convertible import assume_convertible
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
+from prover.sources.convertible import assume_convertible
 from prover_encodings.floats import from_ordinals
 from prover_encodings.operators.conversion import Truncate
 from tests.support.tflite_files import Op, T, constant, write

@@ -69,22 +69,25 @@ TWINS = {
 
 def keeps_rows_apart(data):
     """On the runtime: the results for 20 rows are those for each row alone, in some order."""
-    graph = read(data)
+    graph = read(data, "litert")
     x = np.random.default_rng(0).integers(-3, 4, (20, *graph.tensors[graph.inputs[0]].shape[1:]), np.int8)
     whole, *each = (RUNTIMES["litert"](data, {"t0": part})[graph.labels[graph.outputs[0]]] for part in (x, *x[:, None]))
     return sorted(whole.ravel()) == sorted(np.ravel(each))
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("twins", TWINS)
-def test_a_first_axis_that_is_mixed_is_no_batch(twins, runtime):
+def test_a_first_axis_that_is_mixed_is_no_batch(twins):
     apart, mixed = (write(*ops) for ops in TWINS[twins])
     assert (keeps_rows_apart(apart), keeps_rows_apart(mixed)) == (True, False)
-    report = prover.prove(read(apart, runtime))
+    report = prover.prove(read(apart, "litert"))
     assert report.verdict == "proved" and "batch" in [a.kind for a in report.assumptions]
-    report = prover.prove(read(mixed, runtime))
+    report = prover.prove(read(mixed, "litert"))
     assert report.verdict == "unknown" and "batch" not in [a.kind for a in report.assumptions]
     assert "--shape" in report.warnings[-1]
+
+
+def test_a_runtime_that_resizes_nothing_has_only_the_stored_rows():
+    assert prover.prove(read(write(*summed(0)), "micro")).verdict == "proved"
 
 
 def test_a_given_length_decides_it():
@@ -99,4 +102,4 @@ def test_a_model_that_takes_no_other_number_of_rows_has_nothing_to_mix():
 
 def test_an_input_that_cannot_grow_does_not_hide_one_that_is_mixed():
     data = write(Op("RESHAPE", [rows(1, 4), constant([1, 4])], [fixed(1, 4)]), *summed(0))
-    assert prover.prove(read(data)).verdict == "unknown"
+    assert prover.prove(read(data, "litert")).verdict == "unknown"

@@ -106,7 +106,7 @@ def test_a_buffer_that_nothing_sets_may_hold_anything():
 
 def test_litert_has_no_such_kernel(child):
     graph = read(one(5), "litert")
-    assert graph.nodes[0].operator.site == "kernel.type"
+    assert graph.missing_kernel == "LiteRT has no kernel for CUSTOM:CIRCULAR_BUFFER"
     assert "CIRCULAR_BUFFER" in child.run("litert stream", one(5), seeded_stream(graph, 1))
 
 

@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 
 import prover
-from prover.formats.convertible import unassumed
-from prover.formats.tflite.faults import STOPS
 from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program
 from prover.graph.run import Run, run_graph
+from prover.runtimes.tflite.faults import STOPS
+from prover.sources.convertible import unassumed
 from prover_encodings.algebra import contains
-from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.faults import FAILURES
 from prover_encodings.sites import Role
 from tests.support.tflite_cases import CASES
 from tests.support.tflite_extremes import extreme_model
 from tests.support.tflite_files import write
-from tests.support.tflite_runtimes import oracle_for, read, sample_inputs
+from tests.support.tflite_runtimes import read, sample_inputs
 
 MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "1:5").split(":")))
 KERNELS = [(name, runtime) for name, (_, types) in CASES.items() for runtime in types if types[runtime]]
@@ -42,12 +42,12 @@ def assert_refuted(graph, timeout=60):
 def compare(child, data, runtime, seed):
     graph = unassumed(read(data, runtime))
     inputs, operator = list(sample_inputs(graph, seed, randoms=1)), graph.nodes[-1].operator
-    if isinstance(operator, KernelFault):
-        if operator.rule.endswith(STOPS):
-            assert isinstance(child.run(oracle_for(graph), data, *inputs), str), operator.rule
+    if isinstance(operator, FAILURES):
+        if graph.missing_kernel or operator.rule.endswith(STOPS):
+            assert isinstance(child.run(graph.runtime, data, *inputs), str), operator.rule
         return
     if operator.name == "foreign":
-        assert not operator.modelled or not isinstance(child.run(oracle_for(graph), data, *inputs), str)
+        assert not operator.modelled or not isinstance(child.run(graph.runtime, data, *inputs), str)
         return
     program = Program(graph)
     safe = [arrays for arrays in inputs if keeps_every_claim(program, arrays)]
@@ -56,7 +56,7 @@ def compare(child, data, runtime, seed):
     if operator.name == "narrowed_table" and operator.least is None:
         safe = inputs  # a run follows x86 past the limit too, which confirms the refutation
     steps = any("C library" in assumption.text for assumption in graph.assumptions)
-    results = child.run(oracle_for(graph), data, *safe)
+    results = child.run(graph.runtime, data, *safe)
     assert not isinstance(results, str), results
     for arrays, theirs in zip(safe, results, strict=True):
         for name, ours in run_graph(graph, arrays).items():

@@ -7,9 +7,9 @@ import prover
 from prover.analysis.ranges import RangeAnalysis
 from prover.formats import whg
 from prover.formats.models import ReadOptions
-from prover.formats.tflite.floats import TRANSLATORS
 from prover.graph.program import Program
 from prover.graph.run import Run, run_graph
+from prover.runtimes.tflite.kernels.floats import KERNELS as TRANSLATORS
 from prover_encodings.floats import ORDINALS, from_ordinals, to_ordinals
 from prover_encodings.primitives.sources import Choice, Opaque
 from tests.support.tflite_cases import CASES, Draw

@@ -11,7 +11,7 @@ from prover.formats import whg
 from prover.formats.models import ReadOptions
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_files import Op, T, constant, write
-from tests.support.tflite_runtimes import oracle_for, read, sample_inputs
+from tests.support.tflite_runtimes import read, sample_inputs
 
 
 def ints(*shape, dtype="int32"):
@@ -87,8 +87,10 @@ def drawn(graph, values):
 
 def assert_exact(child, data, graph, arrays):
     assert all(node.operator.name not in ("foreign", "kernel_fault") for node in graph.nodes), graph.warnings
-    results = child.run(oracle_for(graph), data, arrays)
-    assert not isinstance(results, str), results
+    results = child.run(graph.runtime, data, arrays)
+    assert isinstance(results, str) == bool(graph.missing_kernel), results
+    if graph.missing_kernel:
+        return
     for name, ours in prover.run(whg.read(whg.write(graph), ReadOptions()), arrays).items():
         np.testing.assert_array_equal(ours, results[0][name], strict=True)
 
@@ -171,7 +173,7 @@ def hybrid(name, seed):
 @pytest.mark.parametrize("name", ["FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D"])
 def test_hybrid_kernels(child, name, seed):
     data = write(hybrid(name, seed))
-    graph = read(data)
+    graph = read(data, "litert")
     (x,) = (graph.tensors[i] for i in graph.inputs)
     assert_exact(child, data, graph, {x.name: np.random.default_rng(seed).normal(1, 3, x.shape).astype(np.float32)})
     assert prover.prove(graph).verdict == "proved"
@@ -192,7 +194,7 @@ def long_row(length, weight=127, **options):
 )
 def test_a_hybrid_kernel_goes_wrong_where_it_is_refuted(child, site, op, sign):
     data, weights = write(op), op.inputs[1].data
-    claims = prover.prove(read(data)).to_dict()["claims"]
+    claims = prover.prove(read(data, "litert")).to_dict()["claims"]
     assert site in [claim["site"] for claim in claims if claim["verdict"] == "refuted"]
     (found,) = child.run("litert", data, {"t0": np.full(weights.shape, sign, np.float32)})
     assert abs(found["t2"].item() / (sign * weights.sum()) - 1) > 0.5

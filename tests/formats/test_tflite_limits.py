@@ -1,4 +1,4 @@
-"""A kernel's limits on its constants are claims, and a breach of the quantisation specification is a warning."""
+"""A kernel's limits on its constants are claims, and so is that it computes what the file's scales mean."""
 
 import json
 
@@ -7,10 +7,11 @@ import pytest
 
 import prover
 from prover.cli import execute
-from prover.formats.tflite.kernels import LITERT_LACKS, MICRO
+from prover.runtimes.litert.catalogue import LACKS
+from prover.runtimes.micro.catalogue import TYPES
 from tests.support.tflite_cases import ALL, CASES, Draw
 from tests.support.tflite_files import Op, T, constant, write
-from tests.support.tflite_runtimes import RUNTIMES, oracle_for, read, sample_inputs
+from tests.support.tflite_runtimes import RUNTIMES, read, sample_inputs
 
 TWINS = "add_abort concat logistic_coarse logistic_fine multiplier8 multiplier16 quantize_inner quantize_mask"
 TWINS += " quantize_range relu6_limit softmax_abort"
@@ -122,7 +123,7 @@ def test_past_a_limit_the_run_is_refuted_and_the_runtime_is_wrong(child, tmp_pat
     assert result != (right or real_result(past))
     (claim,) = prover.prove(graph, out=tmp_path).to_dict()["claims"]
     assert (claim["site"], claim["verdict"]) == (f"kernel.{site}", "refuted")
-    assert {"micro": "TFLite Micro", "litert": "LiteRT"}[runtime] in graph.warnings[0]
+    assert {"micro": "TFLite Micro", "litert": "LiteRT"}[runtime] in claim["rule"]
 
 
 def real_result(op):
@@ -156,12 +157,12 @@ def test_the_tables_of_kernels_are_true(child, name):
         data = write(*CASES[name][0](Draw(name, dtype, "micro", 1)))
         graph = read(data)
         arrays = next(sample_inputs(graph))
-        assert oracle_for(graph) == ("micro" if dtype in MICRO.get(name, ()) else "litert")
-        if dtype not in MICRO.get(name, ()):
+        assert bool(graph.missing_kernel) == (dtype not in TYPES.get(name, ()))
+        if graph.missing_kernel:
             assert isinstance(child.run("micro", data, arrays), str)
-        if dtype in LITERT_LACKS.get(name, ()):
+        if dtype in LACKS.get(name, ()):
             assert isinstance(child.run("litert", data, arrays), str)
-            assert read(data, "litert").nodes[0].operator.site == "kernel.type"
+            assert read(data, "litert").missing_kernel
 
 
 def test_literts_int8_tables_saturate_even_an_infinity(child):
@@ -176,28 +177,57 @@ def test_a_table_entry_that_hangs_on_the_last_bit_is_an_assumption():
     assert "C library" in assumption.text
 
 
-def square_weights(axis):
-    weights = constant(np.ones((2, 1, 1, 2)), "int8", [1.0, 1.0], axis=axis)
+def square_weights(axis, scales):
+    weights = constant(np.ones((2, 1, 1, 2)), "int8", scales, axis=axis)
     return conv(q(1, 1, 1, 2), q(1, 1, 1, 2), weights=weights)
 
 
-BREACHES = {
-    "is 2, not sx * sw = 1": conv(q(1, 1, 1, 1), q(1, 1, 1, 1), bias=constant([1], "int32", 2.0)),
-    "lie along axis 3, not 0": square_weights(3),
-    "signed weights have a zero point": conv(q(1, 1, 1, 1), q(1, 1, 1, 1), weights=constant([[[[1]]]], "int8", 1.0, 3)),
-    "does not rescale tensor 't1'": Op("CONCATENATION", [q(1), q(1, scale=2.0)], [q(2)], "Concatenation"),
-    "from scale 1 and zero point 4": Op("MAXIMUM", [q(1), q(1, zero=4)], [q(1)]),
-    "not scale 1/128": curve("TANH", 0.1, 100, 0),
-    "is 200, outside int8": Op("RELU", [q(1, zero=200)], [q(1)]),
-}
+def with_bias(value, scale):
+    return conv(q(1, 1, 1, 1), q(1, 1, 1, 1), bias=constant([value], "int32", scale))
+
+
+def shifted_weights(zero):
+    weights = constant([[[[1]]]], "int8", 1.0, zero)
+    return conv(q(1, 1, 1, 1), q(1, 1, 1, 1), weights=weights, name="DEPTHWISE_CONV_2D", depthMultiplier=1)
+
+
+def moved(scale, zero=0):
+    return Op("RESHAPE", [q(2), constant([1, 2])], [q(1, 2, scale=scale, zero=zero)])
+
+
+# The site, a model within a step of its meaning, its twin that is not, and the twin's meaning for inputs that are 100.
+MEANINGS = [
+    ("kernel.bias_scale", with_bias(1, 2.0), with_bias(5, 2.0), [110]),
+    ("kernel.axis", square_weights(3, [0.5, 0.5]), square_weights(3, [0.5, 0.25]), [75, 75]),
+    ("kernel.zero_point", shifted_weights(0), shifted_weights(1), [0]),
+    ("meaning.steps", moved(1.005), moved(1.25), [80, 80]),
+    ("meaning.steps", moved(1.0, 1), moved(1.0, 2), [102, 102]),
+    ("meaning.steps", *(Op("MAXIMUM", [q(1), q(1, zero=z)], [q(1)]) for z in (1, -4)), [104]),
+]
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("words", BREACHES)
-def test_a_breach_of_the_specification_is_a_warning(words, runtime):
-    warnings = read(write(BREACHES[words]), runtime).warnings
-    assert [w for w in warnings if "breaks the quantisation specification" in w and words in w]
+@pytest.mark.parametrize(("site", "near", "far", "meant"), MEANINGS, ids=[row[0] for row in MEANINGS])
+def test_more_than_a_step_from_what_the_scales_mean_is_refuted(child, runtime, site, near, far, meant):
+    assert prover.prove(read(write(near), runtime)).verdict == "proved"
+    graph = read(data := write(far), runtime)
+    assert {claim.site for claim in prover.prove(graph).claims if claim.verdict != "proved"} == {site}
+    arrays = {name: np.full_like(x, 100) for name, x in next(sample_inputs(graph)).items()}
+    ((name, real),) = child.run(runtime, data, arrays)[0].items()
+    assert np.array_equal(prover.run(graph, arrays)[name], real) and np.abs(real.ravel() - meant).max() > 1
 
 
-def test_a_file_that_keeps_the_specification_has_no_warning():
-    assert not read(write(square_weights(0))).warnings
+def test_a_scale_that_is_wrong_only_for_values_that_never_come_is_proved():
+    graph = read(write(moved(1.25)))
+    verdicts = [prover.prove(prover.load(graph, input_ranges={"": (0, most)})).verdict for most in (7, 8)]
+    assert verdicts == ["proved", "refuted"]
+
+
+def test_only_a_kernel_that_ignores_its_outputs_scale_is_refuted_for_it():
+    data = write(curve("TANH", 0.1, 100, 0))
+    assert [prover.prove(read(data, runtime)).verdict for runtime in ("micro", "litert")] == ["refuted", "proved"]
+
+
+def test_a_graph_file_keeps_a_nodes_checks(tmp_path):
+    prover.save(read(write(moved(1.25))), tmp_path / "m.whg")
+    assert prover.prove(tmp_path / "m.whg").verdict == "refuted"

@@ -35,8 +35,9 @@ def test_every_tensor_equals_the_runtimes(shared, name, runtime):
     data = model_bytes(shared, name)
     graph = read(data, runtime)
     assert (graph.source, graph.runtime, graph.warnings) == ("tflite", runtime, ())
-    for arrays in sample_inputs(graph):
-        assert_same_run(data, graph, "litert" if "uint8" in name else runtime, arrays)
+    assert bool(graph.missing_kernel) == (runtime == "micro" and "uint8" in name)
+    for arrays in () if graph.missing_kernel else sample_inputs(graph):
+        assert_same_run(data, graph, runtime, arrays)
 
 
 def test_the_runtimes_differ_on_a_dense_network(shared):

@@ -13,12 +13,12 @@ KERNELS = [(name, runtime, t) for name, (_, types) in CASES.items() for runtime 
 both_runtimes = pytest.mark.parametrize("runtime", RUNTIMES)
 
 
-def check(runtime, *ops, oracle=None, seed=0, **options):
+def check(runtime, *ops, seed=0, **options):
     data = write(*ops)
     graph = read(data, runtime)
     random, *_, ends = sample_inputs(graph, seed, randoms=1)
     for arrays in random, ends:
-        assert_same_run(data, graph, oracle or runtime, arrays, **options)
+        assert_same_run(data, graph, runtime, arrays, **options)
     return graph
 
 
@@ -39,8 +39,9 @@ def test_kernel_with_more_options(name, runtime, dtype):
 
 
 @pytest.mark.parametrize("name", [name for name, (_, types) in CASES.items() if "uint8" in types["litert"]])
-def test_where_micro_has_no_kernel_the_default_is_literts(name):
-    check("micro", *CASES[name][0](Draw(name, "uint8", "litert", 1)), oracle="litert")
+def test_no_kernel_of_literts_stands_in_for_one_of_micros(child, name):
+    graph = read(data := write(*CASES[name][0](Draw(name, "uint8", "litert", 1))))
+    assert bool(graph.missing_kernel) == isinstance(child.run("micro", data, next(sample_inputs(graph))), str)
 
 
 @both_runtimes
@@ -114,8 +115,10 @@ def test_shape_arithmetic_is_worked_out_while_reading(runtime):
 
 def test_a_placeholder_shape_gives_way_to_the_real_one():
     rows = T("int8", (1, 4), 0.1, fields={"shapeSignature": [-1, 4]})
-    graph = check("micro", Op("RESHAPE", [T("int8", (1, 3, 4), 0.1), constant([-1, 4])], [rows]), oracle="litert")
+    op = Op("RESHAPE", [T("int8", (1, 3, 4), 0.1), constant([-1, 4])], [rows])
+    graph = check("litert", op)
     assert graph.tensors[graph.outputs[0]].shape == (3, 4)
+    assert read(write(op), "micro").nodes[0].operator.site == "kernel.shape"
 
 
 def test_free_axes_take_the_given_shape():

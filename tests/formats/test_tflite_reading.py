@@ -10,9 +10,10 @@ import tflite_micro
 from ai_edge_litert import schema_py_generated as schema
 
 from prover.errors import InputError
-from prover.formats.tflite import control, floats
-from prover.formats.tflite.call import TRANSLATORS
 from prover.graph.run import run_graph
+from prover.runtimes.micro import Micro
+from prover.runtimes.tflite import control
+from prover.runtimes.tflite.kernels import floats
 from tests.conftest import ROOT
 from tests.support.tflite_cases import CASES, Draw
 from tests.support.tflite_files import Op, T, constant, model, pack, write
@@ -49,7 +50,7 @@ UNMODELLED = {
 
 @pytest.mark.parametrize("reason", UNMODELLED)
 def test_what_has_no_exact_model_is_named_with_a_reason(reason):
-    graph = read(write(UNMODELLED[reason]))
+    graph = read(write(UNMODELLED[reason]), "litert")
     assert [node.operator.modelled for node in graph.nodes] == [False]
     assert reason in graph.warnings[0]
 
@@ -67,7 +68,7 @@ def test_what_has_no_exact_model_is_named_with_a_reason(reason):
     ],
 )
 def test_only_known_float_and_shape_operators_are_harmless(name, dtype, harmless):
-    nodes = read(write(unary(name, dtype))).nodes
+    nodes = read(write(unary(name, dtype)), "litert").nodes
     assert {(n.source_op, n.operator.modelled, n.operator.computes) for n in nodes} == {(name, harmless, False)}
 
 
@@ -76,7 +77,7 @@ def test_a_float_layer_is_harmless():
 
 
 def test_a_float_operator_of_unknown_size_is_not_harmless():
-    graph = read(write(changed(unary("SIGN", "float32"), 1, fields={"shapeSignature": [1, -1]})))
+    graph = read(write(changed(unary("SIGN", "float32"), 1, fields={"shapeSignature": [1, -1]})), "litert")
     assert not graph.nodes[0].operator.harmless
     assert "size open" in graph.warnings[0]
 
@@ -95,7 +96,7 @@ def test_the_manual_lists_the_kernels_of_micros_that_are_not_modelled():
     kernels = {re.sub("_(REF|FLOAT|INT16|INT32)$", "", name) for name in kernels}  # variants of one kernel
     renamed = {"CIRCULAR_BUFFER", "DETECTION_POSTPROCESS", "ETHOSU", "L2NORM"}
     no_integer_arithmetic = {"BROADCAST_ARGS", "DYNAMIC_UPDATE_SLICE", "CALL_ONCE", "L2_POOL_2D", "VAR_HANDLE"}
-    left = kernels - {*TRANSLATORS, *floats.TRANSLATORS, *control.ROLES, *renamed, *no_integer_arithmetic}
+    left = kernels - {*Micro.kernels, *floats.KERNELS, *control.ROLES, *renamed, *no_integer_arithmetic}
     assert not left & set(vars(schema.BuiltinOperator))
     (listed,) = re.findall(r"custom kernels, those left are\s([^.]*)\.", (ROOT / "docs" / "tflite.md").read_text())
     assert set(re.findall(r"[A-Z_]+", listed)) == left
@@ -230,9 +231,8 @@ def test_a_clamp_bounds_nothing_that_may_be_a_nan(first, last):
     assert all(node.operator.modelled for node in graph.nodes)
 
 
-@pytest.mark.parametrize("name", ["published/coral_traffic_model", "edges/svdf_safe"])
-def test_a_warning_gives_a_node_the_reports_number(shared, name):
-    graph = read((shared / "data" / f"{name}.tflite").read_bytes())
+def test_a_warning_gives_a_node_the_reports_number():
+    graph = read(write(unary("RELU", "int8"), UNMODELLED["int16 weights"]), "litert")
     numbered = [(found, text) for text in graph.warnings if (found := re.match(r"node (\d+)", text))]
     assert numbered and all(text.startswith(graph.node_place(int(found[1]))) for found, text in numbered)
 
@@ -240,10 +240,10 @@ def test_a_warning_gives_a_node_the_reports_number(shared, name):
 @pytest.mark.parametrize("table", ["FullyConnected", None], ids=["stored", "missing"])
 @pytest.mark.parametrize("field", ["KeepNumDim", "KeepDims"], ids=["misspelt", "another table's"])
 def test_an_option_that_the_table_lacks_is_never_read_as_0(monkeypatch, table, field):
-    translator, options = TRANSLATORS["FULLY_CONNECTED"]
+    kernel = Micro.kernels["FULLY_CONNECTED"]
     op = dense()
     op.table = table
     assert read(write(op)).nodes[-1].operator.modelled
-    monkeypatch.setitem(TRANSLATORS, "FULLY_CONNECTED", (lambda call: call.option(field) or translator(call), options))
+    monkeypatch.setitem(Micro.kernels, "FULLY_CONNECTED", lambda call: call.option(field) or kernel(call))
     with pytest.raises(KeyError, match=field):
         read(write(op))

@@ -97,7 +97,7 @@ def test_17_bits_are_too_few_behind_the_ring_buffers(shared, tmp_path):
 def test_a_published_case_gets_its_verdict(shared, tmp_path, capsys, name):
     folder = shared / "data" / "edges"
     (case,) = (case for case in json.loads((folder / "index.json").read_text()) if case["file"] == f"{name}.tflite")
-    execute([str(folder / case["file"]), *case["args"], "--json", "--out", str(tmp_path)])
+    execute([str(folder / case["file"]), *case["args"], "--runtime", "micro", "--json", "--out", str(tmp_path)])
     report = json.loads(capsys.readouterr().out)
     assert report["verdict"] == case["verdict"]
     data = (folder / case["file"]).read_bytes()

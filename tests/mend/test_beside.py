@@ -112,7 +112,7 @@ def test_buffers_behind_the_flatbuffer_and_an_archive_behind_them(mended, tmp_pa
         buffer.offset, buffer.size = 4096 + len(tail), len(buffer.data)
         tail += bytes(buffer.data) + bytes(-buffer.size % 16)
         buffer.data = None
-    _, result = mended(original := with_archive(pack(tree).ljust(4096, b"\0") + tail), bits=17)
+    _, result = mended(original := with_archive(pack(tree).ljust(4096, b"\0") + tail), bits=17, runtime="litert")
     assert len(result) > len(original) and list(names_by_offsets(result)) == list(MEMBERS)
     for old, new in zip(tree.buffers, tree_of(result).buffers, strict=False):
         assert new.size == old.size and new.offset == (old.offset and old.offset + len(result) - len(original))

@@ -120,7 +120,7 @@ def test_buffers_behind_the_flatbuffer(mended, count):
     for buffer in tree.buffers[1:]:
         buffer.offset, buffer.size = 4096 + len(tail), len(buffer.data)
         tail, buffer.data = tail + bytes(buffer.data).ljust(16, b"\0"), None
-    _, result = mended(pack(tree).ljust(4096, b"\0") + tail, bits=17)
+    _, result = mended(pack(tree).ljust(4096, b"\0") + tail, bits=17, runtime="litert")
     inputs = TFLITE_PIXELS | {"t4": TFLITE_PIXELS["t0"]}
     for old, new in zip(*(RUNTIMES["litert"](data, inputs).values() for data in (inline, result)), strict=True):
         assert np.abs(old.astype(int) - new).max() <= 1

@@ -7,8 +7,8 @@ import pytest
 import prover
 from prover.claims.profile_files import parse_profile
 from prover.claims.request import claims_request
-from prover.formats.sources import Reading, open_model
 from prover.report.widths import widths_profile
+from prover.sources.source import Reading, open_model
 from tests.support import tflite_files
 from tests.support.documents import command
 from tests.support.tflite_files import Op, T

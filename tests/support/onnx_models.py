@@ -11,8 +11,9 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import prover
-from prover.formats.models import ReadOptions, parse_model
+from prover.formats.models import ReadOptions
 from prover.graph.run import run_graph
+from prover.sources.parsing import parse_model
 
 MICROSOFT = "com.microsoft"
 

@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 import tflite
 
-from prover.formats.models import ReadOptions, parse_model
+from prover.formats.models import ReadOptions
 from prover.graph.run import run_graph
+from prover.sources.parsing import parse_model
 
 
 def _computed(data):
@@ -55,12 +56,7 @@ DEFAULT_KERNELS = {
 
 
 def read(data, runtime="micro", **shapes):
-    return parse_model(data, ReadOptions(runtime, shapes))
-
-
-def oracle_for(graph):
-    """The runtime that can run a one-operator graph."""
-    return "litert" if any("stand in" in assumption.text for assumption in graph.assumptions) else graph.runtime
+    return parse_model(data, ReadOptions(shapes), runtime)
 
 
 def sample_inputs(graph, seed=0, randoms=2):

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from prover.formats.models import ReadOptions, parse_model
+from prover.formats.models import ReadOptions
+from prover.sources.parsing import parse_model
 
 BITS = {"BOOL": 1, "INT4": 4, "INT8": 8, "INT16": 16, "INT32": 32, "INT48": 48}
 _TABLES = {"INTDIV": "IntDiv", "MATMUL": "MatMul", "ARGMAX": "ArgMax"}

@@ -1,5 +1,5 @@
 """ONNX models, as onnxruntime's CPU kernels run them where their products are exact."""
 
-from .reader import read
+from .reader import parse
 
-__all__ = ["read"]
+__all__ = ["parse"]

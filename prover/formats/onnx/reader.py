@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from prover import limits
 from prover.errors import InputError, within
@@ -17,15 +18,11 @@ from .translation import translated, with_inputs
 from .values import NARROW, Origin, Value
 
 
-def read(data: bytes, options: ReadOptions) -> Graph:
-    return graph_of(translation(data, options))
-
-
-def translation(data: bytes, options: ReadOptions, dialect: Callable[[], Dialect] | None = None) -> Scope:
+def translation(file: File, options: ReadOptions, dialect: Callable[[], Dialect] | None = None) -> Scope:
     """A model may be translated several times, each with a dialect of its own."""
-    scope = _with_batch_or_free(replace(_parsed(data, options), dialect=dialect), options)
-    while file := rewritten(scope):
-        scope = translated(file, options, 1 if scope.has_batch else None)
+    scope = _with_batch_or_free(replace(file, dialect=dialect), options)
+    while changed := rewritten(scope):
+        scope = translated(changed, options, 1 if scope.has_batch else None)
     return scope
 
 
@@ -39,9 +36,9 @@ def graph_of(scope: Scope) -> Graph:
     return scope.draft.finish(outputs, source="onnx", runtime="onnxruntime")
 
 
-def _parsed(data: bytes, options: ReadOptions) -> File:
-    if options.folder:
-        protos.keep_data_files(data, options.folder)
+def parse(data: bytes, folder: Path | None) -> File:
+    if folder:
+        protos.keep_data_files(data, folder)
     model, initialisers = protos.parse(data)
     if len(model.graph.node) > limits.MOST_NODES:
         raise InputError(f"a graph may have {limits.MOST_NODES} nodes")
@@ -54,10 +51,10 @@ def _parsed(data: bytes, options: ReadOptions) -> File:
             name = protos.text(tensor.name)
             if name in values:
                 raise InputError(f"{name!r} gets its value in more than one place")
-            values[name] = replace(constants.stored_value(tensor, raw, options.folder), name=name)
+            values[name] = replace(constants.stored_value(tensor, raw, folder), name=name)
     if model.graph.sparse_initializer:
         raise InputError("sparse initialisers are not read; store them densely")
-    return File(model, options.folder, [Source.of(proto) for proto in model.graph.node], values)
+    return File(model, folder, [Source.of(proto) for proto in model.graph.node], values)
 
 
 def _with_batch_or_free(file: File, options: ReadOptions) -> Scope:

@@ -6,7 +6,7 @@ from typing import cast
 
 from prover.formats.models import ReadOptions
 from prover.formats.onnx.catalogue import CONTROL, MOVE
-from prover.formats.onnx.reader import graph_of, translation
+from prover.formats.onnx.reader import graph_of, parse, translation
 from prover.formats.onnx.scope import Call, Source
 from prover.formats.onnx.values import HidesIntegers, Value
 from prover.formats.reading.call import NotModelled, need
@@ -92,7 +92,7 @@ def read(data: bytes, options: ReadOptions) -> Graph:
 
 
 def follow(data: bytes, options: ReadOptions) -> tuple[Graph, Network]:
-    scope = translation(data, options, lambda: _Dialect(options))
+    scope = translation(parse(data, options.folder), options, lambda: _Dialect(options))
     graph, dialect = graph_of(scope), cast(_Dialect, scope.dialect)
     if not dialect.applies:
         return graph, dialect.network

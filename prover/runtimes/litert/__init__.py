@@ -1,0 +1,86 @@
+"""LiteRT with its reference kernels, as of ai-edge-litert 2.4.1 on x86-64."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from prover.formats.reading.call import need
+from prover.formats.tflite import File, FileTensor
+from prover.runtimes.litert import catalogue, kernels, linear, lstm
+from prover.runtimes.tflite.call import Call, Kernel, names
+from prover.runtimes.tflite.faults import STOPS, fit, insist
+from prover.runtimes.tflite.kernels import preparation
+from prover.runtimes.tflite.kernels.table import REFERENCE
+from prover.runtimes.tflite.runtime import Runtime
+
+_MOST_AXES = dict.fromkeys((*preparation.BROADCASTING, "REVERSE_V2", "SQUEEZE", "TRANSPOSE"), 8)
+_MOST_AXES |= dict.fromkeys(("BATCH_MATMUL", "PAD", "PADV2"), 5)
+
+_SYMMETRIC = preparation.SYMMETRIC | names(
+    """ADD BATCH_TO_SPACE_ND CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE EXP EXPAND_DIMS FULLY_CONNECTED LEAKY_RELU MEAN
+    MIRROR_PAD REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU6 SPACE_TO_BATCH_ND SUB SUM TRANSPOSE_CONV"""
+)
+_ALIKE = names("BATCH_TO_SPACE_ND EXPAND_DIMS MIRROR_PAD PACK REDUCE_MAX REDUCE_MIN SPACE_TO_BATCH_ND UNPACK")
+
+
+class LiteRt(Runtime):
+    name = "litert"
+    title = "LiteRT"
+    resizes = True
+    kernels: ClassVar[Mapping[str, Kernel]] = {
+        **REFERENCE,
+        **kernels.KERNELS,
+        **linear.KERNELS,
+        "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm.lstm,
+    }
+
+    def check_file(self, file: File) -> None:
+        for name, version in file.codes:
+            catalogue.check_code(name, version)
+
+    def check_operator(self, call: Call) -> None:
+        catalogue.check_kernel(call)
+        for x in (*call.given, *call.outputs):
+            _check_tensor(x)
+        preparation.check_axes(call, _MOST_AXES)
+        if call.name in _SYMMETRIC:
+            preparation.check_symmetry(call)
+        if call.name in _ALIKE or (call.name, call.data_type) == ("CONCATENATION", "int8"):
+            preparation.check_all_alike(call)
+
+    def check_subgraphs(self, call: Call, subgraphs: list[File]) -> None:
+        """It lets a subgraph share buffers with its operator, and goes wrong where two then meet."""
+        if call.name == "IF":
+            for file in subgraphs:
+                computed = [i for i in file.outputs if i not in file.inputs and file.tensors[i].data is None]
+                need(
+                    len(set(computed)) == len(computed),
+                    "a branch gives one tensor twice, and LiteRT writes it only once",
+                )
+            return
+        body = subgraphs[1]
+        for place, output in enumerate(body.outputs):
+            overwritten = [old for old, new in zip(body.inputs[:place], body.outputs, strict=False) if old != new]
+            need(
+                output not in overwritten, "its body hands an input on to a later place, and LiteRT overwrites it first"
+            )
+
+    def quantisation(self, x: FileTensor) -> tuple[np.float32, int]:
+        """Of several, it sees none."""
+        return (x.scales[0], int(x.zero_points[0])) if len(x.scales) == 1 and len(x.zero_points) else (np.float32(0), 0)
+
+
+def _check_tensor(x: FileTensor) -> None:
+    """It checks every tensor when it opens a file."""
+    insist("state", not x.preset, f"its state {x.name!r} must have no data in the file", STOPS)
+    if len(x.scales) and x.shape:
+        axis, count = x.quantised_axis, len(x.scales)
+        fit("axis", axis, (0, len(x.shape) - 1), f"tensor {x.name!r} must have the axis that its scales name", STOPS)
+        rule = f"tensor {x.name!r} must have one scale, or one for each index of axis {axis}"
+        insist("scales", count in (1, x.shape[axis]), rule, STOPS)
+        rule = f"tensor {x.name!r} must have as many zero points as scales"
+        fit("zero_points", len(x.zero_points), (count, count), rule, STOPS)
+
+
+RUNTIME = LiteRt()

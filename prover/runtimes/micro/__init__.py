@@ -1,0 +1,79 @@
+"""TFLite Micro with its portable kernels, as of tflite-micro 0.dev20261023182759."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from prover.formats.reading.call import need
+from prover.formats.tflite import File, FileTensor
+from prover.runtimes.micro import catalogue, circular_buffer, kernels, linear, lstm
+from prover.runtimes.tflite.call import Call, Kernel, Operand, names
+from prover.runtimes.tflite.faults import MISCOMPUTES, insist
+from prover.runtimes.tflite.kernels import preparation
+from prover.runtimes.tflite.kernels.table import REFERENCE
+from prover.runtimes.tflite.runtime import Runtime
+from prover_encodings.shapes import describe
+
+_MOST_AXES = dict.fromkeys((*preparation.BROADCASTING, "CONCATENATION", "REVERSE_V2"), 6)
+_MOST_AXES |= dict.fromkeys(("BATCH_MATMUL", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5)
+_MOST_AXES |= dict.fromkeys(("L2_NORMALIZATION", "STRIDED_SLICE"), 4)
+
+_SYMMETRIC = preparation.SYMMETRIC | {"SQUARED_DIFFERENCE"}
+_IGNORE_ZEROS = names("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV")
+"""On int16, these take every zero point for 0."""
+
+_ALIKE = names("AVERAGE_POOL_2D MAX_POOL_2D REDUCE_MAX REDUCE_MIN")
+_SET_SHAPES = names("BATCH_MATMUL DEPTH_TO_SPACE EMBEDDING_LOOKUP GATHER GATHER_ND SPACE_TO_DEPTH")
+"""These few write their result's lengths over those of the file."""
+
+
+class Micro(Runtime):
+    name = "micro"
+    title = "TFLite Micro"
+    resizes = False
+    kernels: ClassVar[Mapping[str, Kernel]] = {
+        **REFERENCE,
+        **kernels.KERNELS,
+        **linear.KERNELS,
+        circular_buffer.NAME: circular_buffer.kernel,
+        "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm.lstm,
+    }
+
+    def rewritten(self, file: File) -> File:
+        return circular_buffer.rewritten(file)
+
+    def check_file(self, file: File) -> None:
+        catalogue.check_subgraphs(file)
+
+    def check_operator(self, call: Call) -> None:
+        catalogue.check_kernel(call)
+        for x in call.given:
+            rule = (
+                f"tensor {x.name!r} must have its data inside the flatbuffer, since one stored by offset is never read"
+            )
+            insist("buffer", not x.by_offset, rule, MISCOMPUTES)
+        preparation.check_axes(call, _MOST_AXES)
+        if call.name in _SYMMETRIC:
+            preparation.check_symmetry(call)
+        if call.name in _IGNORE_ZEROS:
+            preparation.check_symmetry(call, MISCOMPUTES)
+        if call.name in _ALIKE or (call.name, call.data_type) == ("CONCATENATION", "int8"):
+            preparation.check_all_alike(call)
+        if call.name == "DEPTHWISE_CONV_2D":
+            linear.check_depth_multiplier(call)
+
+    def check_shape(self, call: Call, stored: Operand, shape: tuple[int, ...]) -> None:
+        if call.keeps_shapes and not (call.name in _SET_SHAPES and len(shape) <= len(stored.shape)):
+            shapes = f"{describe(shape)}, and not the {describe(stored.shape)} that the file stores"
+            rule = f"its result must have its true shape, {shapes}, since nothing is resized"
+            insist("shape", math.prod(shape) == math.prod(stored.shape), rule, MISCOMPUTES)
+            need(False, f"the shape of its result is {shapes}")
+
+    def quantisation(self, x: FileTensor) -> tuple[np.float32, int]:
+        """Of several, it sees the first."""
+        return (x.scales[0], int(x.zero_points[0])) if len(x.scales) and len(x.zero_points) else (np.float32(0), 0)
+
+
+RUNTIME = Micro()

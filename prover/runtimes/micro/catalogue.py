@@ -1,0 +1,91 @@
+"""Which operators TFLite Micro has, on which types."""
+
+from prover.formats.tflite import File
+from prover.runtimes.tflite.call import Call, Operand, by_operator, names
+from prover.runtimes.tflite.faults import has_kernel
+
+TYPES = by_operator(
+    ("int8 float32", "ARG_MAX ARG_MIN BATCH_TO_SPACE_ND DEPTH_TO_SPACE ELU GATHER HARD_SWISH L2_NORMALIZATION"),
+    ("int8 float32", "MIRROR_PAD REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR SPACE_TO_BATCH_ND SPACE_TO_DEPTH"),
+    ("int8 int16 float32", "AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D EXPAND_DIMS FULLY_CONNECTED"),
+    ("int8 int16 float32", "LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN PRELU RELU RELU6 RESIZE_NEAREST_NEIGHBOR"),
+    ("int8 int16 float32", "SOFTMAX SUM TANH TRANSPOSE TRANSPOSE_CONV"),
+    ("int8 int16 int32 float32", "ADD MUL PAD PADV2 SPLIT SPLIT_V SQUARED_DIFFERENCE SUB UNPACK"),
+    ("int8 int16 int32 float32 bool", "SLICE STRIDED_SLICE"),
+    ("int8 int16 int32 int64 float32", "MAXIMUM MINIMUM PACK"),
+    ("int8 int16 int32 int64 float32 bool", "CONCATENATION"),
+    ("int8 uint8 int16 int32 int64 float32 bool", "ASSIGN_VARIABLE READ_VARIABLE"),
+    ("int8 uint8 int16 int32 float32", "CUSTOM:CIRCULAR_BUFFER SVDF UNIDIRECTIONAL_SEQUENCE_LSTM"),
+    ("int8 uint8 int16", "DEQUANTIZE"),
+    ("int8 uint8 int16 int32 float32", "QUANTIZE"),
+    ("int8 uint8 int16 int32 int64 float32 bool", "RESHAPE REVERSE_V2 SHAPE SQUEEZE"),
+    ("int8 int16 float32", "ABS RSQRT SELECT_V2"),
+    ("int8 float32", "ADD_N CUMSUM GATHER_ND LOG_SOFTMAX"),
+    ("int8 int32 float32", "DIV"),
+    ("int8 int16 int32 int64 float32", "GREATER"),
+    ("int8 int32 int64 float32", "GREATER_EQUAL LESS LESS_EQUAL"),
+    ("int8 int32 int64 float32 bool", "EQUAL NOT_EQUAL"),
+    ("int8 int16 int32 uint32 float32 bool", "CAST"),
+    ("int8 uint8 int16 int32 int64 float32 bool", "BROADCAST_TO"),
+    ("int8 int16 int32 int64 float32", "ZEROS_LIKE"),
+    ("int32", "EMBEDDING_LOOKUP FILL"),
+    ("bool", "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL"),
+    ("float32", "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE"),
+    ("int8 int16 int32 float32", "DYNAMIC_UPDATE_SLICE"),
+    ("int32 int64", "BROADCAST_ARGS"),
+)
+"""The types of each operator's data."""
+
+_UNTYPED = names("CALL_ONCE IF VAR_HANDLE WHILE")
+
+_WITH_WEIGHTS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_CONSTANT_LISTS = dict.fromkeys(("EXPAND_DIMS", "PAD", "PADV2", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), 1)
+_CONSTANT_LISTS |= {"STRIDED_SLICE": 3, "TRANSPOSE": 1}
+"""How many operands after the first it takes only as int32 constants of the file."""
+
+_NO_REQUANTISATION = {("float32", "uint8"), ("uint8", "uint8"), ("uint8", "int16")}
+
+
+def check_subgraphs(file: File) -> None:
+    """It looks up the operators of every subgraph, whether or not that ever runs."""
+    for number in range(1, file.subgraph_count):
+        for operator in file.subgraph(number).operators:
+            _check_name(operator.name)
+
+
+def _check_name(name: str) -> None:
+    """A user may bring a kernel for a custom operator, but not for one that runs TensorFlow."""
+    is_custom = name.startswith("CUSTOM:") and not name.startswith("CUSTOM:Flex")
+    has_kernel(name in TYPES or name in _UNTYPED or is_custom, name)
+
+
+def check_kernel(call: Call) -> None:
+    name, dtype = call.name, call.data_type
+    _check_name(name)
+    if name not in TYPES or dtype in ("", "resource"):
+        return
+    has_kernel(dtype in TYPES[name], f"{name} on {dtype}")
+    for x in filter(None, call.inputs[1 : _CONSTANT_LISTS.get(name, 0) + 1]):
+        is_constant = x.data is not None and not x.computed
+        has_kernel(is_constant and x.dtype == "int32", f"{name} whose {x.name!r} is no int32 constant")
+    for x in call.given[1:] if name in ("GATHER", "GATHER_ND") else ():
+        has_kernel(x.dtype == "int32", f"{name} with {x.dtype} indices")
+    for y in call.outputs:
+        has_kernel(_converts(name, dtype, y.dtype), f"{name} from {dtype} to {y.dtype}")
+    if name in _WITH_WEIGHTS and (weights := call.optional(1)):
+        has_kernel(_multiplies(name, dtype, weights), f"{name} on {dtype} with {weights.dtype} weights like these")
+
+
+def _converts(name: str, source: str, target: str) -> bool:
+    if name == "CAST":
+        return target in TYPES[name]
+    if name == "QUANTIZE":
+        return (source, target) not in _NO_REQUANTISATION
+    return target == "int32" or name not in ("ARG_MAX", "ARG_MIN")
+
+
+def _multiplies(name: str, dtype: str, weights: Operand) -> bool:
+    if weights.dtype == "int4":
+        per_tensor_dense = name == "FULLY_CONNECTED" and len(weights.scales) == 1
+        return dtype == "int8" and (name in ("CONV_2D", "DEPTHWISE_CONV_2D") or per_tensor_dense)
+    return weights.dtype == ("int8" if dtype == "int16" and name != "BATCH_MATMUL" else dtype)

@@ -1,0 +1,51 @@
+"""How a runtime says that it has no kernel, or that its kernel goes wrong on a model's constants."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from prover_encodings.algebra import Interval
+from prover_encodings.operators.faults import KernelFault, NoKernel
+
+
+class Outcome(StrEnum):
+    STOPS = "refuses the model or aborts"
+    MISCOMPUTES = "miscomputes or fails"
+
+
+STOPS, MISCOMPUTES = Outcome
+
+
+@dataclass
+class BrokenLimit(Exception):
+    site: str
+    value: int
+    limit: Interval
+    rule: str
+    outcome: Outcome
+
+    def as_operator(self, runtime: str) -> KernelFault:
+        return KernelFault(f"kernel.{self.site}", self.value, self.limit, f"{self.rule}, or {runtime} {self.outcome}")
+
+
+@dataclass
+class Missing(Exception):
+    what: str
+
+    def as_operator(self, runtime: str) -> NoKernel:
+        return NoKernel(f"{runtime} has no kernel for {self.what}")
+
+
+def fit(site: str, value: int, limit: Interval, rule: str, outcome: Outcome) -> None:
+    if not limit[0] <= value <= limit[1]:
+        raise BrokenLimit(site, int(value), limit, rule, outcome)
+
+
+def insist(site: str, condition: object, rule: str, outcome: Outcome) -> None:
+    """For a rule that is about no integer. The site is 1 if it is broken."""
+    fit(site, int(not condition), (0, 0), rule, outcome)
+
+
+def has_kernel(condition: object, what: str) -> None:
+    """`what` completes "it has no kernel for", as in "uint8 data"."""
+    if not condition:
+        raise Missing(what)

@@ -1,0 +1,52 @@
+"""Checks that many kernels make before they run."""
+
+from collections.abc import Mapping
+
+from prover.runtimes.tflite.call import QUANTISED, Call, Operand, names
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+
+BROADCASTING = names(
+    """ADD DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL MAXIMUM MINIMUM MUL NOT_EQUAL PRELU
+    SELECT_V2 SQUARED_DIFFERENCE SUB"""
+)
+
+SYMMETRIC = names("ABS BATCH_MATMUL CONCATENATION LOGISTIC MUL RELU RSQRT SOFTMAX TANH")
+"""On int16, these need zero points of 0 in every runtime."""
+
+
+def check_axes(call: Call, most: Mapping[str, int]) -> None:
+    if call.name in most and call.given:
+        rank, outcome = max(len(x.shape) for x in call.given), MISCOMPUTES if call.name in BROADCASTING else STOPS
+        fit("axes", rank, (0, most[call.name]), f"it may have at most {most[call.name]} axes", outcome)
+
+
+def check_symmetry(call: Call, outcome: Outcome = STOPS) -> None:
+    for x in (*call.given, *call.outputs) if call.data_type == "int16" else ():
+        if x.dtype == "int16":
+            rule = f"the zero point of int16 tensor {x.name!r} must be 0"
+            fit("zero_point", call.quantisation(x)[1], (0, 0), rule, outcome)
+
+
+def check_all_alike(call: Call) -> None:
+    """For a kernel that needs one scale and zero point for its data and its results."""
+    for x in call.given if call.data_type in QUANTISED else ():
+        for y in call.outputs if x.dtype == call.data_type else ():
+            check_alike(call, x, y, 1e-6 if "POOL" in call.name else 0)
+
+
+def check_alike(call: Call, x: Operand, y: Operand, tolerance: float = 0) -> None:
+    (x_scale, x_zero), (y_scale, y_zero) = call.quantisation(x), call.quantisation(y)
+    pair = f"tensors {x.name!r} and {y.name!r}"
+    rule = f"{pair} must have one scale, not {x_scale!s} and {y_scale!s}"
+    insist("scale", x_scale == y_scale or float(abs(x_scale - y_scale)) <= tolerance, rule, STOPS)
+    fit("zero_point", y_zero, (x_zero, x_zero), f"{pair} must have one zero point", STOPS)
+
+
+def check_output(call: Call, steps: int | None = None, zero: int | None = None, tolerance: float = 0) -> None:
+    """For a kernel whose result has a fixed zero point, or a fixed number of steps to the unit."""
+    found_scale, found_zero = call.quantisation(call.output)
+    if zero is not None:
+        fit("zero_point", found_zero, (zero, zero), f"its output's zero point must be {zero}", STOPS)
+    if steps is not None:
+        rule = f"its output's scale must be 1/{steps}, not {found_scale!s}"
+        insist("scale", abs(float(found_scale) * steps - 1) <= tolerance, rule, STOPS)

@@ -1,0 +1,27 @@
+"""What the kernels that keep a state have in common."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from prover.formats.reading.call import need
+from prover.runtimes.tflite.call import Call, Operand, valid
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+
+
+def without_states(call: Call, *places: int) -> Call:
+    """The call as the file has it. Its states, which are the operands at those places, must be variable tensors."""
+    for x in (call[place] for place in places):
+        insist("state", x.variable, f"its state {x.name!r} must be a variable tensor", STOPS)
+    need(len(call.outputs) > len(places), "its state is not its own, or is no int8 or int16")
+    valid(len(call.outputs) == len(places) + 1, "it has more than one output")
+    return replace(call, outputs=call.outputs[:1])
+
+
+def check_type(x: Operand, dtype: str, outcome: Outcome) -> None:
+    insist("type", x.dtype == dtype, f"tensor {x.name!r} must be {dtype}, not {x.dtype}", outcome)
+
+
+def one_scale(x: Operand) -> np.float32:
+    fit("scales", len(x.channel_scales()), (1, 1), f"tensor {x.name!r} must have one scale", MISCOMPUTES)
+    return np.float32(x.scale)

@@ -1,0 +1,57 @@
+"""Operators that give an image another height and width."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.formats.reading.call import need
+from prover.runtimes.tflite.call import LONGEST_LIST, MOVABLE, Call, Kernel, Translation, valid
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.kernels.scaling import away
+from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
+from prover_encodings.operators.movement import Pick
+
+
+def _axes(call: Call) -> list[tuple[int, int, int]]:
+    """For height and width: the input's length, the output's, and 1 if their corners are aligned."""
+    image, size = call[0].shape, call[1].integers()
+    valid(len(image) == 4 and len(size) == 2, "it needs an image of four axes and a size of two")
+    valid(min(*size, *image) > 0, f"it cannot resize to {size}")
+    need(max(*size, *image) <= LONGEST_LIST, "an axis is too long")
+    return [(old, new, int(call.option("AlignCorners") and new > 1)) for old, new in zip(image[1:3], size, strict=True)]
+
+
+def _centres(call: Call, old: int, new: int, aligned: int) -> NDArray[np.float32]:
+    """Where each output lies in the input."""
+    offset = np.float32(call.option("HalfPixelCenters") / 2)
+    return (np.arange(new, dtype=np.float32) + offset) * (np.float32(old - aligned) / np.float32(new - aligned))
+
+
+def nearest(call: Call) -> Translation:
+    call.typed(call[0], among=MOVABLE)
+    rounded = away if call.option("AlignCorners") else np.floor
+    places = (np.minimum(rounded(_centres(call, *axis)).astype(int), axis[0] - 1) for axis in _axes(call))
+    return Translation(Pick((None, *(tuple(p.tolist()) for p in places), None)), [call[0]])
+
+
+def bilinear(call: Call) -> Translation:
+    centred = call.option("HalfPixelCenters")
+    both = centred and call.option("AlignCorners")
+    insist("options", not both, "it must not set both align_corners and half_pixel_centers", STOPS)
+    if call.typed(call[0]) == "uint8":
+        reals = (tuple((_centres(call, *axis) - centred / 2).tolist()) for axis in _axes(call))
+        return Translation(FloatBilinear(*reals), [call[0]])
+
+    def places(old: int, new: int, aligned: int) -> tuple[int, ...]:
+        step = (((old - aligned) << 10) + (new - aligned) // 2) // (new - aligned)
+        first = step // 2 - 512 if centred else 0
+        rule = "its step, rounded to 1024ths, must not lead outside the input"
+        fit("place", first + step * (new - 1), (first, (old << 10) - 1), rule, MISCOMPUTES)
+        return tuple(first + step * i for i in range(new))
+
+    return Translation(Bilinear(*(places(*axis) for axis in _axes(call))), [call[0]])
+
+
+KERNELS: dict[str, Kernel] = {
+    "RESIZE_BILINEAR": bilinear,
+    "RESIZE_NEAREST_NEIGHBOR": nearest,
+}

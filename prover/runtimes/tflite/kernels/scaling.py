@@ -1,0 +1,132 @@
+"""From scales to multipliers, shifts and clamps, as the kernels prepare them.
+
+The kernels work out factors in float64, from scales that are float32. Where they stay in float32,
+`np.float32` says so.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tflite import ActivationFunctionType as Fused
+
+from prover.runtimes.tflite.call import Call, Operand
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+from prover_encodings.algebra import Interval, signed
+from prover_encodings.operators.requantisers import Double, Reduced
+
+T = TypeVar("T", bound=ArrayLike)
+
+_FUSED = {
+    Fused.NONE: (-math.inf, math.inf),
+    Fused.RELU: (0, math.inf),
+    Fused.RELU_N1_TO_1: (-1, 1),
+    Fused.RELU6: (0, 6),
+}
+
+
+def away(values: Any) -> Any:
+    """C's `round`, in the values' own type."""
+    whole = np.trunc(values)
+    return whole + np.trunc((values - whole) * np.float32(2))
+
+
+def ratio(dividend: float, divisor: float) -> float:
+    """As C divides, by 0 too."""
+    return dividend / divisor if divisor else dividend * math.inf
+
+
+def finite(factors: T) -> T:
+    insist("multiplier", bool(np.isfinite(factors).all()), "its scales must give a finite multiplier", MISCOMPUTES)
+    return factors
+
+
+def split(factor: float) -> tuple[int, int]:
+    (multiplier,), (exponent,) = _split([factor])
+    return multiplier, exponent
+
+
+def _split(factors: Sequence[float]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """For each factor, `m` and `e` such that it is close to `m * 2^(e - 31)`."""
+    fractions, exponents = np.frexp(finite(np.array(factors, np.float64)))
+    multipliers = (fractions * (1 << 31) + np.copysign(0.5, fractions)).astype(np.int64)
+    rounded_up = multipliers == 1 << 31
+    multipliers, exponents = multipliers >> rounded_up, exponents + rounded_up
+    is_kept = exponents >= -31
+    return tuple((multipliers * is_kept).tolist()), tuple((exponents * is_kept).tolist())
+
+
+def split_all(factors: Iterable[float], most: int = 30) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    multipliers, exponents = _split(list(factors))
+    rule = f"its scales must give a multiplier below 2^{most}, for the sake of the shift that applies it"
+    fit("exponent", max(exponents), (-31, most), rule, MISCOMPUTES)
+    return multipliers, exponents
+
+
+def below_one(factor: float, otherwise: Outcome = STOPS) -> float:
+    """For a kernel that only ever shifts right."""
+    rule = "its scales must give multipliers between 0 and 1"
+    insist("multiplier", 0 < factor < math.inf, rule, STOPS)
+    fit("exponent", split(factor)[1], (-31, 0), rule, otherwise)
+    return factor
+
+
+def double(factor: float, output: Operand | None = None, clamp: Interval | None = None) -> Double:
+    """A bare factor; or, given an output, a whole requantisation to it."""
+    if output is None:
+        return Double(*split_all([factor]))
+    return Double(*split_all([factor]), zero_point=output.zero, clamp=clamp or output.limit)
+
+
+def short(call: Call, factors: Iterable[float], clamp: Interval) -> Reduced:
+    """The requantisation of an int64 to the output."""
+    multipliers, exponents = split_all(factors, 14)
+    if max(exponents) > 7:
+        text = (
+            f"{call.runtime.title} is built without C's assert, which stops at an int64 sum's multiplier of 2^7 or more"
+        )
+        call.draft.assume("runtime", text)
+    return Reduced(multipliers, exponents, zero_point=call.output.zero, clamp=clamp)
+
+
+def quantised_range(tensor: Operand, lo: float, hi: float) -> Interval:
+    """The stored values that stand for the reals from `lo` to `hi`."""
+
+    def stored(real: float, otherwise: int) -> int:
+        if math.isinf(real):
+            return otherwise
+        steps = away(np.float32(real) / np.float32(tensor.scale))
+        rule = f"its activation's limit, {real} / scale, must fit an int32"
+        insist("clamp", np.isfinite(steps), rule, MISCOMPUTES)
+        for value in int(steps), int(steps) + tensor.zero:
+            fit("clamp", value, signed(32), rule, MISCOMPUTES)
+        return value
+
+    least, most = max(stored(lo, tensor.limit[0]), tensor.limit[0]), min(stored(hi, tensor.limit[1]), tensor.limit[1])
+    insist("clamp", least <= most, f"some result of its activation must fit {tensor.dtype}", MISCOMPUTES)
+    return least, most
+
+
+def fused_ends(call: Call) -> tuple[float, float]:
+    """The kernels leave out any other activation without a word."""
+    fused = 0 if call.name == "BATCH_MATMUL" else call.option("FusedActivationFunction")
+    fit("activation", fused, (min(_FUSED), max(_FUSED)), "its fused activation must be a clamp", MISCOMPUTES)
+    return _FUSED[fused]
+
+
+def fused_range(call: Call) -> Interval:
+    return quantised_range(call.output, *fused_ends(call))
+
+
+def no_activation(call: Call) -> None:
+    fit("activation", call.option("FusedActivationFunction"), (0, 0), "it may have no fused activation", STOPS)
+
+
+def power_of_two(scale: float) -> int | None:
+    """The scale's exponent, if the kernels take it for a power of two."""
+    if not 0 < scale < math.inf:
+        return None
+    exponent = np.float32(math.log(scale)) * (1 / np.float32(math.log(2)))
+    return int(away(exponent)) if abs(exponent - away(exponent)) < np.float32(1e-3) else None

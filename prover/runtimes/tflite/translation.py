@@ -1,0 +1,337 @@
+"""Walks a file's operators, asks the runtime about each, and assembles the graph."""
+
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.errors import InputError, within
+from prover.formats.models import ReadOptions
+from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.flow import Body, Flow
+from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
+from prover.formats.tflite import File, FileOperator
+from prover.graph.draft import Draft, Output
+from prover.graph.model import Assumption, Graph, Node, Tensor
+from prover.runtimes.tflite import batch, control
+from prover.runtimes.tflite.call import Call, Operand, Translation, valid
+from prover.runtimes.tflite.faults import BrokenLimit, Missing
+from prover.runtimes.tflite.folding import fold_indices
+from prover.runtimes.tflite.harmless import is_harmless, selects
+from prover.runtimes.tflite.kernels import floats, meaning
+from prover_encodings.errors import InvalidOperator
+from prover_encodings.operators.conversion import Conversion, Foreign
+from prover_encodings.operators.faults import KernelFault, NoKernel
+from prover_encodings.operators.movement import Reshape
+from prover_encodings.shapes import describe, fixed
+from prover_encodings.sites import INTEGER_TYPES
+
+if TYPE_CHECKING:
+    from prover.runtimes.tflite.runtime import Runtime
+
+_SHAPE_INPUTS = {("TRANSPOSE_CONV", 0), ("RESHAPE", 1)}
+"""The operands that only repeat the shape of their operator's output."""
+
+_BEFORE = "whose arithmetic is inside the compiled code; prove the model from before the compiler"
+_COMPILED = {
+    "CUSTOM:ethos-u": f"the file is the output of Vela, {_BEFORE}",
+    "CUSTOM:edgetpu-custom-op": f"the file is the output of the Edge TPU compiler, {_BEFORE}",
+}
+
+
+def translated(file: File, runtime: "Runtime", options: ReadOptions) -> Graph:
+    graph = Translator(file, runtime, options).graph()
+    has_batch = runtime.resizes and graph.assumes("batch") and not graph.missing_kernel
+    mixing = _mixing_node(file, runtime, options, graph) if has_batch else None
+    if mixing is None:
+        return graph
+    reason = f"{graph.node_place(mixing)} works along a free first axis, so that is no batch; fix it with --shape"
+    assumed = (a for a in graph.assumptions if a.kind != "batch")
+    stored = Assumption("shape", "each free first axis has the length that the file stores")
+    other_lengths = Node(Foreign(reason=reason), (), (), "other lengths", "FREE_AXIS")
+    return replace(
+        graph, nodes=(*graph.nodes, other_lengths), warnings=(*graph.warnings, reason), assumptions=(*assumed, stored)
+    )
+
+
+def _mixing_node(file: File, runtime: "Runtime", options: ReadOptions, graph: Graph) -> int | None:
+    """With more rows in all the inputs; or, if the model cannot take that, in each one alone."""
+    free = [index for index in file.inputs if 0 in file.tensors[index].free]
+    for grown in free, *([index] for index in free if len(free) > 1):
+        try:
+            many = Translator(file, runtime, options, grown).graph()
+        except InputError:
+            continue
+        if (mixing := batch.mixing_node(graph, many)) is not None or grown is free:
+            return mixing
+    return None
+
+
+def _with_more_rows(x: Operand) -> tuple[int, ...]:
+    return (x.shape[0] * batch.TIMES, *x.shape[1:]) if 0 in x.free and x.shape else x.shape
+
+
+def _zero_point(tensor: Operand) -> int:
+    lo, hi = INTEGER_TYPES.get(tensor.dtype, (0, 0))
+    return min(max(int(tensor.zero_points[0]), lo), hi) if len(tensor.zero_points) else 0
+
+
+class Translator:
+    """The inputs that are `grown` have more rows than the file stores."""
+
+    def __init__(self, file: File, runtime: "Runtime", options: ReadOptions, grown: Collection[int] = ()) -> None:
+        self.file, self.runtime, self.grown, self.draft = file, runtime, grown, Draft(outlines=True)
+        self.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
+        self.ids: dict[int, int] = {}
+        """For each of the file's tensors that the draft has, its number there."""
+        self.has_fault = False
+        """Whether the runtime has failed on an operator, so that the file's shapes may be stale from there on."""
+        self.flow = Flow(self.draft)
+        self.smooth: set[int] = set()
+        """The draft's tensors that have gone to another subgraph, and are not rough."""
+        self._read_inputs(options.shapes, options.fed)
+        self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
+
+    def graph(self) -> Graph:
+        for text in self.file.warnings:
+            self.draft.warn(text)
+        for state in self.file.states:
+            x = self.tensors[state.tensor]
+            initial = Tensor(x.name, x.dtype, x.shape, state.initial, zero_point=_zero_point(x))
+            self.ids[x.index] = self.draft.state(initial, state.starts_anywhere)
+        self._read_operators()
+        for state in self.file.states:
+            self.draft.assign(self.ids[state.tensor], self._id(self.tensors[state.next]))
+        self._check_file()
+        valid(self.file.outputs, "the subgraph has no output")
+        with within("the subgraph's outputs"):
+            outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
+        return self.draft.finish(outputs, source="tflite", runtime=self.runtime.name)
+
+    def _check_file(self) -> None:
+        try:
+            self.runtime.check_file(self.file)
+        except (BrokenLimit, Missing) as failure:
+            if not any(isinstance(node.operator, NoKernel) for node in self.draft.nodes):
+                self.draft.node(failure.as_operator(self.runtime.title), [], name="the file", source_op="LOADING")
+
+    def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]], fed: Collection[str]) -> None:
+        inputs = [self._pinned(self.tensors[index]) for index in dict.fromkeys(self.file.inputs)]
+        given = shapes_by_name([x.name for x in inputs if x.data is None], shapes)
+        for x in inputs:
+            declared = tuple(None if axis in x.free else n for axis, n in enumerate(x.shape))
+            if x.data is None and x.name in given:
+                shape = given[x.name]
+                take_given(self.draft, x.name, declared, shape)
+            else:
+                shape = _with_more_rows(x) if x.index in self.grown and x.data is None else x.shape
+                take_default(self.draft, x.name, declared, shape)
+                if any(x.free):
+                    self.draft.warn(
+                        f"input {x.name!r} has shape {describe(declared)}, read as {describe(shape)}; see --shape"
+                    )
+            self.tensors[x.index] = replace(x, shape=shape, rough=x.name in fed and x.dtype not in INTEGER_TYPES)
+            scale = float(x.scales[0]) if len(x.scales) == 1 and 0 < x.scales[0] < np.inf else None
+            tensor = Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x), scale=scale)
+            self.ids[x.index] = self.draft.input(tensor)
+
+    def _pinned(self, x: Operand) -> Operand:
+        """A graph input that only gives a shape has one possible value; any other has no fixed value."""
+        uses = [(op, place) for op in self.file.operators for place, index in enumerate(op.inputs) if index == x.index]
+        shapes = {self.tensors[index].shape for op, _ in uses for index in op.outputs}
+        if x.is_index and len(shapes) == 1 and all((op.name, place) in _SHAPE_INPUTS for op, place in uses):
+            data = np.array(shapes.pop(), x.dtype)
+            if data.shape == x.shape:
+                text = f"input {x.name!r} holds the shape that the file gives, {data.tolist()}"
+                self.draft.assume("shape", text, x.name)
+                return replace(x, data=data)
+        return replace(x, data=None, obscure=False)
+
+    def _read_operators(self) -> None:
+        for number, operator in enumerate(self.file.operators):
+            if number not in self.file.spent:
+                self._read_operator(number, operator)
+
+    def _read_operator(self, number: int, operator: FileOperator) -> None:
+        inputs = [self.tensors[index] if index >= 0 else None for index in operator.inputs]
+        outputs = [self.tensors[index] for index in operator.outputs]
+        inner = [self.tensors[index] for index in operator.intermediates if index >= 0]
+        named = operator.name + "".join(f" {y.name!r}" for y in outputs[:1])
+        place = f"{named} in a subgraph" if self.flow.is_nested else f"node {len(self.draft.nodes)} ({named})"
+        details = operator.options, self.runtime, self.resized, inner, operator.version
+        call, first = Call(self.draft, place, inputs, operator.name, outputs, *details), len(self.draft.nodes)
+        with within(f"operator {number} ({operator.name})"), np.errstate(all="ignore"):  # scales of any size may meet
+            for y in outputs:
+                fresh = y.index not in self.ids and (y.data is None or not y.data.size)
+                valid(fresh, f"it writes tensor {y.name!r}, which already has a value")
+            self._answer(call, operator)
+        if call.name not in control.ROLES and len(self.draft.nodes) > first:
+            self.draft.nodes[-1] = replace(self.draft.nodes[-1], origin=operator.origin)
+
+    def _answer(self, call: Call, operator: FileOperator) -> None:
+        undo = self.flow.mark()
+        try:
+            self._control(call, operator) if call.name in control.ROLES else self._translate(call)
+        except (BrokenLimit, Missing) as failure:
+            undo()
+            self.has_fault = True
+            self._add_opaque(call, failure.as_operator(self.runtime.title))
+        except NotModelled as reason:
+            undo()
+            self._add_foreign(call, str(reason))
+        except (InvalidOperator, InputError) as error:
+            if not self.has_fault:
+                raise InputError(str(error)) from None
+            undo()
+            self._add_opaque(call, Foreign(reason="it follows an operator that the runtime cannot run"))
+
+    def _translate(self, call: Call) -> None:
+        self.runtime.check_operator(call)
+        kernel = self.runtime.kernel(call)
+        need(kernel, _COMPILED.get(call.name, ""))
+        need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
+        need(all(x.dtype != "resource" for x in call.given), "it works on a resource")
+        valid(call.outputs, "it has no output")
+        valid(call.given, "it has no input")
+        assert kernel
+        found = kernel(call)
+        parts = (
+            zip(found, ([y] for y in call.outputs), strict=True) if isinstance(found, list) else [(found, call.outputs)]
+        )
+        rough = any(x.rough for x in call.given)
+        for translation, outputs in parts:
+            if rough and isinstance(translation.operator, Conversion):
+                self.draft.assume("tolerance", "each float operator comes within 6% of its real result")
+            if call.name in meaning.UNSCALED:
+                translation = meaning.unscaled(call, translation, list(outputs))
+            if not self._fold(translation, outputs):
+                results = [Output(y.dtype, y.name, zero_point=_zero_point(y)) for y in outputs]
+                ids = self._add(translation, results, call.name)
+                self._define(outputs, ids, rough or translation.rough, translation)
+        for y in call.outputs:
+            if (shape := self.tensors[y.index].shape) != y.shape:
+                self.runtime.check_shape(call, y, shape)
+
+    def _control(self, call: Call, operator: FileOperator) -> None:
+        subgraphs = control.subgraphs(self.file, operator)
+        self.runtime.check_subgraphs(call, subgraphs)
+        bodies = [self._body(call, subgraph) for subgraph in subgraphs]
+        need(all(x.dtype != "resource" for x in (*call.given, *call.outputs)), "it works on a resource")
+        need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
+        operands = [self._sent(x) for x in call.given]
+        with self.flow.operator(next((y.name for y in call.outputs if y.name), call.name), call.name):
+            results = control.translate_control(call, self.flow, operands, bodies)
+        for y, index in zip(call.outputs, results, strict=True):
+            value = self.draft.tensors[index]
+            if (value.data is not None and (y.is_index or y.dtype == "bool")) or 0 in value.shape:
+                self._take(y, index)
+            else:
+                result = Output(y.dtype, y.name, zero_point=_zero_point(y))
+                named = self.draft.node(Reshape(fixed(value.shape)), [index], result, source_op=call.name)
+                self._define([y], named, index not in self.smooth)
+
+    def _body(self, call: Call, file: File) -> Body:
+        def body(operands: list[int]) -> list[int]:
+            inner = copy(self)
+            inner.file, inner.ids = file, {}
+            inner.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
+            need(len(set(file.inputs)) == len(file.inputs), "a subgraph lists an input twice")
+            for place, index in zip(file.inputs, operands, strict=True):
+                inner._take(inner.tensors[place], control.received(call, index, inner.tensors[place]))
+            inner.resized |= any(inner.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
+            with within("a subgraph"):
+                inner._read_operators()
+                need(not any(inner.tensors[i].obscure for i in file.outputs), "a subgraph gives a state")
+                return [inner._sent(inner.tensors[index]) for index in file.outputs]
+
+        return body
+
+    def _sent(self, x: Operand) -> int:
+        if not x.rough:
+            self.smooth.add(self._id(x))
+        return self._id(x)
+
+    def _take(self, x: Operand, index: int) -> None:
+        """A value from another subgraph. A float that has been carried may be anything."""
+        self._define([x], [index], index not in self.smooth)
+        self.tensors[x.index] = replace(self.tensors[x.index], data=self.draft.tensors[index].data, computed=True)
+
+    def _fold(self, translation: Translation, outputs: Sequence[Operand]) -> bool:
+        """False unless it is arithmetic on shapes, and breaks no claim."""
+        if not translation.operator.computes or not all(y.is_index or y.dtype == "bool" for y in outputs):
+            return False
+        try:
+            results = fold_indices(translation, [y.dtype for y in outputs])
+        except NotModelled:
+            return False
+        for y, data in zip(outputs, results, strict=True):
+            self.tensors[y.index] = replace(y, shape=data.shape, data=data, computed=True)
+        return True
+
+    def _add(self, translation: Translation, results: Sequence[Output], source_op: str, name: str = "") -> list[int]:
+        """The steps on the way go by the result's name."""
+        steps = {id(x): x for x in translation.operands if isinstance(x, Translation)}
+        label = name or results[0].name
+        added = {key: self._add(x, [Output(x.dtype or results[0].dtype)], source_op, label) for key, x in steps.items()}
+        operands = [added[id(x)][0] if isinstance(x, Translation) else self._id(x) for x in translation.operands]
+        if translation.shape is not None:
+            results = [replace(result, shape=translation.shape) for result in results]
+        ids = self.draft.node(translation.operator, operands, *results, name=name, source_op=source_op)
+        if translation.checks:
+            self.draft.nodes[-1] = replace(self.draft.nodes[-1], checks=translation.checks)
+        return ids
+
+    def _add_foreign(self, call: Call, reason: str) -> None:
+        harmless = is_harmless(call)
+        if harmless and any(any(y.free) for y in call.outputs):
+            # A later sum may be longer than a placeholder in the file makes it look.
+            harmless, reason = False, "the file leaves its output's size open"
+        if not harmless:
+            if reason:
+                call.warn_not_modelled(reason, (call.name, reason))
+            return self._add_opaque(call, Foreign(reason=reason))
+        if any(x.is_index and x.data is None for x in call.given):
+            self.draft.assume("unclaimed", f"the variable integer operands of {call.place} are ones that it can take")
+        growth = floats.growth(call, selects(call))
+        readable = all(x.dtype == "float32" and not x.obscure for x in call.given if x.dtype not in INTEGER_TYPES)
+        if growth and readable and call.name != "DENSIFY":
+            operands = call.given if selects(call) else [call[2 if call.name == "TRANSPOSE_CONV" else 0]]
+            return self._add_opaque(replace(call, inputs=operands), Foreign(True, growth))
+        if call.name == "COMPLEX_ABS" and (signal := call[0].signal):
+            return self._add_opaque(replace(call, inputs=[signal]), Foreign(True, floats.spectrum_growth(signal)))
+        marked = [replace(y, signal=floats.signal_of(call)) for y in call.outputs]
+        return self._add_opaque(replace(call, outputs=marked), Foreign(True))
+
+    def _add_opaque(self, call: Call, operator: Foreign | KernelFault | NoKernel) -> None:
+        if self.resized and not self.has_fault:
+            need(not self.flow.is_nested, f"the shape of the result of {call.place} is not known")
+            unsized = not self.grown and any(y.free for y in call.outputs)
+            valid(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
+        valued = [x for x in call.given if x.index in self.ids or x.data is not None or call.name not in _COMPILED]
+        read = [self._id(x) for x in valued if not x.obscure and (x.data is None or x.data.size)]
+        grows = self.grown and any(x.shape != self.file.tensors[x.index].shape for x in call.given)
+        results = [
+            Output(y.dtype, y.name, _with_more_rows(y) if grows else y.shape, _zero_point(y)) for y in call.outputs
+        ]
+        ids = self.draft.node(operator, read[: operator.arity[1]], *results, source_op=call.name)
+        self._define(call.outputs, ids, rough=True)
+
+    def _define(
+        self, outputs: Sequence[Operand], ids: Sequence[int], rough: bool, source: Translation | None = None
+    ) -> None:
+        for y, number in zip(outputs, ids, strict=True):
+            self.ids[y.index], shape = number, fixed(self.draft.tensors[number].shape)
+            is_rough = rough and y.dtype not in INTEGER_TYPES
+            self.tensors[y.index] = replace(y, shape=shape, data=None, obscure=False, rough=is_rough, source=source)
+
+    def _id(self, x: Operand | NDArray[Any]) -> int:
+        if not isinstance(x, Operand):
+            return self.draft.constant(x)
+        if x.index not in self.ids:
+            if x.data is None:
+                raise InputError(f"tensor {x.index} ({x.name!r}) is read before anything gives it a value")
+            self.ids[x.index] = self.draft.constant(x.data, x.name, x.dtype)
+        return self.ids[x.index]

@@ -1,0 +1,38 @@
+"""A model's bytes as graphs: one for each runtime, if its format leaves the arithmetic to one."""
+
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from prover import runtimes
+from prover.formats.models import ReadOptions, format_of
+from prover.graph.model import Graph
+from prover.sources.convertible import assume_convertible
+
+
+class ModelFile:
+    """Each format is a module, imported only when it is needed.
+
+    If the format has runtimes, the module's `parse` gives what they all start from. Otherwise its `read` gives a graph.
+    """
+
+    def __init__(self, data: bytes, folder: Path | None) -> None:
+        self.data, self.folder, self.format = data, folder, format_of(data)
+        self._reader = import_module(f"prover.formats.{self.format}")
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._reader.parse(self.data, self.folder)
+
+    def graph(self, options: ReadOptions, runtime: str = "") -> Graph:
+        """By default for the first of the format's runtimes."""
+        if self.format in runtimes.USUAL:
+            graph = runtimes.called(runtime or runtimes.USUAL[self.format][0]).graph(self._model, options)
+        else:
+            graph = self._reader.read(self.data, options)
+        return graph if self.format == "whg" else assume_convertible(graph)
+
+
+def parse_model(data: bytes, options: ReadOptions, runtime: str = "") -> Graph:
+    return ModelFile(data, options.folder).graph(options, runtime)

@@ -1,0 +1,236 @@
+"""A model as the user gave it: a file or a graph, and the options that it is read with."""
+
+import hashlib
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from prover import runtimes
+from prover.errors import InputError, within
+from prover.formats.folders import only_model
+from prover.formats.hls4ml.config import Config, read_config
+from prover.formats.models import ReadOptions, read_model
+from prover.graph.model import Graph
+from prover.sources.feedback import unrestrained, with_feedback
+from prover.sources.overrides import with_ranges, with_shapes
+from prover.sources.parsing import ModelFile
+from prover_encodings.shapes import is_fixed
+
+Model = Graph | str | Path
+Runtimes = str | Iterable[str] | None
+
+
+class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Shapes and ranges are by input name; the name "" stands for every input."""
+
+    runtime: str | tuple[str, ...] | None = None
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    input_ranges: Mapping[str, tuple[int | float, int | float]] = {}
+    hls4ml: Config | None = None
+    feedback: Mapping[str, str] = {}
+    """For each input that is carried state, the output that it takes."""
+
+    def __post_init__(self) -> None:
+        for name in set(self.runtimes) - set(runtimes.FORMATS):
+            raise InputError(f"there is no runtime {name!r}; choose from {', '.join(runtimes.FORMATS)}")
+
+    @property
+    def runtimes(self) -> tuple[str, ...]:
+        return (self.runtime,) if isinstance(self.runtime, str) else tuple(dict.fromkeys(self.runtime or ()))
+
+
+def reading_of(runtime: Runtimes = None, hls4ml: str | Path | None = None, **options: Any) -> Reading:
+    """From the options that a user gives."""
+    names = runtime if isinstance(runtime, str) else tuple(runtime or ())
+    return Reading(names or None, hls4ml=read_config(hls4ml), **{name: v for name, v in options.items() if v})
+
+
+@dataclass(frozen=True)
+class Source:
+    """One graph of a model. `sha256` is of the file, or of a graph's WHG bytes, and only there if it was asked for."""
+
+    name: str
+    graph: Graph
+    reading: Reading
+    sha256: str = ""
+    path: Path | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path and self.path.parent
+
+    def contents(self) -> bytes:
+        """The model's own bytes."""
+        from prover.formats import whg
+
+        return read_model(self.path) if self.path else whg.write(self.graph)
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A model, before one of its runtimes is chosen. A format that fixes its own arithmetic has the one runtime "".
+
+    `read` gives the graph for any of the `possible` ones. `chosen` are those that the user has named, or else those
+    that the plain command covers.
+    """
+
+    name: str
+    reading: Reading
+    read: Callable[[str], Graph]
+    possible: tuple[str, ...]
+    chosen: tuple[str, ...]
+    are_named: bool
+    sha256: str = ""
+    path: Path | None = None
+
+    def source(self, runtime: str) -> Source:
+        with within(self.name) if self.path else nullcontext():
+            graph = self.read(runtime)
+        reading = msgspec.structs.replace(self.reading, runtime=runtime or None)
+        return Source(self.name, graph, reading, self.sha256, self.path)
+
+    def first(self) -> Source:
+        """For the first runtime that has all the model's kernels, if any has."""
+        sources = map(self.source, self.chosen)
+        return next((source for source in sources if not source.graph.missing_kernel), self.source(self.chosen[0]))
+
+
+_LOADED: "WeakKeyDictionary[Graph, Opened]" = WeakKeyDictionary()
+"""What each graph that a user holds was read from, so that a proof of it can cover its model's other runtimes."""
+
+
+def load_graph(model: Model, reading: Reading) -> Graph:
+    opened = open_runtimes(model, reading)
+    graph = replace(opened.first().graph)  # not the one that `opened` keeps, or it would never be freed
+    if len(opened.possible) > 1:
+        _LOADED[graph] = opened
+    return graph
+
+
+def open_model(
+    model: Model, reading: Reading = Reading(), hashed: bool = False, supplied: Collection[str] | None = None
+) -> Source:
+    """For what needs one arithmetic."""
+    return open_runtimes(model, reading, hashed, supplied).first()
+
+
+def open_runtimes(
+    model: Model, reading: Reading, hashed: bool = False, supplied: Collection[str] | None = None
+) -> Opened:
+    if isinstance(model, Graph):
+        return _of_graph(model, reading, hashed)
+    path = only_model(Path(model)) if os.path.isdir(model) else Path(model)
+    name = str(path if os.path.isdir(model) else model)
+    with within(name):
+        data = read_model(path)
+        return replace(
+            of_bytes(data, path.parent, reading, supplied), name=name, sha256=sha256(data) if hashed else "", path=path
+        )
+
+
+def of_bytes(data: bytes, folder: Path | None, reading: Reading, supplied: Collection[str] | None = None) -> Opened:
+    file = ModelFile(data, folder)
+    read = cache(partial(_graph_of, file, reading, read_options(folder, reading, supplied)))
+    if file.format not in runtimes.USUAL:
+        return _of_one(read(""), reading)
+    possible = tuple(name for name, format in runtimes.FORMATS.items() if format == file.format)
+    return _choosing(Opened("graph", reading, read, possible, runtimes.USUAL[file.format], are_named=False))
+
+
+def _of_graph(graph: Graph, reading: Reading, hashed: bool) -> Opened:
+    if reading.hls4ml:
+        raise InputError("an hls4ml configuration needs a QONNX model's file; give it to `load`")
+    from prover.formats import whg
+
+    digest = sha256(whg.write(graph)) if hashed else ""
+    if graph not in _LOADED:
+        return replace(_of_one(_narrowed(graph, reading), reading), sha256=digest)
+    origin = _LOADED[graph]
+    read = cache(lambda runtime: _narrowed(origin.read(runtime), reading))
+    return _choosing(replace(origin, name="graph", reading=reading, read=read, sha256=digest, path=None))
+
+
+def _choosing(opened: Opened) -> Opened:
+    """A runtime of another format may be meant for another model of the same run."""
+    named = tuple(name for name in opened.reading.runtimes if name in opened.possible)
+    return replace(opened, chosen=named, are_named=True) if named else opened
+
+
+def _of_one(graph: Graph, reading: Reading) -> Opened:
+    """A graph that has been made for one runtime, or needs none."""
+    for name in reading.runtimes:
+        if runtimes.FORMATS[name] == graph.source and name != graph.runtime:
+            raise InputError(f"it was converted with --runtime {graph.runtime}; convert it again for {name}")
+    only = (graph.runtime,)
+    return Opened("graph", reading, lambda _: graph, only, only, are_named=True)
+
+
+def read_options(folder: Path | None, reading: Reading, supplied: Collection[str] | None = None) -> ReadOptions:
+    return ReadOptions(reading.shapes, folder, supplied, frozenset(reading.input_ranges), reading.hls4ml)
+
+
+def _graph_of(file: ModelFile, reading: Reading, options: ReadOptions, runtime: str) -> Graph:
+    graph = file.graph(options, runtime)
+    if reading.hls4ml and (graph.source != "qonnx" or file.format == "whg"):
+        raise InputError("--hls4ml needs a QONNX model")
+    if file.format != "whg" and (fed := unrestrained(graph, reading.feedback)):
+        return _narrowed(file.graph(replace(options, fed=fed), runtime), reading, fed)
+    return _narrowed(graph, reading)
+
+
+def _narrowed(graph: Graph, reading: Reading, fed: frozenset[str] = frozenset()) -> Graph:
+    graph = with_feedback(with_shapes(graph, reading.shapes), reading.feedback, fed)
+    return with_ranges(graph, reading.input_ranges)
+
+
+def as_certified(source: Source, hashes: Collection[str]) -> Source:
+    """With the hash that a certificate knows it by, which may date from before graphs held their assumptions."""
+    from prover.formats import whg
+
+    graph = source.graph
+    if source.sha256 in hashes or not graph.assumptions or source.sha256 != sha256(whg.write(graph)):
+        return source
+    former = sha256(whg.write(replace(graph, assumptions=())))
+    return replace(source, sha256=former) if former in hashes else source
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLike]) -> Opened:
+    """Reads the model with its free dimensions, a default batch too, as long as the arrays' own."""
+    opened = open_runtimes(model, reading, supplied=arrays)
+    graph = opened.first().graph
+    if isinstance(model, Graph) or not _may_take_other_shapes(graph):
+        return opened
+    free = [index for index in graph.inputs if graph.tensors[index].data is None]
+    names = [graph.labels[index] for index in free]
+    given = dict(zip(names, arrays.values(), strict=True)) if len(names) == len(arrays) == 1 else arrays
+    ranks = {graph.labels[index]: len(graph.tensors[index].shape) for index in free}
+    shapes = {name: np.shape(given[name]) for name in names if name in given}
+    if graph.states:  # a stream's first axis counts its steps
+        shapes = {name: shape[len(shape) > ranks[name] :] for name, shape in shapes.items()}
+    if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in free):
+        return opened
+    try:
+        resized = open_runtimes(model, msgspec.structs.replace(reading, shapes=shapes), supplied=arrays)
+        resized.first()
+    except InputError:
+        return opened  # binding the arrays to it names the one that does not fit
+    return resized
+
+
+def _may_take_other_shapes(graph: Graph) -> bool:
+    """Whether a reader filled in a free length, or could model more if it knew one."""
+    has_free_length = not all(is_fixed(graph.tensors[index].shape) for index in graph.inputs)
+    return graph.source != "whg" and (graph.assumes("batch") or graph.assumes("shape") or has_free_length)

@@ -1,0 +1,107 @@
+"""One report from those on a model's runtimes. It is proved only if each of them is."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from prover.verdicts.results import Invariant, Report, Result, RuntimeVerdict, Sample
+
+T = TypeVar("T")
+
+Part = tuple[tuple[str, ...], Report]
+"""Some runtimes, and the report that answers for them."""
+
+
+def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequence[RuntimeVerdict] = ()) -> Report:
+    reports = [report for _, report in parts]
+    rows = [_row(name, report) for names, report in parts for name in names] + list(left_out)
+    if not rows:
+        (only,) = reports
+        return only
+    places = {name: place for place, name in enumerate(order)}
+    return replace(
+        reports[0],
+        runtimes=sorted(rows, key=lambda row: places.get(row.name, len(places))),
+        claims=_claims(parts, places),
+        findings=_distinct(each for report in reports for each in report.findings),
+        not_modelled=_distinct(each for report in reports for each in report.not_modelled),
+        notes=_distinct(each for report in reports for each in report.notes),
+        warnings=_distinct(each for report in reports for each in report.warnings),
+        assumptions=_distinct(each for report in reports for each in report.assumptions),
+        ignored=_distinct(each for report in reports for each in report.ignored),
+        profiles=tuple(_distinct(each for report in reports for each in report.profiles)),
+        passed_over=[each for report in reports for each in report.passed_over],
+        state=_invariants(each for report in reports for each in report.state),
+        stopped=next(filter(None, (report.stopped for report in reports)), ""),
+        queries=sum(report.queries for report in reports),
+        data_run=max(report.data_run for report in reports),
+    )
+
+
+def _distinct(values: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys(values))
+
+
+def _row(name: str, report: Report) -> RuntimeVerdict:
+    broken = [result for result in report.claims if result.verdict == "refuted"]
+    for result in broken:
+        if result.op == "no_kernel":
+            return RuntimeVerdict(name, "unsupported", result.claim.rule)
+    if not broken:
+        return RuntimeVerdict(name, report.verdict, report.reason)
+    first = broken[0]
+    place = f"{first.site} of node {first.node} ({first.source_op or first.op}) can be broken"
+    return RuntimeVerdict(name, "refuted", f"{place}: {first.claim.rule}" if first.claim.rule else place)
+
+
+def _claims(parts: Sequence[Part], places: dict[str, int]) -> list[Result]:
+    """A claim that fares alike on several runtimes stands once."""
+    samples: list[Sample] = []
+    merged: dict[object, Result] = {}
+    for names, report in parts:
+        for result in report.claims:
+            result = _with_known_samples(result, samples) if len(parts) > 1 else result
+            failure = result.counterexample
+            key = result.claim, result.name, result.verdict, failure and (failure.sample, failure.value, failure.index)
+            earlier = merged.get(key)
+            runtimes = sorted({*(earlier.runtimes if earlier else ()), *names}, key=lambda name: places.get(name, 0))
+            merged[key] = replace(_widened(earlier, result) if earlier else result, runtimes=tuple(runtimes))
+    return sorted(merged.values(), key=lambda result: result.node) if len(parts) > 1 else list(merged.values())
+
+
+def _widened(a: Result, b: Result) -> Result:
+    """Its range holds on the runtimes of both."""
+    hull = a.proved and b.proved and (min(a.proved[0], b.proved[0]), max(a.proved[1], b.proved[1]))
+    return replace(a, proved=hull, unchecked=a.unchecked or b.unchecked)
+
+
+def _with_known_samples(result: Result, samples: list[Sample]) -> Result:
+    """So that an input which breaks claims on several runtimes is saved once."""
+
+    def known(sample: Sample) -> Sample:
+        for other in samples:
+            names = sample.arrays.keys()
+            if names == other.arrays.keys() and all(np.array_equal(sample.arrays[n], other.arrays[n]) for n in names):
+                return other
+        samples.append(sample)
+        return sample
+
+    failure = result.counterexample and replace(result.counterexample, sample=known(result.counterexample.sample))
+    witnessed = {side: replace(each, sample=known(each.sample)) for side, each in result.witnessed.items()}
+    return replace(result, counterexample=failure, witnessed=witnessed)
+
+
+def _invariants(invariants: Iterable[Invariant]) -> list[Invariant]:
+    """For each state, a range that it keeps on every runtime."""
+    by_name: dict[str, Invariant] = {}
+    for new in invariants:
+        old = by_name.setdefault(new.name, new)
+        if old != new:
+            number = float if "float" in new.dtype else int
+            lo, hi = min(old.lo, new.lo, key=number), max(old.hi, new.hi, key=number)
+            by_name[new.name] = replace(
+                old, lo=lo, hi=hi, is_whole_type=old.is_whole_type or new.is_whole_type, elements=None
+            )
+    return list(by_name.values())
