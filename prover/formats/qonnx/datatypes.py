@@ -24,6 +24,14 @@ class DataType:
     unit: float = 1
 
     @property
+    def is_signed(self) -> bool:
+        return self.limit[0] < 0
+
+    @property
+    def bits(self) -> int:
+        return 1 if self.stride == 2 else register_bits(self.limit)
+
+    @property
     def grid(self) -> Grid:
         return Grid(self.stride * self.unit, self.limit[0] % self.stride * self.unit)
 

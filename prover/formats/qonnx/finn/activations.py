@@ -3,12 +3,11 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import need
+from prover_encodings.algebra import signed
 from prover_encodings.errors import expect
-from prover_encodings.operators.fpga import CountReached, Popcount
+from prover_encodings.operators.fpga import Popcount
 from prover_encodings.operators.linear import Conv, MatMul
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import fixed
@@ -17,8 +16,8 @@ from ..accumulators import Sum
 from ..context import Layer, Translator
 from ..datatypes import BIPOLAR
 from ..operands import bipolar
-from ..quantisers import thresholded
-from ..signals import MOST, Signal, combined, emit
+from ..signals import MOST, Signal, constant
+from .thresholds import thresholding
 from .unit import Unit
 
 
@@ -31,6 +30,30 @@ def _counts_agreement(unit: Unit, x: Signal, weights: Signal) -> tuple[Signal, S
     return a, b
 
 
+def _rtl(unit: Unit, weights: Signal, is_matrix: bool) -> None:
+    """The RTL unit multiplies in DSP slices, and has nothing behind its sums."""
+    call, given, stored = unit.call, unit.type("inputDataType"), unit.type("weightDataType")
+    need(given is not BIPOLAR and not call.get("binaryXnorMode", 0), "the RTL unit takes a bit for a number")
+    rule = f"the weights must fit INT{stored.bits}, since the RTL unit takes them to be signed"
+    unit.require("weights.sign", weights.root, signed(stored.bits), rule)
+    unit.require(
+        "weights.bits", constant(stored.bits), (1, 8), "weightDataType must have at most 8 bits in the RTL unit"
+    )
+    rule = "inputDataType must have at most 8 bits in the RTL unit, or 9 with a sign"
+    unit.require("input.bits", constant(given.bits), (1, 8 + given.is_signed), rule)
+    if not call.get("noActivation", 0):
+        unit.require("noActivation", constant(0), (1, 1), "noActivation must be 1, as the RTL unit has no thresholds")
+    if is_matrix and given.bits == 9:
+        call.draft.assume("unclaimed", f"{call.node.name!r} is built for a DSP58, which alone takes 9-bit inputs")
+    if is_matrix and max(given.bits, stored.bits) <= 4:
+        # On a DSP48 these get a core with 4-bit lanes, into which narrower operands are neither spread nor extended.
+        is_alone = not given.is_signed and call.get("SIMD", 1) <= 1
+        need(stored.bits == 4 and (given.bits == 4 or is_alone), "on a DSP48 it misreads operands of under 4 bits")
+        if weights.root.data is None and call[1].data is not None and call[1].data.min() > -8:
+            rule = "written weights must stay above -8, since FINN builds the unit for the stored ones"
+            unit.require("weights.narrow", weights.root, (-7, 7), rule)
+
+
 def _accumulate(unit: Unit, total: Sum) -> Value:
     unit.state()
     acc = total.emit(unit.call, unit.type("accDataType", "INT32").budget("accDataType"))
@@ -38,7 +61,11 @@ def _accumulate(unit: Unit, total: Sum) -> Value:
     if unit.call.get("noActivation", 0):
         return unit.give(acc, "outputDataType", "acc")
     unit.call.scope.change(acc.root, name=f"{unit.layer.output}.acc")
-    return unit.give(unit.activation(acc, 2, "accDataType", "INT32"), "outputDataType")
+    result = unit.activation(acc, 2, "accDataType", "INT32")
+    if isinstance(total.operator, Popcount):
+        table = Signal.of(unit.call.constant(2)).root
+        unit.require("thresholds.sign", table, (0, MOST), "FINN takes no negative threshold for a count of bits")
+    return unit.give(result, "outputDataType")
 
 
 def _mvau(layer: Layer) -> Value:
@@ -46,6 +73,8 @@ def _mvau(layer: Layer) -> Value:
     x, weights = unit.operand(), unit.operand(1, "weightDataType", "weights")
     shape = call.get("MW", 0), call.get("MH", 0)
     expect(weights.root.dims[-2:] == shape, f"its weights are not MW x MH, {shape[0]} x {shape[1]}")
+    if unit.is_rtl:
+        _rtl(unit, weights, is_matrix=True)
     signs = _counts_agreement(unit, x, weights)
     return _accumulate(unit, Sum(MatMul(), *signs, -1).counting() if signs else Sum(MatMul(), x, weights, -1))
 
@@ -70,24 +99,10 @@ def _vvau(layer: Layer) -> Value:
     x, weights = unit.operand(), unit.operand(1, "weightDataType", "weights")
     x = replace(x, root=call.reshaped(_by_channel(unit, x, channels, taps).root, x.root.dims))
     weights = replace(weights, root=call.reshaped(weights.root, (channels, taps)))
+    if unit.is_rtl:
+        _rtl(unit, weights, is_matrix=False)
     signs = _counts_agreement(unit, x, weights)
     return _accumulate(unit, Sum((Popcount if signs else Conv)((), -1, channels), *signs or (x, weights), 0))
 
 
-def _thresholding(layer: Layer) -> Value:
-    unit, call = Unit(layer), layer.call
-    if call.get("inputDataType", "") == "FLOAT32" and not call.get("runtime_writeable_weights", 0):
-        return unit.give(thresholded(layer, layer.signal(0), call.constant(1), -1, *unit.steps()), "outputDataType")
-    x = unit.operand()
-    if layer.op.endswith(("_hls", "_Batch")):  # HLS compares in the thresholds' type
-        unit.declare("comparand", x, "weightDataType")
-    if not call.get("runtime_writeable_weights", 0):
-        return unit.give(unit.activation(x, 1, "weightDataType"), "outputDataType")
-    table = unit.operand(1, "weightDataType", "thresholds")
-    expect(len(table.root.dims) == 2, "its thresholds must be a matrix")
-    counts = emit(call, CountReached(), call.reshaped(x.root, (*x.root.dims, 1)), table.root)
-    count, (scale, bias) = Signal(call.reshaped(counts, x.root.dims), (0, fixed(table.root.dims)[1])), unit.steps()
-    return unit.give(combined(call, [(count, np.array(scale))], bias), "outputDataType")
-
-
-TRANSLATORS: dict[str, Translator] = {"MVAU": _mvau, "Thresholding": _thresholding, "VVAU": _vvau}
+TRANSLATORS: dict[str, Translator] = {"MVAU": _mvau, "Thresholding": thresholding, "VVAU": _vvau}

@@ -39,20 +39,24 @@ def narrowed(data: bytes, folder: Path, network: Network, proved: Mapping[str, I
         if not kind_of(node.domain, node.op_type):
             _annotate(model.graph, node.output[0], datatypes.narrowest(limit).name)
         elif _get(node, "noActivation").i:
-            _narrow_output(model.graph, node, limit)
+            _narrow_output(model.graph, node, limit, network)
         else:
-            _narrow_with_thresholds(model.graph, node, limit, network.thresholds[node.output[0]])
+            _set(
+                node, "accDataType", _narrow_thresholds(model.graph, node, 2, limit, network.thresholds[node.output[0]])
+            )
     return model.SerializeToString()
 
 
-def _narrow_with_thresholds(graph: onnx.GraphProto, node: onnx.NodeProto, limit: Interval, table: Array) -> None:
-    """The thresholds share the type. One that no sum reaches needs a value above them all, or it would fire."""
+def _narrow_thresholds(graph: onnx.GraphProto, node: onnx.NodeProto, place: int, limit: Interval, table: Array) -> str:
+    """Clips them into the type of what they are compared with, and names that.
+
+    One that nothing reaches needs a value above all that, or it would fire.
+    """
     kind = datatypes.narrowest((limit[0], limit[1] + bool(table.max() > limit[1])))
-    _set(node, "accDataType", kind.name)
     clipped = np.clip(table.astype(np.float64), float(kind.limit[0]), float(kind.limit[1]))
     if (clipped == table).all():
-        return
-    name, stored = node.input[2], clipped.astype(table.dtype)
+        return kind.name
+    name, stored = node.input[place], clipped.astype(table.dtype)
     # A wide type's top need not be a float32.
     stored = np.where(stored.astype(np.float64) > clipped, np.nextafter(stored, 0, dtype=stored.dtype), stored)
     initialiser = next((tensor for tensor in graph.initializer if tensor.name == name), None)
@@ -61,12 +65,13 @@ def _narrow_with_thresholds(graph: onnx.GraphProto, node: onnx.NodeProto, limit:
         graph.value_info.append(
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(stored.dtype), stored.shape)
         )
-        node.input[2] = name
+        node.input[place] = name
     initialiser.CopyFrom(numpy_helper.from_array(stored, name))
     _annotate(graph, name, kind.name)
+    return kind.name
 
 
-def _narrow_output(graph: onnx.GraphProto, node: onnx.NodeProto, limit: Interval) -> None:
+def _narrow_output(graph: onnx.GraphProto, node: onnx.NodeProto, limit: Interval, network: Network) -> None:
     """With no thresholds the register has the output's type. That stays where it fixes the width of a stream."""
     kind, name = datatypes.narrowest(limit), node.output[0]
     _set(node, "accDataType", kind.name)
@@ -76,6 +81,15 @@ def _narrow_output(graph: onnx.GraphProto, node: onnx.NodeProto, limit: Interval
     present = datatypes.parse(_get(node, "outputDataType").s.decode())
     if present and contains(present.limit, limit) and (leaves_the_device or not is_free):
         return
+    comparers = [reader for reader in readers if kind_of(reader.domain, reader.op_type) == "Thresholding"]
+    # Thresholds that the host writes keep their type, and the RTL unit reads them with its input's sign.
+    if any(
+        _get(one, "weightDataType").s.startswith(b"INT") for one in comparers if one.output[0] not in network.thresholds
+    ):
+        kind = datatypes.narrowest((min(limit[0], -1), limit[1]))
+    for reader in comparers:
+        if (table := network.thresholds.get(reader.output[0])) is not None:
+            _set(reader, "weightDataType", _narrow_thresholds(graph, reader, 1, (kind.limit[0], limit[1]), table))
     _set(node, "outputDataType", kind.name)
     _annotate(graph, name, kind.name)
     for reader in readers:

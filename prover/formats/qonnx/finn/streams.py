@@ -9,15 +9,16 @@ from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import NotModelled, need
 from prover_encodings.errors import expect
+from prover_encodings.operators.fpga import SizedSum
 from prover_encodings.shapes import fixed
+from prover_encodings.sites import Sizing
 from prover_encodings.window import Slide
 
 from .. import datatypes
 from ..context import Layer, Translator
 from ..movement import concatenated, padded, patches, picked
-from ..pointwise import added
 from ..pools import best_place, greatest, shifted, summed
-from ..signals import Signal, combined
+from ..signals import Signal, combined, constant, emit
 from .unit import Unit
 
 
@@ -43,7 +44,7 @@ def _window_generator(layer: Layer) -> Value:
 
 def _padding(layer: Layer) -> Value:
     unit = Unit(layer)
-    return unit.give(padded(layer.call, unit.operand(), layer.call.get("Padding", ())))
+    return unit.give(padded(layer.call, unit.number(), layer.call.get("Padding", ())))
 
 
 def _down_sampler(layer: Layer) -> Value:
@@ -72,14 +73,19 @@ def _streaming_max_pool(layer: Layer) -> Value:
 
 def _pool(layer: Layer) -> Value:
     unit, call = Unit(layer), layer.call
-    x, taps, channels = unit.operand(0, "InputDataType"), math.prod(_pair(layer, "KernelSize")), call.get("Channels", 0)
+    x, taps, channels = unit.number(0, "InputDataType"), math.prod(_pair(layer, "KernelSize")), call.get("Channels", 0)
     outer, window = x.root.dims[:-1], (Slide(taps),)
     rows = replace(x, root=call.reshaped(x.root, (*outer, taps, channels)))
-    if call.get("Function", "") == "MaxPool":
+    given, sent = unit.type("InputDataType"), unit.type("OutputDataType")
+    is_maximum = call.get("Function", "") == "MaxPool"
+    if given.is_signed != sent.is_signed or (is_maximum and given.limit != sent.limit):
+        rule = "InputDataType and OutputDataType must have one sign, and for a maximum one width"
+        unit.require("types", constant(0), (1, 1), rule)
+    if is_maximum:
         result = greatest(call, rows, window, -1)
     else:
         need(call.get("Function", "") == "QuantAvgPool", "of its function")
-        sign = "INT" if unit.type("InputDataType").limit[0] < 0 else "UINT"
+        sign = "INT" if given.is_signed else "UINT"
         kind = datatypes.parse(f"{sign}{call.get('AccumBits', 0)}")
         assert kind is not None
         unit.state()
@@ -90,7 +96,7 @@ def _pool(layer: Layer) -> Value:
 
 def _global_acc_pool(layer: Layer) -> Value:
     unit = Unit(layer)
-    x, kind = unit.operand(), unit.type("inputDataType")
+    x, kind = unit.number(), unit.type("inputDataType")
     image = _image(x)
     # FINN sizes the output by the input type's extreme.
     extreme = math.prod(image) * kind.limit[0 if kind.limit[0] < 0 else 1]
@@ -105,15 +111,23 @@ def _streams(layer: Layer) -> Value:
     unit, operation = Unit(layer), layer.call.get("eltwiseOp", "Add")
     need(operation in ("Add", "Sub"), "of its operation")
     suffixes = ("0", "1") if layer.call.node.has("inputDataType0") else ("", "")
-    a, b = (unit.operand(i, f"inputDataType{n}", ("input", "addend")[i]) for i, n in enumerate(suffixes))
+    a, b = (unit.number(i, f"inputDataType{n}", ("input", "addend")[i]) for i, n in enumerate(suffixes))
+    (a_lo, a_hi), (b_lo, b_hi) = (unit.type(f"inputDataType{n}").limit for n in suffixes)
+    if (a_lo < 0) != (b_lo < 0):
+        unit.require("types", constant(0), (1, 1), "its two input types must have one sign")
+    # FINN sizes the output by one extreme of the input types.
+    extreme = -max(a_hi - b_lo, b_hi - a_lo) if operation == "Sub" else a_lo + b_lo or a_hi + b_hi
     unit.state()
-    return unit.give(added(layer, a, b.then("multiply", 1 if operation == "Add" else -1)), integers="acc")
+    total = combined(layer.call, [(a, np.array(1)), (b, np.array(1 if operation == "Add" else -1))])
+    sizing = Sizing(total.limit, datatypes.narrowest((extreme, extreme)).budget("its output type"))
+    total = replace(total, root=emit(layer.call, SizedSum(sizing), total.root))
+    return unit.give(total, "outputDataType" * bool(layer.call.get("outputDataType", "")), "acc")
 
 
 def _channelwise(layer: Layer) -> Value:
     unit, call, function = Unit(layer), layer.call, layer.call.get("Func", "cmp_le")
     need(function in ("add", "mul"), "of its function")
-    x, parameters = unit.operand(), unit.operand(1, "paramDataType", "parameters").root.data
+    x, parameters = unit.number(), unit.number(1, "paramDataType", "parameters").root.data
     if parameters is None:
         raise NotModelled("its parameters are not constants")
     values: Array = parameters.astype(np.int64).ravel()
@@ -123,7 +137,11 @@ def _channelwise(layer: Layer) -> Value:
 
 def _label_select(layer: Layer) -> Value:
     unit, call = Unit(layer), layer.call
-    x = unit.operand()
+    x = unit.number()
+    if call.get("outputDataType", ""):  # or else FINN picks one that is wide enough
+        kind = unit.type("outputDataType")
+        last = constant(fixed(x.root.dims)[-1] - 1)
+        unit.require("output", last, kind.limit, f"the last label must fit outputDataType, {kind.name}")
     unit.state()
     count = call.get("K", 1)
     return best_place(call, x.root, -1) if count == 1 else call.anything("int64", (*x.root.dims[:-1], count))

@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 
+from prover.formats.onnx.protos import text
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import NotModelled, need
+from prover_encodings.algebra import Interval
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import Declaration
 
@@ -38,6 +40,10 @@ class Unit:
         self.layer, self.call = layer, layer.call
         self._claims: list[tuple[Value, Declaration]] = []
 
+    @property
+    def is_rtl(self) -> bool:
+        return self.layer.op.endswith("_rtl")
+
     def type(self, attribute: str, default: str = "") -> DataType:
         name = self.call.get(attribute, default)
         expect(name, f"it has no {attribute}")
@@ -59,11 +65,29 @@ class Unit:
             self._claims.append((x.root, Declaration(site, kind.limit, rule)))
         return x
 
+    def require(self, site: str, values: Value, limit: Interval, rule: str) -> None:
+        """A limit of the unit's own, which no attribute states."""
+        self._claims.append((values, Declaration(site, limit, rule)))
+
+    def number(self, place: int = 0, attribute: str = "inputDataType", site: str = "input") -> Signal:
+        """An operand of a unit that does not decode the bit for -1 or 1."""
+        need(self.type(attribute) is not BIPOLAR, f"its {attribute} is BIPOLAR, whose bit it takes for a number")
+        return self.operand(place, attribute, site)
+
     def operand(self, place: int = 0, attribute: str = "inputDataType", site: str = "input") -> Signal:
         kind, writable = self.type(attribute), place and self.call.get("runtime_writeable_weights", 0)
         x = self.layer.writable(place, kind) if writable else self.layer.signal(place, kind)
         x = self.declare(site, plain(self.call, x, f"its {site}"), attribute)
+        self._assume_same_width(place, attribute)
         return x.typed(*kind.limit)
+
+    def _assume_same_width(self, place: int, attribute: str) -> None:
+        """A stream carries only bits. FINN's InferDataTypes gives a reader the type of the node before it."""
+        writer = self.call.scope.writers.get(self.call.node.inputs[place])
+        sent = writer and kind_of(writer.op, text(writer.proto.op_type)) and writer.get("outputDataType", "")
+        if sent and (kind := datatypes.parse(sent)) and kind.bits != self.type(attribute).bits:
+            words = f"FINN sets the {attribute} of {self.call.node.name!r} to {sent}, the type of its stream"
+            self.call.draft.assume("unclaimed", words)
 
     def state(self) -> None:
         """Claims come in the order in which a run would meet them."""
@@ -78,7 +102,11 @@ class Unit:
 
     def steps(self) -> tuple[int, int]:
         """What a count of thresholds is multiplied by, and what is then added."""
-        return (2, -1) if self.type("outputDataType") is BIPOLAR else (1, self.call.get("ActVal", 0))
+        if self.type("outputDataType") is not BIPOLAR:
+            return 1, self.call.get("ActVal", 0)
+        if self.call.get("ActVal", 0) % 2:
+            self.require("ActVal", constant(1), (0, 0), "ActVal must be even, or it turns a BIPOLAR result's bit over")
+        return 2, -1
 
     def activation(self, x: Signal, place: int, attribute: str, default: str = "") -> Signal:
         self.layer.network.thresholds[self.layer.output] = self.call.constant(place)
