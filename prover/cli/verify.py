@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from prover import interrupts
@@ -26,14 +27,17 @@ from prover.errors import InputError
 from prover.formats.certificate import Certificate, read_certificate
 from prover.formats.folders import find_models
 from prover.formats.models import file_and_array
+from prover.graph.model import Graph
 from prover.guard import keep_inputs, plan_outputs
-from prover.jobs import Job, Order, Outcome, expect_ignored, with_certificate
+from prover.jobs import Job, Order, Outcome, expect_ignored, perform, with_certificate
 from prover.outputs.files import write_bytes
 from prover.outputs.found import save_inputs
-from prover.report.fpga import Resizing
+from prover.report.fpga import NotProved, Resizing
 from prover.sources.source import Reading, reading_of
 from prover.verdicts.results import REPORT, Report
 from prover.workers import Processes, Workers
+
+_LEAST_SECONDS_TO_READ_BACK = 10
 
 
 def _stem(model: str | Path) -> str:
@@ -119,7 +123,7 @@ class Verification:
                 with self._writing("--ignore"):
                     expect_ignored(request, self._reports, len(self.models))
             finally:
-                self._write_files(certificate, resizing)
+                self._write_files(certificate, resizing, order)
         code = exit_code([0, *self._codes])
         if len(self.models) > 1 and self._other_files and not self.as_json:
             print_line("")
@@ -207,11 +211,11 @@ class Verification:
         self._folders.add(name.lower())
         return name
 
-    def _write_files(self, certificate: Certificate | None, resizing: Resizing | None) -> None:
+    def _write_files(self, certificate: Certificate | None, resizing: Resizing | None, order: Order) -> None:
         makers: dict[str, Callable[[], bytes | None]] = {
             "--html": lambda: self._page(certificate),
             "--junit": self._junit,
-            "-o": lambda: self._widths(resizing),
+            "-o": lambda: self._widths(resizing, order),
         }
         for option, path in self._files.items():
             was_refused = any(f"{option} {path} would overwrite" in message for _, message in self._unread)
@@ -233,12 +237,23 @@ class Verification:
 
         return junit(self._reports, self._unread, self._other_files, self.verbose)
 
-    def _widths(self, resizing: Resizing | None) -> bytes | None:
+    def _widths(self, resizing: Resizing | None, order: Order) -> bytes | None:
         """A run that stopped before it knew the stages must not replace an earlier one's widths."""
         from prover.report.widths import widths_profile
 
-        known = (report for report in self._reports if report.was_read)
-        return next(map(resizing.contents if resizing else widths_profile, known), None)
+        report = next((report for report in self._reports if report.was_read), None)
+        if report is None or resizing is None:
+            return widths_profile(report) if report else None
+
+        def decided(request: Request, graph: Graph) -> Report:
+            settings = replace(order.settings, timeout=max(self.timeout, _LEAST_SECONDS_TO_READ_BACK))
+            return perform(Order(request.ignoring(self.ignore, is_shared=True), settings).job(graph, Reading())).report
+
+        try:
+            return resizing.contents(report, partial(decided, Request(widths=True)), partial(decided, Request()))
+        except NotProved as error:
+            self._fail(str(self.output), Failure(f"-o {self.output} is not written: {error}", error.report.exit_code))
+            return None
 
 
 def _audited(read: list[Job | Ending], certificate: Certificate) -> tuple[list[Job | Ending], Iterable[Report]]:

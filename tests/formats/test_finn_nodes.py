@@ -256,11 +256,94 @@ def test_thresholding_may_take_floats(tmp_path):
     assert prover.prove(net.save(tmp_path)).verdict == "proved"
 
 
-def test_hls_compares_an_input_in_the_thresholds_type(tmp_path):
-    for op, verdict in ("Thresholding_hls", "refuted"), ("Thresholding_rtl", "proved"):
-        net = Net()
-        unit(net, op, net.input((1, 2)), [[0]], **INT4, weightDataType="INT2", outputDataType="BINARY")
-        assert prover.prove(net.save(tmp_path)).verdict == verdict
+def broken(folder, net):
+    report = prover.prove(net.save(folder))
+    assert not report.not_modelled
+    return [result.site for result in report.claims if result.verdict != "proved"]
+
+
+@pytest.mark.parametrize(
+    ("op", "changes", "sites"),
+    [
+        ("Thresholding_rtl", {}, []),
+        ("Thresholding_hls", {"inputDataType": "INT5"}, ["comparand"]),
+        ("Thresholding_rtl", {"inputDataType": "INT5"}, ["comparand"]),
+        # The RTL unit saturates an unsigned input.
+        ("Thresholding_hls", {"inputDataType": "UINT8", "weightDataType": "UINT3"}, ["comparand"]),
+        ("Thresholding_rtl", {"inputDataType": "UINT8", "weightDataType": "UINT3"}, []),
+        ("Thresholding_rtl", {"inputDataType": "UINT2", "table": [-1, 1, 2]}, ["thresholds.sign"]),
+        ("Thresholding_hls", {"inputDataType": "UINT2", "table": [-1, 1, 2]}, ["thresholds.sign"]),
+        ("Thresholding_rtl", {"weightDataType": "UINT4", "table": [0, 1, 8]}, ["thresholds.sign"]),
+        ("Thresholding_rtl", {"table": [2, 0, 1]}, ["order"]),
+        ("Thresholding", {"table": [2, 0, 1]}, ["order"]),
+        ("Thresholding", {"table": [2, 0, 1], "preferred_impl_style": "hls"}, []),
+        ("Thresholding_rtl", {"table": [0]}, ["steps"]),
+        ("Thresholding_rtl", {"table": [0, 1]}, []),
+        ("Thresholding_rtl", {"table": [0, 1], "inputDataType": "UINT2"}, ["padding"]),
+        ("Thresholding_rtl", {"table": [0, 1], "weightDataType": "UINT4"}, ["padding"]),
+        ("Thresholding_rtl", {"table": [0, 1], "PE": 2}, ["lanes"]),
+        ("Thresholding_rtl", {"table": [0, 1], "PE": 2, "outputDataType": "INT2", "ActVal": -1}, []),
+        ("Thresholding_hls", {"table": [0], "outputDataType": "BIPOLAR", "ActVal": -1}, ["ActVal"]),
+    ],
+)
+def test_each_unit_treats_a_thresholding_s_types_in_its_own_way(tmp_path, op, changes, sites):
+    net, options = Net(), {**INT4, "weightDataType": "INT4", "outputDataType": "UINT2", "table": [0, 1, 2]} | changes
+    unit(net, op, net.input((1, 2)), [options.pop("table")], **options)
+    assert broken(tmp_path, net) == sites
+
+
+@pytest.mark.parametrize(
+    ("changes", "sites"),
+    [
+        ({}, []),
+        ({"weightDataType": "UINT4", "weight": 8}, ["weights.sign"]),
+        ({"weightDataType": "UINT4"}, []),
+        ({"weightDataType": "INT9"}, ["weights.bits"]),
+        ({"inputDataType": "UINT9"}, ["input.bits"]),
+        ({"runtime_writeable_weights": 1}, ["weights.narrow"]),
+        ({"runtime_writeable_weights": 1, "weight": -8}, []),
+    ],
+)
+def test_the_rtl_matrix_unit_has_limits_of_its_own(tmp_path, changes, sites):
+    net, options = Net(), {**INT4, "weightDataType": "INT4", "outputDataType": "INT16", "weight": 7} | changes
+    unit(
+        net,
+        "MVAU_rtl",
+        net.input((1, 2)),
+        np.full((2, 1), options.pop("weight")),
+        MW=2,
+        MH=1,
+        noActivation=1,
+        **options,
+    )
+    assert broken(tmp_path, net) == sites
+
+
+@pytest.mark.parametrize(
+    ("op", "options", "sites"),
+    [
+        ("AddStreams_hls", {"inputDataType": "INT32"}, []),
+        ("AddStreams_hls", {**INT4, "outputDataType": "INT4"}, ["output"]),
+        ("StreamingEltwise_hls", {"inputDataType0": "UINT4", "inputDataType1": "UINT2", "eltwiseOp": "Sub"}, []),
+        (
+            "StreamingEltwise_hls",
+            {"inputDataType0": "BINARY", "inputDataType1": "BINARY", "eltwiseOp": "Sub"},
+            ["add.acc"],
+        ),
+        ("StreamingEltwise_hls", {"inputDataType0": "UINT4", "inputDataType1": "INT4"}, ["types", "add.acc"]),
+    ],
+)
+def test_a_sum_of_streams_must_fit_the_type_that_finn_gives_it(tmp_path, op, options, sites):
+    net = Net()
+    unit(net, op, net.input((1, 2)), net.input((1, 2), name="y"), **options)
+    assert broken(tmp_path, net) == sites
+
+
+def test_a_unit_that_takes_a_bipolar_bit_for_a_number_is_not_modelled(tmp_path):
+    net = Net()
+    unit(net, "LabelSelect_hls", net.input((1, 2)), K=1, inputDataType="BIPOLAR")
+    report = prover.prove(net.save(tmp_path))
+    assert report.verdict == "unknown" and "whose bit it takes for a number" in report.warnings[0]
 
 
 def written(folder, capsys, net):
@@ -294,6 +377,30 @@ def test_with_no_thresholds_the_output_s_type_is_narrowed_unless_a_stream_s_widt
         unit(net, op, "MVAU_hls_0_out0", K=1, inputDataType="INT32")
         first, second = written(tmp_path, capsys, net)
         assert (first["accDataType"], first["outputDataType"], second["inputDataType"]) == ("INT4", kind, kind)
+
+
+@pytest.mark.parametrize("op", ["Thresholding_hls", "Thresholding_rtl"])
+@pytest.mark.parametrize(
+    ("table", "writable", "kinds"),
+    [
+        ([-10, 1, 3], 0, ("UINT2", "UINT2")),
+        ([-10, 1, 50], 0, ("UINT2", "UINT3")),
+        ([-10, 1, 3], 1, ("INT3", "INT32")),
+    ],
+)
+def test_a_thresholding_s_types_follow_the_sum_before_it(tmp_path, capsys, op, table, writable, kinds):
+    net = layer(weights=[[1, 0], [0, 1], [0, 0]], noActivation=1, outputDataType="INT32")
+    types = {"inputDataType": "INT32", "weightDataType": "INT32", "outputDataType": "UINT2"}
+    unit(net, op, "MVAU_hls_0_out0", [table], runtime_writeable_weights=writable, **types)
+    second = written(tmp_path, capsys, net)[1]
+    assert (second["inputDataType"], second["weightDataType"]) == kinds
+
+
+def test_a_model_that_its_widths_do_not_mend_is_not_written(tmp_path, capsys):
+    path, output = layer(weightDataType="TERNARY").save(tmp_path), tmp_path / "sized.onnx"
+    ran = command(capsys, "widths", path, "-o", output, "--out", tmp_path / "out")
+    assert ran.code == 1 and "the weights must fit weightDataType" in " ".join(ran.err.split())
+    assert not output.exists()
 
 
 def test_a_model_with_no_type_to_write_says_so(tmp_path, capsys):

@@ -1,10 +1,6 @@
-"""hls4ml's configurations, against the layers that hls4ml builds from them and its C simulation."""
+"""hls4ml's configurations, against the layers that hls4ml builds from them."""
 
-import copy
-import json
-import os
-import shutil
-import warnings
+import re
 
 import numpy as np
 import pytest
@@ -12,8 +8,11 @@ import yaml
 
 import prover
 from prover.formats.hls4ml import precision
+from prover.graph.program import lowered
 from tests.support.documents import command
-from tests.support.qonnx_models import LAST, Net, sums, wrapped
+from tests.support.hls4ml_designs import built, cleaned, generated, saved
+from tests.support.hls4ml_draws import ROUNDINGS, Draw
+from tests.support.qonnx_models import LAST, Net
 
 WEIGHTS = np.array([[3, -2], [3, 1], [-1, 2], [2, -4]])
 BIAS = np.array([5.28125, -0.5])
@@ -37,12 +36,10 @@ def binary(both):
     return net
 
 
-def convolution(scale=0.25, pool=False):
+def convolution(scale=0.25):
     net, rng = Net(), np.random.default_rng(0)
     window = {"kernel_shape": [2], "pads": [0, 0], "strides": [1], "dilations": [1], "group": 1, "domain": LAST}
     x, weights = net.quant(net.input((1, 3, 2)), 0.5), net.quant(rng.normal(size=(2, 2, 2)), scale, 3)
-    if pool:
-        x = net("MaxPool", net.quant(x, 0.3), kernel_shape=[2], strides=[1], pads=[0, 0], domain=LAST)
     net("Conv", x, weights, BIAS, **window)
     return net
 
@@ -50,6 +47,18 @@ def convolution(scale=0.25, pool=False):
 def unquantised_input():
     net = Net()
     net("MatMul", net.input((1, 4)), net.quant(WEIGHTS, 1, 3))
+    return net
+
+
+def exported_image():
+    """With its channels first and a Gemm, as an exporter leaves it."""
+    net, rng = Net(), np.random.default_rng(0)
+    window = {"kernel_shape": [2, 2], "pads": [0] * 4, "strides": [1, 1]}
+    x = net.quant(net.input((1, 2, 4, 4)), 0.3)
+    x = net("Conv", x, net.quant(rng.normal(size=(3, 2, 2, 2)), 0.4), dilations=[1, 1], group=1, **window)
+    x = net("MaxPool", net.quant(net("Relu", net.normalise(x, 3, rng)), 0.7), **window)
+    net("Gemm", net("Flatten", x, axis=1), net.quant(rng.normal(size=(2, 12)), 0.5), BIAS, transB=1)
+
     return net
 
 
@@ -68,75 +77,58 @@ NETS = {
 }
 
 
-def cleaned(path):
-    from qonnx.util.cleanup import cleanup_model
-
-    with warnings.catch_warnings(action="ignore"):
-        cleanup_model(wrapped(path)).save(path.with_name("clean.onnx"))
-    return path.with_name("clean.onnx")
+def audit(path, config, **options):
+    return prover.prove(prover.load(path, hls4ml=saved(path.parent, config)), **options)
 
 
-def generated(path, granularity="name", **options):
-    import hls4ml
-
-    return hls4ml.utils.config_from_onnx_model(wrapped(path), granularity, "Vitis", **options)
+def broken(report):
+    return [result.site for result in report.claims if result.verdict != "proved"]
 
 
-def built(path, config, folder):
-    import hls4ml
-
-    with warnings.catch_warnings(action="ignore"):
-        options = {"hls_config": copy.deepcopy(config), "output_dir": str(folder), "backend": "Vitis"}
-        return hls4ml.converters.convert_from_onnx_model(wrapped(path), **options)
+def with_types(name="MatMul_0", **types):
+    return {"Model": {"Precision": "fixed<32,16>", "ReuseFactor": 1}, "LayerName": {name: {"Precision": types}}}
 
 
-def simulated(path, config, folder, inputs):
-    if not shutil.which("g++") and not os.environ.get("CI"):
-        pytest.skip("hls4ml's C simulation needs g++")
-    model = built(path, config, folder)
-    model.compile()
-    return model.predict(np.ascontiguousarray(np.concatenate(inputs), np.float64)).reshape(len(inputs), -1)
+def claimed_types(path, config):
+    """By hls4ml's layer and variable. A softmax's differences and a table's index have no type of their own there."""
+    graph = prover.load(path, hls4ml=saved(path.parent, config))
+    found = (re.search(r"(\w+)'s (\w+)_t, (\S+>)", site.rule) for _, site in lowered(graph).sites())
+    return graph, {(f[1], f[2]): f[3] for f in found if f and f[2] not in ("index", "inp_norm")}
 
 
-def saved(folder, config, name="config.json"):
-    (folder / name).write_text(json.dumps(config, indent="\t"))
-    return folder / name
-
-
-def audit(path, config):
-    return prover.prove(prover.load(path, hls4ml=saved(path.parent, config)))
-
-
-def with_types(**types):
-    return {"Model": {"Precision": "fixed<32,16>", "ReuseFactor": 1}, "LayerName": {"MatMul_0": {"Precision": types}}}
-
-
-def agrees_with_hls4ml(path, config, folder):
-    """The accumulator's type and the bias in it are those of hls4ml's own layer."""
-    layers = built(path, config, folder).get_layers()
-    (layer,) = (layer for layer in layers if layer.class_name in ("Dense", "Conv1D"))
-    graph = prover.load(path, hls4ml=saved(folder, config))
-    report = prover.prove(graph)
-    (acc,), node = sums(report), graph.nodes[sums(report)[0].node]
-    assert acc.claim.rule.endswith(f"accum_t, {precision.parse(str(layer.types['accum_t'].precision))}")
-    for result in (result for result in report.claims if result.site == "result"):
-        assert result.claim.rule.endswith(f"result_t, {precision.parse(str(layer.types['result_t'].precision))}")
-    exponent = int(acc.claim.rule.split("2^")[1].split(",")[0])
-    bias = graph.tensors[node.inputs[2]].data * 2.0**exponent if len(node.inputs) > 2 else 0
-    assert np.abs(layer.weights["bias"].data - bias).max() < 2**-10
-    # With one type for the whole model, the input is held in that and not in its quantiser's.
-    if layer.weights["weight"].type.precision.width > 1 and "LayerName" in config:
-        per_level = 2.0**exponent * np.abs(graph.tensors[node.inputs[1]].data).sum()
-        x_step = 2.0 ** -layer.get_input_variable().type.precision.fractional
-        assert per_level == np.abs(layer.weights["weight"].data).sum() * x_step
-    assert not report.not_modelled
+def has_hls4ml_s_types(path, config, clean=None):
+    """Each claim names a type of hls4ml's own layer, and each of its layers that computes has a claim."""
+    graph, claimed = claimed_types(path, config)
+    assert all(node.operator.modelled for node in graph.nodes)
+    layers = {layer.name: layer for layer in built(clean or path, config, path.parent / "project").get_layers()}
+    for (name, variable), text in claimed.items():
+        kind = layers[name].get_output_variable().type if variable == "result" else layers[name].types[f"{variable}_t"]
+        assert str(precision.parse(str(kind.precision))) == text, (name, variable)
+    computing = {name for name, layer in layers.items() if re.search("Dense|Conv|Merge|Softmax", layer.class_name)}
+    assert computing <= {name for name, _ in claimed}
 
 
 @pytest.mark.parametrize("name", NETS)
-def test_a_sum_is_placed_as_hls4ml_places_it(tmp_path, name):
+def test_the_types_are_those_that_hls4ml_gives(tmp_path, name):
     path = cleaned(NETS[name]().save(tmp_path))
-    agrees_with_hls4ml(path, generated(path), tmp_path)
-    agrees_with_hls4ml(path, generated(path, "model", default_precision="ap_fixed<24,9>"), tmp_path)
+    has_hls4ml_s_types(path, generated(path))
+    has_hls4ml_s_types(path, generated(path, "model", default_precision="ap_fixed<24,9>"))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 5, 7, 9, 26, 37])
+def test_so_are_those_of_a_drawn_design(tmp_path, seed):
+    draw = Draw(seed)
+    path = cleaned(draw.net.save(tmp_path))
+    has_hls4ml_s_types(path, draw.configuration(path))
+
+
+def test_an_exported_model_is_read_as_qonnx_would_clean_it(tmp_path):
+    path = exported_image().save(tmp_path)
+    clean = cleaned(path, convert=True)
+    for config in generated(clean), generated(clean, "model"):
+        has_hls4ml_s_types(path, config, clean)
+        ours, theirs = (claimed_types(model, config)[1] for model in (path, clean))
+        assert ours == {key: text for key, text in theirs.items() if key[0] != "Transpose_0"}
 
 
 @pytest.mark.parametrize(
@@ -163,51 +155,137 @@ def test_a_type_is_looked_up_as_hls4ml_does(tmp_path, layers):
     if not config["LayerName"]:
         del config["LayerName"]
     path = cleaned(dense().save(tmp_path))
-    (layer,) = (layer for layer in built(path, config, tmp_path).get_layers() if layer.class_name == "Dense")
-    assert sums(audit(path, config))[0].claim.rule.endswith(str(precision.parse(str(layer.types["accum_t"].precision))))
+    has_hls4ml_s_types(path, config)
 
 
 @pytest.mark.parametrize(
-    ("types", "verdict", "broken"),
+    ("types", "sites"),
     [
-        ({"accum": "fixed<8,5>"}, "proved", []),
-        ({"accum": "fixed<8,4>"}, "refuted", ["matmul.acc"]),
-        ({"accum": "ufixed<16,8>"}, "refuted", ["matmul.acc"]),
-        ({"accum": "fixed<8,4,TRN,SAT>"}, "refuted", ["matmul.partial", "matmul.acc"]),
-        ({"result": "fixed<4,4>"}, "refuted", ["result"]),
-        # Two fractional bits round each product, so only a gross overflow is certain.
-        ({"accum": "fixed<18,16>"}, "unknown", []),
-        ({"accum": "fixed<4,2>"}, "refuted", ["matmul.acc"]),
+        ({"accum": "fixed<8,5>"}, []),
+        ({"accum": "fixed<8,4>"}, ["matmul.acc"]),
+        ({"accum": "ufixed<16,8>"}, ["matmul.acc"]),
+        ({"accum": "fixed<8,4,TRN,SAT>"}, ["matmul.partial", "matmul.acc"]),
+        ({"result": "fixed<4,4>"}, ["result"]),
+        # Each product is rounded to two fractional bits.
+        ({"accum": "fixed<7,5>"}, []),
+        ({"accum": "fixed<6,4>"}, ["matmul.acc"]),
     ],
 )
-def test_no_sum_may_wrap_or_saturate(tmp_path, types, verdict, broken):
+def test_no_sum_may_wrap_or_saturate(tmp_path, types, sites):
     report = audit(dense().save(tmp_path), with_types(**types))
-    assert (report.verdict, [result.site for result in report.claims if result.verdict != "proved"]) == (
-        verdict,
-        broken,
-    )
+    assert (report.verdict, broken(report)) == ("refuted" if sites else "proved", sites)
 
 
-def test_a_scale_that_hls4ml_cannot_move_leaves_the_model_unknown(tmp_path):
-    report = audit(convolution(pool=True).save(tmp_path), {"Model": {"Precision": "fixed<32,16>"}})
-    assert report.verdict == "unknown" and "cannot move a scale past MaxPool" in report.warnings[0]
+def after_a_quantiser(operate, shape=(1, 4), scale=1):
+    net = Net()
+    operate(net, net.quant(net.input(shape), scale))
+    return net
+
+
+def pooled(op, **options):
+    window = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [0] * 4, "domain": LAST} | options
+    return after_a_quantiser(lambda net, x: net(op, x, **window), (1, 2, 2, 1))
+
+
+def normalised(gain, beta=0):
+    return lambda net, x: net("BatchNormalization", x, np.full(4, gain), np.full(4, beta), np.zeros(4), np.ones(4))
+
+
+TYPES = {
+    "weight": (lambda: after_a_quantiser(lambda net, x: net("MatMul", x, WEIGHTS)), "MatMul_0", "fixed<3,3>"),
+    "bias": (lambda: after_a_quantiser(normalised(1.5, -4)), "BatchNormalization_0", "fixed<3,3>"),
+    "scale": (lambda: after_a_quantiser(lambda net, x: net("Mul", x, -4)), "Mul_0", "fixed<3,3>"),
+    "param": (lambda: after_a_quantiser(lambda net, x: net("LeakyRelu", x, alpha=0.25)), "LeakyRelu_0", "fixed<2,0>"),
+    "accum": (lambda: pooled("MaxPool"), "MaxPool_0", "fixed<4,4>"),
+    "result": (lambda: after_a_quantiser(lambda net, x: net("Mul", x, x)), "Mul_0", "fixed<8,8>"),
+}
+
+
+@pytest.mark.parametrize("variable", TYPES)
+def test_each_kind_of_type_is_a_claim_that_one_bit_less_breaks(tmp_path, variable):
+    net, name, text = TYPES[variable]
+    path, kind = net().save(tmp_path), precision.parse(text)
+    assert audit(path, with_types(name, **{variable: text})).verdict == "proved"
+    narrower = f"fixed<{kind.width - 1},{kind.whole_bits - 1}>"
+    assert broken(audit(path, with_types(name, **{variable: narrower}))) == [variable]
+
+
+def test_a_scale_must_not_vanish(tmp_path):
+    path = after_a_quantiser(lambda net, x: net("Mul", x, 1e-4)).save(tmp_path)
+    assert broken(audit(path, {"Model": {"Precision": "fixed<16,6>"}})) == ["scale.steps"]
+    report = audit(path, {"Model": {"Precision": "fixed<24,6>"}})
+    assert report.verdict == "proved" and "bn_Mul_0's scale_t, fixed<24,6>, rounds" in report.warnings[0]
+
+
+def test_an_input_with_a_range_of_its_own_must_fit_its_type(tmp_path):
+    path, config = unquantised_input().save(tmp_path), saved(tmp_path, with_types())
+    for most, verdict in (32767, "proved"), (32768, "refuted"):
+        graph = prover.load(
+            path, hls4ml=saved(tmp_path, with_types(default="fixed<48,32>")), input_ranges={"": (0, most)}
+        )
+        assert prover.prove(graph).verdict == verdict
+    assert "holds only values of its type" in prover.load(path, hls4ml=config).assumptions[-1].text
+
+
+def binary_depthwise():
+    net = Net()
+    window = {"kernel_shape": [2, 2], "pads": [0] * 4, "strides": [1, 1], "dilations": [1, 1], "domain": LAST}
+    x, weights = (net("BipolarQuant", values, 1) for values in (net.input((1, 3, 3, 2)), np.ones((2, 2, 2, 1))))
+    net("Conv", x, weights, group=2, **window)
+    return net
+
+
+MISCOMPILED = {
+    "taps": binary_depthwise,
+    "direction": lambda: after_a_quantiser(lambda net, x: net("BipolarQuant", normalised(-1)(net, x), 1)),
+    "weight": lambda: after_a_quantiser(
+        lambda net, x: net("MatMul", net("BipolarQuant", normalised(2)(net, x), 1), net("BipolarQuant", WEIGHTS, 1))
+    ),
+    "channels": lambda: after_a_quantiser(lambda net, x: net("GlobalAveragePool", x), (1, 2, 3)),
+}
+
+
+@pytest.mark.parametrize("site", MISCOMPILED)
+def test_a_layer_that_hls4ml_gets_wrong_is_refuted(tmp_path, site):
+    assert broken(audit(MISCOMPILED[site]().save(tmp_path), with_types())) == [site]
+
+
+def two_readers(net, x):
+    net("Add", *(net("MatMul", x, net.quant(WEIGHTS)) for _ in range(2)))
+
+
+@pytest.mark.parametrize(
+    ("net", "config", "reason"),
+    [
+        (after_a_quantiser(two_readers, scale=0.3), {}, "loses a scale at a branch"),
+        (
+            after_a_quantiser(lambda net, x: net("MatMul", x, net.quant(WEIGHTS, [0.3, 0.4]))),
+            {},
+            "cannot move the scales",
+        ),
+        (after_a_quantiser(lambda net, x: net.quant(x, 0.5, zero=1)), {}, "drops a zero point"),
+        (after_a_quantiser(lambda net, x: net("Relu", net("BipolarQuant", x, 1))), {}, "stands for -1 to be 0"),
+        (after_a_quantiser(lambda net, x: net("Elu", x)), {}, "is not known"),
+        (dense(), {"Backend": "Quartus"}, "of the backend Quartus"),
+    ],
+)
+def test_what_hls4ml_is_not_known_to_build_leaves_the_design_unknown(tmp_path, net, config, reason):
+    report = audit(net.save(tmp_path), config | {"HLSConfig": with_types()})
+    assert report.verdict == "unknown" and any(reason in warning for warning in report.warnings)
 
 
 @pytest.mark.parametrize(
     ("accum", "verdict"), [("auto", "proved"), ("fixed<7,6>", "proved"), ("fixed<6,5>", "refuted")]
 )
 def test_an_average_has_an_accumulator_too(tmp_path, accum, verdict):
-    net = Net()
-    net("GlobalAveragePool", net.quant(net.input((1, 2, 8)), 0.5))
-    config = {"Model": {"Precision": {"default": "fixed<8,4>", "accum": accum}}}
+    net = after_a_quantiser(lambda net, x: net("GlobalAveragePool", x), (1, 1, 8), 0.5)
+    config = {"Model": {"Precision": {"default": "fixed<10,6>", "accum": accum}}}
     assert audit(net.save(tmp_path), config).verdict == verdict
 
 
-@pytest.mark.parametrize("rounding", ["TRN", "TRN_ZERO", "RND", "RND_ZERO", "RND_INF", "RND_MIN_INF", "RND_CONV"])
-@pytest.mark.parametrize("spelling", ["fixed<3,2,{},SAT_SYM>", "ufixed<2,2,{},WRAP>", "fixed<4,-1,{},SAT>"])
-def test_a_type_holds_just_the_values_that_round_into_it(rounding, spelling):
-    kind = precision.parse(spelling.format(rounding))
-    x = np.arange(-64, 64) * 2.0 ** (-3 - kind.exponent)
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_constants_and_values_round_by_their_type_s_mode(tmp_path, rounding):
+    x = np.arange(-24, 25) / 8
     rounded = {
         "TRN": np.floor(x),
         "TRN_ZERO": np.trunc(x),
@@ -217,8 +295,14 @@ def test_a_type_holds_just_the_values_that_round_into_it(rounding, spelling):
         "RND_MIN_INF": np.ceil(x - 0.5),
         "RND_CONV": np.rint(x),
     }[rounding]
-    held = np.arange(-64, 64)[(kind.limit[0] <= rounded) & (rounded <= kind.limit[1])]
-    assert kind.holds(-3) == (held.min(), held.max())
+    kind = precision.parse(f"fixed<4,4,{rounding}>")
+    assert [kind.level(value) for value in x.tolist()] == rounded.tolist()
+    net = Net()
+    net("Max", *[net.input((1, len(x)), "FIXED<8,4>")] * 2)
+    for name in "global_in", "Max_0":
+        config = saved(tmp_path, with_types(name, result=str(kind)))
+        graph = prover.load(net.save(tmp_path), hls4ml=config)
+        assert prover.run(graph, {"x": x[None].astype(np.float32)})["Max_0_out0"].tolist() == [rounded.tolist()]
 
 
 @pytest.mark.parametrize(
@@ -252,42 +336,47 @@ def test_a_project_s_own_file_is_read_and_rewritten_with_all_else_kept(tmp_path,
     assert command(capsys, path, "--hls4ml", ours, *out).code == 0
     before, after = (yaml.load(file.read_text(), yaml.BaseLoader) for file in (theirs, ours))
     for name in "MatMul_0", "Dense_MatMul_0":
-        before["HLSConfig"]["LayerName"][name]["Precision"]["accum"] = "fixed<8,5>"
+        before["HLSConfig"]["LayerName"][name]["Precision"] |= {"accum": "fixed<8,5>", "result": "fixed<8,5>"}
     assert before == after and ours.read_text().count("!!python") == theirs.read_text().count("!!python")
 
 
-def resized(config, change):
-    """With other accumulators, and results that never overflow."""
-    config = copy.deepcopy(config)
-    for layer in config["LayerName"].values():
-        types = layer["Precision"]
-        if types.get("accum", "auto") != "auto":
-            types |= {
-                key: change(precision.parse(text))
-                for key, text in types.items()
-                if key in ("accum", "result") and text != "auto"
-            }
-    return config
+def sized(capsys, path, *options):
+    """The configuration that `prove widths -o` writes."""
+    output = path.parent / "sized.yml"
+    ran = command(capsys, "widths", path, "-o", output, "--out", path.parent / "out", "--timeout", 2, *options)
+    assert ran.code == 0, ran.err
+    return yaml.safe_load(output.read_text())
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["float_bias", "zoo_tfc_1w2a"])
-def test_the_written_accumulators_simulate_as_wide_ones_do_and_one_bit_less_does_not(tmp_path, capsys, request, name):
-    if name in NETS:
-        source = NETS[name]().save(tmp_path)
-    else:
-        source = shutil.copy(request.getfixturevalue("shared") / "data" / "published" / f"{name}.onnx", tmp_path)
-    path, written = cleaned(tmp_path / source), tmp_path / "sized.yml"
-    assert command(capsys, "widths", source, "-o", written, "--out", tmp_path / "out", "--timeout", 3).code == 0
-    config = yaml.safe_load(written.read_text())
-    witnesses = [array for file in (tmp_path / "out").glob("*.acc-*.npz") for array in np.load(file).values()]
-    assert witnesses
+@pytest.mark.parametrize(
+    "name",
+    ["hls4ml_bias_behind_unit_mul", "hls4ml_reciprocal_scale_wraps", "hls4ml_add_result_wraps", "hls_batch_norm_fault"],
+)
+def test_the_written_types_mend_a_reported_design_and_give_the_model_s_own_results(tmp_path, capsys, shared, name):
+    source = shared / "data" / "reported" / name
+    path = tmp_path / "net.onnx"
+    path.write_bytes(source.with_suffix(".onnx").read_bytes())
+    config = sized(capsys, path, "--hls4ml", source.with_suffix(".json"))
+    has_hls4ml_s_types(path, config)
+    graph = prover.load(path, hls4ml=saved(tmp_path, config))
+    for value in -31, -1.25, 0.5, 7, 31:
+        inputs = {"global_in": np.full(graph.tensors[graph.inputs[0]].shape, value, np.float32)}
+        np.testing.assert_allclose(*(prover.run(each, inputs)["global_out"] for each in (graph, path)), rtol=1e-6)
 
-    def outputs(label, config):
-        return simulated(path, config, tmp_path / label, witnesses)
 
-    wide = outputs("wide", resized(config, lambda kind: "fixed<48,24>"))
-    np.testing.assert_array_equal(outputs("ours", config), wide)
-    if name == "float_bias":
-        narrower = resized(config, lambda kind: f"fixed<{kind.width - 1},{kind.whole_bits - 1}>")
-        assert audit(path, narrower).verdict == "refuted" and (outputs("narrow", narrower) != wide).any()
+def test_a_softmax_s_sum_is_widened(tmp_path, capsys, shared):
+    source = shared / "data" / "reported" / "hls_softmax_fault"
+    path = tmp_path / "net.onnx"
+    path.write_bytes(source.with_suffix(".onnx").read_bytes())
+    config = sized(capsys, path, "--hls4ml", source.with_suffix(".json"))
+    has_hls4ml_s_types(path, config)
+    assert config["LayerName"]["Softmax_0"]["inv_inp_t"] == "fixed<20,10,RND,SAT>"
+
+
+def test_types_that_cannot_mend_a_design_are_not_written(tmp_path, capsys):
+    output = tmp_path / "sized.yml"
+    ran = command(
+        capsys, "widths", binary_depthwise().save(tmp_path), "-o", output, "--out", tmp_path / "out", "--timeout", 1
+    )
+    assert ran.code == 1 and "is not written: with those types the design is refuted" in " ".join(ran.err.split())
+    assert not output.exists()

@@ -1,54 +1,52 @@
-"""Writes accumulators' types into a configuration."""
+"""Writes types into a configuration."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-
-from prover_encodings.algebra import Interval, contains
 
 from .config import Document, layers_of
 from .precision import Precision
 
 
 @dataclass(frozen=True)
-class Register:
-    """A sum as hls4ml has it. One unit of the sum is worth `2**exponent`.
+class Place:
+    """Where hls4ml looks for a type: in the section of a layer of some class, under `Precision` or as an attribute.
 
-    `names` are all that the layer may go by, `op` is its node's operator and `kind` its class. `result` is the
-    type that the sum is cast to, unless a quantiser takes its place. If the sum counts agreeing bits among
-    `counted` taps, the result is twice the count less that.
+    A project's file has a `copy` of that section, under the name of the layer that hls4ml made of it.
     """
 
-    names: tuple[str, ...]
-    op: str
+    name: str
     kind: str
-    exponent: int
-    result: Precision | None
-    counted: int = 0
-
-    def result_range(self, limit: Interval) -> Interval:
-        return (2 * limit[0] - self.counted, 2 * limit[1] - self.counted) if self.counted else limit
-
-    def precisions(self, proved: Interval) -> dict[str, str]:
-        """A result's type is only touched if it is too narrow, since hls4ml fuses layers by whether it has one."""
-        types = {"accum": str(Precision.narrowest(proved, self.exponent))}
-        results = self.result_range(proved)
-        if self.result and not contains(self.result.holds(self.exponent), results):
-            types["result"] = str(Precision.narrowest(results, self.exponent))
-        return types
+    variable: str
+    is_attribute: bool = False
+    copy: str = ""
 
 
-def narrowed(document: Document, sums: Iterable[tuple[Register, Interval]]) -> Document:
+def narrowed(document: Document, types: Iterable[tuple[Place, Precision]]) -> Document:
     """A copy, with all else as it was. YAML's aliases share tables, so none is changed in place."""
     layers = dict(layers_of(document))
     names = layers["LayerName"] = dict(layers.get("LayerName") or {})
-    for register, proved in sums:
-        types = register.precisions(proved)
-        renamed = [key for name in register.names if (key := f"{register.kind}_{name}") in names]
-        inherited = (layers.get("LayerType") or {}).get(register.op) or {}
-        for name in (*register.names, *renamed):
-            section = dict(names.get(name) or {})
-            given = section.get("Precision", inherited.get("Precision")) or {}
-            section["Precision"] = ({"default": given} if isinstance(given, str) else given) | types
-            section |= {f"{key}_t": text for key, text in types.items() if f"{key}_t" in section}
-            names[name] = section
+    sharing: defaultdict[tuple[str, str], list[tuple[Place, Precision]]] = defaultdict(list)
+    for place, precision in types:
+        sharing[place.name, place.variable].append((place, precision))
+    for users in sharing.values():
+        place, text = users[0][0], str(_holding([precision for _, precision in users]))
+        of_class = (layers.get("LayerType") or {}).get(place.kind) or {}
+        for name in (place.name, *[place.copy] * (place.copy in names)):
+            section = names[name] = dict(names.get(name) or {})
+            if place.is_attribute:
+                section[f"{place.variable}_t"] = text
+            else:
+                given = section.get("Precision", of_class.get("Precision")) or {}
+                section["Precision"] = ({"default": given} if isinstance(given, str) else given) | {
+                    place.variable: text
+                }
     return document | {"HLSConfig": layers} if "HLSConfig" in document else layers
+
+
+def _holding(types: Sequence[Precision]) -> Precision:
+    """One type for layers that share a section."""
+    finest = min(types, key=lambda precision: precision.exponent)
+    for other in types:
+        finest = finest.widened(other.limit, other.exponent)
+    return finest

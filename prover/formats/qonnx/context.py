@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,13 +10,12 @@ import numpy as np
 import onnx
 
 from prover.errors import InputError, within
-from prover.formats.hls4ml.narrowing import Register
 from prover.formats.models import ReadOptions
 from prover.formats.onnx.protos import Array, text
 from prover.formats.onnx.scope import Call, Source
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import need
-from prover.graph.model import Tensor
+from prover.graph.model import Graph, Tensor
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.fpga import Declaration, Typed
 from prover_encodings.shapes import broadcast, fixed
@@ -33,7 +32,7 @@ class Network:
     """All is by tensor name. `layers` stay in the graph, for `run` to give. `lost` tensors are
     quantised, but how is not known.
 
-    `thresholds` are those of FINN's units and `registers` are hls4ml's, each under its node's output.
+    `thresholds` are those of FINN's units, each under its node's output.
     """
 
     options: ReadOptions
@@ -43,7 +42,6 @@ class Network:
     lost: set[str] = field(default_factory=set)
     input_types: dict[str, DataType] = field(default_factory=dict)
     thresholds: dict[str, Array] = field(default_factory=dict)
-    registers: dict[str, Register] = field(default_factory=dict)
 
     def lose_track(self, node: Source) -> None:
         """The node only moves values, so if they were quantised they still are."""
@@ -91,9 +89,6 @@ class Layer:
             need(value.dtype == "float32", f"input {place} is not a float32")
             if value.tensor not in self.call.draft.inputs:
                 return Signal(value)
-            if kind is None and network.options.hls4ml:
-                precision = network.options.hls4ml.of_input(name)
-                kind = DataType(str(precision), precision.limit, unit=2.0**precision.exponent)
             if kind is None:
                 return Signal(value)
             self.call.draft.assume("input-range", f"input {name!r} holds only values of its type, {kind.name}", name)
@@ -140,6 +135,14 @@ class Layer:
         if claims:
             values, declarations = zip(*claims, strict=True)
             self.call.scope.node(Typed(declarations), values, [], self.call.node.name, self.op)
+
+
+def with_types(graph: Graph, types: Mapping[str, DataType]) -> Graph:
+    """A QONNX model, whose inputs take only the values of those types."""
+    for index in graph.inputs:
+        if kind := types.get(graph.tensors[index].name):
+            graph = graph.with_tensor(index, limit=kind.ordinals, grid=kind.grid)
+    return replace(graph, source="qonnx", runtime="")
 
 
 def _stored(data: Array, kind: DataType | None) -> Signal:

@@ -21,7 +21,6 @@ from prover_encodings.window import Slide
 
 from .context import Layer, Translator
 from .curves import Curve
-from .hls4ml import pool_budget
 from .operands import aligned, plain, worth
 from .signals import MOST, Signal, combined, emit
 from .steps import rounded
@@ -77,9 +76,7 @@ def _mean(layer: Layer, window: Window, axis: int, divisor: int) -> Signal:
     x = layer.signal(0)
     need(x.is_quantised, "its input is not quantised")
     x, scale = aligned(layer.call, x, _image_axes(window, axis), "its input")
-    config = layer.network.options.hls4ml
-    declared = pool_budget(layer, config, scale) if config else None
-    return worth(summed(layer.call, x, window, axis, declared), scale).then("divide", divisor)
+    return worth(summed(layer.call, x, window, axis), scale).then("divide", divisor)
 
 
 def _average_pool(layer: Layer) -> None:

@@ -1,7 +1,6 @@
 """Follows the integers through a model while the ONNX reader translates it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import cast
 
 from prover.formats.models import ReadOptions
@@ -13,8 +12,8 @@ from prover.formats.reading.call import NotModelled, need
 from prover.graph.model import Graph
 from prover_encodings.errors import NeedsShape, expect
 
-from . import finn, movement, pointwise, pools, quantisers, sums
-from .context import Layer, Network, Translator
+from . import finn, hls4ml, movement, pointwise, pools, quantisers, sums
+from .context import Layer, Network, Translator, with_types
 from .curves import AFFINE
 from .folding import fold
 from .pruning import pruned
@@ -91,12 +90,14 @@ def read(data: bytes, options: ReadOptions) -> Graph:
     return follow(data, options)[0]
 
 
-def follow(data: bytes, options: ReadOptions) -> tuple[Graph, Network]:
+def follow(data: bytes, options: ReadOptions) -> tuple[Graph, Network, list[hls4ml.Register]]:
+    """With a configuration, the graph is hls4ml's design, and the exact network only gives that its constants."""
     scope = translation(parse(data, options.folder), options, lambda: _Dialect(options))
     graph, dialect = graph_of(scope), cast(_Dialect, scope.dialect)
+    network = dialect.network
     if not dialect.applies:
-        return graph, dialect.network
-    for index in graph.inputs:
-        if kind := dialect.network.input_types.get(graph.tensors[index].name):
-            graph = graph.with_tensor(index, limit=kind.ordinals, grid=kind.grid)
-    return replace(pruned(graph, dialect.network.layers), source="qonnx", runtime=""), dialect.network
+        return graph, network, []
+    if options.hls4ml:
+        design, registers = hls4ml.build(scope, network, options.hls4ml)
+        return design, network, registers
+    return with_types(pruned(graph, network.layers), network.input_types), network, []

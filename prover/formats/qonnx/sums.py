@@ -14,7 +14,6 @@ from prover_encodings.operators.linear import Conv, ConvTranspose, MatMul
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import fixed
 
-from . import hls4ml
 from .accumulators import Sum
 from .context import Layer, Translator
 from .curves import Curve, whole
@@ -38,7 +37,6 @@ def _operands(layer: Layer) -> tuple[Signal, Signal] | None:
         return x, weights
     need(layer.network.lost.isdisjoint(call.node.inputs[:2]), "the integers of an operand could not be followed")
     lacking = "its input is" if weights.is_quantised else "its weights are" if x.is_quantised else "its operands are"
-    need(not layer.network.options.hls4ml, f"{lacking} not quantised, so hls4ml rounds them")
     call.draft.assume("unclaimed", f"{call.place} is a float sum, as {lacking} not quantised")
     return None
 
@@ -53,8 +51,6 @@ def _finished(layer: Layer, total: Sum, scale: Array, bias: Value | None, axis: 
         real = real.reshape(-1, *(1,) * (-1 - axis))
     suits = real.shape[axis:][:1] in ((), (1,), (outputs,)) and real.ndim <= len(total.x.root.dims)
     expect(suits, f"its bias does not suit {outputs} channels")
-    if config := layer.network.options.hls4ml:
-        return layer.give(hls4ml.accumulate(layer, config, total).then("multiply", scale).then("add", real), "acc")
     curve = Curve().then("multiply", scale)
     levels = whole(real / scale) if scale.all() else None
     if levels is None or levels.size not in (1, *levels.shape[axis:][:1]):

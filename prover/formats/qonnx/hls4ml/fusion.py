@@ -1,0 +1,134 @@
+"""hls4ml's later passes, by which a layer whose result has no type takes in the next one."""
+
+from dataclasses import replace
+
+from prover.formats.reading.call import need
+
+from ..curves import compressed
+from .layers import ACTIVATIONS, AFFINE, SUMS, Constant, Design, Layer
+
+
+def fuse(design: Design) -> None:
+    design.rewrite(_transpose_into_dense, _affine_into_affine, _affine_into_sum, _quantiser_into_result)
+    design.rewrite(_drop_identity)
+    design.rewrite(_affine_into_sign)
+    design.rewrite(_skip_softmax)
+
+
+def _is_open(design: Design, layer: Layer) -> bool:
+    return layer.result is None and len(design.readers(layer)) == 1
+
+
+def _need_no_output(design: Design, layer: Layer) -> None:
+    need(design.uses(layer) == 1, "hls4ml fuses it with a layer whose result is used elsewhere too")
+
+
+def _need_channels(layer: Layer, axis: int) -> None:
+    is_by_channel = all(constant.is_by_channel(axis) for constant in layer.constants.values())
+    need(is_by_channel, "hls4ml takes constants that change within a channel for those of channels")
+
+
+def _transpose_into_dense(design: Design, layer: Layer) -> bool:
+    """hls4ml reorders the weights instead, and takes for granted that the channels were being put first."""
+    if layer.kind != "Dense" or layer.inputs[0].kind != "Reshape" or design.is_streamed:
+        return False
+    transpose = layer.inputs[0].inputs[0]
+    order: tuple[int, ...] = transpose.node.get("perm", ()) if transpose.function == "Transpose" else ()
+    if len(order) not in (3, 4) or len(design.readers(layer.inputs[0])) > 1:
+        return False
+    need(order in ((0, 2, 1), (0, 3, 1, 2)) and design.uses(transpose) == 1, "hls4ml misplaces its weights")
+    transpose.function = layer.function = "reordered"
+    return True
+
+
+def _affine_into_affine(design: Design, layer: Layer) -> bool:
+    """The later one stays. It is worked out from the constants as they were before any quantiser."""
+    if layer.kind not in AFFINE or layer.inputs[0].kind not in AFFINE or not _is_open(design, layer.inputs[0]):
+        return False
+    before = layer.inputs[0]
+    s0, b0, s1, b1 = (one.constants[name] for one in (before, layer) for name in ("scale", "bias"))
+    if s0.quantiser and s1.quantiser and not (s0.is_all(1) or s1.is_all(1)):
+        return False
+    if b0.quantiser and b1.quantiser and not (b0.is_all(0) or b1.is_all(0)):
+        return False
+    _need_no_output(design, before)
+    need(not (b0.is_all(1) and b1.quantiser) and not (b1.is_all(1) and b0.quantiser), "hls4ml quantises its bias anew")
+    need(not any(constant.is_clipped for constant in (s0, b0, s1, b1)), "hls4ml drops the quantiser of a constant")
+    scale = Constant(s0.data * s1.data, s1.quantiser if s0.is_all(1) else s0.quantiser if s1.is_all(1) else None)
+    if layer.kind == "BatchNormalization":
+        _need_channels(before, layer.axis)
+    layer.is_by_element = "ApplyAlpha" in (before.kind, layer.kind) or before.is_by_element
+    layer.constants = {"scale": scale, "bias": Constant(s1.data * b0.data + b1.data)}
+    design.remove(before)
+    return True
+
+
+def _affine_into_sum(design: Design, layer: Layer) -> bool:
+    if layer.kind not in AFFINE or layer.inputs[0].kind not in SUMS or not _is_open(design, layer.inputs[0]):
+        return False
+    total = layer.inputs[0]
+    weights, b0, s1, b1 = (
+        *(total.constants[name] for name in ("weight", "bias")),
+        layer.constants["scale"],
+        layer.constants["bias"],
+    )
+    if weights.quantiser and weights.quantiser.is_binary:
+        return False
+    if total.kind.startswith("Depthwise"):  # whose quantiser hls4ml overlooks here
+        weights = Constant(weights.quantised)
+    if not (_combine(weights, s1, 1) and _combine(b0, b1, 0)):
+        return False
+    _need_no_output(design, total)
+    need(not b0.quantiser or s1.is_all(1), "hls4ml quantises its bias anew")
+    _need_channels(layer, total.axis)
+    factors = compressed(s1.quantised).reshape(-1, *(1,) * (weights.data.ndim - 1) * (total.kind != "Dense"))
+    total.constants = {
+        "weight": Constant(factors * weights.quantised, s1.quantiser or weights.quantiser),
+        "bias": Constant(compressed(s1.quantised * b0.quantised + b1.quantised), b1.quantiser or b0.quantiser),
+    }
+    design.absorb(layer)
+    return True
+
+
+def _combine(a: Constant, b: Constant, neutral: int) -> bool:
+    """Whether a quantiser of one can stay that of both."""
+    plain = [constant for constant in (a, b) if constant.quantiser is None]
+    return len(plain) == 2 or any(constant.is_all(neutral) for constant in plain)
+
+
+def _quantiser_into_result(design: Design, layer: Layer) -> bool:
+    before = layer.inputs[0] if layer.function == "linear" else None
+    if before is None or before.kind not in (*SUMS, *AFFINE, *ACTIVATIONS) or before.result is not None:
+        return False
+    _need_no_output(design, before)
+    before.quantiser = layer.quantiser
+    design.absorb(layer)
+    return True
+
+
+def _drop_identity(design: Design, layer: Layer) -> bool:
+    if layer.kind not in AFFINE or not (layer.constants["scale"].is_all(1) and layer.constants["bias"].is_all(0)):
+        return False
+    return _drop(design, layer)
+
+
+def _skip_softmax(design: Design, layer: Layer) -> bool:
+    return layer.kind == "Softmax" and layer.settings.option("skip") in ("true", "1") and _drop(design, layer)
+
+
+def _drop(design: Design, layer: Layer) -> bool:
+    need(layer.quantiser is None, "hls4ml removes it, and the next quantiser with it")
+    design.remove(layer)
+    return True
+
+
+def _affine_into_sign(design: Design, layer: Layer) -> bool:
+    """The two become a comparison with thresholds."""
+    if layer.function != "sign" or layer.inputs[0].kind not in AFFINE:
+        return False
+    before = layer.inputs[0]
+    _need_no_output(design, before)
+    _drop(design, before)
+    layer.function, layer.constants, layer.axis = "threshold", before.constants, before.axis
+    layer.settings = replace(layer.settings, name=f"bnbt_{before.name}")
+    return True
