@@ -155,6 +155,28 @@ def run(**arguments: Any) -> int:
 
 @commands.command()
 @click.argument("model", type=PATH)
+@click.argument("inputs", type=PATH, required=False, metavar="[IN.npz]")
+@click.option("--recorded", type=PATH, metavar="OUT.npz", help="Compare with outputs from your own device instead.")
+@click.option("--c", "header", type=PATH, metavar="FILE", help="Write the input and both outputs as a C header.")
+@options.reading
+@options.timeout(help="How long a runtime may take for one input.")
+@options.seed
+@options.out
+@options.as_json
+@options.verbose
+def replay(**arguments: Any) -> int:
+    """Run a model on the real runtime, and compare its tensors with ours.
+
+    With no input it tries extreme and random ones. It exits 0 if the real runtime does what we say, 1 if not, and 3 if
+    it cannot run here.
+    """
+    from prover.cli.replay import replay
+
+    return replay(**arguments)
+
+
+@commands.command()
+@click.argument("model", type=PATH)
 @options.output("the .whg graph")
 @options.reading
 def convert(**arguments: Any) -> int:

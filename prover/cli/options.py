@@ -67,7 +67,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: float) -
     return value
 
 
-def timeout(default: float = 60) -> Decorator:
+def timeout(default: float = 60, help: str = "The whole budget for a model.") -> Decorator:
     return click.option(
         "--timeout",
         type=float,
@@ -75,7 +75,7 @@ def timeout(default: float = 60) -> Decorator:
         callback=_seconds,
         metavar="SECONDS",
         show_default=True,
-        help="The whole budget for a model.",
+        help=help,
     )
 
 

@@ -1,0 +1,101 @@
+"""A replay as a whole: which runtimes it tries, and how their outcomes make one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from prover.data import Named
+from prover.errors import InputError, within
+from prover.formats.npz import pack_arrays
+from prover.graph.model import Graph
+from prover.outputs.files import write_bytes, write_new
+from prover.replay.bench import Bench
+from prover.replay.drivers import NotInstalled
+from prover.replay.results import Attempt, Outcome, Replayed, Row, worst
+from prover.replay.trials import made_trials, own_trials
+from prover.sources.convertible import unassumed
+from prover.sources.source import Opened, Reading, open_for_inputs, open_runtimes
+
+
+@dataclass
+class Replaying:
+    """With no `inputs` it makes its own, and saves under `out` the first that differs on each runtime."""
+
+    model: Path
+    reading: Reading
+    inputs: Named | None
+    recorded: Named | None
+    header: Path | None
+    out: Path
+    seconds: float
+    seed: int
+    _warnings: list[str] = field(default_factory=list)
+
+    def run(self) -> Replayed:
+        opened = self._opened()
+        if self.header:
+            write_bytes(self.header, self._bench(opened, opened.first().graph.runtime).header())
+        rows = [self._row(opened, runtime) for runtime in opened.chosen]
+        warnings = list(dict.fromkeys(self._warnings))
+        return Replayed(opened.name, self._outcome(opened, rows), rows, warnings, str(self.header or ""))
+
+    def _opened(self) -> Opened:
+        if self.recorded and not self.inputs:
+            raise InputError("--recorded needs the input that it was recorded for: prove replay MODEL IN.npz")
+        opened = open_runtimes(self.model, self.reading)
+        if foreign := [name for name in self.reading.runtimes if name not in opened.possible]:
+            raise InputError(f"{opened.name}: {foreign[0]} does not run this kind of model")
+        return open_for_inputs(self.model, self.reading, self.inputs.arrays) if self.inputs else opened
+
+    def _bench(self, opened: Opened, runtime: str) -> Bench:
+        source = opened.source(runtime)
+        if self.inputs:
+            graph = unassumed(source.graph)
+            trials = own_trials(graph, self.inputs, self._warnings)
+        else:
+            with within(opened.name):
+                graph, trials = source.graph, made_trials(source.graph, self.seed)
+        with within(opened.name):
+            return Bench(source, graph, trials, partial(_others, opened, runtime))
+
+    def _row(self, opened: Opened, runtime: str) -> Row:
+        try:
+            graph = opened.read(runtime)
+        except InputError as error:
+            opened.first()  # if no runtime can read it, it is bad input
+            return Row(runtime, "unknown", f"the model cannot be read as it would run there: {error}")
+        bench, name = self._bench(opened, runtime), runtime or graph.source
+        try:
+            attempts = bench.against_recording(self.recorded) if self.recorded else bench.against_real(self.seconds)
+        except NotInstalled as error:
+            return Row(name, "not run", str(error), bench.alone() if self.inputs else [])
+        outcome = worst([attempt.outcome for attempt in attempts])
+        first = next(attempt for attempt in attempts if attempt.outcome == outcome)
+        if outcome == "differs" and not self.inputs:
+            self._save(bench, first, name)
+        return Row(name, outcome, first.reason, attempts)
+
+    def _save(self, bench: Bench, attempt: Attempt, runtime: str) -> None:
+        arrays = next(trial.arrays for trial in bench.trials if trial.name == attempt.input)
+        try:
+            attempt.saved = str(write_new(self.out / f"replay-{runtime}.npz", pack_arrays(arrays)))
+        except InputError as error:  # which is no reason to lose the report
+            self._warnings.append(str(error))
+
+    def _outcome(self, opened: Opened, rows: list[Row]) -> Outcome:
+        """A runtime that the user has not named need not be here, and a device runs just one of them."""
+        outcomes = [row.outcome for row in rows]
+        if opened.are_named:
+            return worst(outcomes)
+        if self.recorded:
+            return "agrees" if "agrees" in outcomes else "unknown" if "unknown" in outcomes else "differs"
+        return worst([outcome for outcome in outcomes if outcome != "not run"] or outcomes)
+
+
+def _others(opened: Opened, runtime: str) -> Iterator[Graph]:
+    for other in opened.possible:
+        with suppress(InputError):
+            if other != runtime:
+                yield opened.read(other)
