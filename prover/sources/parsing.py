@@ -19,6 +19,8 @@ class ModelFile:
 
     def __init__(self, data: bytes, folder: Path | None) -> None:
         self.data, self.folder, self.format = data, folder, format_of(data)
+        if self.format == "qonnx" and not import_module("prover.formats.qonnx").is_qonnx(data):
+            self.format = "onnx"
         self._reader = import_module(f"prover.formats.{self.format}")
 
     @cached_property

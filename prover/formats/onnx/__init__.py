@@ -1,4 +1,4 @@
-"""ONNX models, as onnxruntime's CPU kernels run them where their products are exact."""
+"""ONNX models: what the file says, and what the standard fixes. A `Dialect` supplies the rest."""
 
 from .reader import parse
 

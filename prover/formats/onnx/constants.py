@@ -14,10 +14,10 @@ from prover_encodings.shapes import filled, fixed, is_fixed
 from prover_encodings.sites import INTEGER_TYPES
 
 from . import protos
+from .faults import require, require_within
 from .movement import lengths
 from .origins import leave_unclaimed
 from .protos import TYPE_NAMES, Array
-from .refusals import require, require_within
 from .scope import Call, Handler, Scope
 from .values import FREE, Value
 

@@ -1,6 +1,6 @@
 """Plain operators on integers. Casts too."""
 
-import math
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +16,7 @@ from prover_encodings.operators.conversion import Dequantise, Truncate
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.logic import Cast
 from prover_encodings.operators.onnx_integers import (
-    MOST_FACTORS,
     MOST_RUNNING_FACTORS,
-    IntegerReduce,
-    Power,
-    Reduction,
     Remainder,
     Running,
     UnsignedShift,
@@ -30,9 +26,9 @@ from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import INTEGER_TYPES
 
+from .faults import require
 from .origins import is_claimed
 from .protos import TYPE_NAMES, Array
-from .refusals import require
 from .scope import Call, Handler, from_end
 from .values import BYTES, Value
 
@@ -43,13 +39,6 @@ _ARITHMETIC: dict[str, Operator] = {
     "Mul": Multiply(),
     "Neg": Subtract(),
     "Sub": Subtract(),
-}
-_REDUCTIONS: dict[str, Reduction] = {
-    "ReduceL1": "l1",
-    "ReduceMean": "mean",
-    "ReduceProd": "product",
-    "ReduceSum": "sum",
-    "ReduceSumSquare": "sum_square",
 }
 _NUMPY_TYPES = {*INTEGER_TYPES, "float16", "float32", "float64"} - {"int4", "uint4", "int48"}
 
@@ -67,11 +56,11 @@ def _arithmetic(call: Call) -> Value:
 
 
 def _matmul(call: Call) -> Value:
-    a, b = call[0], call[1]
-    if call.node.op.endswith("MatMulInteger16"):
-        need(a.dtype == b.dtype == "int16", f"it multiplies {a.dtype} by {b.dtype}")
-    else:
-        need(a.dtype == b.dtype and a.dtype in ("int32", "uint32", "int64"), f"it multiplies {a.dtype}")
+    need(call[0].dtype == call[1].dtype in ("int32", "uint32", "int64"), f"it multiplies {call[0].dtype}")
+    return matmul(call, call[0], call[1])
+
+
+def matmul(call: Call, a: Value, b: Value) -> Value:
     # A vector is a matrix with one row or column, which the result then lacks.
     row, column = len(a.dims) == 1, len(b.dims) == 1
     y = product(call, call.reshaped(a, (1, *a.dims)) if row else a, call.reshaped(b, (*b.dims, 1)) if column else b)
@@ -124,29 +113,21 @@ def _extreme(call: Call) -> Value:
     return call.emit(Clamp(value, hi) if call.node.op == "Max" else Clamp(lo, value), x)
 
 
-def _power(call: Call) -> Value:
-    """The runtime multiplies for a square or a cube, and uses floats for any other power."""
-    need(is_claimed(call), "it is index arithmetic")
-    x, exponent = call[0], call.constant(1)
-    need(exponent.size == 1 and exponent.ndim <= len(x.dims) and exponent.item() in range(65), "of its exponent")
-    if exponent.item() not in (2, 3):
-        return call.emit(Power(int(exponent.item())), x, zero=0)
-    square = call.emit(Multiply(), x, x, zero=0)
-    return square if exponent.item() == 2 else call.emit(Multiply(), square, x, zero=0)
-
-
-def _reduce(call: Call) -> Value:
-    x, op, given = call[0], call.node.op, call.integers(1, "axes")
-    need(is_claimed(call) and x.dtype in ("int32", "int64", *BYTES * (op not in _REDUCTIONS)), f"it reduces {x.dtype}")
+def reduce(call: Call, dtypes: Container[str], operator: Callable[[tuple[int, ...]], Operator]) -> Value:
+    """`operator` is given the axes, counted from the end."""
+    x, given = call[0], call.integers(1, "axes")
+    need(is_claimed(call) and x.dtype in dtypes, f"it reduces {x.dtype}")
     need(given or not call.get("noop_with_empty_axes", 0), "it has no axes")
     shape = fixed(x.dims)
     axes = tuple(sorted({from_end(axis, len(shape)) for axis in given or range(len(shape))}))
-    need(op != "ReduceProd" or math.prod(shape[axis] for axis in axes) <= MOST_FACTORS, "it has too many factors")
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape, -len(shape)))
-    operator = IntegerReduce(_REDUCTIONS[op], axes) if op in _REDUCTIONS else ExtremeAlong(axes, op == "ReduceMin")
-    (y,) = call.scope.node(operator, [x], [Output(x.dtype, shape=kept)], call.node.name, op)
+    (y,) = call.scope.node(operator(axes), [x], [Output(x.dtype, shape=kept)], call.node.name, call.node.op)
     rest = tuple(n for axis, n in enumerate(shape, -len(shape)) if axis not in axes)
     return y if call.get("keepdims", 1) else call.reshaped(y, rest)
+
+
+def _extreme_along(call: Call) -> Value:
+    return reduce(call, ("int32", "int64", *BYTES), lambda axes: ExtremeAlong(axes, call.node.op == "ReduceMin"))
 
 
 def cast(call: Call) -> Value:
@@ -198,13 +179,12 @@ def place_of_extreme(call: Call) -> Value:
 
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
-    **dict.fromkeys((*_REDUCTIONS, "ReduceMax", "ReduceMin"), _reduce),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), _extreme_along),
     **dict.fromkeys(("Max", "Min"), _extreme),
     **dict.fromkeys(("CumProd", "CumSum"), _running),
-    **dict.fromkeys(("MatMul", "com.microsoft.MatMulInteger16"), _matmul),
+    "MatMul": _matmul,
     "BitShift": _shift,
     "Mod": _remainder,
-    "Pow": _power,
     "Sign": _sign,
 }
 """For nodes whose first operand is an integer."""

@@ -1,4 +1,4 @@
-"""Settles whether a model has a batch and how the runtime rewrites it, and makes a graph of its translation."""
+"""Settles whether a model has a batch and how its dialect rewrites it, and makes a graph of its translation."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,28 +12,27 @@ from prover_encodings.operators.unclaimed import Held, Unclaimed
 
 from . import conditions, constants, origins, protos
 from .batch import mixes_rows
-from .rewrites import rewritten
 from .scope import Dialect, File, Scope, Source
 from .translation import translated, with_inputs
 from .values import NARROW, Origin, Value
 
 
-def translation(file: File, options: ReadOptions, dialect: Callable[[], Dialect] | None = None) -> Scope:
+def translation(file: File, options: ReadOptions, dialect: Callable[[], Dialect]) -> Scope:
     """A model may be translated several times, each with a dialect of its own."""
     scope = _with_batch_or_free(replace(file, dialect=dialect), options)
-    while changed := rewritten(scope):
+    while changed := scope.dialect.rewritten(scope):
         scope = translated(changed, options, 1 if scope.has_batch else None)
     return scope
 
 
-def graph_of(scope: Scope) -> Graph:
+def graph_of(scope: Scope, runtime: str = "") -> Graph:
     if missing := [name for name in scope.outputs if name not in scope.values]:
         raise InputError(f"nothing defines the output {missing[0]!r}")
     outputs = [scope.tensor(scope.values[name]) for name in scope.outputs]
     _unclaim(scope)
     _drop_repeated_holds(scope)
     origins.assume_unclaimed(scope)
-    return scope.draft.finish(outputs, source="onnx", runtime="onnxruntime")
+    return scope.draft.finish(outputs, source="onnx", runtime=runtime)
 
 
 def parse(data: bytes, folder: Path | None) -> File:

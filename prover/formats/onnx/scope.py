@@ -17,6 +17,7 @@ from prover.errors import InputError
 from prover.formats.reading.call import BaseCall, NotModelled, need
 from prover.formats.reading.flow import Flow
 from prover.formats.reading.folding import fold
+from prover.formats.reading.scaling import Scaling
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
 from prover_encodings.errors import NeedsShape, expect
@@ -38,7 +39,7 @@ from prover_encodings.shapes import Shape, describe, filled, fixed, is_fixed, si
 
 from .catalogue import CONTROL, QUANTISE
 from .protos import Array, text
-from .values import NARROW, Scaling, Value
+from .values import NARROW, Value
 
 T = TypeVar("T")
 
@@ -102,15 +103,27 @@ def _makes_nan(operator: Operator, operands: Sequence[Value]) -> bool:
     return not any(np.isfinite(c).all() and (adds or c.all()) for c in constants)
 
 
+class Dialect:
+    """Says what the standard leaves open, for one translation of one graph. This one says nothing."""
+
+    def __call__(self, call: Call) -> Value | Sequence[Value] | None:
+        """Sees each node first, and gives None for one that it leaves to the reader."""
+        return None
+
+    def rewritten(self, scope: Scope) -> File | None:
+        """After a translation, the file to translate in its place; None if it stands."""
+        return None
+
+
 @dataclass(frozen=True)
 class File:
-    """A model's nodes and initialisers, as the file has them or as the runtime rewrites them."""
+    """A model's nodes and initialisers, as the file has them or as a dialect rewrites them."""
 
     model: onnx.ModelProto
     folder: Path | None
     nodes: Sequence[Source]
     constants: Mapping[str, Value]
-    dialect: Callable[[], Dialect] | None = None
+    dialect: Callable[[], Dialect] = Dialect
     subgraph: onnx.GraphProto | None = None
     """If the nodes are not the main graph's."""
 
@@ -133,7 +146,7 @@ class Scope:
         """The nodes whose integer arithmetic is assumed to fit."""
         self.unranged: set[int | None] = outer.unranged if outer else set()
         """The graph's inputs that are given no range."""
-        self.dialect: Dialect = file.dialect() if file.dialect else lambda call: None
+        self.dialect = file.dialect()
         self.flow: Flow = outer.flow if outer else Flow(Draft())
         self.draft = self.flow.draft
         self.has_control = outer is not None or any(node.op in CONTROL for node in self.nodes)
@@ -345,9 +358,6 @@ class Call(BaseCall[Value]):
 
 
 Handler = Callable[[Call], Value | Sequence[Value]]
-
-Dialect = Callable[[Call], Value | Sequence[Value] | None]
-"""Sees each node first, and gives None for one that it leaves to this reader."""
 
 
 def from_end(axis: int, rank: int) -> int:

@@ -14,7 +14,6 @@ from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.conversion import Foreign
 
 from . import (
-    compound,
     conditions,
     constants,
     control,
@@ -24,16 +23,14 @@ from . import (
     integers,
     movement,
     origins,
-    qoperators,
+    quantised,
+    sums,
 )
 from .catalogue import AFFINE, CONTROL, DEQUANTISE, MOVE
-from .einsum import einsum
+from .faults import Refused
 from .foreign import is_harmless, may_be_fused
-from .fusion import fuse
 from .inputs import input_tensors
 from .protos import text
-from .refusals import Refused
-from .rewrites import rewritten
 from .scope import Call, File, Handler, Scope, Source
 from .values import NARROW, HidesIntegers, Origin, Value
 
@@ -41,8 +38,8 @@ _HANDLERS: dict[str, Handler] = {
     **constants.HANDLERS,
     **movement.HANDLERS,
     **indexed.HANDLERS,
-    **qoperators.HANDLERS,
-    **compound.HANDLERS,
+    **quantised.HANDLERS,
+    **sums.HANDLERS,
     **dict.fromkeys(("ArgMax", "ArgMin"), integers.place_of_extreme),
     **dict.fromkeys(("Cast", "CastLike"), integers.cast),
 }
@@ -82,11 +79,11 @@ def translate(scope: Scope, node: Source) -> None:
 
 
 def _subgraph(call: Call, graph: onnx.GraphProto, inputs: list[Value]) -> list[Value]:
-    """Its outputs. The runtime rewrites it as it does the main graph."""
+    """Its outputs. It is rewritten as the main graph is."""
     outer = call.scope
     need(not graph.sparse_initializer, "a subgraph has a sparse initialiser")
     stored = {text(t.name): constants.stored_value(t, None, outer.file.folder) for t in graph.initializer}
-    file: File | None = File(outer.model, outer.file.folder, list(map(Source.of, graph.node)), stored, subgraph=graph)
+    file: File | None = replace(outer.file, nodes=list(map(Source.of, graph.node)), constants=stored, subgraph=graph)
     undo = outer.flow.mark()
     while file:
         undo()
@@ -101,7 +98,7 @@ def _subgraph(call: Call, graph: onnx.GraphProto, inputs: list[Value]) -> list[V
                 )
         for node in ordered(scope):
             translate(scope, node)
-        file = rewritten(scope)
+        file = scope.dialect.rewritten(scope)
     if missing := [name for name in scope.outputs if name not in scope.values]:
         raise InputError(f"nothing defines the output {missing[0]!r} of its subgraph")
     return [scope.values[name] for name in scope.outputs]
@@ -144,7 +141,7 @@ def ordered(scope: Scope) -> list[Source]:
 def _translate_call(call: Call) -> None:
     scope, node = call.scope, call.node
     try:
-        made = scope.dialect(call) or fuse(call) or constants.fold(call) or _handler(call)(call)
+        made = scope.dialect(call) or constants.fold(call) or _handler(call)(call)
         results: Sequence[Value] = [made] if isinstance(made, Value) else made
         need(not any(node.outputs[len(results) :]), "its optional outputs are used")
     except Refused as error:
@@ -173,8 +170,6 @@ def _handler(call: Call) -> Handler:
         return conditions.HANDLERS[op]
     if op in _HANDLERS:
         return _HANDLERS[op]
-    if op == "Einsum" and call[0].is_integer:
-        return einsum
     if op in integers.HANDLERS and call[0].is_integer:
         return integers.HANDLERS[op]
     data = given[:1] if op.startswith("Reduce") else given

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from prover.formats.reading.call import NotModelled, need
-from prover_encodings.algebra import Interval
-from prover_encodings.operators.onnxruntime import Affine
+from prover.formats.reading.call import NotModelled
+from prover.formats.reading.scaling import Scaling
 from prover_encodings.shapes import Shape
 from prover_encodings.sites import INTEGER_TYPES
 
@@ -31,7 +30,7 @@ def _name(dtype: np.dtype[Any]) -> str:
 
 
 class HidesIntegers(NotModelled):
-    """The runtime may turn the node into integer arithmetic, whatever its operator is."""
+    """A runtime may turn the node into integer arithmetic, whatever its operator is."""
 
 
 class Origin(IntEnum):
@@ -95,64 +94,10 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Scaling:
-    """A constant scale and zero point, or one of each for every index of `axis`.
-
-    If `widened`, x86 runtimes hold the int8 tensor as uint8. That takes one that `has_zero` in the file.
-    If `nibbles`, the type has 4 bits, though `zero` has 8.
-    """
-
-    scale: Array
-    zero: Array
-    axis: int = -1
-    widened: bool = False
-    has_zero: bool = True
-    nibbles: bool = False
-
-    @property
-    def dtype(self) -> str:
-        name = _name(self.zero.dtype)
-        return name.replace("8", "4") if self.nibbles else name
-
-    @property
-    def held(self) -> str:
-        """The type that x86 runtimes hold it in."""
-        return "uint8" if self.widened else self.dtype
-
-    @property
-    def limit(self) -> Interval:
-        return INTEGER_TYPES[self.dtype]
-
-    @property
-    def is_single(self) -> bool:
-        return self.scale.size == self.zero.size == 1
-
-    @property
-    def is_positive(self) -> bool:
-        return bool((self.scale > 0).all())
-
-    @property
-    def affine(self) -> Affine:
-        need(self.is_single and self.dtype in BYTES, "it needs 8-bit tensors with one scale each")
-        need(self.is_positive and self.scale.item() < np.inf, "a scale is not a positive number")
-        return Affine(self.scale.item(), self.zero.item())
-
-    def same(self, other: Scaling) -> bool:
-        return self.is_single and other.is_single and self._key() == other._key()
-
-    def _key(self) -> tuple[str, float, int]:
-        return self.dtype, self.scale.item(), self.zero.item()
-
-    def quantise(self, real: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.clip(np.rint(real / self.scale) + self.zero, *self.limit).astype(self.zero.dtype)
-
-
-@dataclass(frozen=True, eq=False)
 class Quantised:
     """Integers and their scaling. `node` names the DequantizeLinear, if there is one.
 
-    The runtime looks for them from a float operator only if it `fuses`. They are `early` if they are the
+    A runtime finds them from a float operator only if it `fuses`. They are `early` if they are the
     result of a fused group whose QuantizeLinear is still to come.
     """
 

@@ -1,5 +1,5 @@
 """QONNX and FINN models, whose integers travel as floats. The ONNX reader does all that they share with it."""
 
-from .reader import read
+from .reader import is_qonnx, read
 
-__all__ = ["read"]
+__all__ = ["is_qonnx", "read"]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import cast
 
 from prover.formats.models import ReadOptions
-from prover.formats.onnx.catalogue import CONTROL, MOVE
+from prover.formats.onnx import protos
+from prover.formats.onnx.catalogue import CONTROL, DEQUANTISE, MOVE
 from prover.formats.onnx.reader import graph_of, parse, translation
-from prover.formats.onnx.scope import Call, Source
+from prover.formats.onnx.scope import Call, Dialect, Source
 from prover.formats.onnx.values import HidesIntegers, Value
 from prover.formats.reading.call import NotModelled, need
 from prover.graph.model import Graph
@@ -34,7 +35,7 @@ def _is_own(node: Source) -> bool:
     return node.op.startswith(_DOMAINS) or node.op in quantisers.TRANSLATORS
 
 
-class _Dialect:
+class _Dialect(Dialect):
     def __init__(self, options: ReadOptions) -> None:
         self.network = Network(options)
         self.applies: bool | None = None
@@ -84,6 +85,15 @@ def _from_integers(layer: Layer) -> Value | None:
     if layer.op in ("Add", "Sub") and signal and signal.root.is_integer and signal.curve.has_only(*AFFINE):
         return layer.give(signal) if signal.in_hardware else None
     return None
+
+
+def is_qonnx(data: bytes) -> bool:
+    """For an ONNX file with QONNX's words in it. Annotations alone do not make QONNX of a QDQ or QOperator model."""
+    graph = protos.parse(data)[0].graph
+    nodes = [Source.of(proto) for proto in graph.node]
+    keys = (entry.key for each in graph.quantization_annotation for entry in each.quant_parameter_tensor_names)
+    is_quantised = any(node.op in DEQUANTISE or "QLinear" in node.op for node in nodes)
+    return any(map(_is_own, nodes)) or ("finn_datatype" in keys and not is_quantised)
 
 
 def read(data: bytes, options: ReadOptions) -> Graph:

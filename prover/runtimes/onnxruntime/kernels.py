@@ -7,9 +7,17 @@ from itertools import zip_longest
 
 import numpy as np
 
+from prover.formats.onnx.faults import require, require_within
+from prover.formats.onnx.floats import softmax_axes
+from prover.formats.onnx.inference import broadcast
+from prover.formats.onnx.protos import Array
+from prover.formats.onnx.values import BYTES, Quantised, Value
+from prover.formats.onnx.windows import counted_window, layout, pool_window
 from prover.formats.reading.call import need
+from prover.formats.reading.scaling import Scaling
 from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.onnxruntime import (
+    Affine,
     QLinearAdd,
     QLinearAveragePool,
     QLinearGlobalPool,
@@ -21,13 +29,8 @@ from prover_encodings.operators.pointwise import Table
 from prover_encodings.shapes import size
 from prover_encodings.window import Slide
 
-from .floats import softmax_axes
-from .inference import broadcast
-from .protos import Array
-from .refusals import require, require_within
-from .scope import Call
-from .values import Quantised, Scaling, Value
-from .windows import counted_window, layout, pool_window
+from .call import Call
+from .groups import held_on_x86
 
 # The runtime's logistic function is 1/2 + x * P(x^2) / Q(x^2) on -18..18. Highest powers first.
 _P = (4.37031012579801e-11, 1.15627324459942e-07, 6.08574864600143e-05, 8.51377133304701e-03, 2.48287947061529e-01)
@@ -37,9 +40,15 @@ _Q = (
 )
 
 
+def affine(found: Scaling) -> Affine:
+    need(found.is_single and found.dtype in BYTES, "it needs 8-bit tensors with one scale each")
+    need(found.is_positive and found.scale.item() < np.inf, "a scale is not a positive number")
+    return Affine(found.scale.item(), found.zero.item())
+
+
 def _offset(y: Scaling, *operands: Quantised) -> int:
     need(all(x.scaling.dtype == y.dtype for x in operands), "its tensors differ in type")
-    return 128 if y.widened else 0
+    return 0 if held_on_x86(y) == y.dtype else 128
 
 
 def add(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
@@ -55,28 +64,28 @@ def multiply(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
 
 
 def _binary(call: Call, kind: type[QLinearAdd | QLinearMultiply], y: Scaling, a: Quantised, b: Quantised) -> Value:
-    operator = kind(a.scaling.affine, b.scaling.affine, output=y.affine, offset=_offset(y, a, b))
+    operator = kind(affine(a.scaling), affine(b.scaling), output=affine(y), offset=_offset(y, a, b))
     rule = "the kernel's ratios of scales must be finite in float32, or it converts an infinity or a NaN to int32"
     require("scales.finite", np.isfinite(operator.constants).all(), rule)
     if a.value.shape is not None and b.value.shape is not None:
         with suppress(NeedsShape):
-            return call.emit(operator, a.value, b.value, zero=y.affine.zero_point)
+            return call.emit(operator, a.value, b.value, zero=affine(y).zero_point)
     # No claim depends on which elements meet, so any two will do.
     shape = None if a.value.shape is None or b.value.shape is None else broadcast([a.value.shape, b.value.shape])
-    return call.emit(operator, *(call.anything(y.dtype, shape) for _ in (a, b)), zero=y.affine.zero_point)
+    return call.emit(operator, *(call.anything(y.dtype, shape) for _ in (a, b)), zero=affine(y).zero_point)
 
 
 def global_pool(call: Call, y: Scaling, x: Quantised) -> Value:
     _offset(y, x)
     pixels = size(layout(call, x.value.dims)[1])
-    operator = QLinearGlobalPool(x.scaling.affine, y.affine, bool(call.get("channels_last", 0)))
+    operator = QLinearGlobalPool(affine(x.scaling), affine(y), bool(call.get("channels_last", 0)))
     require_within("pool.pixels", pixels, (0, (1 << 24) - 1), "the runtime raises an error for 2^24 pixels or more")
     factor = min(max(operator.factor(pixels), 2.0**-150), 2.0**128)
     rule = (
         f"the multiplier sx / (sy * pixels) is {factor:.3g}; the runtime raises an error unless it lies in 2^-32..2^8"
     )
     require_within("pool.exponent", math.frexp(factor)[1] - 1, (-32, 7), rule)
-    return call.emit(operator, x.value, zero=y.affine.zero_point)
+    return call.emit(operator, x.value, zero=affine(y).zero_point)
 
 
 def average_pool(call: Call, y: Scaling, x: Quantised) -> Value:
@@ -85,26 +94,26 @@ def average_pool(call: Call, y: Scaling, x: Quantised) -> Value:
     need(all(slide.dilation == 1 for slide in window), "it is dilated")
     if call.get("kernel_shape", ()) == image and not any(call.get("pads", ())) and not any(s.before for s in window):
         return global_pool(call, y, x)
-    need(x.scaling.affine.scale * 256 * size(call.get("kernel_shape", ())) < 2.0**127, "its float sum may be infinite")
+    need(affine(x.scaling).scale * 256 * size(call.get("kernel_shape", ())) < 2.0**127, "its float sum may be infinite")
     # This kernel counts the whole window, even where rounding up takes it past the padding.
     counted = tuple(Slide(1, before=s.before, after=s.after) for s in window) if counted_window(call, image) else ()
-    operator = QLinearAveragePool(x.scaling.affine, window, axis, counted, output=y.affine, offset=_offset(y, x))
-    return call.emit(operator, x.value, zero=y.affine.zero_point)
+    operator = QLinearAveragePool(affine(x.scaling), window, axis, counted, output=affine(y), offset=_offset(y, x))
+    return call.emit(operator, x.value, zero=affine(y).zero_point)
 
 
 def softmax(call: Call, y: Scaling, x: Quantised) -> Value:
     _offset(y, x)
     axes = softmax_axes(call, len(x.value.dims), call.get("opset", call.opset))
-    return call.emit(QLinearSoftmax(x.scaling.affine, y.affine, axes), x.value, zero=y.affine.zero_point)
+    return call.emit(QLinearSoftmax(affine(x.scaling), affine(y), axes), x.value, zero=affine(y).zero_point)
 
 
 def table(call: Call, y: Scaling, x: Quantised, function: Callable[[Array], Array] = np.asarray) -> Value:
     """Dequantises each of the 256 values, applies a function and quantises, as the runtime does once."""
-    (lo, hi), source = x.scaling.limit, x.scaling.affine
+    (lo, hi), source = x.scaling.limit, affine(x.scaling)
     with np.errstate(all="ignore"):
         real = function((np.arange(lo, hi + 1) - source.zero_point).astype(np.float32) * np.float32(source.scale))
     need(not np.isnan(real).any(), "its table holds a NaN")
-    zero = y.affine.zero_point
+    zero = affine(y).zero_point
     return call.emit(Table(tuple(y.quantise(real).tolist()), lo), x.value, dtype=y.dtype, zero=zero)
 
 

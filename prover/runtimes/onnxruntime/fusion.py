@@ -9,18 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from prover.formats.onnx.catalogue import ACTIVATIONS
+from prover.formats.onnx.faults import Refused, require
+from prover.formats.onnx.values import BYTES, HidesIntegers, Quantised, Value
 from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.scaling import Scaling
 from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.pointwise import Table
 
-from .catalogue import ACTIVATIONS, CROSSED, DEQUANTISE
+from .call import Call
 from .compound import weights_alone
-from .groups import dequantised, ending, moved
+from .groups import dequantised, ending, held_on_x86, moved
 from .kernels import KERNELS
 from .layers import LAYERS, layer
-from .refusals import Refused, require
-from .scope import Call
-from .values import BYTES, HidesIntegers, Quantised, Scaling, Value
 
 
 def fuse(call: Call) -> Value | Sequence[Value] | None:
@@ -46,11 +47,13 @@ def fuse(call: Call) -> Value | Sequence[Value] | None:
 def _kernel(call: Call) -> Value | None:
     op, operands = call.node.op, [value.stored for value in call.given if value.stored and value.stored.fuses]
     unread = [name for name, value in zip(call.node.inputs, call.given, strict=True) if _is_unread(call, name, value)]
-    if len(operands) + len(unread) < len(call.given) or not (end := ending(call.scope, call.node)) or not end.fuses:
+    if len(operands) + len(unread) < len(call.given) or not (end := ending(call)) or not end.fuses:
         return None
     need(not unread, "the runtime may fuse it, but the DequantizeLinear before it is not modelled")
     y, scalings = end.scaling, [end.scaling, *(x.scaling for x in operands)]
-    on_x86, elsewhere = (len(set(types)) == 1 for types in zip(*((s.held, s.dtype) for s in scalings), strict=True))
+    on_x86, elsewhere = (
+        len(set(types)) == 1 for types in zip(*((held_on_x86(s), s.dtype) for s in scalings), strict=True)
+    )
     single = all(s.is_single for s in scalings)
     # Where only some int8 tensors become uint8, x86 runtimes compute in floats. A sum is claimed even so.
     if not (on_x86 or (elsewhere and "Pool" in op)) or (len(operands) > 1 and not single):
@@ -67,21 +70,16 @@ def _kernel(call: Call) -> Value | None:
 
 def _is_unread(call: Call, name: str, value: Value) -> bool:
     """Whether it comes from bytes, through a DequantizeLinear that is not modelled."""
-    writer = call.scope.writers.get(name)
-    for _ in call.scope.nodes:
-        if value.stored or not value.dequantised or not writer or writer.op not in CROSSED:
-            break
-        writer = call.scope.writers.get(writer.inputs[0])
-    if value.stored or value.dtype != "float32" or not writer or writer.op not in DEQUANTISE:
+    if value.stored or value.dtype != "float32" or not (writer := call.groups.dequantiser(name)):
         return False
-    return call.scope.values[writer.inputs[0]].dtype in BYTES
+    return call.at(writer)[0].dtype in BYTES
 
 
 def _as_uint8(call: Call, y: Scaling, operands: Sequence[Quantised]) -> Value:
     """The kernel for a mix of uint8 tensors and int8 ones that the runtime holds as uint8."""
 
     def unsigned(scaling: Scaling) -> Scaling:
-        return Scaling(scaling.scale, (scaling.zero.astype(int) + 128 * scaling.widened).astype(np.uint8))
+        return Scaling(scaling.scale, (scaling.zero.astype(int) + 128 * (scaling.dtype == "int8")).astype(np.uint8))
 
     def retyped(x: Value, dtype: str, scaling: Scaling) -> Value:
         table = Table(tuple(range(256)), -128) if dtype == "uint8" else Table(tuple(range(-128, 128)))

@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from prover.formats.onnx.catalogue import DEQUANTISE
+from prover.formats.onnx.faults import require
+from prover.formats.onnx.protos import Array
+from prover.formats.onnx.quantised import dynamic
+from prover.formats.onnx.values import BYTES, NIBBLES, Value
 from prover.formats.reading.call import need
 from prover_encodings.errors import expect
 from prover_encodings.operators.pointwise import Clamp
 from prover_encodings.shapes import Shape, fixed
 
 from . import sums
-from .catalogue import DEQUANTISE
-from .protos import Array
-from .qoperators import dynamic
-from .refusals import require
-from .scope import Call, Handler
+from .call import Call, Handler
 from .sums import Sum
-from .values import BYTES, NIBBLES, Value
 
 _DEFAULT_BLOCK = 32
 _INT8_ACCURACY = 4
@@ -106,7 +106,7 @@ def weights_alone(call: Call) -> Value | None:
         return None
     if not writer or writer.op not in DEQUANTISE or call[0].dequantised:
         return None
-    source = call.scope.call_of(writer)
+    source = call.at(writer)
     if source[0].data is None or source[0].dtype not in (*BYTES, *NIBBLES) or len(source[0].dims) != 2:
         return None
     weights, block = source.constant(0), source.get("block_size", 0)

@@ -3,15 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from prover.formats.onnx.integers import product
+from prover.formats.onnx.scope import Call
+from prover.formats.onnx.values import Value
 from prover.formats.reading.call import need
 from prover_encodings.errors import expect
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.operators.onnx_integers import IntegerReduce
 from prover_encodings.shapes import fixed
-
-from .integers import product
-from .scope import Call
-from .values import Value
 
 _ELLIPSIS = "01234567"
 """Labels for the axes that `...` stands for, which line up at their ends."""

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prover.formats.onnx.catalogue import ACTIVATIONS, CROSSED
+from prover.formats.onnx.faults import require, require_within
+from prover.formats.onnx.protos import Array
+from prover.formats.onnx.values import Quantised, Value
 from prover.formats.reading.call import need
+from prover.formats.reading.scaling import Scaling
 from prover_encodings.algebra import signed
 from prover_encodings.shapes import is_fixed, size
 
-from .catalogue import ACTIVATIONS, CROSSED
-from .protos import Array
-from .refusals import require, require_within
-from .scope import Call
-from .values import Quantised, Scaling, Value
+from .call import Call
 
 
 @dataclass(frozen=True)

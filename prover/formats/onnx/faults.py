@@ -1,11 +1,11 @@
-"""What a kernel asks of its constants and types. A broken limit is a claim that every input refutes."""
+"""What a node asks of its constants and types. A broken limit is a claim that every input refutes."""
 
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.faults import KernelFault
 
 
 class Refused(Exception):
-    """The runtime cannot run the node, or miscomputes it, whatever the input."""
+    """The node cannot run, or is miscomputed, whatever the input."""
 
     def __init__(self, fault: KernelFault) -> None:
         self.fault = fault

@@ -3,24 +3,27 @@
 Each rule reads the shapes, types and constants of a finished translation, and gives the nodes that it replaces.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import onnx
 
+from prover.formats.onnx import movement
+from prover.formats.onnx.catalogue import ACTIVATIONS, CROSSED, DEQUANTISE, QUANTISE
+from prover.formats.onnx.protos import declared_shape
+from prover.formats.onnx.quantised import quantised_type, scaling
+from prover.formats.onnx.scope import File, Scope, Source
+from prover.formats.onnx.values import NARROW, Value
 from prover.formats.reading.call import NotModelled
+from prover.formats.reading.scaling import Scaling
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.shapes import fixed
 
-from . import movement
-from .catalogue import ACTIVATIONS, CROSSED, DEQUANTISE, QUANTISE
+from .call import Call
+from .groups import held_on_x86
 from .layers import transpose_after
-from .protos import declared_shape
-from .qoperators import quantised_type, scaling
-from .scope import Call, File, Scope, Source
-from .values import NARROW, Scaling, Value
 
 
 @dataclass(frozen=True)
@@ -33,24 +36,24 @@ class _Edit:
     constants: Mapping[str, Value] = field(default_factory=dict)
 
 
-def rewritten(scope: Scope) -> File | None:
+def rewritten(scope: Scope, calls: Sequence[Call]) -> File | None:
     """The file after the first rule that applies to it; None if none does."""
     if not any(node.op in DEQUANTISE for node in scope.nodes):
         return None
     for rule in _no_operation, _swapped_gemm, _added_bias, _folded_pad, _second_pair, _like_quantiser:
-        if edits := list(_edits(scope, rule)):
+        if edits := list(_edits(calls, rule)):
             return _edited(scope.file, edits)
     return None
 
 
-def _edits(scope: Scope, rule: Callable[[Call], _Edit | None]) -> Iterator[_Edit]:
+def _edits(calls: Sequence[Call], rule: Callable[[Call], _Edit | None]) -> Iterator[_Edit]:
     taken: set[Source] = set()
-    for node in scope.nodes:
+    for call in calls:
         try:
-            edit = rule(scope.call_of(node)) if node.outputs and node.inputs else None
+            edit = rule(call) if call.node.outputs and call.node.inputs else None
         except (NotModelled, InvalidOperator):
             continue
-        if edit and taken.isdisjoint(edit.old) and all(_is_inner(scope, name) for name in edit.aliases):
+        if edit and taken.isdisjoint(edit.old) and all(_is_inner(call.scope, name) for name in edit.aliases):
             taken.update(edit.old)
             yield edit
 
@@ -208,7 +211,7 @@ def _swapped_gemm(call: Call) -> _Edit | None:
     if not (reader and a and b):
         return None
     again = any(other.op == "Transpose" for other in call.scope.readers[reader.outputs[0]])
-    may_fuse = b.scaling.is_single and (b.scaling.held == "uint8" or a.scaling.dtype == "int8")
+    may_fuse = b.scaling.is_single and (held_on_x86(b.scaling) == "uint8" or a.scaling.dtype == "int8")
     if not (again or may_fuse):
         return None
     swaps = {"transA": int(not call.get("transB", 0)), "transB": int(not call.get("transA", 0))}

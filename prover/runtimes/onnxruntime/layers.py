@@ -7,20 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from prover.formats.onnx import movement
+from prover.formats.onnx.catalogue import QUANTISE
+from prover.formats.onnx.faults import Refused, require
+from prover.formats.onnx.protos import Array
+from prover.formats.onnx.scope import Source
+from prover.formats.onnx.values import BYTES, Quantised, Value
 from prover.formats.reading.call import need
+from prover.formats.reading.scaling import Scaling
 from prover_encodings.operators.floating import FloatArithmetic
 from prover_encodings.operators.onnxruntime import FloatSum
 from prover_encodings.operators.pointwise import Clamp
 from prover_encodings.shapes import fixed
 
-from . import biases, movement, sums
-from .catalogue import QUANTISE
-from .groups import Ending, dequantised, ending, moved, only_reader
-from .protos import Array
-from .refusals import Refused, require
-from .scope import Call, Source
+from . import biases, sums
+from .call import Call
+from .groups import Ending, dequantised, ending, held_on_x86, moved
 from .sums import Sum
-from .values import BYTES, Quantised, Scaling, Value
 
 LAYERS = {"Conv": sums.conv, "ConvTranspose": sums.conv_transpose, "Gemm": sums.matmul, "MatMul": sums.matmul}
 
@@ -35,7 +38,7 @@ def layer(call: Call) -> Value | None:
         return None
     if not call[1].dequantised and call[1].data is None:
         return None
-    op, end = call.node.op, ending(call.scope, call.node)
+    op, end = call.node.op, ending(call)
     # The runtime itself quantises the float constants of such a layer.
     completes = bool(end) and op != "MatMul" and x.fuses and x.scaling.is_single
     weights = _integers(call, 1) or (_quantised_weights(call) if completes else None)
@@ -46,7 +49,7 @@ def layer(call: Call) -> Value | None:
     y = end.scaling if end and end.fuses else None
     scalings = [x.scaling, weights.scaling, *([y] if y else [])]
     if _is_group(call, x, weights, end) and (bias.fuses or not call.optional(2)):
-        held = [scaling.held for scaling in scalings]
+        held = [held_on_x86(scaling) for scaling in scalings]
         on_x86 = _has_kernel(held, int8_allowed=op == "Gemm")
         if on_x86 or _has_kernel([scaling.dtype for scaling in scalings], int8_allowed=True):
             # Profiles expect x86 to hold an int8 input as uint8, and int8 weights as they are.
@@ -69,7 +72,7 @@ def _integers(call: Call, place: int, depth: int = 0) -> Quantised | None:
     value, writer = call[place], call.scope.writers.get(call.node.inputs[place])
     if value.stored or not (value.dequantised and writer) or depth > _DEEPEST or len(writer.outputs) > 1:
         return value.stored
-    before = call.scope.call_of(writer)
+    before = call.at(writer)
     first = int(writer.op == "Mul" and before[0].data is not None)
     x = _integers(before, first, depth + 1)
     if not (x and x.scaling.is_single and x.scaling.is_positive):
@@ -138,14 +141,14 @@ def _is_group(call: Call, x: Quantised, weights: Quantised, end: Ending | None) 
 
 def transpose_after(call: Call) -> Source | None:
     """The Transpose that the runtime folds into a Gemm, by swapping the operands."""
-    node, reader = call.node, only_reader(call.scope, call.node)
+    node, reader = call.node, call.groups.only_reader(call.node)
     if node.op != "Gemm" or len(node.inputs) > 2 or node.outputs[0] in call.scope.outputs:
         return None
     if not reader or reader.op != "Transpose" or reader.get("perm", (1, 0)) != (1, 0):
         return None
     # If only another rewrite made the two neighbours, a QuantizeLinear has been carried in between them by then.
     in_the_file = node.proto.output[:1] == reader.proto.input[:1]
-    return reader if in_the_file or not ending(call.scope, node) else None
+    return reader if in_the_file or not ending(call) else None
 
 
 def _has_kernel(types: list[str], int8_allowed: bool) -> bool:
