@@ -266,7 +266,7 @@ def check(
     if model is None and (runtime or shapes or input_ranges):
         raise InputError("`runtime`, `shapes` and `input_ranges` say how to read a model, so they need `model`")
     profiles, reading = _listed(profiles), reading_of(runtime, shapes=shapes, input_ranges=input_ranges)
-    request = claims_request(profiles, bits, kernels) if profiles or bits or kernels else None
+    request = claims_request(profiles, bits, kernels) if profiles or bits is not None or kernels else None
     expected = Expected(Path(model) if model else None, request, None, reading, _patterns(ignore))
     return checking.check(Path(bundle), expected, False, timeout)
 

@@ -39,13 +39,16 @@ def read_files(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 def parts(manifest: dict[str, Any], files: dict[str, bytes]) -> list[tuple[str, str, dict[str, bytes]]]:
     """Each part's folder, stated verdict and files. A model has one part for each graph that its runtimes give."""
-    if manifest["bundle"] == FORMAT:
-        return [("", manifest["verdict"], files)]
-    if manifest["bundle"] != FORMAT_WITH_PARTS:
-        raise Unreadable(f"it has format {manifest['bundle']!r}, not {FORMAT!r}; `prove check` reads older ones")
-    verdicts = manifest["parts"]
-    require(type(verdicts) is dict and verdicts, "it has no part")
+    if manifest["bundle"] not in (FORMAT, FORMAT_WITH_PARTS):
+        raise Unreadable(f"it has format {manifest['bundle']!r}, and not 2 or 3; `prove check` reads older ones")
+    require(("parts" in manifest) == (manifest["bundle"] == FORMAT_WITH_PARTS), "only format 3 has parts, and it must")
+    verdicts = manifest.get("parts", {"": manifest["verdict"]})
+    require(type(verdicts) is dict and "" in verdicts, "it has no first part")
     require(worst(verdicts.values()) == manifest["verdict"], f"it says {manifest['verdict']}, but its parts do not")
+    # A reader would take any claims that the manifest lists for checked.
+    with_claims = {name.removesuffix("claims.json") for name in files if name.endswith("claims.json")}
+    for folder in sorted(with_claims - verdicts.keys()):
+        raise Rejected(f"{folder}claims.json belongs to none of its parts")
     return [
         (folder, verdict, {name.removeprefix(folder): data for name, data in files.items() if name.startswith(folder)})
         for folder, verdict in verdicts.items()

@@ -1,6 +1,6 @@
 """`prove check`: has the checker accept a bundle's evidence, and ties that to a graph and a question."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from prover import solver
@@ -62,9 +62,16 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
         if cvc5 and judge.sealed:
             _cross_check(report, judge.sealed.queries, deadline)
         reports.append((ties.runtimes, report))
+    _expect_distinct([runtimes for runtimes, _ in reports])
     report = combined(reports)
     report.notes += uncovered(expected, [row.name for row in report.runtimes])
     return report
+
+
+def _expect_distinct(parts: Sequence[tuple[str, ...]]) -> None:
+    names = [name for runtimes in parts for name in runtimes]
+    require(len(parts) == 1 or all(parts), "one of its parts is for no runtime")
+    require(len(names) == len(set(names)), "it answers twice for one runtime")
 
 
 def _statement(folder: Path, files: Files) -> Statement:
@@ -135,6 +142,8 @@ def _tied(
     # The widths that a search had reached behind float operators are no part of a bundle.
     assumed = ([a for a in some.assumptions if a != (TOLERANCE.kind, TOLERANCE.text)] for some in (own, evidence))
     require(same(*assumed), "its assumptions are not those of its graph")
+    if report.verdict == "proved":  # its graph does not show a doubt about a runtime that has no part
+        report.findings += [Finding("unknown", text) for verdict, text in evidence.remarks if verdict == "unknown"]
     if is_ours and report.verdict == "proved":
         for part in "question", "outcomes", "remarks":
             require(same(getattr(own, part), getattr(evidence, part)), f"it does not state its {part} truly")

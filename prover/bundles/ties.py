@@ -56,10 +56,12 @@ def shares(expected: Expected, statements: Sequence[Statement]) -> list[Expected
     found = []
     for place, request in enumerate(asked):
         own = tuple(p for p in wanted.profiles if p.runtime and p.name in {other.name for other in request.profiles})
-        is_added = own and place and request.bits is None and all(p.runtime for p in request.profiles)
+        # A runtime that only a profile adds is asked nothing else. One that the reader names is asked it all.
+        is_named = not set(expected.reading.runtimes).isdisjoint([*(p.runtime for p in own), *statements[place].alike])
+        is_added = own and place and not is_named and request.bits is None and all(p.runtime for p in request.profiles)
         base = Request() if is_added else common
         share = msgspec.structs.replace(base, profiles=base.profiles + own)
-        found.append(replace(expected, request=share, certificate=None if place else expected.certificate))
+        found.append(replace(expected, request=share, certificate=None if is_added else expected.certificate))
     answered = {profile.name for each in found if each.request for profile in each.request.profiles}
     for profile in wanted.profiles:
         require(profile.name in answered, f"it does not answer the profile {profile.name}")
@@ -110,6 +112,7 @@ class Ties:
     @property
     def runtimes(self) -> tuple[str, ...]:
         names = tuple(filter(None, (self.graph.runtime, *self._statement.alike)))
+        require(self.graph.runtime or not names, "its graph is for no runtime, so none can be like it")
         require(all(name in FORMATS for name in names), "it names a runtime that this release does not have")
         return names
 

@@ -151,7 +151,7 @@ def check(
     reading = reading_of(**options)
     if model is None and any(options.values()):
         raise InputError("options such as --shape and --input-range say how to read a model, so they need --model")
-    request = claims_request(profiles, bits, kernels) if cert or profiles or bits or kernels else None
+    request = claims_request(profiles, bits, kernels) if cert or profiles or bits is not None or kernels else None
     expected = Expected(model, request, read_certificate(cert) if cert else None, reading, ignore)
     report = checking.check(bundle, expected, solver == "cvc5", timeout)
     print_report(report, as_json, verbose)

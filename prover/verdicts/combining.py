@@ -20,7 +20,7 @@ def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequenc
     if not rows:
         (only,) = reports
         return only
-    places = {name: place for place, name in enumerate(order)}
+    places = {name: place for place, name in enumerate(order or [row.name for row in rows])}
     return replace(
         reports[0],
         runtimes=sorted(rows, key=lambda row: places.get(row.name, len(places))),

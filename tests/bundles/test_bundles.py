@@ -199,7 +199,7 @@ def test_bundles_of_published_models_check(capsys, tmp_path, shared, model):
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    for version in "version1", "version2":
+    for version in "version1", "version2", "version3":
         shutil.unpack_archive(STORED / f"{version}.tar.xz", folder / version, filter="data")
     return folder
 
@@ -221,6 +221,16 @@ def test_stored_bundles_still_check(capsys, stored, version, name):
 def test_stored_bundles_with_state_still_check(capsys, stored, name, code):
     ran = checked(capsys, stored / "version2" / name)
     assert (ran.code, ran.report["findings"], whg_check(capsys, stored / "version2" / name)[0]) == (code, [], code)
+
+
+@pytest.mark.parametrize(("name", "bits", "code"), [("proved", 17, 0), ("refuted", 16, 1)])
+def test_stored_bundles_with_parts_still_check(capsys, stored, name, bits, code):
+    folder, model = stored / "version3" / name, stored / "version3/dense.tflite"
+    for options in [], ["--model", model, "--runtime", "micro", "--runtime", "litert", "--bits", bits]:
+        report = checked(capsys, folder, *options).report
+        assert (report["verdict"], report["findings"]) == (name, [])
+        assert [claim["runtimes"] for claim in report["claims"]] == [["micro", "litert"]]
+    assert whg_check(capsys, folder)[0] == code
 
 
 @pytest.mark.parametrize("model", ["matmul.onnx", "quantised.tflite"])

@@ -91,6 +91,16 @@ def test_a_file_with_state_keeps_it():
     assert whg.write(graph) == data
 
 
+def test_a_file_with_subjects_and_checks_keeps_them():
+    """A RESHAPE from scale 0.5 to 0.25, which hands its values on as they are."""
+    data = (STORED / "version3.whg").read_bytes()
+    graph = whg.read(data)
+    assert [(a.kind, a.text, a.subject) for a in graph.assumptions] == [("shape", "it has one row", "t0")]
+    assert prover.run(graph, {"t0": [[0, 1]]})["t2"].tolist() == [[0], [1]]
+    assert [claim.site for claim in prover.prove(graph).claims if claim.verdict == "refuted"] == ["meaning.steps"]
+    assert whg.write(graph) == data
+
+
 def test_a_file_of_the_first_release_is_saved_again_byte_for_byte():
     assert whg.write(prover.load(STORED / "version1.whg")) == (STORED / "version1.whg").read_bytes()
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from prover_checker.__main__ import main
+from tests.support import tflite_files
+from tests.support.tflite_files import Op, T, constant
 
 
 def copy_of(folder, tmp_path):
@@ -35,3 +37,11 @@ def whg_check(capsys, folder):
     capsys.readouterr()
     with patch.object(sys, "argv", ["whg-check", str(folder)]):
         return main(), capsys.readouterr().out
+
+
+def two_kernels():
+    """A TFLite model whose sum needs 17 bits. Micro and LiteRT scale that sum in different ways."""
+    x, hidden, y = T("int8", (1, 3), 0.5), T("int8", (1, 2), 40.0), T("int8", (2, 1), 40.0)
+    weights, bias = constant([[100, 90, -80], [3, -5, 7]], "int8", 0.3), constant([5, -9], "int32", 0.15)
+    dense = Op("FULLY_CONNECTED", [x, weights, bias], [hidden], "FullyConnected")
+    return tflite_files.write(dense, Op("RESHAPE", [hidden, constant([2, 1])], [y]))
