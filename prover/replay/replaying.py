@@ -75,7 +75,8 @@ class Replaying:
         first = next(attempt for attempt in attempts if attempt.outcome == outcome)
         if outcome == "differs" and not self.inputs:
             self._save(bench, first, name)
-        return Row(name, outcome, first.reason, attempts)
+        has_one_story = outcome != "agrees" or all(attempt.reason for attempt in attempts)
+        return Row(name, outcome, first.reason if has_one_story else "", attempts)
 
     def _save(self, bench: Bench, attempt: Attempt, runtime: str) -> None:
         arrays = next(trial.arrays for trial in bench.trials if trial.name == attempt.input)

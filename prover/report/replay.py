@@ -34,11 +34,13 @@ def _telling(row: Row) -> list[Attempt]:
 
 
 def _summary(row: Row) -> str:
-    return row.reason or f"{counted(len(row.inputs), 'input')}; {_tally(min(row.inputs, key=_sureness))}"
-
-
-def _sureness(attempt: Attempt) -> tuple[bool, int]:
-    return bool(attempt.reason), attempt.tensors.equal
+    """Of the inputs that run to their end, the counts are those of the one with the fewest equal tensors."""
+    if row.reason:
+        return row.reason
+    whole = [attempt for attempt in row.inputs if not attempt.reason]
+    least, ended = min(whole, key=lambda attempt: attempt.tensors.equal), len(row.inputs) - len(whole)
+    summary = f"{counted(len(whole), 'input')}; {_tally(least)}"
+    return summary + f"; {counted(ended, 'more input')} with no defined result" * bool(ended)
 
 
 def _tally(attempt: Attempt) -> str:
