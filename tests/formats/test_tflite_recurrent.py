@@ -15,7 +15,7 @@ from prover.runtimes.tflite.faults import STOPS
 from prover_encodings.algebra import contains
 from prover_encodings.operators.faults import KernelFault
 from tests.support.tflite_files import Op, T, constant, write
-from tests.support.tflite_recurrent import Draw, any_lstm, any_svdf, lstm, svdf
+from tests.support.tflite_recurrent import Draw, any_lstm, any_svdf, lstm, state, svdf
 from tests.support.tflite_runtimes import RUNTIMES, read
 from tests.support.tflite_streams import assert_same_stream, run_stream, seeded_stream
 
@@ -38,6 +38,19 @@ def test_an_lstm_is_the_runtimes(name, runtime):
     graph = read(data, runtime)
     assert len(graph.states) == 2 and not graph.assumptions
     assert_same_stream(data, graph)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_an_svdfs_factors_are_worked_out_in_float64(runtime):
+    """Only about one large value in a thousand tells that from float32."""
+    random, filters = np.random.default_rng(0), 2000
+    features = constant(random.integers(-127, 128, (filters, 4)), "int8", 0.0171)
+    times, bias = constant(np.ones((filters, 1)), "int16", 0.013), constant([0] * filters, scale=0.00029 * 0.013)
+    inputs = [T("int8", (1, 4), 0.0123), features, times, bias, state("int16", (1, filters), 0.00029)]
+    data = write(
+        Op("SVDF", inputs, [T("int8", (1, filters), 0.001)], "SVDF", {"rank": 1, "fusedActivationFunction": 1})
+    )
+    assert_same_stream(data, read(data, runtime))
 
 
 def keeps_every_claim(graph, streams):

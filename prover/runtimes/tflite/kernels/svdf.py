@@ -1,5 +1,7 @@
 """The parts of an integer SVDF's kernel."""
 
+from typing import Any
+
 import numpy as np
 
 from prover.formats.reading.call import need
@@ -30,18 +32,18 @@ def sum_scale(call: Call) -> np.float32:
     return one_scale(call[STATE]) * one_scale(call[TIMES])
 
 
+def factors(call: Call, precision: type[np.floating[Any]]) -> dict[str, Any]:
+    """The operator's two scalings, worked out in that type."""
+    tensors = call[0], call[FEATURES], call[STATE], call[TIMES], call.output
+    x, features, state, times, y = (precision(one_scale(tensor)) for tensor in tensors)
+    return {"feature": double(float(x * features / state)), "output": double(float(state * times / y), call.output)}
+
+
 def svdf(call: Call, state_zero: int, bias_first: bool) -> Translation:
-    """Factors are worked out in float32."""
     x, features, bias, state, y = call[0], call[FEATURES], call.optional(BIAS), call[STATE], call.output
     units = features.shape[0] // call.option("Rank")
     valid(not bias or bias.shape == (units,), f"its bias does not suit {units} units")
-    operator = Svdf(
-        feature=double(float(one_scale(x) * one_scale(features) / one_scale(state))),
-        output=double(float(sum_scale(call) / one_scale(y)), y),
-        input_zero=x.zero,
-        state_zero=state_zero,
-        bias_first=bias_first,
-    )
+    operator = Svdf(**factors(call, np.float64), input_zero=x.zero, state_zero=state_zero, bias_first=bias_first)
     if fused_range(call) != y.limit:  # LiteRT even demands one
         call.draft.assume(
             "runtime", "an integer SVDF is meant to leave out its fused activation, as every runtime does"
