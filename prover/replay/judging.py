@@ -73,8 +73,7 @@ def numbers(stage: Stage, values: Ints) -> NDArray[Any]:
 
 
 def number(values: NDArray[Any], at: int) -> Number:
-    value = values.flat[at]
-    return float(str(value)) if values.dtype.kind == "f" else int(value)
+    return str(values.flat[at] if values.dtype.kind == "f" else int(values.flat[at]))
 
 
 class Judge:
@@ -151,7 +150,8 @@ class Judge:
                 if lo <= hi and not contains(site.limit, (lo, hi)):
                     value = hi if hi - site.limit[1] >= site.limit[0] - lo else lo
                     where = node, self.graph.node_place(node), site.name
-                    yield Broken(*where, value, site.limit, site.rule, site.fatal, self._step(step))
+                    limit = str(site.limit[0]), str(site.limit[1])
+                    yield Broken(*where, str(value), limit, site.rule, site.fatal, self._step(step))
 
     def _step(self, step: int) -> int | None:
         return step if self.graph.states else None
@@ -183,7 +183,7 @@ class Judge:
         if _outside(stage, real, allowed).any():
             return _Fit.DIFFERS
         least, most = INTEGER_TYPES.get(self.graph.tensors[index].dtype, FINITE_ORDINALS)
-        says_nothing = likely is None or np.any((allowed.lo <= least) & (allowed.hi >= most) & (likely != real))
+        says_nothing = likely is None or np.all((allowed.lo <= least) & (allowed.hi >= most))
         return _Fit.NOT_JUDGED if says_nothing else _Fit.WITHIN
 
 

@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Struct
 
 Outcome = Literal["agrees", "differs", "unknown", "not run"]
-Number = int | float
+Number = str
+"""In decimals, since an integer may be too large for JSON."""
 
 
 class Place(Struct, frozen=True):
@@ -25,7 +26,7 @@ class Difference(Struct, frozen=True):
     place: Place
     elements: int
     size: int
-    real: Number | str
+    real: Number
     allowed: tuple[Number, Number] | str
     """Both are words where it is the type or the shape that differs."""
 
@@ -36,8 +37,8 @@ class Broken(Struct, frozen=True):
     node: int
     node_place: str
     site: str
-    value: int
-    limit: tuple[int, int]
+    value: Number
+    limit: tuple[Number, Number]
     rule: str
     fatal: bool
     step: int | None
@@ -100,8 +101,7 @@ class Replayed(Struct):
         return {"agrees": 0, "differs": 1}.get(self.outcome, 3)
 
     def to_dict(self) -> dict[str, Any]:
-        # By way of JSON, which has null for a float that is not finite.
-        return {"report": "prover-replay/1", **msgspec.json.decode(msgspec.json.encode(self))}
+        return {"report": "prover-replay/1", **msgspec.to_builtins(self)}
 
 
 def worst(outcomes: list[Outcome]) -> Outcome:

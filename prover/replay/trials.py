@@ -10,12 +10,13 @@ from prover.data import Named, data_for
 from prover.errors import InputError
 from prover.graph.inputs import named_inputs
 from prover.graph.model import Graph, Tensor
-from prover.graph.program import Program, to_integers
+from prover.graph.program import Program, lowered, to_integers
 from prover_encodings.floats import FINITE_ORDINALS, from_ordinals
 from prover_encodings.shapes import filled, fixed, is_fixed
 
 _KINDS = "random", "quiet", "mixed extremes", "lowest", "highest"
-_STEPS = 24
+_FEWEST_STEPS, _MOST_STEPS = 3, 24
+_STAGES_OF_A_STREAM = 30_000  # a model that unrolls a long sequence in each step gets fewer steps
 _FREE_LENGTHS = 8, 32, 128, 1
 _LARGE_FLOAT = 1e4  # past what calibration sees, and short of turning every float sum into a NaN
 
@@ -31,12 +32,16 @@ def own_trials(graph: Graph, file: Named, warnings: list[str]) -> list[Named]:
 
 def made_trials(graph: Graph, seed: int) -> list[Named]:
     random, shapes = np.random.default_rng(seed), _shapes(graph)
-    steps = (_STEPS,) if graph.states else ()
+    steps = (_steps(graph),) if graph.states else ()
     trials = []
     for kind in _KINDS if shapes else _KINDS[:1]:
         values = {i: _values(graph, graph.tensors[i], (*steps, *shape), kind, random) for i, shape in shapes.items()}
         trials.append(Named(kind, named_inputs(graph, values)))
     return trials
+
+
+def _steps(graph: Graph) -> int:
+    return min(max(_STAGES_OF_A_STREAM // len(lowered(graph).stages), _FEWEST_STEPS), _MOST_STEPS)
 
 
 def _shapes(graph: Graph) -> dict[int, tuple[int, ...]]:

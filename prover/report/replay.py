@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from prover.replay.results import Attempt, Broken, Contrast, Difference, Place, Replayed, Row
-from prover.report.text import counted, listed, span
+from prover.report.text import counted, listed
 
 
 def lines(replayed: Replayed, verbose: bool) -> Iterator[str]:
@@ -14,7 +14,7 @@ def lines(replayed: Replayed, verbose: bool) -> Iterator[str]:
     for row in rows:
         attempts = row.inputs if verbose else _telling(row)
         if row.outcome != "not run":
-            yield f"{row.name} {row.outcome}: {_summary(row)}".replace(" unknown:", " is unknown:", 1)
+            yield f"{row.name} {'is ' * (row.outcome == 'unknown')}{row.outcome}: {_summary(row)}"
         elif attempts:
             yield f"{row.name}, as we say that it runs:"
         for attempt in attempts:
@@ -75,7 +75,7 @@ def _broken(broken: Broken) -> str:
     where = f"{broken.site} of {broken.node_place}{_at(broken.step)}"
     if broken.limit[0] == broken.limit[1]:
         return f"it breaks {where}: {broken.rule}"
-    return f"it breaks {where}, with {broken.value} outside {span(broken.limit)}: {broken.rule}".removesuffix(": ")
+    return f"it breaks {where}, with {broken.value} outside {'..'.join(broken.limit)}: {broken.rule}".removesuffix(": ")
 
 
 def _difference(found: Difference) -> str:

@@ -41,9 +41,16 @@ def test_the_header_holds_the_input_and_both_outputs(replay):
 def test_names_stay_text_and_numbers_stay_whole(replay):
     name, net = '*/ "\\\n#error é ??/', Net()
     floats, wide = net.input("float32", [3], name), net.input("int64", [2], "wide")
-    given = {name: np.array([0.1, -np.inf, 1e-45], np.float32), "wide": np.array([-(2**63), 2**63 - 1])}
+    given = {name: np.array([0.1, -np.inf, 1e-45], np.float32), "wide": np.array([-(2**63), 2**63 - 2])}
     model = net.model(net("Identity", floats), net("Add", wide, wide))
-    replay(saved(model, "model.onnx"), arrays("in.npz", **given), "--c", "case.h")
+    replay(
+        saved(model, "model.onnx"),
+        arrays("in.npz", **given),
+        "--input-range",
+        f"wide={-(2**63)}:{2**63 - 2}",
+        "--c",
+        "case.h",
+    )
     assert printed("fputs(PROVE_INPUT_0_NAME, stdout)") == name
     found = printed('for (int i = 0; i < 3; i++) printf("%a ", (double)prove_predicted_0[0][i])')
     assert list(map(float.fromhex, found.split())) == given[name].tolist()
@@ -79,7 +86,7 @@ def test_a_stack_of_recordings_names_the_one_that_differs(replay):
     [
         ({"y": X}, "the outputs are 't6'"),
         ({"arr_0": X, "arr_1": X}, "no output or other tensor 'arr_1'"),
-        ({"t6": X[:2]}, "it has shape [2], not [3]"),
+        ({"t6": X[:2]}, "it has shape 2, not 3"),
         ({"t6": X / 2}, "fractions"),
         ({"t6": X.astype(np.int64) << 40}, "does not fit int32"),
     ],

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from prover.replay import drivers
-from prover.replay.drivers import NotInstalled
+from prover.replay.drivers import NotInstalled, cpu
 from prover.replay.drivers.tflite_file import Outline
 from prover.replay.real import run_real
 from tests.support.flow_tflite import TfliteMaker
@@ -58,7 +58,7 @@ def test_only_the_wrong_node_differs_and_its_input_is_saved(replay, mislead, nam
     ran = replay(saved(three_sums(20, names)), *LITERT, "--input-range", "5:5", "--json")
     attempt = ran.report["runtimes"][0]["inputs"][0]
     assert ran.code == 1 and (attempt["tensors"]["equal"], attempt["tensors"]["differing"]) == (2, 1)
-    assert [attempt["difference"][key] for key in ("node", "real", "allowed")] == [1, 36, [35, 35]]
+    assert [attempt["difference"][key] for key in ("node", "real", "allowed")] == [1, "36", ["35", "35"]]
     again = replay("model.tflite", attempt["saved"], *LITERT)
     assert again.code == 1 and again.says("litert differs: first at node 1 (ADD", "is 36, and we say 35")
 
@@ -66,7 +66,9 @@ def test_only_the_wrong_node_differs_and_its_input_is_saved(replay, mislead, nam
 def test_a_counterexample_shows_the_real_value_beside_the_exact_one(replay):
     source = "const unsigned char model[] = {" + ", ".join(map(str, three_sums())) + "};"
     ran = replay(saved(source.encode(), "model.cc"), arrays("in.npz", X + (2**31 - 43)), *MICRO)
-    assert ran.code == 0 and ran.says("it breaks out of node 2", "exact 2147483666, we say -2147483630, real -2147483630")
+    assert ran.code == 0 and ran.says(
+        "it breaks out of node 2", "exact 2147483666, we say -2147483630, real -2147483630"
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ def test_a_stream_starts_from_a_new_interpreter(replay):
     ran = replay(saved(m.file(total)), streams, *MICRO, "--json")
     assert ran.code == 0
     for attempt in ran.report["runtimes"][0]["inputs"]:
-        assert attempt["broken"]["step"] == 3 and attempt["values"][0]["real"] == 5 - 2**31
+        assert attempt["broken"]["step"] == 3 and attempt["values"][0]["real"] == str(5 - 2**31)
 
 
 def test_state_and_shape_reach_the_real_runtime(replay, native):
@@ -132,7 +134,7 @@ def test_state_and_shape_reach_the_real_runtime(replay, native):
     options = "--state", "y:0=s", "--shape", "x=2", "--input-range", f"x=0:{2**27}"
     ran = replay(saved(net.model(total), "model.onnx"), *options, *native, "--json")
     highest = ran.report["runtimes"][0]["inputs"][-1]
-    assert ran.code == 0 and (highest["broken"]["step"], highest["values"][0]["real"]) == (15, -(2**31))
+    assert ran.code == 0 and (highest["broken"]["step"], highest["values"][0]["real"]) == (15, str(-(2**31)))
 
 
 def behind_a_float(function):
@@ -166,13 +168,13 @@ def test_showing_inner_tensors_leaves_onnxruntimes_fusions_alone(replay, native,
 
 
 def test_xnnpack_stays_on_while_inner_tensors_are_shown(shared):
-    data = (shared / "data/models/mlperf_anomaly.tflite").read_bytes()
-    file = Outline(data)
-    inputs = {file.names[file.inputs[0]]: np.random.default_rng(0).integers(-128, 128, (1, 640), np.int8)}
-    reference, runtime = run_litert(data, inputs), "litert-arm" if "aarch64" in os.uname() else "litert-default"
-    (shown,) = run_real(data, runtime, [inputs], inner=list(reference))
-    output = file.names[file.outputs[0]]
-    assert set(shown) == set(reference) and np.array_equal(shown[output], run_litert(data, inputs, "AUTO")[output])
+    data = (shared / "data/models/mlperf_kws.tflite").read_bytes()
+    file, runtime = Outline(data), "litert-arm" if cpu.architecture() == "AArch64" else "litert-default"
+    inputs = {file.names[file.inputs[0]]: np.random.default_rng(0).integers(-128, 128, (1, 49, 10, 1), np.int8)}
+    undelegated = run_litert(data, inputs, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    (shown,) = run_real(data, runtime, [inputs], inner=list(undelegated))
+    assert set(shown) == set(undelegated)
+    assert any(not np.array_equal(shown[name], values) for name, values in undelegated.items())
 
 
 def endless():
