@@ -57,7 +57,7 @@ def _affine_into_affine(design: Design, layer: Layer) -> bool:
     scale = Constant(s0.data * s1.data, s1.quantiser if s0.is_all(1) else s0.quantiser if s1.is_all(1) else None)
     if layer.kind == "BatchNormalization":
         _need_channels(before, layer.axis)
-    layer.is_by_element = "ApplyAlpha" in (before.kind, layer.kind) or before.is_by_element
+    layer.is_widened = layer.is_widened or before.is_by_element
     layer.constants = {"scale": scale, "bias": Constant(s1.data * b0.data + b1.data)}
     design.remove(before)
     return True
@@ -74,6 +74,8 @@ def _affine_into_sum(design: Design, layer: Layer) -> bool:
     )
     if weights.quantiser and weights.quantiser.is_binary:
         return False
+    if design.config.provisional and _fuses_badly(total, layer):
+        return False  # and so its result is given a type
     if total.kind.startswith("Depthwise"):  # whose quantiser hls4ml overlooks here
         weights = Constant(weights.quantised)
     if not (_combine(weights, s1, 1) and _combine(b0, b1, 0)):
@@ -88,6 +90,12 @@ def _affine_into_sum(design: Design, layer: Layer) -> bool:
     }
     design.absorb(layer)
     return True
+
+
+def _fuses_badly(total: Layer, affine: Layer) -> bool:
+    """hls4ml may fail on the constants' shape, or would round quantised weights anew."""
+    is_requantised = total.kind.startswith("Depthwise") and total.constants["weight"].quantiser is not None
+    return total.kind != "Dense" and (affine.is_by_element or is_requantised)
 
 
 def _combine(a: Constant, b: Constant, neutral: int) -> bool:

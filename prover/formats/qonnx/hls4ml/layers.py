@@ -77,8 +77,8 @@ class Layer:
     fused: list[Layer] = field(default_factory=list)
     """The later layers that it took in, as it may only while its result has no type."""
 
-    is_by_element: bool = False
-    """Whether hls4ml holds its constants once for each element, and not for each channel."""
+    is_widened: bool = False
+    """Whether it has taken in an earlier layer whose constants were by element."""
 
     doubt: str = ""
     """Why it is not modelled."""
@@ -102,6 +102,11 @@ class Layer:
         if source is None or (source is self.origin and self.has_siblings and not self.inherits(variable)):
             return Place(self.name, self.kind, variable, is_attribute)
         return Place(source.name, source.kind, variable, is_attribute, self.name * (source is self.origin))
+
+    @property
+    def is_by_element(self) -> bool:
+        """Whether hls4ml holds its constants once for each element, and not for each channel."""
+        return self.kind == "ApplyAlpha" or self.is_widened
 
     @property
     def has_siblings(self) -> bool:

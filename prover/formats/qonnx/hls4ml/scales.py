@@ -43,14 +43,10 @@ def _move(design: Design, affines: list[Layer], survivor: Layer, behind: Layer, 
     """One layer behind another takes the place of some before it."""
     need(all(design.uses(affine) == 1 for affine in affines), "hls4ml takes a scale from a tensor that others read too")
     design.need_one_reader(behind)
-    first = affines[0].constants
-    need(not (first["bias"].quantiser or (first["scale"].quantiser and affines[1:])), "hls4ml quantises its scale anew")
+    need(affines[0].has_siblings, "hls4ml fails to move arithmetic with a constant past it")
     for affine in affines:
         design.remove(affine)
-    survivor.constants = {
-        "scale": Constant(scale, first["scale"].quantiser, first["scale"].precision),
-        "bias": Constant(bias, precision=first["bias"].precision),
-    }
+    survivor.constants = {"scale": Constant(scale), "bias": Constant(bias)}
     design.insert(survivor, behind)
 
 

@@ -44,7 +44,7 @@ def convolution(path: Datapath, x: Fixed) -> Fixed:
     has_kernel = groups == 1 or layer.settings.strategy == "latency" or path.design.is_streamed
     need(has_kernel, "hls4ml has only the latency strategy for a depthwise layer with io_parallel")
     need(not (x.kind.is_binary and any(slide.pads for slide in slides)), "a bit that stands for 1 or -1 cannot be 0")
-    if any(other.is_by_element or (other.kind == "ApplyAlpha") for other in layer.fused):
+    if any(other.is_by_element for other in layer.fused):
         # hls4ml multiplies the weights, with their outputs last, by an array that has the result's shape.
         lengths = [slide.outputs(n) for slide, n in zip(slides, image, strict=True)]
         suits = all(n in (1, m) for n, m in zip(lengths, levels.shape[2:], strict=True))
@@ -111,7 +111,7 @@ def _from_count(path: Datapath, products: Products, count: Fixed) -> Fixed:
 
 def pool(path: Datapath, x: Fixed) -> Fixed:
     layer, call, dims = path.layer, path.call, fixed(x.root.dims)
-    need(len(dims) == 4 or dims[1] == dims[2], "hls4ml swaps the channels and the length of a pool in one dimension")
+    need(len(dims) == 4, "hls4ml reads only pools in two dimensions")
     need(layer.function == "MaxPool" or layer.axis == -1, "hls4ml needs it in the domain qonnx.custom_op.channels_last")
     need(
         not call.get("ceil_mode", 0) and call.get("auto_pad", "NOTSET") == "NOTSET", "hls4ml does not read its options"
