@@ -159,7 +159,7 @@ def run(**arguments: Any) -> int:
 @click.option("--recorded", type=PATH, metavar="OUT.npz", help="Compare with outputs from your own device instead.")
 @click.option("--c", "header", type=PATH, metavar="FILE", help="Write the input and both outputs as a C header.")
 @options.reading
-@options.timeout(help="How long a runtime may take for one input.")
+@options.timeout(help="How long one input may take, there and here.")
 @options.seed
 @options.out
 @options.as_json

@@ -1,8 +1,10 @@
 """One runtime's graph of a model, held against the real runtime or a recording."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
+from prover.clock import Deadline, OutOfTime
 from prover.data import Named
 from prover.formats.models import format_of
 from prover.graph.inputs import Inputs, bind_inputs, named_inputs, step_shapes, steps_of
@@ -23,18 +25,27 @@ from prover_encodings.primitives.base import Fidelity
 
 
 class Bench:
-    """The `trials` have the same shapes. `others` gives the model's graphs for its other runtimes."""
+    """The `trials` have the same shapes. `others` gives the model's graphs for its other runtimes.
+
+    Each input may take `seconds` on the real runtime, and as long again in our own run.
+    """
 
     def __init__(
-        self, source: Source, graph: Graph, trials: Sequence[Named], others: Callable[[], Iterable[Graph]]
+        self,
+        source: Source,
+        graph: Graph,
+        trials: Sequence[Named],
+        others: Callable[[], Iterable[Graph]],
+        seconds: float,
     ) -> None:
         self.source, self.graph, self.trials, self._others = source, graph, trials, others
+        self._seconds = seconds
         self._inputs = [bind_inputs(graph, trial.arrays) for trial in trials]
         self._program = Program(graph, step_shapes(graph, self._inputs[0]))
         self._judge = cache(lambda shown: Judge(self._program, shown))
         self._fed = [state for state in graph.states if graph.labels[state.tensor] in source.reading.feedback]
 
-    def against_real(self, seconds: float) -> list[Attempt]:
+    def against_real(self) -> list[Attempt]:
         """Raises `NotInstalled`."""
         graph, model = self.graph, self.source.contents()
         if format_of(model) != graph.source or not graph.runtime:
@@ -50,7 +61,7 @@ class Bench:
             folder=self.source.folder,
             are_streams=bool(graph.states),
             feedback={names[state.tensor]: names[state.next] for state in self._fed},
-            seconds=seconds,
+            seconds=self._seconds,
         )
 
         def shown(real: Arrays) -> Shown:
@@ -68,20 +79,16 @@ class Bench:
 
     def alone(self) -> list[Attempt]:
         """What we say of each input, where there is no runtime to ask."""
-        attempts = [Attempt(trial.name, "not run") for trial in self.trials]
-        for attempt, inputs in zip(attempts, self._inputs, strict=True):
-            self._contrast(attempt, inputs, self._judge(()).judged(inputs, {}), {})
-        return attempts
+        return self._attempts([None] * len(self.trials))
 
     def header(self) -> bytes:
-        """For the first input that breaks a claim, or else the first."""
-        judged = [(inputs, self._judge(()).judged(inputs, {}).broken) for inputs in self._inputs]
-        inputs, broken = next((pair for pair in judged if pair[1]), judged[0])
-        values, arrays = (
-            values_of(self._program, inputs, broken, self._others()),
-            self._with_steps(self._arrays(inputs)),
-        )
-        return c_header(self.source.name, self.graph, arrays, self._fed, values, broken)
+        """For the first input that breaks a claim, or else the first. Raises `Endless`."""
+        attempts = self.alone()
+        inputs, attempt = max(zip(self._inputs, attempts, strict=False), key=lambda pair: bool(pair[1].broken))
+        with self._in_time():
+            broken = attempt.broken or self._judge(()).judged(inputs, {}).broken
+            values = values_of(self._program, inputs, broken, self._others())
+        return c_header(self.source.name, self.graph, self._with_steps(self._arrays(inputs)), self._fed, values, broken)
 
     def _arrays(self, inputs: Inputs) -> Shown:
         """By tensor number. An input that is fed has just its first step."""
@@ -93,24 +100,35 @@ class Bench:
     def _with_steps(self, arrays: Shown) -> Shown:
         return arrays if self.graph.states else {index: values[None] for index, values in arrays.items()}
 
-    def _attempts(self, results: Sequence[Shown | Failed]) -> list[Attempt]:
+    def _attempts(self, results: Sequence[Shown | Failed | None]) -> list[Attempt]:
+        """Once our own run of an input does not end, the rest are not tried."""
         attempts = []
         for trial, inputs, real in zip(self.trials, self._inputs, results, strict=True):
-            attempt = Attempt(trial.name, "unknown", failure=real.cause if isinstance(real, Failed) else "")
+            attempts.append(Attempt(trial.name, "unknown", failure=real.cause if isinstance(real, Failed) else ""))
             try:
-                if isinstance(real, Failed):
-                    self._judge_failure(attempt, inputs, real)
-                else:
-                    self._judge_tensors(attempt, inputs, real)
+                with self._in_time():
+                    self._fill(attempts[-1], inputs, real)
             except Endless as error:
-                attempt.outcome, attempt.reason = "unknown", f"in our own run, {error}"
-            attempts.append(attempt)
+                if attempts[-1].outcome != "differs":
+                    attempts[-1].outcome, attempts[-1].reason = "unknown", f"in our own run, {error}"
+                break
         return attempts
 
-    def _judge_failure(self, attempt: Attempt, inputs: Inputs, failed: Failed) -> None:
-        judgement = self._judge(()).judged(inputs, {})
-        attempt.outcome, attempt.reason = expectation.of_failure(failed, self._judge(()), judgement)
-        self._contrast(attempt, inputs, judgement, {})
+    @contextmanager
+    def _in_time(self) -> Iterator[None]:
+        try:
+            with Deadline.after(self._seconds).enforced():
+                yield
+        except OutOfTime:
+            raise Endless(f"an input takes more than {self._seconds:g} s; see --timeout") from None
+
+    def _fill(self, attempt: Attempt, inputs: Inputs, real: Shown | Failed | None) -> None:
+        if real is not None and not isinstance(real, Failed):
+            return self._judge_tensors(attempt, inputs, real)
+        judge, is_moot = self._judge(()), self.graph.missing_kernel or (real and real.timed_out)
+        judgement = Judgement() if is_moot else judge.judged(inputs, {})
+        attempt.outcome, attempt.reason = expectation.of_failure(real, judge, judgement) if real else ("not run", "")
+        return self._contrast(attempt, inputs, judgement, {})
 
     def _judge_tensors(self, attempt: Attempt, inputs: Inputs, shown: Shown) -> None:
         program = self._program

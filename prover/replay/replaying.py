@@ -36,7 +36,10 @@ class Replaying:
     def run(self) -> Replayed:
         opened = self._opened()
         if self.header:
-            write_bytes(self.header, self._bench(opened, opened.first().graph.runtime).header())
+            bench = self._bench(opened, opened.first().graph.runtime)
+            with within(f"cannot write {self.header}"):
+                header = bench.header()
+            write_bytes(self.header, header)
         rows = [self._row(opened, runtime) for runtime in opened.chosen]
         warnings = list(dict.fromkeys(self._warnings))
         return Replayed(opened.name, self._outcome(opened, rows), rows, warnings, str(self.header or ""))
@@ -45,8 +48,8 @@ class Replaying:
         if self.recorded and not self.inputs:
             raise InputError("--recorded needs the input that it was recorded for: prove replay MODEL IN.npz")
         opened = open_runtimes(self.model, self.reading)
-        if foreign := [name for name in self.reading.runtimes if name not in opened.possible]:
-            raise InputError(f"{opened.name}: {foreign[0]} does not run this kind of model")
+        if self.reading.runtimes and set(opened.possible).isdisjoint(self.reading.runtimes):
+            raise InputError(f"{opened.name}: {self.reading.runtimes[0]} does not run this kind of model")
         return open_for_inputs(self.model, self.reading, self.inputs.arrays) if self.inputs else opened
 
     def _bench(self, opened: Opened, runtime: str) -> Bench:
@@ -58,7 +61,7 @@ class Replaying:
             with within(opened.name):
                 graph, trials = source.graph, made_trials(source.graph, self.seed)
         with within(opened.name):
-            return Bench(source, graph, trials, partial(_others, opened, runtime))
+            return Bench(source, graph, trials, partial(_others, opened, runtime), self.seconds)
 
     def _row(self, opened: Opened, runtime: str) -> Row:
         try:
@@ -68,7 +71,7 @@ class Replaying:
             return Row(runtime, "unknown", f"the model cannot be read as it would run there: {error}")
         bench, name = self._bench(opened, runtime), runtime or graph.source
         try:
-            attempts = bench.against_recording(self.recorded) if self.recorded else bench.against_real(self.seconds)
+            attempts = bench.against_recording(self.recorded) if self.recorded else bench.against_real()
         except NotInstalled as error:
             return Row(name, "not run", str(error), bench.alone() if self.inputs else [])
         outcome = worst([attempt.outcome for attempt in attempts])

@@ -193,6 +193,13 @@ def test_a_hang_has_a_time_limit():
     assert not runtimes_under(psutil.Process())
 
 
+def test_our_own_run_has_that_limit_too(replay, mislead):
+    m = TfliteMaker(T("int32", (1,)))
+    mislead(m.file(m.op("max", m.inputs[0], m.const(1))))
+    ran = replay(saved(endless()), arrays("in.npz", X[:1]), *LITERT, "--timeout", "1")
+    assert ran.code == 3 and ran.says("in our own run")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_the_runtime_ends_with_us(tmp_path, number):
