@@ -43,6 +43,7 @@ __all__ = [
     "audit",
     "certify",
     "check",
+    "compare",
     "explain",
     "fix",
     "load",
@@ -215,6 +216,33 @@ def explain(
 
 
 @guarded()
+def compare(
+    model: Model,
+    other: Model | None = None,
+    *,
+    runtime: Runtimes = None,
+    tolerance: int = 0,
+    at: Iterable[str] = (),
+    timeout: float = 60,
+    seed: int = 0,
+    out: str | Path | None = None,
+    data: OwnData = (),
+) -> Report:
+    """Whether two models, or one on its runtimes, keep within `tolerance` steps of each other for every input.
+
+    The report also has `first`, `counterexample`, `top_class`, `layers`, and `pairs` with those for each two sides.
+    """
+    from prover.comparison import comparing
+    from prover.sources.pairing import pairings
+
+    sides = pairings(model, other, reading_of(runtime), _patterns(at))
+    try:
+        return _saved(comparing.compare(sides, tolerance, _settings(timeout, seed, data)).report, out)
+    except OutOfTime:
+        return Report.cut_short(sides.name, "timeout")
+
+
+@guarded()
 def fix(
     model: Model,
     output: str | Path,
@@ -258,6 +286,9 @@ def check(
     shapes: Shapes | None = None,
     input_ranges: InputRanges | None = None,
     ignore: Iterable[str] = (),
+    other: str | Path | None = None,
+    tolerance: int | None = None,
+    at: Iterable[str] = (),
 ) -> Report:
     """Checks a proof bundle, as `prove check` does. Its verdict is "rejected" if it is not what it says."""
     from prover.bundles import checking
@@ -268,6 +299,7 @@ def check(
     profiles, reading = _listed(profiles), reading_of(runtime, shapes=shapes, input_ranges=input_ranges)
     request = claims_request(profiles, bits, kernels) if profiles or bits is not None or kernels else None
     expected = Expected(Path(model) if model else None, request, None, reading, _patterns(ignore))
+    expected = expected.comparing(Path(other) if other else None, tolerance, _patterns(at))
     return checking.check(Path(bundle), expected, False, timeout)
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import exact, lines, runs, sweeps, validation
+from . import alignment, exact, lines, runs, sweeps, validation
 from .errors import Rejected, Tick, require
-from .evidence import Certificate, Claim, Evidence, Lines, Program, Ranges, Stage
+from .evidence import Alignment, Certificate, Claim, Evidence, Lines, Program, Ranges, Stage
 from .integers import Bounds, fits, span, uniform, within
 from .ramps import CheckedRamps
 from .rules import guards_hold, rule
@@ -74,6 +74,9 @@ class Checker:
     def _check_cones(self, certificate: Certificate) -> list[Query]:
         if isinstance(certificate.method, Lines):
             lines.check(self.program, certificate, certificate.method, self._ramps, self._tick)
+            return []
+        if isinstance(certificate.method, Alignment):
+            alignment.check(self.program, certificate, certificate.method, self._tick)
             return []
         return exact.check(self.program, certificate, self._solve, self._tick)
 

@@ -62,6 +62,43 @@ class Lines(NamedTuple):
     uses: Array  # a tree for each position of the sum, in row-major order, size after size
 
 
+class Same(NamedTuple):
+    """A link that says that stage `b` equals stage `a`."""
+
+    a: int
+    b: int
+
+
+class Windows(NamedTuple):
+    """A link between two sums, or two pools."""
+
+    a: int
+    b: int
+    positions: Array  # for each of those of `b`, that of `a`
+    channels: Array  # likewise
+    taps: Array  # for each group of `b`, the term of `a` that goes with each of its own
+    times: Array  # (2, channel of `b`): what `a` and `b` are multiplied by before they are compared
+
+
+class Pieces(NamedTuple):
+    """A link between two stages that are elementwise functions of related roots."""
+
+    a: int
+    b: int
+    elements: Array | None  # for each of those of `b`, that of `a`; None if it has the same place
+    roots: tuple[tuple[int, int], ...]  # each of `a`, and that of `b` which goes with it
+    axes: tuple[int, ...]  # of `b`, along which the functions vary
+    aim: Interval  # for `b - a`; the checker looks no closer once it has shown that
+    effort: int  # the most boxes that it tries
+
+
+Link = Same | Windows | Pieces
+
+
+class Alignment(NamedTuple):
+    links: tuple[Link, ...]
+
+
 class Size(NamedTuple):
     shapes: Mapping[int, Shape]  # of the stages that have free lengths
     position: tuple[int, ...]  # along the free axes of a certificate's stage
@@ -71,7 +108,7 @@ class Size(NamedTuple):
 class Certificate:
     """Says that a stage that is `known` to lie in a range lies in `bounds`, if earlier stages keep to `premises`."""
 
-    method: Literal["every input", "enumeration", "solver"] | Lines
+    method: Literal["every input", "enumeration", "solver"] | Lines | Alignment
     stage: int
     bounds: Bounds
     known: Bounds

@@ -5,6 +5,7 @@ index from the end, and broadcasts an array of the wrong rank. So nothing gets t
 whether it comes from a bundle or from the prover in the same process.
 """
 
+import math
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -14,20 +15,25 @@ import numpy as np
 from . import elementwise, moves, sums
 from .errors import Rejected, require
 from .evidence import (
+    Alignment,
     Certificate,
     Claim,
     Counterexample,
     Evidence,
     Lines,
     Outcome,
+    Pieces,
     Program,
     Ramp,
+    Same,
     Shape,
     Size,
     Stage,
     Tree,
+    Windows,
 )
 from .integers import Bounds
+from .windows import Window
 
 VERDICTS = "proved", "refuted", "unknown"
 
@@ -35,6 +41,8 @@ VERDICTS = "proved", "refuted", "unknown"
 _DTYPES = frozenset(map(np.dtype, ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]))
 _MOST_SCALE = 256  # so that no slope underflows as a float
 _MOST_SEGMENTS = 1 << 16
+_MOST_EFFORT = 1 << 28
+_MOST_TIMES = 1 << 40
 _MANY = 1 << 32
 
 Check = Callable[[Any, str], object]
@@ -324,6 +332,8 @@ def check_certificate(program: Program, certificate: Certificate) -> None:
 
     if type(certificate.method) is Lines:
         _lines(program, program[certificate.stage], certificate.method, what)
+    elif type(certificate.method) is Alignment:
+        _alignment(program, certificate.stage, certificate.method, what)
     else:
         _one_of("every input", "enumeration", "solver")(certificate.method, f"the method of {what}")
 
@@ -379,6 +389,57 @@ def _tree(program: Program, lines: Lines, tree: Any, what: str) -> None:
         require(index in lines.ramps, f"{what} has slopes for stage {index}, which is no ramp")
         _array(slopes, f"the slopes of {what}", 3, 0, 255)
         require(slopes.shape[:2] == (2, len(lines.rows)), f"{what} must have two slopes for each row")
+
+
+def _alignment(program: Program, top: int, alignment: Alignment, what: str) -> None:
+    require(program[top].op == "subtract", f"{what} has links, but its stage is no difference")
+    require(all(None not in stage.shape for stage in program[: top + 1]), f"{what} has links, but free sizes")
+    require(all(program[arg].shape == program[top].shape for arg in program[top].args), f"{what} broadcasts")
+    _exactly(tuple, alignment.links, f"the links of {what}")
+    for link in alignment.links:
+        check_link(program, top, link)
+
+
+def check_link(program: Program, top: int, link: Any) -> None:
+    require(type(link) in (Same, Windows, Pieces), f"a link cannot be of type {type(link).__name__}")
+    _integer(link.b, "the later stage of a link", 0, top - 1)
+    _integer(link.a, "the earlier stage of a link", 0, link.b - 1)
+    a, b, what = program[link.a], program[link.b], f"the link of stage {link.b}"
+    require(a.op not in sums.INSIDE and b.op not in sums.INSIDE, f"{what} is inside a sum")
+    if type(link) is Windows:
+        _windows(program, link, what)
+    if type(link) is Pieces:
+        if link.elements is None:
+            require(a.shape == b.shape, f"{what} must say which elements go together")
+        else:
+            _places(link.elements, (math.prod(b.shape),), math.prod(a.shape), f"the elements of {what}")
+        _list_of(_row_of(partial(_index, program), partial(_index, program)))(link.roots, f"the roots of {what}")
+        require(link.roots, f"{what} has no root")
+        require(all(len(set(side)) == len(side) for side in zip(*link.roots, strict=True)), f"{what} repeats a root")
+        _list_of(partial(_integer, lo=0, hi=len(b.shape) - 1))(link.axes, f"the axes of {what}")
+        _interval(link.aim, f"the aim of {what}")
+        _integer(link.effort, f"the effort of {what}", 0, _MOST_EFFORT)
+
+
+def _places(value: Any, shape: tuple[int, ...], count: int, what: str) -> None:
+    _array(value, what, len(shape), 0, count - 1)
+    require(value.shape == shape and value.dtype == np.int64, f"{what} must be int64 of shape {list(shape)}")
+
+
+def _windows(program: Program, link: Windows, what: str) -> None:
+    stages = program[link.a], program[link.b]
+    require({stage.op for stage in stages} in ({"dot"}, {"largest"}), f"{what} needs two sums, or two pools")
+    weights = (program[arg] for stage in stages for arg in stage.args[1:])
+    require(all(stage.op == "constant" for stage in weights), f"{what} needs constant weights")
+    a, b = (Window(stage, program[stage.args[0]].shape) for stage in stages)
+    require(a.terms == b.terms, f"{what} needs as many terms on both sides")
+
+    _places(link.positions, (math.prod(b.positions),), math.prod(a.positions), f"the positions of {what}")
+    _places(link.channels, (b.outputs,), a.outputs, f"the channels of {what}")
+    _places(link.taps, (b.groups, b.terms), a.terms, f"the taps of {what}")
+    require((np.sort(link.taps) == np.arange(a.terms)).all(), f"{what} must take each term once")
+    _places(link.times, (2, b.outputs), _MOST_TIMES if stages[0].op == "dot" else 2, f"the factors of {what}")
+    require(link.times.all(), f"{what} multiplies by 0")
 
 
 # Claims and counterexamples

@@ -85,6 +85,11 @@ class Window:
         outer, channels = np.divmod(elements // inner, self.outputs)
         return outer * inner + elements % inner, channels
 
+    def element(self, positions: Array, channels: Array) -> Array:
+        """The flat elements of the result at some positions and channels."""
+        inner = math.prod(self.positions[self.axis :])
+        return (positions // inner * self.outputs + channels) * inner + positions % inner
+
     def sources(self, positions: Array, groups: Array) -> Array:
         """For positions and groups, which broadcast, the flat input element of each term on a new last axis; or -1."""
         place = np.unravel_index(positions, self.positions) if self.positions else ()

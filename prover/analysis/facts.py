@@ -38,7 +38,7 @@ class Context:
 class Fact:
     """A method has shown that a stage keeps to `bounds`, given the ranges in `basis` of its `leaves`."""
 
-    method: Literal["every input", "enumeration", "solver"] | evidence.Lines
+    method: Literal["every input", "enumeration", "solver"] | evidence.Lines | evidence.Alignment
     stage: Stage
     bounds: Bounds[Ints]
     basis: RangeAnalysis
@@ -50,6 +50,8 @@ class Fact:
             return "every input in every reachable state"
         if isinstance(self.method, str):
             return _TITLES[self.method]
+        if isinstance(self.method, evidence.Alignment):
+            return "alignment"
         is_split = any(len(tree.splits) > 1 for tree in self.method.trees)
         return "linear bounds with splitting" if is_split else "linear bounds"
 
@@ -83,6 +85,9 @@ class Statement:
         region = ranges.program.ancestors([fact.stage], lambda stage: stage.index in fact.leaves)
         if fact.method == "every input":
             premises = _registers_hold(ranges.program.history([fact.stage]))
+        elif isinstance(fact.method, evidence.Alignment):
+            earlier = ranges.program.stages[: fact.stage.index]
+            premises = {stage.index: self._of(ranges[stage]) for stage in earlier if stage.data is None}
         else:
             guards = [guard for stage in region if stage.index not in fact.leaves for guard, _ in stage.guards]
             read = [stage for stage in region[:-1] if stage.data is None]

@@ -20,7 +20,7 @@ from prover.formats.documents import parse_json, plain
 from prover.formats.files import decode, explained, read_bytes
 from prover.guard import expect_unused, guarded, keep_inputs
 from prover.outputs.files import write_folder
-from prover.sources.source import Reading, sha256
+from prover.sources.source import Reading, Second, sha256
 from prover.verdicts.coverage import Coverage, Question
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Report
@@ -53,6 +53,7 @@ class Statement(msgspec.Struct, omit_defaults=True):
     request: Request
     maker: str = ""
     alike: tuple[str, ...] = ()
+    second: Second | None = None
 
 
 def maker() -> str:
@@ -90,7 +91,9 @@ def _part(question: Question, judge: Judge, report: Report) -> Files:
     source, request = question.source, question.request
     return {
         GRAPH: whg.write(source.graph),
-        STATEMENT: _json(Statement(source.sha256, source.reading, request, maker(), question.runtimes[1:])),
+        STATEMENT: _json(
+            Statement(source.sha256, source.reading, request, maker(), question.runtimes[1:], source.second)
+        ),
         **evidence_files(judge, report, str(request)),
         **{query_name(query): query.text.encode() for query in judge.sealed.queries},
     }

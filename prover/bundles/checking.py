@@ -54,7 +54,7 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
         has_evidence = manifest["bundle"] != bundle.FORMATS[0]
         stored = parts(manifest, files) if has_evidence else [("", verdict, files)]
     statements = [_statement(folder / name, some) for name, _, some in stored]
-    oracle, reports = Oracle(Workers(), deadline), []
+    oracle, reports, sides = Oracle(Workers(), deadline), [], list[str]()
     for (name, stated, some), statement, share in zip(stored, statements, shares(expected, statements), strict=True):
         with within(folder / name):
             ties = Ties(statement, some, share)
@@ -62,9 +62,12 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
         if cvc5 and judge.sealed:
             _cross_check(report, judge.sealed.queries, deadline)
         reports.append((ties.runtimes, report))
-    _expect_distinct([runtimes for runtimes, _ in reports])
+        sides += ties.sides
+    if not all(statement.second for statement in statements):
+        _expect_distinct([runtimes for runtimes, _ in reports])
     report = combined(reports)
-    report.notes += uncovered(expected, [row.name for row in report.runtimes])
+    notes = uncovered(expected, sides or [row.name for row in report.runtimes])
+    report.notes += [] if sides else notes
     return report
 
 

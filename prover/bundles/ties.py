@@ -16,12 +16,14 @@ from prover.claims.ignoring import expect_matches
 from prover.claims.profile import Profile
 from prover.claims.profile_files import built_in, built_in_names
 from prover.claims.request import Request
+from prover.errors import InputError
 from prover.formats import whg
 from prover.formats.certificate import Certificate
 from prover.formats.documents import canonical_json
 from prover.graph.model import Graph
 from prover.runtimes import FORMATS, USUAL
-from prover.sources.source import Reading, as_certified, open_model, open_runtimes, sha256
+from prover.sources.pairing import pairings
+from prover.sources.source import Reading, Second, as_certified, open_model, open_runtimes, sha256
 from prover.verdicts.coverage import are_alike
 from prover_checker.errors import Rejected, require
 
@@ -35,6 +37,18 @@ class Expected:
     certificate: Certificate | None = None
     reading: Reading = field(default_factory=Reading)
     ignore: tuple[str, ...] = ()
+    other: Path | None = None
+    at: tuple[str, ...] = ()
+
+    def comparing(self, other: Path | None, tolerance: int | None, at: tuple[str, ...]) -> "Expected":
+        """With any of these, the bundle must be a comparison."""
+        if other is None and tolerance is None and not at:
+            return self
+        if self.request:
+            raise InputError("a comparison answers no --cert, --profile, --bits or --kernels")
+        if (other or at) and not self.model:
+            raise InputError("--other and --at need --model")
+        return replace(self, request=Request(tolerance=tolerance or 0), other=other, at=at)
 
 
 def profile_digest(profile: Any) -> str:
@@ -94,7 +108,10 @@ class Ties:
         self._tie_question(expected, {p["name"] for p in profiles if profile_digest(p) in released_profiles()})
         audit = statement.request.audit
         require(not audit or audit.sha256 == statement.source_sha256, "its certificate is for another file")
-        if expected.model:
+        require((statement.second is None) == (statement.request.tolerance is None), "it is only half a comparison")
+        if expected.model and statement.second:
+            self._tie_sides(expected.model, expected, statement.second)
+        elif expected.model:
             self._tie_model(expected.model, expected.reading)
         elif sha256(self._stored) != statement.source_sha256:
             message = f"that it is about the file with hash {statement.source_sha256} is checked only with --model"
@@ -115,6 +132,30 @@ class Ties:
         require(self.graph.runtime or not names, "its graph is for no runtime, so none can be like it")
         require(all(name in FORMATS for name in names), "it names a runtime that this release does not have")
         return names
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        """The runtimes that it says it compares."""
+        second = self._statement.second
+        return (*self._statement.reading.runtimes, *second.reading.runtimes) if second else ()
+
+    def _tie_sides(self, model: Path, expected: Expected, second: Second) -> None:
+        statement = self._statement
+        if not expected.other:
+            require(second.sha256 == statement.source_sha256, "it compares two files; name the second with --other")
+        require(second.at == expected.at, f"it compares {' and '.join(second.at) or 'the outputs'}; see --at")
+        reading = msgspec.structs.replace(expected.reading, runtime=expected.reading.runtime or self.sides or None)
+        for pairing in pairings(model, expected.other, reading, expected.at, hashed=True).each:
+            if (*pairing.a.reading.runtimes, *pairing.b.reading.runtimes) == self.sides:
+                break
+        else:
+            raise Rejected(f"it compares {' with '.join(self.sides)}, which was not asked here")
+        require(pairing.a.sha256 == statement.source_sha256, f"it is not about {model}")
+        require(pairing.b.sha256 == second.sha256, f"it is not about {expected.other}")
+        if whg.write(pairing.joint.graph) != self._stored:
+            require(not self.is_ours, "its graph is not that of these files, as these options read them")
+            self.graph, self.are_outdated = pairing.joint.graph, True
+        self.notes.append(f"tied to {model}: it compares {' with '.join(pairing.names)}")
 
     def _tie_ignored(self, given: tuple[str, ...]) -> None:
         """Patterns that match nothing in this model, as they were meant for others, need not be given."""

@@ -17,11 +17,14 @@ from prover.errors import InputError
 from prover.graph.model import Graph
 from prover.graph.program import Program, lowered
 from prover_encodings.algebra import Ints, signed
+from prover_encodings.operators.difference import SITE
 from prover_encodings.sites import Recorder, Role
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, eq=False):
     """With nothing set, the format's own claims. `widths` asks for every site's range instead.
+
+    With a `tolerance`, the graph joins two models, and the only claim is that they are at most so many steps apart.
 
     `ignore` holds the patterns of what is set aside. Each must match something in the model, unless the request
     `is_shared` by several.
@@ -36,16 +39,19 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     kernels: tuple[Table, ...] | None = None
     ignore: tuple[str, ...] = ()
     is_shared: bool = False
+    tolerance: int | None = None
 
     def __post_init__(self) -> None:
         if self.bits is not None and not 1 <= self.bits <= limits.MOST_BITS:
             raise InputError(f"bits must lie between 1 and {limits.MOST_BITS}")
+        if self.tolerance is not None and self.tolerance < 0:
+            raise InputError("the tolerance cannot be negative")
         if len({profile.name for profile in self.profiles}) < len(self.profiles):
             raise InputError("two of the profiles have the same name; give one another `name`")
 
     @property
     def asks_nothing(self) -> bool:
-        return not self.profiles and all(part is None for part in (self.bits, self.audit, self.kernels))
+        return not self.profiles and all(part is None for part in (self.bits, self.audit, self.kernels, self.tolerance))
 
     @property
     def asks_only_bits(self) -> bool:
@@ -71,6 +77,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         parts = [f"{'its own' if p.name in own else 'the built-in'} profile {p.name}" for p in self.profiles]
         parts += [f"--bits {self.bits}"] * (self.bits is not None) + ["a certificate"] * bool(self.audit)
         parts += ["kernel tables"] * (self.kernels is not None)
+        parts += [f"a comparison with --tolerance {self.tolerance}"] * (self.tolerance is not None)
         asked = "only the widths" if self.widths else ", ".join(parts) or "the format's own claims"
         return asked + "".join(f", --ignore {pattern!r}" for pattern in self.ignore)
 
@@ -117,6 +124,11 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
                     for node, s in program.sites()
                     if s.role not in skipped and not s.premise
                 ]
+            )
+        if self.tolerance is not None:
+            limit, rule = (-self.tolerance, self.tolerance), "the two sides must be within the tolerance"
+            return Demands(
+                [Claim(node, s.name, limit, "compare", rule) for node, s in program.sites() if s.name == SITE]
             )
         if self.asks_nothing:
             return Demands(native_claims(program))

@@ -100,6 +100,33 @@ def explain(**arguments: Any) -> int:
 
 @commands.command()
 @click.argument("model", type=PATH)
+@click.argument("other", type=PATH, required=False)
+@options.tolerance(0)
+@options.at
+@options.reading
+@options.data
+@options.timeout(help="The whole budget.")
+@options.seed
+@options.out
+@options.proof
+@options.as_json
+@options.html
+@options.junit
+@options.verbose
+def compare(**arguments: Any) -> int:
+    """Prove that two runtimes or two models give the same answer, or find an input that differs.
+
+    With one model, its first runtime is compared with each other one. With two, one --runtime serves both, and two
+    go in order.
+    """
+    warm_up()
+    from prover.cli.compare import compare
+
+    return compare(**arguments)
+
+
+@commands.command()
+@click.argument("model", type=PATH)
 @options.output("the mended model")
 @click.option(
     "--max-steps",
@@ -200,6 +227,9 @@ def conform(**arguments: Any) -> int:
 @commands.command()
 @click.argument("bundle", type=PATH)
 @click.option("--model", type=PATH, metavar="FILE", help="Also check that the bundle is about this file.")
+@click.option("--other", type=PATH, metavar="FILE", help="The second file, if the bundle compares two.")
+@options.tolerance(None)
+@options.at
 @click.option("--solver", type=click.Choice(["z3", "cvc5"]), default="z3", help="With cvc5, both must agree.")
 @options.reading
 @options.claims
@@ -210,8 +240,8 @@ def conform(**arguments: Any) -> int:
 def check(**arguments: Any) -> int:
     """Check a proof bundle, taking nothing on its word.
 
-    With --cert, --profile, --bits or --kernels, it must answer just those. With --model, it may assume only what
-    --shape, --input-range and --ignore, given here, lead to.
+    With --cert, --profile, --bits, --kernels or --tolerance, it must answer just those. With --model, it may assume
+    only what --shape, --input-range, --ignore and --at, given here, lead to.
     """
     from prover.cli import tools
 

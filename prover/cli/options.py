@@ -79,6 +79,17 @@ def timeout(default: float = 60, help: str = "The whole budget for a model.") ->
     )
 
 
+def tolerance(default: int | None) -> Decorator:
+    return click.option(
+        "--tolerance",
+        type=click.IntRange(0, 1 << 64),
+        default=default,
+        metavar="STEPS",
+        show_default=True,
+        help="How far apart the outputs may be.",
+    )
+
+
 def output(what: str, required: bool = True) -> Decorator:
     return click.option("-o", "--output", type=PATH, required=required, metavar="FILE", help=f"Where to write {what}.")
 
@@ -145,6 +156,10 @@ html = click.option("--html", type=PATH, metavar="FILE", help="Write a self-cont
 out = click.option(
     "--out", type=PATH, default="out", metavar="DIR", show_default=True, help="Where the inputs found go."
 )
+proof = click.option("--proof", type=PATH, metavar="DIR", help="Write a bundle for `prove check`.")
+at = click.option(
+    "--at", multiple=True, metavar="TENSOR", help="Compare there, or in front of an operator such as SOFTMAX."
+)
 seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the search.")
 data = click.option(
     "--data", type=PATH, multiple=True, metavar="FILE|DIR", help="Your own inputs, as .npz or .npy, to start from."
@@ -158,7 +173,7 @@ deciding = together(
     click.option("--jobs", type=click.IntRange(1, 1024), default=1, metavar="N", help="Use N processes."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster."),
     out,
-    click.option("--proof", type=PATH, metavar="DIR", help="Write a bundle for `prove check`."),
+    proof,
     as_json,
     html,
     junit,

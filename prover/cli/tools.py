@@ -141,19 +141,19 @@ def conform(files: tuple[Path, ...], timeout: float, as_json: bool) -> int:
 def check(
     bundle: Path, model: Path | None, solver: str, timeout: float, as_json: bool, junit: Path | None, verbose: bool,
     cert: Path | None, profiles: tuple[str, ...], bits: int | None, kernels: Path | None,
-    ignore: tuple[str, ...], **options: Any
+    ignore: tuple[str, ...], other: Path | None, tolerance: int | None, at: tuple[str, ...], **options: Any
 ) -> int:  # fmt: skip
     from prover.bundles import checking
     from prover.bundles.ties import Expected
 
     plan_outputs({"--junit": junit})
-    keep_inputs([model])
+    keep_inputs([model, other])
     reading = reading_of(**options)
     if model is None and any(options.values()):
         raise InputError("options such as --shape and --input-range say how to read a model, so they need --model")
     request = claims_request(profiles, bits, kernels) if cert or profiles or bits is not None or kernels else None
     expected = Expected(model, request, read_certificate(cert) if cert else None, reading, ignore)
-    report = checking.check(bundle, expected, solver == "cvc5", timeout)
+    report = checking.check(bundle, expected.comparing(other, tolerance, at), solver == "cvc5", timeout)
     print_report(report, as_json, verbose)
     if junit:
         write_bytes(junit, junit_xml([report]))

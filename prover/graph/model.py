@@ -26,7 +26,17 @@ _STORED_AS = {"int4": "int8", "uint4": "uint8", "int48": "int64"}
 FLOAT_TYPES = ("float16", "float32", "float64")
 
 AssumptionKind = Literal[
-    "input-range", "shape", "batch", "default", "conversion", "unclaimed", "runtime", "state", "tolerance", "ignored"
+    "input-range",
+    "shape",
+    "batch",
+    "default",
+    "conversion",
+    "unclaimed",
+    "runtime",
+    "state",
+    "tolerance",
+    "ignored",
+    "pairing",
 ]
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from prover import interrupts
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
+from prover.comparison.wording import counted_steps
 from prover.data import data_for
 from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide
 from prover.editing import editor_of
@@ -19,7 +20,7 @@ from prover.mend.comparison import comparisons
 from prover.mend.mends import Mend, is_about_constants, mend
 from prover.mend.planner import search
 from prover.mend.results import Change, Comparison, Mending, Obstacle
-from prover.mend.wording import advice, change_words, counted_steps, why_none_was_found
+from prover.mend.wording import advice, change_words, why_none_was_found
 from prover.sources.source import Source
 from prover.verdicts.results import STOPPED, Report, Result
 from prover_encodings.algebra import Bounds, Ints

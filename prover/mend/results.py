@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from prover.comparison.wording import counted_steps
 from prover.mend.mends import Kind
-from prover.mend.wording import counted_steps
 from prover.verdicts.results import Report
 
 Number = int | float

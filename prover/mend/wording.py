@@ -36,10 +36,6 @@ def listed(items: Sequence[object]) -> str:
     return ", ".join(map(str, items[:_NAMED])) + (f" and {len(items) - _NAMED} more" if len(items) > _NAMED else "")
 
 
-def counted_steps(steps: int) -> str:
-    return f"{steps} step{'s' * (steps != 1)}"
-
-
 def channel_words(channels: Sequence[int], total: int) -> str:
     if len(channels) == total > 1:
         return f"all {total} channels"

@@ -11,10 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from prover.claims.claim import worst
+from prover.comparison.results import Comparison, LayerGap, Pair
 from prover.explanation.story import Explanation
 from prover.formats.npz import Arrays
+from prover.report import comparison, text
 from prover.report import explanation as words
-from prover.report import text
 from prover.report.charts import Band, Chart, Column, bits
 from prover.report.diagram import Diagram
 from prover.report.pictures import Picture, picture
@@ -44,6 +45,29 @@ class Panel:
     result: Result
     chart: Chart
     caption: str
+
+
+@dataclass(frozen=True)
+class PairCard:
+    pair: Pair
+    facts: list[tuple[str, str]]
+    inputs: list[Shown]
+    chart: Chart | None
+    rows: list[list[str]]
+
+
+def _pair_card(pair: Pair) -> PairCard:
+    inputs = list(_shown(pair.counterexample.arrays)) if pair.counterexample else []
+    rows = [comparison.cells(layer) for layer in comparison.differing(pair)[:_MOST_ROWS]]
+    chart = Chart(list(map(_gap_column, pair.layers[:_MOST_NODES])), _WIDTH, 220) if rows else None
+    return PairCard(pair, comparison.facts(pair), inputs, chart, rows)
+
+
+def _gap_column(layer: LayerGap) -> Column:
+    """A trivial bound gets no bar."""
+    node, name, op, local, proved, reached = comparison.cells(layer)
+    title = f"node {node} ({op} {shortened(name, 40)}): local {local}, proved {proved}, reached {reached}"
+    return Column(node, title, "holds", layer.reached, None if layer.is_trivial else layer.proved, layer.local)
 
 
 def _shown(arrays: Arrays, what: str = "", kept: Arrays | None = None) -> Iterator[Shown]:
@@ -79,8 +103,13 @@ class Section:
         return f"in {exact} of {counted(len(self.layers), 'layer')}, an input is known to need every proved bit"
 
     @cached_property
+    def pairs(self) -> list[PairCard]:
+        """Of a comparison, which they stand for in place of its claims."""
+        return list(map(_pair_card, self.report.pairs)) if isinstance(self.report, Comparison) else []
+
+    @cached_property
     def layers(self) -> list[Result]:
-        return text.most_urgent(layers(self.report), _MOST_NODES)
+        return [] if self.pairs else text.most_urgent(layers(self.report), _MOST_NODES)
 
     @cached_property
     def savings(self) -> list[Sequence[str]]:
@@ -90,7 +119,7 @@ class Section:
 
     @cached_property
     def rows(self) -> list[Result]:
-        return text.most_urgent(self.report.claims, _MOST_ROWS)
+        return [] if self.pairs else text.most_urgent(self.report.claims, _MOST_ROWS)
 
     def mood(self, result: Result) -> str:
         """A verdict; or "open" for widths with a gap, and "holds" for what one input does not break."""
@@ -199,7 +228,9 @@ class Section:
 
     @cached_property
     def failures(self) -> list[Result]:
-        return text.first_troubles(r for r in self.report.claims if r.claim.limit and not self.explanation)
+        return text.first_troubles(
+            r for r in self.report.claims if r.claim.limit and not (self.explanation or self.pairs)
+        )
 
     @cached_property
     def bands(self) -> list[Band]:

@@ -100,6 +100,28 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
     if not report.measures_widths:
         _slack(console, report, everything)
         _failures(console, report, everything)
+    remarks(console, report, everything)
+    assumed, stopped, mac = under(report.assumptions), stop_words(report), mac_words(report)
+    if report.measures_widths and report.verdict == "proved":
+        open_bits = f"{counted(report.open_bits, 'open bit')} over the accumulators"
+        if mac:
+            say(console, open_bits)
+        console.print(Text(printable(f"{mac or open_bits}{assumed}{stopped}"), "bold"), soft_wrap=True)
+    else:
+        if mac:
+            say(console, mac)
+        _runtimes(console, report)
+        lines, style = last_lines(report), STYLES[report.verdict]
+        # A script may read the last line, so it stays whole unless it has a reason of any length.
+        whole = lines.pop() if report.runtimes or report.verdict == "proved" else ""
+        for line in lines:
+            say(console, line, style)
+        if whole:
+            console.print(Text(printable(whole), style), soft_wrap=True)
+
+
+def remarks(console: Console, report: Report, everything: bool) -> None:
+    """What is assumed, left out or worth a note."""
     kernels = {
         (r.node, r.claim.source): f"node {r.node} ({r.op}), {r.claim.source}: {r.claim.option}"
         for r in report.claims
@@ -127,24 +149,7 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
     ):
         for line in lines if everything else lines[:_LINES]:
             say(console, line)
-        _more(console, 0 if everything else len(lines) - _LINES, "such line")
-    assumed, stopped, mac = under(report.assumptions), stop_words(report), mac_words(report)
-    if report.measures_widths and report.verdict == "proved":
-        open_bits = f"{counted(report.open_bits, 'open bit')} over the accumulators"
-        if mac:
-            say(console, open_bits)
-        console.print(Text(printable(f"{mac or open_bits}{assumed}{stopped}"), "bold"), soft_wrap=True)
-    else:
-        if mac:
-            say(console, mac)
-        _runtimes(console, report)
-        lines, style = last_lines(report), STYLES[report.verdict]
-        # A script may read the last line, so it stays whole unless it has a reason of any length.
-        whole = lines.pop() if report.runtimes or report.verdict == "proved" else ""
-        for line in lines:
-            say(console, line, style)
-        if whole:
-            console.print(Text(printable(whole), style), soft_wrap=True)
+        more(console, 0 if everything else len(lines) - _LINES, "such line")
 
 
 def _runtimes(console: Console, report: Report) -> None:
@@ -155,7 +160,7 @@ def _runtimes(console: Console, report: Report) -> None:
         say(console, f"{row.name:<{width}}  {row.verdict:<11}  {reason}", STYLES.get(row.verdict, "dim"), width + 15)
 
 
-def _more(console: Console, count: int, noun: str) -> None:
+def more(console: Console, count: int, noun: str) -> None:
     if count > 0:
         say(console, f"… and {counted(count, f'more {noun}')}; --verbose shows all", "dim")
 
@@ -190,7 +195,7 @@ def _nodes(console: Console, report: Report, everything: bool) -> None:
         for r in shown
     )
     table(console, columns, cells, name=1)
-    _more(console, len(rows) - len(shown), "node")
+    more(console, len(rows) - len(shown), "node")
 
 
 def _targets(console: Console, report: Report, targets: list[str], everything: bool) -> None:
@@ -213,7 +218,7 @@ def _targets(console: Console, report: Report, targets: list[str], everything: b
         [*rows, totals],
         name=1,
     )
-    _more(console, len(nodes) - len(shown), "node")
+    more(console, len(nodes) - len(shown), "node")
     for remedy in dict.fromkeys(
         f"{r.claim.source}: {r.claim.remedy}" for r in report.claims if r.verdict == "refuted" and r.claim.remedy
     ):
@@ -242,7 +247,7 @@ def _widths(console: Console, report: Report, everything: bool) -> None:
             for row, r in zip(cells, shown, strict=True):
                 row[3] = str(r.bits(r.reached_by_data)) if r.reached_by_data else "-"
     table(console, columns, cells, name=1)
-    _more(console, len(report.claims) - len(shown), "stage")
+    more(console, len(report.claims) - len(shown), "stage")
     if rows := savings(report):
         console.print()
         table(console, [(title, "left" if title == "name" else "right") for title in SAVINGS], rows, name=1)
@@ -275,7 +280,7 @@ def _slack(console: Console, report: Report, everything: bool) -> None:
         columns,
         ([str(r.node), r.site, _brief(r.claim.limit), *map(str, r.slack or ()), str(r.headroom)] for r in shown),
     )
-    _more(console, len(loose) - len(shown), "range")
+    more(console, len(loose) - len(shown), "range")
 
 
 def _failures(console: Console, report: Report, everything: bool) -> None:
@@ -286,7 +291,7 @@ def _failures(console: Console, report: Report, everything: bool) -> None:
         say(console, f"{result.verdict}: {place(result)}", STYLES[result.verdict])
         for label, text in details(result):
             say(console, f"  {label:<11} {text}", indent=14)
-    if more := more_troubles(failed[len(shown) :]):
-        say(console, f"… and {more}; --verbose shows all", "dim")
+    if rest := more_troubles(failed[len(shown) :]):
+        say(console, f"… and {rest}; --verbose shows all", "dim")
     if failed:
         console.print()

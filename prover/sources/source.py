@@ -54,6 +54,14 @@ def reading_of(runtime: Runtimes = None, hls4ml: str | Path | None = None, **opt
     return Reading(names or None, hls4ml=read_config(hls4ml), **{name: v for name, v in options.items() if v})
 
 
+class Second(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The second side of a comparison, and the tensors at which that is made."""
+
+    sha256: str
+    reading: Reading
+    at: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Source:
     """One graph of a model. `sha256` is of the file, or of a graph's WHG bytes, and only there if it was asked for."""
@@ -63,6 +71,8 @@ class Source:
     reading: Reading
     sha256: str = ""
     path: Path | None = None
+    second: Second | None = None
+    """If the graph joins the model to another."""
 
     @property
     def folder(self) -> Path | None:

@@ -17,9 +17,8 @@ Part = tuple[tuple[str, ...], Report]
 def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequence[RuntimeVerdict] = ()) -> Report:
     reports = [report for _, report in parts]
     rows = [_row(name, report) for names, report in parts for name in names] + list(left_out)
-    if not rows:
-        (only,) = reports
-        return only
+    if len(reports) == 1 and not rows:
+        return reports[0]
     places = {name: place for place, name in enumerate(order or [row.name for row in rows])}
     return replace(
         reports[0],

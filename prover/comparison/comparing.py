@@ -1,0 +1,57 @@
+"""Some pairings in, and one comparison out."""
+
+from dataclasses import dataclass
+
+from prover import interrupts, solver
+from prover.claims.request import Request
+from prover.clock import Deadline, Progress
+from prover.comparison.deciding import PairWork
+from prover.comparison.results import Comparison
+from prover.decide.decider import STOPS, Decision, Settings, cause_of
+from prover.sources.pairing import Pairing, Pairings
+from prover.verdicts.combining import combined
+from prover.verdicts.coverage import Coverage, Question
+from prover.verdicts.oracle import Oracle
+from prover.verdicts.results import RuntimeVerdict
+from prover.workers import Workers
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The report, and what a bundle is made from."""
+
+    report: Comparison
+    coverage: Coverage
+    decisions: list[Decision]
+
+
+def compare(
+    pairings: Pairings, tolerance: int, settings: Settings, progress: Progress | None = None, far: bool = True
+) -> Compared:
+    """The pairs take turns, so that each gets a share of the time. Going `far` seeks the furthest difference."""
+    request, deadline, stopped = Request(tolerance=tolerance), Deadline.after(settings.timeout), ""
+    solver.warm_up()
+    shared = request, settings, Oracle(Workers(), deadline), deadline, progress or (lambda *_: None), far
+    with interrupts.allowed(), deadline.enforced():
+        works = [PairWork(pairing.names, pairing.joint, *shared) for pairing in pairings.each]
+    try:
+        with interrupts.allowed(), deadline.enforced():
+            while unfinished := [work for work in works if not work.is_finished]:
+                for work in unfinished:
+                    next(work.turns, None)
+    except STOPS as stop:
+        stopped = cause_of(stop)
+    results = [work.result(pairings.name, "" if work.is_finished else stopped) for work in works]
+    decisions, pairs = [decision for decision, _ in results], [pair for _, pair in results]
+
+    questions = tuple(Question(pairing.source, request, _runtimes(pairing)) for pairing in pairings.each)
+    report = combined([(question.runtimes, each.report) for question, each in zip(questions, decisions, strict=True)])
+    rows = [RuntimeVerdict(pair.sides[1], pair.verdict, pair.reason) for pair in pairs if questions[0].runtimes]
+    rows += [RuntimeVerdict(name, "unsupported", reason) for name, reason in pairings.unsupported.items()]
+    facts = {"runtimes": rows, "runtime": pairings.each[0].a.graph.runtime, "pairs": pairs, "tolerance": tolerance}
+    return Compared(report.extended(Comparison, **facts), Coverage(request, questions, ()), decisions)
+
+
+def _runtimes(pairing: Pairing) -> tuple[str, ...]:
+    """Where the sides are one model's runtimes, a pair goes by the name of its second."""
+    return (pairing.b.graph.runtime,) if pairing.names[1] == pairing.b.graph.runtime else ()

@@ -1,0 +1,265 @@
+"""Looks for inputs on which the two sides differ, as far as they can, and in their top class.
+
+Random inputs find most differences. A rare one is aimed at: the aligner knows the very sums at which two layers part.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prover.analysis.ranges import RangeAnalysis
+from prover.clock import Deadline
+from prover.comparison.aligning import Spot, Twins
+from prover.comparison.sides import Sides
+from prover.graph.inputs import Inputs
+from prover.graph.run import Endless, Run
+from prover.search.climb import Climb, Climber
+from prover.search.space import input_boxes
+from prover_encodings.algebra import Ints
+from prover_encodings.exact import EXACT
+from prover_encodings.floats import Floats
+from prover_encodings.primitives.base import Fidelity
+from prover_encodings.shapes import size
+from prover_encodings.stage import Stage
+
+_ELEMENTS_AT_ONCE = 1 << 23
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 2, 256
+_PATIENCE = 1024  # turns of a loop
+_STEPS = 6
+_HALVINGS, _NUDGES = 14, 24
+_CLIMBERS, _CLIMB_STEPS = 16, 40
+
+
+@dataclass(frozen=True)
+class Found:
+    """An input, cut after the step that counts if it is a stream, and how many steps apart it takes the sides."""
+
+    inputs: Inputs
+    steps: int
+    origin: str = ""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """For each run of a batch. `depth` grows with the last layer that differs; `top` is the first side's class."""
+
+    steps: Floats
+    depth: Floats
+    top: Ints
+    top_differs: NDArray[np.bool_]
+
+
+class Hunt:
+    """A *point* is a whole input or stream, as one row of numbers between 0 and 1."""
+
+    def __init__(
+        self,
+        sides: Sides,
+        ranges: RangeAnalysis,
+        twins: Sequence[Twins],
+        classifies: bool,
+        seed: int,
+        deadline: Deadline,
+    ) -> None:
+        self._sides, self._program, self._ranges, self._deadline = sides, sides.program, ranges, deadline
+        program, self._classifies, self._random = sides.program, classifies, np.random.default_rng(seed)
+        self._twins = [each for each in twins if self._can_run(program.stages[each.a], program.stages[each.b])]
+        self._differences = [stage for stage in sides.differences if self._can_run(stage)]
+        self._boxes, self._lead = input_boxes(program, ranges), (_STEPS,) * bool(program.states)
+        self._width = sum(math.prod((*self._lead, *box.shape)) for box in self._boxes.values())
+        held = sum(
+            size(s.shape) for s in program.stages if s.primitive.stored and s.data is None and None not in s.shape
+        )
+        self.count = int(
+            np.clip(_ELEMENTS_AT_ONCE // (held * math.prod(self._lead) + 1), _FEWEST_AT_ONCE, _MOST_AT_ONCE)
+        )
+        self._points, self._scores, self._tops = np.zeros((0, self._width), np.float32), np.zeros(0), np.zeros(0, int)
+        self.furthest: Found | None = None
+        self.top_class: Found | None = None
+        self.reached: dict[int, Found] = {}
+        """For the second side's stage of each pair of tensors."""
+
+    @property
+    def is_possible(self) -> bool:
+        return bool(self._differences and self._width)
+
+    def _can_run(self, *stages: Stage) -> bool:
+        program = self._program
+        return all(program.fidelity[s.index] > Fidelity.NONE and s not in program.loops.around for s in stages)
+
+    # Runs
+
+    def _batch(self, points: Floats) -> dict[int, Ints]:
+        batch, first = {}, 0
+        for tensor, box in self._boxes.items():
+            shape = (*self._lead, *box.shape)
+            batch[tensor] = box.values(points[:, first : first + math.prod(shape)].reshape(len(points), *shape))
+            first += math.prod(shape)
+        return batch
+
+    def _point(self, batch: Inputs) -> Floats:
+        rows = [box.point(batch[tensor]).reshape(len(batch[tensor]), -1) for tensor, box in self._boxes.items()]
+        return np.concatenate(rows, 1)
+
+    def measure(self, batch: Inputs, origins: Sequence[str] = ()) -> Outcomes:
+        """Runs a batch, and keeps what goes furthest."""
+        self._deadline.check()
+        run, first = Run(self._program, batch, patience=_PATIENCE), next(iter(batch.values()))
+        layout = len(first), first.shape[1] if self._program.states else 1
+        run = run.every_step() if self._program.states else run
+
+        def rows(stage: Stage) -> Ints:
+            values = run.value(stage)
+            return np.broadcast_to(values.reshape(len(values), -1), (math.prod(layout), size(stage.shape)))
+
+        def best(steps: Ints, earlier: Found | None) -> Found | None:
+            if earlier and earlier.steps >= steps.max():
+                return earlier
+            number, step = divmod(int(steps.argmax()), layout[1])
+            place = (number, slice(step + 1)) if self._program.states else (number, ...)
+            inputs = {tensor: values[place].copy() for tensor, values in batch.items()}
+            return Found(inputs, int(steps.max()), origins[number] if origins else "")
+
+        depth = np.zeros(math.prod(layout))
+        for place, twins in enumerate(self._twins, 1):
+            a, b = rows(self._program.stages[twins.a]), rows(self._program.stages[twins.b])
+            apart = np.abs(EXACT.subtract(b, a if twins.elements is None else a[:, twins.elements]) - twins.offset)
+            self.reached[twins.b] = best(apart.max(1), self.reached.get(twins.b)) or self.reached[twins.b]
+            depth = np.where(apart.any(1), place + (apart != 0).mean(1) / 2, depth)
+        steps = np.max([np.abs(rows(stage)).max(1) for stage in self._differences], 0)
+        self.furthest = best(steps, self.furthest)
+
+        second, first_side = (rows(arg).argmax(1) for arg in self._differences[0].args)
+        differs = (first_side != second) & self._classifies
+        if differs.any():
+            self.top_class = self.top_class or best(differs.astype(int), None)
+        steps, depth = (each.astype(float).reshape(layout).max(1) for each in (steps, depth))
+        return Outcomes(steps, depth, first_side.reshape(layout)[:, -1], differs.reshape(layout).any(1))
+
+    def _try(self, points: Floats) -> Ints:
+        """The first side's top classes. The best points stay, for later ones to start from."""
+        tops = []
+        for first in range(0, len(points), self.count):
+            some = points[first : first + self.count]
+            found = self.measure(self._batch(some))
+            self._remember(some, found)
+            tops.append(found.top)
+        return np.concatenate(tops) if tops else np.zeros(0, int)
+
+    def _remember(self, points: Floats, found: Outcomes) -> None:
+        scores = np.concatenate([found.steps + found.depth / (len(self._twins) + 1), self._scores])
+        order = np.argsort(-scores, kind="stable")[: max(4 * self.count, 64)]
+        self._points, self._scores = np.concatenate([points, self._points])[order], scores[order]
+        self._tops = np.concatenate([found.top, self._tops])[order]
+
+    def start_from(self, batch: Inputs, origins: Sequence[str]) -> Outcomes:
+        """The user's own inputs."""
+        found = self.measure(batch, origins)
+        if not self._program.states:
+            self._remember(self._point(batch), found)
+        return found
+
+    # Tactics
+
+    def _fresh(self, count: int) -> Floats:
+        """Noise of any loudness about any level, some of it smooth, and some at the rails."""
+        random = self._random
+        noise = random.random((count, self._width), np.float32) - np.float32(0.5)
+        for row in range(1, count, 2):
+            length = int(min(2 ** random.uniform(1, 7), self._width))
+            noise[row] = np.convolve(noise[row], np.ones(length) / length**0.5, "same")
+        loudness = random.choice([0.2, 0.5, 1, 1, 1, 4], (count, 1)).astype(np.float32)
+        level = np.where(loudness < 1, random.uniform(0.1, 0.9, (count, 1)), 0.5).astype(np.float32)
+        return np.clip(level + loudness * noise, 0, 1)
+
+    def guess(self, batches: int = 1) -> None:
+        with suppress(Endless):
+            for _ in range(batches):
+                self._try(self._fresh(self.count))
+
+    def evolve(self, generations: int) -> None:
+        """Changes the best points a little, or a lot."""
+        random = self._random
+        with suppress(Endless):
+            for _ in range(generations if len(self._points) else 0):
+                parents = self._points[(random.random(self.count) ** 3 * len(self._points)).astype(int)]
+                shares = self._width ** -random.random((self.count, 1))
+                strides = 2.0 ** -random.uniform(1, 8, (self.count, 1))
+                changes = (random.random(parents.shape) < shares) * strides * random.standard_normal(parents.shape)
+                self._try(np.clip(parents + changes, 0, 1).astype(np.float32))
+
+    def between_classes(self) -> None:
+        """On the way from one class to another, the two sides are likely to change at different points."""
+        if not (self._classifies and len(set(self._tops.tolist())) > 1):
+            return
+        ends = self._random.integers(len(self._points), size=(2, 8 * self.count))
+        ends = ends[:, self._tops[ends[0]] != self._tops[ends[1]]][:, : self.count]
+        near, far, classes = self._points[ends[0]], self._points[ends[1]], self._tops[ends[0]]
+        with suppress(Endless):
+            for _ in range(_HALVINGS):
+                if self.top_class or not len(classes):
+                    return
+                middle = (near + far) / 2
+                is_near = (self._try(middle) == classes)[:, None]
+                near, far = np.where(is_near, middle, near), np.where(is_near, far, middle)
+
+    def aim(self, spot: Spot) -> None:
+        stage, random = self._program.stages[spot.stage], self._random
+        if not (self._can_run(stage) and len(spot.elements) and len(self._points)):
+            return
+        chosen = random.integers(len(spot.elements), size=self.count)
+        with suppress(Endless):
+            if spot.values is None:
+                self._try(self._pushed(stage, spot.elements[chosen[:_CLIMBERS]]))
+            else:
+                self._try(self._hitting(stage, spot.elements[chosen], spot.values[chosen]))
+
+    def _values(self, stage: Stage, points: Floats) -> Ints:
+        self._deadline.check()
+        values = Run(self._program, self._batch(points), patience=_PATIENCE).value(stage)
+        return np.broadcast_to(values.reshape(len(values), -1), (len(points), size(stage.shape)))
+
+    def _pushed(self, stage: Stage, elements: Ints) -> Floats:
+        """Points that take some of the elements far up, and far down."""
+        climber, found = Climber(self._program, self._ranges, self._boxes.values()), []
+        for side in 1, -1:
+            seed = (int(self._random.integers(1 << 31)),)
+            task = Climb(
+                stage.index, side, tuple(elements.tolist()), _CLIMB_STEPS, seed, length=_STEPS * len(self._lead)
+            )
+            best = climber.climb(task, self._deadline).best
+            found.append(self._point({tensor: best[box.stage.index] for tensor, box in self._boxes.items()}))
+        return np.concatenate(found)
+
+    def _hitting(self, stage: Stage, elements: Ints, targets: Ints) -> Floats:
+        """Points at which an element is its target: by halving a path that passes it, and then by small nudges."""
+        random = self._random
+        pool = np.concatenate([self._pushed(stage, elements[:_CLIMBERS]), self._fresh(self.count), self._points[:8]])
+        misses = (self._values(stage, pool)[:, elements] - targets).astype(float)
+        usable = np.flatnonzero((misses.min(0) <= 0) & (misses.max(0) >= 0))
+        if not len(usable):
+            return pool[:0]
+        usable = random.choice(usable, self.count)
+        elements, targets, misses = elements[usable], targets[usable], misses[:, usable]
+        below, above = (pool[(random.random(misses.shape) * (side * misses >= 0)).argmax(0)] for side in (-1, 1))
+
+        def missed(points: Floats) -> Floats:
+            return (self._values(stage, points)[np.arange(len(points)), elements] - targets).astype(float)
+
+        hits, best, nearest = [], below, np.full(self.count, np.inf)
+        for turn in range(_HALVINGS + _NUDGES):
+            if turn < _HALVINGS:
+                points = (below + above) / 2
+            else:
+                nudges = (random.random(best.shape) < 2 / self._width) * random.standard_normal(best.shape) / 128
+                points = np.clip(best + nudges, 0, 1).astype(np.float32)
+            miss = missed(points)
+            hits.append(points[miss == 0])
+            is_below, is_nearer = (miss < 0)[:, None], np.abs(miss) <= nearest
+            below, above = np.where(is_below, points, below), np.where(is_below, above, points)
+            best, nearest = np.where(is_nearer[:, None], points, best), np.minimum(np.abs(miss), nearest)
+        return random.permutation(np.concatenate(hits))[: 4 * self.count]

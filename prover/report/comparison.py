@@ -1,0 +1,100 @@
+"""A comparison in words, and on a terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from prover.comparison.results import Comparison, LayerGap, Pair
+from prover.comparison.wording import counted_steps
+from prover.report.terminal import STYLES, Column, more, remarks, say, table
+from prover.report.text import counted, listed, printable, scope, shortened, stop_words, under
+
+_ROWS = 16
+
+
+def facts(pair: Pair) -> list[tuple[str, str]]:
+    """Labelled lines about two sides that are not proved equal."""
+    first, data = pair.first, pair.data
+    lines = [
+        ("first", f"node {first.node} ({first.op} {shortened(first.name, 40)!r}): {first.why}" if first else ""),
+        ("reached", counted_steps(pair.reached) if pair.reached else ""),
+        ("proved", _bound(pair)),
+        ("input", pair.counterexample and pair.counterexample.path),
+        ("the same", pair.for_second and f"as the second side takes it: {pair.for_second.path}"),
+    ]
+    if pair.top_class and pair.classes:
+        lines.append(
+            ("top class", f"{pair.classes[0]} against {pair.classes[1]} on {pair.top_class.path or 'an input'}")
+        )
+    if data:
+        share = f"the outputs differ on {_share(data.differ, data.inputs)} of {counted(data.inputs, 'input')}"
+        top = "" if data.top_class is None else f", and the top class on {_share(data.top_class, data.inputs)}"
+        lines.append(("your data", share + top))
+    return [(label, text) for label, text in lines if text]
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count} ({100 * count / total:.3g}%)"
+
+
+def _bound(pair: Pair) -> str:
+    if pair.is_trivial:
+        return f"nothing but the {counted_steps(pair.proved or 0)} that the outputs' ranges allow"
+    return f"at most {counted_steps(pair.proved)}" if pair.proved else ""
+
+
+def differing(pair: Pair) -> list[LayerGap]:
+    return [layer for layer in pair.layers if layer.local or layer.proved]
+
+
+def cells(layer: LayerGap) -> list[str]:
+    proved = "any" if layer.is_trivial else str(layer.proved)
+    reached = "-" if layer.reached is None else str(layer.reached)
+    return [str(layer.node), layer.name, layer.op, str(layer.local), proved, reached]
+
+
+def show(console: Console, report: Comparison, everything: bool) -> None:
+    console.print(Text(printable(report.model), "bold"), soft_wrap=True)
+    if report.inputs:
+        say(console, f"for {scope(report)}", "dim")
+    for pair in report.pairs:
+        console.print()
+        say(console, f"{pair.sides[0]} against {pair.sides[1]}: {pair.verdict}", STYLES[pair.verdict])
+        if everything or pair is report.worst:
+            _layers(console, pair, everything)
+        if len(report.pairs) > 1:
+            say(console, f"  {pair.reason}", indent=2)
+        for label, text in facts(pair):
+            say(console, f"  {label:<11} {text}", indent=14)
+    console.print()
+    for row in report.runtimes:
+        if row.verdict == "unsupported":
+            say(console, f"{row.name} is unsupported: {row.reason}", "dim")
+    remarks(console, report, everything)
+    *lines, last = _last_lines(report)
+    for line in lines:
+        say(console, line, STYLES[report.verdict])
+    last += under(report.assumptions) + stop_words(report)
+    console.print(Text(printable(last), STYLES[report.verdict]), soft_wrap=True)
+
+
+def _layers(console: Console, pair: Pair, everything: bool) -> None:
+    layers = pair.layers if everything else differing(pair)
+    shown = layers if everything else layers[:_ROWS]
+    columns: list[Column] = [("node", "right"), ("name", "left"), ("operator", "left")]
+    columns += [("local", "right"), ("proved", "right"), ("reached", "right")]
+    table(console, columns, map(cells, shown), name=1)
+    more(console, len(layers) - len(shown), "layer")
+    if shown:
+        say(console, "steps apart: local is for equal operands, and the others are from the input on", "dim")
+
+
+def _last_lines(report: Comparison) -> Iterator[str]:
+    yield f"{report.verdict}: {report.reason}"
+    if len(report.pairs) > 1:
+        alike = f"within {counted_steps(report.tolerance)} of" if report.tolerance else "equal to"
+        words = {"proved": f"proved {alike}", "refuted": "differs from", "unknown": "unknown against"}
+        sides = {verdict: [pair.sides[1] for pair in report.pairs if pair.verdict == verdict] for verdict in words}
+        parts = [f"{words[verdict]} {listed(names)}" for verdict, names in sides.items() if names]
+        yield f"{report.pairs[0].sides[0]}: {'; '.join(parts)}"
