@@ -48,8 +48,8 @@ def compare(
     report = combined([(question.runtimes, each.report) for question, each in zip(questions, decisions, strict=True)])
     rows = [RuntimeVerdict(pair.sides[1], pair.verdict, pair.reason) for pair in pairs if questions[0].runtimes]
     rows += [RuntimeVerdict(name, "unsupported", reason) for name, reason in pairings.unsupported.items()]
-    facts = {"runtimes": rows, "runtime": pairings.each[0].a.graph.runtime, "pairs": pairs, "tolerance": tolerance}
-    return Compared(report.extended(Comparison, **facts), Coverage(request, questions, ()), decisions)
+    comparison = report.extended(Comparison, runtimes=rows, pairs=pairs, tolerance=tolerance)
+    return Compared(comparison, Coverage(request, questions, ()), decisions)
 
 
 def _runtimes(pairing: Pairing) -> tuple[str, ...]:

@@ -55,19 +55,20 @@ def cells(layer: LayerGap) -> list[str]:
 
 
 def show(console: Console, report: Comparison, everything: bool) -> None:
-    console.print(Text(printable(report.model), "bold"), soft_wrap=True)
+    is_one_model = bool(report.runtimes)
+    title = report.model if is_one_model else " against ".join(report.worst.sides)
+    console.print(Text(printable(title), "bold"), soft_wrap=True)
     if report.inputs:
         say(console, f"for {scope(report)}", "dim")
     for pair in report.pairs:
-        console.print()
-        say(console, f"{pair.sides[0]} against {pair.sides[1]}: {pair.verdict}", STYLES[pair.verdict])
-        if everything or pair is report.worst:
-            _layers(console, pair, everything)
-        if len(report.pairs) > 1:
-            say(console, f"  {pair.reason}", indent=2)
+        if is_one_model:
+            say(console, f"{' against '.join(pair.sides)}: {pair.verdict}", STYLES[pair.verdict])
+        if len(report.pairs) > 1 and pair.verdict == "unknown":
+            say(console, f"  {'why':<11} {pair.reason}", indent=14)
         for label, text in facts(pair):
             say(console, f"  {label:<11} {text}", indent=14)
-    console.print()
+        if everything or pair is report.worst:
+            _layers(console, pair, everything)
     for row in report.runtimes:
         if row.verdict == "unsupported":
             say(console, f"{row.name} is unsupported: {row.reason}", "dim")
@@ -84,10 +85,12 @@ def _layers(console: Console, pair: Pair, everything: bool) -> None:
     shown = layers if everything else layers[:_ROWS]
     columns: list[Column] = [("node", "right"), ("name", "left"), ("operator", "left")]
     columns += [("local", "right"), ("proved", "right"), ("reached", "right")]
-    table(console, columns, map(cells, shown), name=1)
-    more(console, len(layers) - len(shown), "layer")
     if shown:
-        say(console, "steps apart: local is for equal operands, and the others are from the input on", "dim")
+        console.print()
+        table(console, columns, map(cells, shown), name=1)
+        more(console, len(layers) - len(shown), "layer")
+        say(console, "steps apart: local for equal operands, the others from the input on", "dim")
+        console.print()
 
 
 def _last_lines(report: Comparison) -> Iterator[str]:
