@@ -5,11 +5,13 @@ import numpy as np
 from prover.claims.layer import Lacking, Layer
 from prover.claims.profile import Operands, Probe
 from prover_encodings.operators.accumulation import subsums
+from prover_encodings.operators.narrowing import sum_at_last_pixel
 from prover_encodings.operators.requantisers import Reduced
+from prover_encodings.operators.softmax import normalised_sum
 from prover_encodings.primitives.subsums import AnyOrder, Family, Groups, Prefixes
 from prover_encodings.shapes import fixed, size
 from prover_encodings.sites import Mac, Role, Site, type_limit
-from prover_encodings.stage import Stage, along, constant, dot, maximum, minimum, reshape
+from prover_encodings.stage import Stage, along, constant, dot, reshape
 from prover_encodings.window import Taps
 
 _AFTER_THE_SUM = ("reduced-product", "shifted-sum", "normalised-sum")
@@ -41,36 +43,11 @@ def _of_sum(layer: Layer, probe: Probe, mac: Mac) -> tuple[Stage, int | None]:
         case "shifted-sum":
             return acc << along([max(exponent, 0) for exponent in layer.exponents], axis, acc.shape), axis
         case "normalised-sum":
-            return _normalised(acc), None
+            return normalised_sum(acc), None
         case "last-pixel":
             layer.expect_fixed()
-            return _at_last_pixel(mac), axis
+            return sum_at_last_pixel(mac), axis
     return _inside(layer, probe, mac), axis - 1
-
-
-def _normalised(total: Stage) -> Stage:
-    """A sum shifted up to 31 bits, plus half of the 14 bits that are then dropped.
-
-    The last axis takes the sum to have 1 to 31 bits in turn. Past a length the value falls away
-    again, so that only the true length can pass int32, intervals see which sums stay short of it,
-    and a search is led to the few that do not.
-    """
-    lengths = np.arange(1, 32, dtype=np.int64)
-    fitted = minimum(total, (1 << lengths) - 1)
-    excess = maximum(total - ((1 << lengths) - 1), 0) << np.maximum(lengths - 18, 0)
-    return (maximum(fitted - excess, 0) << 31 - lengths) + (1 << 13)
-
-
-def _at_last_pixel(mac: Mac) -> Stage:
-    """The products' sum at the last position of each image, and 0 elsewhere."""
-    taps, inside = mac.taps, np.ones((), np.int8)
-    for slide, length in zip(taps.window, fixed(taps.spatial(mac.x.shape)), strict=True):
-        inside = np.multiply.outer(inside, slide.sources(length, slide.outputs(length) - 1) >= 0)
-    # Without the weights that meet only padding there, a channel's range is that pixel's.
-    sums = dot(mac.x, mac.weights * inside[..., None], taps)
-    last = np.zeros((*fixed(taps.spatial(sums.shape)), 1), np.int8)
-    last.flat[-1] = 1
-    return sums * np.moveaxis(last, -1, max(taps.axis, -last.ndim))
 
 
 def _inside(layer: Layer, probe: Probe, mac: Mac) -> Stage:

@@ -1,5 +1,6 @@
 """Reads profiles, built in or the user's own, and says what is wrong with one that cannot be read."""
 
+import hashlib
 import re
 import tomllib
 from functools import cache
@@ -91,11 +92,22 @@ def parse_profile(text: str, name: str) -> Profile:
 
 
 def is_required(rule: Rule) -> bool:
-    """Whether a rule must pick out something. A built-in one, or a copy of it, is meant for many models."""
+    """Whether a rule must pick out something. A copy of one that is or was built in is meant for many models."""
     if rule.required is not None:
         return rule.required
     bare = rule.without_words()
-    return not any(bare in _built_in_rules(name) for name in built_in_names())
+    is_built_in = any(bare in _built_in_rules(name) for name in built_in_names())
+    return not is_built_in and rule_digest(bare) not in _retired_rules()
+
+
+def rule_digest(rule: Rule) -> str:
+    return hashlib.sha256(msgspec.json.encode(rule.without_words(), order="sorted")).hexdigest()[:16]
+
+
+@cache
+def _retired_rules() -> frozenset[str]:
+    lines = read_text(BUILT_IN.with_name("retired_rules.txt")).splitlines()
+    return frozenset(digest for line in lines if not line.startswith("#") for digest in line.split()[1:])
 
 
 @cache

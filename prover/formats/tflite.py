@@ -62,6 +62,8 @@ class FileTensor:
     """Whether the file gives a variable tensor data."""
     by_offset: bool = False
     """Whether its data lies behind the flatbuffer, as in large models."""
+    onwards: NDArray[np.uint8] | None = None
+    """The file from the start of its data on, for a kernel that reads past the end."""
 
 
 @dataclass(frozen=True)
@@ -263,4 +265,10 @@ def _tensor(tensor: Any, model: Any, data: bytes) -> FileTensor:
         variable=bool(tensor.IsVariable()),
         preset=bool(tensor.IsVariable() and len(raw)),
         by_offset=by_offset and bool(len(raw)),
+        onwards=_onwards(raw, data) if len(raw) else None,
     )
+
+
+def _onwards(part: NDArray[np.uint8], data: bytes) -> NDArray[np.uint8]:
+    whole = np.frombuffer(data, np.uint8)
+    return whole[part.ctypes.data - whole.ctypes.data :]

@@ -24,7 +24,7 @@ from prover.outputs.files import write_bytes
 from prover.sources.source import Reading, of_bytes
 from prover_encodings.algebra import Bounds, Ints, contains
 from prover_encodings.exact import hull
-from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.faults import KernelFault, Miscomputation
 from prover_encodings.operators.linear import Linear
 from prover_encodings.operators.requantisers import Requantiser
 from prover_encodings.shapes import fixed
@@ -152,6 +152,10 @@ class Bench:
         centred input, if not by the quick bounds.
         """
         stored, before, after = self.layer(place), self.original.mac(place), version.mac(place)
+        if any(
+            isinstance(check, Miscomputation) for check in self.original.graph.nodes[self.original.node(place)].checks
+        ):
+            before = None  # what the kernel made of its constants is not what they mean
         expect_editable(after, "its kernel still cannot run")
         assert after
         x, requantiser = x or version.ranges[after.x], _requantiser(version.program, version.node(place))

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from prover import interrupts
 from prover.claims.audit import audit_of
 from prover.claims.request import Request
@@ -34,6 +36,8 @@ def fix_model(
     """Writes `output` only if the model in it is proved."""
     if max_steps < 0:
         raise InputError("the steps that an output may move cannot be fewer than 0")
+    if not reading.runtimes and (named := tuple(p.runtime for p in request.profiles if p.runtime)):
+        reading = msgspec.structs.replace(reading, runtime=named)
     try:
         with (deadline := Deadline.after(settings.timeout)).enforced():
             source = open_model(model, reading, hashed=bool(certificate))

@@ -43,7 +43,7 @@ def test_the_built_in_profiles_say_what_they_are():
         "acc32 acc64 arm-neon cmsis-nn dsp48 ethos-u55 ethos-u85 fp32 int32-strict litert-default native npu x86-avx2"
     )
     assert built_in_names() == wanted.split()
-    assert all(p.about and p.source and p.not_covered for p in map(built_in, built_in_names()))
+    assert all(p.about and p.source and (p.not_covered or p.runtime) for p in map(built_in, built_in_names()))
 
 
 def test_the_last_rule_for_a_layer_counts(judge):
@@ -81,7 +81,7 @@ def test_a_saturating_sum_must_fit_on_the_way_too(judge):
 
 def test_a_profile_can_build_on_another(judge):
     assert broken(judge(f'include = ["npu"]\n{ACC}bits = 9')) == [("wide[0]", "dense.acc")]
-    assert parse_profile('include = ["cmsis-nn"]', "mine").runtime == "micro"
+    assert parse_profile('include = ["cmsis-nn"]', "mine").runtime == "cmsis-nn"
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,19 @@ def test_a_list_may_name_absent_operators_but_not_misspelt_ones(shared, tmp_path
 
 def test_a_rule_for_many_models_need_not_pick_out_anything(judge):
     assert judge(f'{ACC}bits = 32\n{ACC}bits = 4\nwhen.ops = ["conv"]\nrequired = false').verdict == "proved"
-    assert judge((BUILT_IN / "cmsis-nn.toml").read_text()).verdict == "proved"
+    assert judge((BUILT_IN / "ethos-u55.toml").read_text()).verdict == "proved"
+
+
+@pytest.mark.parametrize(("first", "verdict"), [(512, "proved"), (511, "unknown")])
+def test_a_copy_of_a_rule_that_was_once_built_in_need_not_pick_out_anything(judge, first, verdict):
+    rule = f"""
+        [[rule]]
+        probe = {{ name = "first512.partial", kind = "running", first = {first} }}
+        when = {{ ops = ["conv", "dense"], input = ["int16"], sum_bits = [48, 64] }}
+        unless = [{{ source_ops = ["DEPTHWISE_CONV_2D", "DEPTHWISE_CONV2D"] }}]
+        bits = 32
+    """
+    assert judge(f"{ACC}bits = 32\n{rule}").verdict == verdict
 
 
 @pytest.mark.parametrize("names", [["acc32", "acc64"], ["acc64", "acc32"], ["fp32", "dsp48"], ["dsp48", "fp32"]])

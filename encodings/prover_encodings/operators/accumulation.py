@@ -13,6 +13,7 @@ from ..sites import Mac, Recorder, Role, Site, Sizing
 from ..stage import Stage, apply, constant, dot, reshape, transpose
 from ..window import Slide, Taps
 from .base import Parameters
+from .narrowing import Narrowing
 
 
 class Accumulator(Parameters, frozen=True):
@@ -28,6 +29,7 @@ class Accumulator(Parameters, frozen=True):
     wraps: bool = False
     bias_first: bool = False
     sizing: Sizing | None = None
+    narrowing: Narrowing | None = None
 
     def __post_init__(self) -> None:
         expect(1 <= self.bits <= 64 and 0 <= self.term_bits <= 64, "a register has at most 64 bits")
@@ -80,6 +82,8 @@ def multiply_accumulate(at: Recorder, mac: Mac, accumulator: Accumulator) -> Sta
     term = _inner_site(at, f"{prefix}.term", terms, Role.TERM, term_limit, "each product must fit")
     running = subsums(x, weights, taps, Prefixes(), mac.bias if accumulator.bias_first else None)
     partial = _running(at, prefix, running, accumulator)
+    if accumulator.narrowing:
+        products = accumulator.narrowing.lower(at, mac, products)
     acc = products + reshape(mac.bias, (-1, *(1,) * (-1 - taps.axis)))
     return _finished(at, prefix, acc, accumulator, term, partial)
 

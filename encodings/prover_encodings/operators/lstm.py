@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..algebra import Interval, signed
+from ..algebra import Interval, contains, signed
 from ..errors import expect
 from ..loops import carried, finals
 from ..shapes import describe, fixed, size
@@ -15,6 +15,7 @@ from ..window import Taps
 from . import fixed_point, short_curves
 from .accumulation import Accumulator, axes_sum, multiply_accumulate
 from .base import Operator, Parameters
+from .narrowing import Narrowing
 from .requantisers import Double, Reduced, divide_away
 from .sigmoid import Sigmoid16
 
@@ -137,9 +138,9 @@ class MicroLstm(_Lstm, frozen=True, kw_only=True):
         expect(gate and not gate.peephole and not gate.norm, "it needs four plain gates")
         assert gate
         weights, bias, recurrent = _take(operands, 3)
-        u = self._scaled_sum(at, f"{prefix}.x", x, self.input_zero, weights, bias, gate.input)
+        u = clamp(self._scaled_sum(at, f"{prefix}.x", x, self.input_zero, weights, bias, gate.input), *_INT16)
         v = self._scaled_sum(at, f"{prefix}.h", h, self.hidden_zero, recurrent, constant([0]), gate.recurrent)
-        a = clamp(at.register(f"{prefix}.sum", u + v, 32), *_INT16)
+        a = clamp(at.register(f"{prefix}.sum", u + self._addend(v), 32), *_INT16)
         return _curve(at, prefix, Sigmoid16(3, 0, tanh=name == "cell"), a)
 
     def _scaled_sum(
@@ -147,8 +148,35 @@ class MicroLstm(_Lstm, frozen=True, kw_only=True):
     ) -> Stage:
         _check_matrix(weights)
         mac = Mac(prefix, Taps(), x - zero, weights, x, weights, constant(zero), reshape(bias, (-1,)))
-        acc = multiply_accumulate(at, mac, Accumulator(64 if at.inputs[0].dtype == "int16" else 32, 32))
-        return clamp(scaling.scale(at, acc, -1, f"{prefix}.rq"), *_INT16)
+        accumulator = self._wide_accumulator() if at.inputs[0].dtype == "int16" else Accumulator(32, 32)
+        return scaling.scale(at, multiply_accumulate(at, mac, accumulator), -1, f"{prefix}.rq")
+
+    def _wide_accumulator(self) -> Accumulator:
+        return Accumulator(64, 32)
+
+    def _addend(self, recurrent: Stage) -> Stage:
+        return clamp(recurrent, *_INT16)
+
+
+class CmsisLstm(MicroLstm, frozen=True, kw_only=True):
+    """CMSIS-NN's. Every call starts from a hidden state and a cell of real 0, and leaves the two states as they were.
+
+    A gate's recurrent part is added without a clamp of its own.
+    """
+
+    name = "cmsis_lstm"
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
+        *operands, h, c = inputs
+        starts = constant(np.full(fixed(h.shape), self.hidden_zero)), constant(np.zeros(fixed(c.shape), np.int16))
+        expect(contains(type_limit(at.inputs[-2].dtype), (self.hidden_zero,) * 2), "its hidden state cannot hold 0")
+        return MicroLstm.lower(self, at, *operands, *starts)[0], h, c
+
+    def _wide_accumulator(self) -> Accumulator:
+        return Accumulator(64, 32, narrowing=Narrowing(first=512, from_bias=True))
+
+    def _addend(self, recurrent: Stage) -> Stage:
+        return recurrent
 
 
 def _curve(at: Recorder, prefix: str, curve: Sigmoid16, x: Stage) -> Stage:

@@ -26,7 +26,8 @@ class Svdf(Operator, frozen=True):
     """TFLite's filter of low rank. Operands: the input (batch, features), the feature weights (filters, features), the
     bias (units), the time weights (filters, taps) and the memory (batch, filters * taps).
 
-    A unit adds up neighbouring filters. `state_zero` is added to a value that is already clamped to the memory's type.
+    A unit adds up neighbouring filters. `state_zero` is added to a value that is already clamped to the memory's type,
+    or to `clamp` if there is one.
     """
 
     name = "svdf"
@@ -38,6 +39,7 @@ class Svdf(Operator, frozen=True):
     input_zero: int = 0
     state_zero: int = 0
     bias_first: bool = False
+    clamp: tuple[int, int] | None = None
 
     def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
         x, features, bias, times, state = inputs
@@ -48,8 +50,10 @@ class Svdf(Operator, frozen=True):
         limit, none = type_limit(at.inputs[-1].dtype), constant([0])
 
         mac = Mac("feature", Taps(), x - self.input_zero, features, x, features, constant(self.input_zero), none)
-        newest = clamp(self.feature.scale(at, multiply_accumulate(at, mac, _INT32), -1, "feature.rq"), *limit)
-        rule = "the newest value, with its zero point, must fit the state"
+        scaled = self.feature.scale(at, multiply_accumulate(at, mac, _INT32), -1, "feature.rq")
+        newest = clamp(scaled, *(self.clamp or limit))
+        cause = "which is clamped to a wider range" if self.clamp else "with its zero point"
+        rule = f"the newest value, {cause}, must fit the state"
         newest = at.register("feature.stored", newest + self.state_zero, signed_bits(*limit), Role.VALUE, rule)
         memory = _pushed(reshape(state, (batch, filters, taps)), reshape(newest, (batch, filters, 1)), 2)
         memory = reshape(memory, state.shape)

@@ -77,16 +77,24 @@ class Double(_Requantiser, frozen=True, tag="double"):
 
 
 class Reduced(_Requantiser, frozen=True, tag="reduced"):
-    """TFLite's for int64 sums: the multiplier is cut to 16 bits, and there is one rounding."""
+    """TFLite's for int64 sums: the multiplier is cut to 16 bits, and there is one rounding.
+
+    One that `halves` shifts by a place less, and then adds 1 and halves in int32.
+    """
 
     multiplier: tuple[int, ...]
     exponent: tuple[int, ...]
+    halves: bool = False
 
     def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
         _within(self.multiplier, 0, (1 << 31) - 1, "a multiplier")
         _within(self.exponent, -31, 14, "an exponent")
-        at.require(f"{prefix}.x", x, (-(1 << 47), (1 << 47) - 1), "the sum must fit 48 bits", Role.PRODUCT)
         product, shift = self._product(x, axis)
+        if self.halves:
+            p = at.register(f"{prefix}.p", product, 64, Role.PRODUCT)
+            rule = "the scaled sum is narrowed to int32 before its last halving"
+            return at.mark(f"{prefix}.q", at.register(f"{prefix}.scaled", (p >> shift - 1) + 1, 32, rule=rule) >> 1)
+        at.require(f"{prefix}.x", x, (-(1 << 47), (1 << 47) - 1), "the sum must fit 48 bits", Role.PRODUCT)
         p = at.register(f"{prefix}.p", product + power_of_two(shift - 1), 64, Role.PRODUCT)
         return at.register(f"{prefix}.q", p >> shift, 32)
 

@@ -6,9 +6,9 @@ Such facts are stated as minima and maxima, which change no value unless the sum
 
 import numpy as np
 
-from ..algebra import unsigned
+from ..algebra import signed, unsigned
 from ..errors import expect
-from ..sites import Recorder, Role, type_limit
+from ..sites import Recorder, Role, hold, type_limit
 from ..stage import Stage, bit_length, clamp, constant, largest, lookup, maximum, minimum, power_of_two, select, wrap
 from ..window import Taps
 from . import fixed_point
@@ -53,16 +53,25 @@ class _Exponential8(Operator, frozen=True):
 
 
 class Softmax8(_Exponential8, frozen=True):
-    """The output spreads 0 to 1 over its whole type."""
+    """The output spreads 0 to 1 over its whole type.
+
+    At a last shift past 31 it aborts, unless it is `unchecked`. A run then takes the count's low five bits.
+    """
 
     name = "softmax8"
     opcode = 0xA0
+
+    unchecked: bool = False
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         expect(at.outputs[0].dtype in ("int8", "uint8", "int16"), "the output must have 8 or 16 bits")
         (_, index, table, total), (lo, hi) = self._terms(at, inputs[0]), type_limit(at.outputs[0].dtype)
         shift = bit_length(total) + (11 - (hi - lo).bit_length())
-        at.require("softmax.shift", shift, (0, 31), "the last shift must not pass 31, or the runtime aborts")
+        if self.unchecked:
+            rule = "the last shift must not pass 31, or C leaves its result undefined"
+            shift = hold(at.mark("softmax.shift", shift, limit=unsigned(5), rule=rule), unsigned(5))
+        else:
+            at.require("softmax.shift", shift, (0, 31), "the last shift must not pass 31, or the runtime aborts")
         p = at.register("softmax.p", lookup(table.known, index) * fixed_point.reciprocal(total), 64, Role.PRODUCT)
         high = at.register("softmax.high", (p + (1 << 30)) >> 31, 32)
         return clamp(at.register("softmax.y", _rounded(high, shift) + lo, 32), lo, hi)
@@ -90,9 +99,25 @@ def _interpolate(table: tuple[int, ...], x: Stage) -> Stage:
     return clamp(y, min(table), max(table))
 
 
+def normalised_sum(total: Stage) -> Stage:
+    """A sum shifted up to 31 bits, plus half of the 14 bits that are then dropped.
+
+    The last axis takes the sum to have 1 to 31 bits in turn. Past a length the value falls away
+    again, so that only the true length can pass int32, intervals see which sums stay short of it,
+    and a search is led to the few that do not.
+    """
+    lengths = np.arange(1, 32, dtype=np.int64)
+    fitted = minimum(total, (1 << lengths) - 1)
+    excess = maximum(total - ((1 << lengths) - 1), 0) << np.maximum(lengths - 18, 0)
+    return (maximum(fitted - excess, 0) << 31 - lengths) + (1 << 13)
+
+
 class Softmax16(Operator, frozen=True):
     """For int16. `factor` takes a difference of -10 to -65535. The tables hold `exp` from -10 to 0
-    and `1 / (1 + x)` from 0 to 1, in Q0.15."""
+    and `1 / (1 + x)` from 0 to 1, in Q0.15.
+
+    One that is `narrow` rounds its normalised sum in int32, and has no last clamp.
+    """
 
     name = "softmax16"
     opcode = 0xA1
@@ -100,6 +125,7 @@ class Softmax16(Operator, frozen=True):
     factor: Double
     exponentials: tuple[int, ...]
     reciprocals: tuple[int, ...]
+    narrow: bool = False
 
     def __post_init__(self) -> None:
         for table in self.exponentials, self.reciprocals:
@@ -112,6 +138,12 @@ class Softmax16(Operator, frozen=True):
         total = _total(at, at.register("softmax.exp", terms, 16), int(top))
         shift = at.require("softmax.shift", bit_length(total) - 1, (1, 30), "the sum must be a positive int32")
         normal = clamp(((total << 30 - shift) + (1 << 13)) >> 14, 1 << 16, 1 << 17)
+        if self.narrow:
+            rule = "the normalised sum is rounded in int32, and if that overflows every output doubles"
+            at.mark("softmax.rounded", normalised_sum(total), limit=signed(32), rule=rule)
+            normal = select(normal - ((1 << 17) - 1), 1 << 16, normal)
         scale = _interpolate(self.reciprocals, at.register("softmax.normal", normal, 32) - (3 << 15))
         p = at.register("softmax.p", terms * at.register("softmax.reciprocal", scale, 16), 64, Role.PRODUCT)
+        if self.narrow and inputs[0].shape[-1] == 1:  # with more classes, or after a doubling, the clamp does nothing
+            return at.register("softmax.y", _rounded(p, shift), 16, rule="there is no last clamp for a single class")
         return clamp(at.register("softmax.y", _rounded(p, shift), 32), 0, 32767)

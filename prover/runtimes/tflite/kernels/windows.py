@@ -10,6 +10,14 @@ from prover_encodings.window import Slide
 
 
 def window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated: bool = False) -> tuple[Slide, ...]:
+    """As the reference kernels hold it."""
+    slides = meant_window(call, image, kernel, dilated)
+    for slide, length in zip(slides, image[1:3], strict=True):
+        _check_int16(call, slide, length)
+    return slides
+
+
+def meant_window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated: bool) -> tuple[Slide, ...]:
     """Over the height and width of an NHWC image."""
     valid(len(image) == 4 and len(kernel) == 2, "its image and its weights need four axes")
     valid(call.option("Padding") in (Padding.SAME, Padding.VALID), "its padding is neither SAME nor VALID")
@@ -19,8 +27,6 @@ def window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated:
     )
     if call.option("Padding") == Padding.SAME:
         slides = tuple(map(same_padded, slides, image[1:3]))
-    for slide, length in zip(slides, image[1:3], strict=True):
-        _check_int16(call, slide, length)
     return slides
 
 

@@ -1,0 +1,59 @@
+"""TFLite Micro 90b983c2 with CMSIS-NN 99f736a6, built in plain C, with DSP or with MVE.
+
+A limit or a fault of any of the three builds is a claim. A run gives what the plain C build does.
+"""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from prover.formats.reading.call import need
+from prover.formats.tflite import File
+from prover.runtimes.cmsis_nn import kernels, linear, recurrent, scratch
+from prover.runtimes.micro import Micro
+from prover.runtimes.tflite.call import Call, Kernel, names
+from prover.runtimes.tflite.faults import STOPS, fit, has_kernel
+from prover.runtimes.tflite.kernels import preparation
+from prover.runtimes.tflite.kernels.linear import LAYERS
+
+_SYMMETRIC = names("ADD CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
+_PACKED_OFFSETS = names("ADD BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MUL SVDF TRANSPOSE_CONV")
+"""Some builds hold these kernels' zero points in 8 or 16 bits."""
+
+
+class CmsisNn(Micro):
+    name = "cmsis-nn"
+    title = "CMSIS-NN"
+    kernels: ClassVar[Mapping[str, Kernel]] = {
+        **Micro.kernels,
+        **kernels.KERNELS,
+        **linear.KERNELS,
+        **recurrent.KERNELS,
+    }
+
+    def rewritten(self, file: File) -> File:
+        return super().rewritten(scratch.counted(file))
+
+    def check_operator(self, call: Call) -> None:
+        if call.name in (*LAYERS, "BATCH_MATMUL") and (weights := call.optional(1)):
+            types = f"{call.data_type} with {weights.dtype} weights"
+            has_kernel(weights.dtype in _weight_types(call), f"{call.name} on {types}")
+        super().check_operator(call)
+        if call.name in _SYMMETRIC:
+            preparation.check_symmetry(call)
+        if call.name in ("BATCH_MATMUL", "FULLY_CONNECTED"):
+            fit("axes", len(call.output.shape), (2, 4), "the result of a matrix product must have 2 to 4 axes", STOPS)
+
+    def kernel(self, call: Call) -> Kernel | None:
+        for x in call.given if call.name in _PACKED_OFFSETS else ():
+            fits = x.dtype != "int8" or x.limit[0] <= self.quantisation(x)[1] <= x.limit[1]
+            need(fits, f"the zero point of tensor {x.name!r} lies outside its type, where the builds differ")
+        return super().kernel(call)
+
+
+def _weight_types(call: Call) -> tuple[str, ...]:
+    if call.name == "BATCH_MATMUL" or call.data_type not in ("int8", "int16"):
+        return (call.data_type,)
+    return ("int8", "int4") if call.data_type == "int8" and call.name != "TRANSPOSE_CONV" else ("int8",)
+
+
+RUNTIME = CmsisNn()
