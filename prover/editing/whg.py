@@ -28,7 +28,7 @@ from prover.graph.model import Graph, Node, Tensor
 from prover.runtimes.tflite.kernels.scaling import split
 from prover_encodings.algebra import contains, signed
 from prover_encodings.operators.linear import Linear, MatMul
-from prover_encodings.operators.requantisers import Double, Reduced, Requantiser, Shift
+from prover_encodings.operators.requantisers import Double, Either, Reduced, Requantiser, Shift, Short, Single
 
 _WEIGHTS, _BIAS, _X_ZERO, _WEIGHT_ZERO = 1, 2, 3, 4
 _FINE = 1 << 24  # a multiplier that is rounded no worse than a float32
@@ -114,6 +114,11 @@ def _with_data(tensor: Tensor, data: NDArray[Any]) -> Tensor:
     return replace(tensor, dtype=dtype, shape=data.shape, data=data)
 
 
+def _split(factor: float, bits: int) -> tuple[int, int]:
+    multiplier, exponent = split(factor)
+    return multiplier >> 31 - bits, exponent
+
+
 def _times(requantiser: Requantiser, ratios: NDArray[np.float64]) -> Requantiser:
     def each(values: tuple[Any, ...]) -> Iterator[tuple[Any, float]]:
         return zip(values * (len(ratios) // len(values)), ratios.tolist(), strict=True)
@@ -123,9 +128,15 @@ def _times(requantiser: Requantiser, ratios: NDArray[np.float64]) -> Requantiser
         if not contains(signed(64), (min(scaled), max(scaled))):
             raise InputError("its multiplier would not fit 64 bits")
         return msgspec.structs.replace(requantiser, multiplier=tuple(scaled))
-    if isinstance(requantiser, Double | Reduced):
+    if isinstance(requantiser, Either):
+        usual, *others = (_times(each, ratios) for each in (requantiser.usual, *requantiser.others))
+        return msgspec.structs.replace(requantiser, usual=usual, others=tuple(others))
+    if isinstance(requantiser, Double | Single | Short | Reduced):
+        bits = 15 if isinstance(requantiser, Short) else 31
         pairs = zip(each(requantiser.multiplier), each(requantiser.exponent), strict=True)
-        parts = [(m, e) if ratio == 1 else split(math.ldexp(m * ratio, e - 31)) for (m, ratio), (e, _) in pairs]
+        parts = [
+            (m, e) if ratio == 1 else _split(math.ldexp(m * ratio, e - bits), bits) for (m, ratio), (e, _) in pairs
+        ]
         return msgspec.structs.replace(
             requantiser, multiplier=tuple(m for m, _ in parts), exponent=tuple(e for _, e in parts)
         )

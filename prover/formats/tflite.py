@@ -21,6 +21,7 @@ from prover_encodings.sites import INTEGER_TYPES
 
 _MOST_OPERANDS = 1 << 12
 _LONGEST_NAME = 1 << 16
+_BLOCKWISE = 2
 _SHAPES = ("Shape", "ShapeSignature")
 _DAMAGE = (struct.error, IndexError, TypeError, ValueError, OverflowError)
 """What the flatbuffers library raises when an offset leads out of the file."""
@@ -40,6 +41,15 @@ _SHARED_TABLES = {
 }
 _TABLES_BY_OPERATOR = {table.removesuffix("Options").upper(): table for table in _OPTIONS.values() if table != "NONE"}
 """Most tables of options are named after their operator."""
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Each `size` elements in turn share a scale. `scales` is None unless the file has them as constant float16s."""
+
+    size: int
+    scales: NDArray[np.float16] | None
+    has_zero_points: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +74,7 @@ class FileTensor:
     """Whether its data lies behind the flatbuffer, as in large models."""
     onwards: NDArray[np.uint8] | None = None
     """The file from the start of its data on, for a kernel that reads past the end."""
+    blocks: Blocks | None = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +135,7 @@ def parse(data: bytes, folder: Path | None = None) -> File:
 def parse_subgraph(data: bytes, number: int) -> File:
     model, graph, count = _guarded("the header", _header, data, number)
     codes = _each("operator code", model, "OperatorCodes", limits.MOST_NODES, _code)
-    tensors = _each("tensor", graph, "Tensors", limits.MOST_TENSORS, lambda t: _tensor(t, model, data))
+    tensors = _each("tensor", graph, "Tensors", limits.MOST_TENSORS, lambda t: _tensor(t, graph, model, data))
     operators = _each("operator", graph, "Operators", limits.MOST_NODES, lambda o: _operator(o, codes, len(tensors)))
     operators = tuple(replace(operator, origin=(number, place)) for place, operator in enumerate(operators))
     inputs, outputs = (_guarded("the subgraph", _ids, graph, field, len(tensors)) for field in ("Inputs", "Outputs"))
@@ -243,7 +254,20 @@ def _values(raw: NDArray[np.uint8], dtype: str, shape: tuple[int, ...]) -> NDArr
     return np.require(raw[:needed].view(dtype), requirements="A").reshape(shape)
 
 
-def _tensor(tensor: Any, model: Any, data: bytes) -> FileTensor:
+def _blocks(quantisation: Any, graph: Any, model: Any, data: bytes) -> Blocks | None:
+    """The package's schema is older than this table. Its fields are two tensors, and the size."""
+    details = quantisation.Details() if quantisation and quantisation.DetailsType() == _BLOCKWISE else None
+    if not details:
+        return None
+    scales, zero_points, size = (details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+    if not 0 <= scales < graph.TensorsLength():
+        raise InputError(f"its scales are tensor {scales}, but there are {graph.TensorsLength()} tensors")
+    raw, _ = _buffer(model, graph.Tensors(scales).Buffer(), data)
+    is_read = len(raw) and graph.Tensors(scales).Type() == tflite.TensorType.FLOAT16
+    return Blocks(size, _values(raw, "float16", (len(raw) // 2,)) if is_read else None, zero_points > 0)
+
+
+def _tensor(tensor: Any, graph: Any, model: Any, data: bytes) -> FileTensor:
     dtype = _TYPES.get(tensor.Type(), f"type{tensor.Type()}").lower()
     shape, signature = (tuple(_vector(tensor, f, np.int32, limits.MOST_AXES).tolist()) for f in _SHAPES)
     if min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) > limits.MOST_ELEMENTS:
@@ -266,6 +290,7 @@ def _tensor(tensor: Any, model: Any, data: bytes) -> FileTensor:
         preset=bool(tensor.IsVariable() and len(raw)),
         by_offset=by_offset and bool(len(raw)),
         onwards=_onwards(raw, data) if len(raw) else None,
+        blocks=_blocks(quantisation, graph, model, data),
     )
 
 

@@ -12,7 +12,17 @@ from types import NoneType
 import numpy as np
 
 from prover_encodings.algebra import Bounds, Interval, Ints
-from prover_encodings.operators.requantisers import Double, Float32, Float64, Reduced, Requantiser, Shift
+from prover_encodings.operators.requantisers import (
+    Double,
+    Either,
+    Float32,
+    Float64,
+    Reduced,
+    Requantiser,
+    Shift,
+    Short,
+    Single,
+)
 
 _HALF = Fraction(1, 2)
 
@@ -43,6 +53,17 @@ class Line:
                 exponent = int(own(requantiser.exponent))
                 slope = own(requantiser.multiplier) * _HALF ** (31 - exponent)
                 error += _HALF ** (1 - exponent) if exponent < 0 else 0  # it rounds twice
+            case Single():
+                slope = own(requantiser.multiplier) * _HALF ** (31 - int(own(requantiser.exponent)))
+            case Short():
+                share = own(requantiser.multiplier) * _HALF**15
+                slope = share * _HALF ** -int(own(requantiser.exponent))
+                error += share / 2  # it rounds twice
+            case Either():
+                usual, *others = (Line.of(each, channel) for each in (requantiser.usual, *requantiser.others))
+                slope, reach = usual.slope, _reach(clamp, offset) + 1
+                apart = (other.error + abs(other.slope / slope - 1) * reach for other in others if slope)
+                error = max([usual.error, *apart])
             case Reduced():
                 slope = own(requantiser.short) * _HALF ** (15 - int(own(requantiser.exponent)))
             case Float32():
@@ -51,7 +72,9 @@ class Line:
             case Float64():
                 slope = own(requantiser.factor)
                 error += _reach(clamp, offset) * _HALF**51
-        if clamp and slope.denominator == 1 and not isinstance(requantiser, Shift):  # there is nothing to round
+        if (
+            clamp and slope.denominator == 1 and not isinstance(requantiser, Shift | Either)
+        ):  # there is nothing to round
             error = Fraction(0)
         return Line(slope, offset, error, clamp)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # the command line lists the names, and starts without numpy
     from prover.graph.model import Graph
 
 USUAL = {
-    "tflite": ("micro", "litert", "cmsis-nn"),
+    "tflite": ("micro", "litert", "cmsis-nn", "litert-default", "litert-arm"),
     "onnx": ("onnxruntime",),
 }
 """By format, those that the plain command covers, in order. Other formats fix their own arithmetic."""

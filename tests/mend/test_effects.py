@@ -120,7 +120,7 @@ def test_a_tflite_layer_on_its_runtime(mended, child, seed):
     for before, after in zip(child.run(name, model, *inputs), child.run(name, result, *inputs), strict=True):
         assert_within_effect(report, *before.values(), *after.values())
     if dtype != "int16":
-        assert not any(isinstance(child.run(k, result, inputs[0]), str) for k in ("litert-optimised", "litert-xnnpack"))
+        assert not any(isinstance(child.run(k, result, inputs[0]), str) for k in ("litert-optimised", "litert-default"))
 
 
 def onnx_layer(random, op, bits):

@@ -57,7 +57,7 @@ IDEAL = {
     "bias_type.tflite": [5, 0],
     "float_bias_overflow.onnx": [100],
 }
-TFLITE_KERNELS = "micro", "litert", "litert-optimised", "litert-xnnpack"
+TFLITE_KERNELS = "micro", "litert", "litert-optimised", "litert-default"
 REASONS = {
     "softmax_overflow.tflite": "no convolution",
     "float32_overflow.onnx": "no scale to change",

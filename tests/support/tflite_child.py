@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.litert_emulated import Emulated
 from tests.support.tflite_runtimes import DEFAULT_KERNELS, RUNTIMES
 from tests.support.tflite_streams import STREAMS
 
@@ -20,13 +21,24 @@ class Child:
     def __enter__(self):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._server = subprocess.Popen([sys.executable, "-m", __name__], cwd=Path(__file__).parents[2], **pipes)
+        self._emulated = {}
         return self
 
     def __exit__(self, *_):
         self._server.communicate()
+        for server in self._emulated.values():
+            server.close()
+
+    def on(self, cpu):
+        """LiteRT's default interpreter under qemu."""
+        if cpu not in self._emulated:
+            self._emulated[cpu] = Emulated(cpu)
+        return self._emulated[cpu]
 
     def run(self, runtime, data, *inputs, seconds=20):
         """For each input the tensors by name; or else a string that says how the runtime failed."""
+        if runtime == "litert-arm":
+            return self.on("cortex-a76").run(data, *inputs)
         pickle.dump((runtime, data, inputs, seconds), self._server.stdin)
         self._server.stdin.flush()
         answer = pickle.load(self._server.stdout)

@@ -14,7 +14,9 @@ def _computed(data):
     """The numbers of the graph's inputs and of the operators' outputs, by name."""
     graph = tflite.Model.GetRootAs(data, 0).Subgraphs(0)
     written = [i for n in range(graph.OperatorsLength()) for i in graph.Operators(n).OutputsAsNumpy()]
-    return ({graph.Tensors(i).Name().decode(): int(i) for i in ids} for ids in (graph.InputsAsNumpy(), written))
+    return (
+        {(graph.Tensors(i).Name() or b"").decode(): int(i) for i in ids} for ids in (graph.InputsAsNumpy(), written)
+    )
 
 
 def run_litert(data, arrays, kernels="BUILTIN_REF"):
@@ -32,6 +34,8 @@ def run_litert(data, arrays, kernels="BUILTIN_REF"):
     for name, index in inputs.items():
         runtime.set_tensor(index, arrays[name])
     runtime.invoke()
+    if kernels == "AUTO":  # XNNPACK keeps the others to itself
+        written = {y["name"]: y["index"] for y in runtime.get_output_details()}
     return {name: runtime.get_tensor(index) for name, index in written.items()}
 
 
@@ -51,7 +55,7 @@ def run_micro(data, arrays):
 RUNTIMES = {"micro": run_micro, "litert": run_litert}
 DEFAULT_KERNELS = {
     "litert-optimised": partial(run_litert, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"),
-    "litert-xnnpack": partial(run_litert, kernels="AUTO"),
+    "litert-default": partial(run_litert, kernels="AUTO"),
 }
 
 

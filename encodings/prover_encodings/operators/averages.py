@@ -7,7 +7,7 @@ from ..stage import Stage, clamp, maximum, reshape
 from ..window import Slide
 from .accumulation import Accumulator, axes_sum, window_counts, window_sum
 from .base import Operator
-from .requantisers import Double
+from .requantisers import Double, FloatLine
 
 _INT32 = Accumulator(32, 32)
 
@@ -37,7 +37,7 @@ class RescaledSum(Operator, frozen=True):
 
     axes: tuple[int, ...]
     input_zero: int
-    requantiser: Double
+    requantiser: Double | FloatLine
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         acc = axes_sum(at, "sum", inputs[0], self.axes, _INT32)

@@ -13,32 +13,38 @@ from ..stage import Stage, along, constant, float32, gather, ieee
 from .base import Operator
 from .requantisers import divide_away
 
-_ONE = 1 << 10
 
-
-def _blend(x: Stage, axis: int, places: tuple[int, ...]) -> Stage:
+def _blend(x: Stage, axis: int, places: tuple[int, ...], one: int) -> Stage:
     length = fixed(x.shape)[axis]
-    expect(places and min(places) > -_ONE and max(places) < length * _ONE, "a place lies outside the input")
+    expect(places and min(places) > -one and max(places) < length * one, "a place lies outside the input")
     # Past either end both neighbours are the same element, so its weights may as well be 1 and 0.
-    inside = np.clip(places, 0, (length - 1) * _ONE)
-    before, after = gather(x, {axis: inside // _ONE}), gather(x, {axis: -(-inside // _ONE)})
-    share = along(inside % _ONE, axis, before.shape)
-    return before * (_ONE - share) + after * share
+    inside = np.clip(places, 0, (length - 1) * one)
+    before, after = gather(x, {axis: inside // one}), gather(x, {axis: -(-inside // one)})
+    share = along(inside % one, axis, before.shape)
+    return before * (one - share) + after * share
 
 
 class Bilinear(Operator, frozen=True):
-    """For signed types. `rows` and `columns` say where each output lies in the input, in 1024ths."""
+    """In integers. `rows` and `columns` say where each output lies in the input, in steps of `2^-bits`.
+
+    Ties go away from zero, unless they go `upwards`.
+    """
 
     name = "bilinear"
     opcode = 0xAD
 
     rows: tuple[int, ...]
     columns: tuple[int, ...]
+    bits: int = 10
+    upwards: bool = False
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         expect(len(inputs[0].shape) >= 3, "the input needs a height, a width and channels")
-        blended = _blend(_blend(inputs[0], -3, self.rows), -2, self.columns)
-        return divide_away(at.register("resize.sum", blended, 64, Role.PRODUCT), constant(20))
+        expect(0 < self.bits <= 15, "a place has 1 to 15 bits after its point")
+        blended = _blend(_blend(inputs[0], -3, self.rows, 1 << self.bits), -2, self.columns, 1 << self.bits)
+        return divide_away(
+            at.register("resize.sum", blended, 64, Role.PRODUCT), constant(2 * self.bits), int(not self.upwards)
+        )
 
 
 class FloatBilinear(Operator, frozen=True):

@@ -12,10 +12,14 @@ from ..floats import FINITE_ORDINALS, ORDINALS, Floats, Rounding, Ties, from_bit
 from ..primitives.elementwise import Absolute
 from ..sites import Recorder, Role, hold, opaque, type_limit
 from ..stage import Stage, along, clamp, constant, elementwise, ieee, less, lookup, maximum, minimum, peak, select, wrap
+from ..stage import thresholds as count_thresholds
 from . import enclosures
 from .base import Operator, Parameters
+from .lanes import Lanes
 
 _INT32 = signed(32)
+_APART = 2
+"""In ordinals, how far a product with a reciprocal can be from the quotient."""
 
 
 def beyond(register: Interval = _INT32) -> Interval:
@@ -55,6 +59,15 @@ def _quotient_within(limit: Interval, scale: float, rounding: Rounding) -> Inter
 
     first, past = thresholds(quotient, ORDINALS, integers([limit[0], limit[1] + 1])).tolist()
     return max(first, FINITE_ORDINALS[0]), min(past - 1, FINITE_ORDINALS[1])
+
+
+def _exact_quotient(x: Stage, scale: float, limit: Interval) -> Stage:
+    """Of a float32, ties away from zero. A float64 holds each tie exactly."""
+    ties = (np.arange(*limit) + 0.5) * scale
+    with np.errstate(over="ignore"):
+        nearest = ties.astype(np.float32)
+    is_short = np.where(ties > 0, nearest < ties, nearest <= ties)
+    return count_thresholds(x, to_ordinals(nearest) + is_short) + limit[0]
 
 
 class Truncate(Conversion, frozen=True):
@@ -112,6 +125,8 @@ class Quantise(_Scaled, Conversion, frozen=True):
     With `through_int32`, the rounded quotient is cast to an int32 and gets its zero point there, before it saturates.
     If it `refuses_nan`, the input is claimed to be finite, since an infinity stands for a NaN too; and any more
     operands, whose roots or logarithms reach the input, are claimed not to be negative.
+
+    The `reciprocal` lanes multiply by `1 / scale` instead, and send ties to even. The others then divide exactly.
     """
 
     name = "quantise"
@@ -121,9 +136,13 @@ class Quantise(_Scaled, Conversion, frozen=True):
     ties: Ties = "even"
     through_int32: bool = False
     refuses_nan: bool = False
+    reciprocal: Lanes | None = None
 
     def defined(self, dtype: str) -> Interval:
-        return _quotient_within(self._room(), self.scale[0], self.ties) if self.through_int32 else FINITE_ORDINALS
+        if not self.through_int32:
+            return FINITE_ORDINALS
+        lo, hi = _quotient_within(self._room(), self.scale[0], self.ties)
+        return (lo + _APART, hi - _APART) if self.reciprocal else (lo, hi)
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x, *radicands), (lo, hi) = inputs, type_limit(at.outputs[0].dtype)
@@ -133,9 +152,21 @@ class Quantise(_Scaled, Conversion, frozen=True):
             _require_numbers(at, x, radicands)
         scale, zero = self._constants(x)
         reach = max(lo - max(self.zero_point), -(1 << 40)), min(hi - min(self.zero_point), 1 << 40)
-        y = ieee(x, ("divide", scale), rounding=self.ties, limit=reach) + zero
+        y = self._quotient(x, scale, reach) + zero
         y = y if zero.size == 1 else clamp(y, lo, hi)
         return self._unless_stray(at, x, y, (lo, hi)) if self.through_int32 else y
+
+    def _quotient(self, x: Stage, scale: Floats | float, limit: Interval) -> Stage:
+        if not self.reciprocal:
+            return ieee(x, ("divide", scale), rounding=self.ties, limit=limit)
+        expect(len(self.scale) == 1 and self.ties == "away", "a reciprocal needs one scale, and other ties away from 0")
+        mask = self.reciprocal.mask(x.shape)
+        product = ieee(x, ("multiply", np.float32(1 / np.float64(scale))), rounding="even", limit=limit)
+        if mask.data is not None and mask.data.all():
+            return product
+        if max(map(abs, limit)) > 1 << 16:  # which is about the cast alone
+            return select(mask, product, ieee(x, ("divide", scale), rounding=self.ties, limit=limit))
+        return select(mask, product, _exact_quotient(x, self.scale[0], limit))
 
     def _room(self) -> Interval:
         """The quotients that fit an int32, with the zero point and without."""
@@ -149,7 +180,7 @@ class Quantise(_Scaled, Conversion, frozen=True):
         least, most = room = self._room()
 
         def past(end: int, limit: Interval) -> Stage:
-            return ieee(x, ("divide", self.scale[0]), rounding=self.ties, limit=limit) - end
+            return self._quotient(x, self.scale[0], limit) - end
 
         below, above = -past(least, (least - 1, least)), past(most, (most, most + 1))
         stray = past(least, (beyond()[0], least)) + below * least + past(most, (most, beyond()[1])) + above * most

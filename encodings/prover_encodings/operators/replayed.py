@@ -94,12 +94,12 @@ class ReplayedConv(Operator, frozen=True):
         places = taps.patches(np.arange(count).reshape(fixed(x.shape)), fill=count)
         padded = concatenate([reshape(x, (-1,)), constant([0], is_float=True)], 0)
         patches = reshape(gather(padded, {0: places.ravel()}), (-1, self.groups, 1, places.shape[-1]))
-        total = _sum_in_order(patches, reshape(weights, (1, self.groups, -1, places.shape[-1])))
+        total = sum_in_order(patches, reshape(weights, (1, self.groups, -1, places.shape[-1])))
         usual = _finite(float32("add", reshape(total, shape), bias, _NAN))
         return self.growth.enclose(_any_but_usually(usual), [x])
 
 
-def _sum_in_order(a: Stage, b: Stage) -> Stage:
+def sum_in_order(a: Stage, b: Stage) -> Stage:
     """Of the products along the last axis. `b` is a constant."""
     *lengths, count = np.broadcast_shapes(fixed(a.shape), fixed(b.shape))
     total = carried(constant(np.zeros(lengths, np.int8), is_float=True), ORDINALS)

@@ -6,15 +6,30 @@ clamp play no part.
 
 from ..errors import expect
 from ..sites import Recorder
-from ..stage import Stage, clamp, constant, maximum, minimum
-from .base import Operator
+from ..stage import Stage, any_between, clamp, constant, maximum, minimum, select
+from .base import Operator, Parameters
+from .lanes import Lanes
 from .pointwise import Add
-from .requantisers import Double, divide_away
+from .requantisers import Double, Float32, Shift, Single, divide_away
 
 
 def _clamped(y: Stage, ends: tuple[int, int]) -> Stage:
     expect(ends[0] <= ends[1], f"the clamp {ends} is empty")
     return clamp(y, *ends)
+
+
+class VectorFactors(Parameters, frozen=True):
+    """In some lanes of an addition, an operand's right shift rounds down. It comes `first`, or after the product."""
+
+    lanes: Lanes
+    first: bool
+
+    def scale(self, shifted: Stage, factor: Double) -> Stage:
+        expect(
+            len(factor.exponent) == len(factor.multiplier) == 1 and factor.exponent[0] <= 0, "it needs one right shift"
+        )
+        before, after = (-factor.exponent[0], 0) if self.first else (0, -factor.exponent[0])
+        return ((shifted >> before) * factor.multiplier[0] + (1 << 30)) >> 31 + after
 
 
 class RescaledAdd(Operator, frozen=True):
@@ -31,18 +46,44 @@ class RescaledAdd(Operator, frozen=True):
     requantiser: Double
     subtract: bool = False
     square: bool = False
+    vectors: VectorFactors | None = None
 
     def outline(self) -> Operator:
         return Add()
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         expect(0 <= self.shift <= 30, "the shift must lie between 0 and 30")
-        a, b = (
-            factor.scale(at, at.register(f"{side}.x", (x - zero) << self.shift, 32), -1, side)
-            for side, x, zero, factor in zip("ab", inputs, self.zeros, self.factors, strict=True)
-        )
-        total = at.register("add.sum", a - b if self.subtract else a + b, 32)
+        shifted, scaled = [], []
+        for side, x, zero, factor in zip("ab", inputs, self.zeros, self.factors, strict=True):
+            shifted.append(at.register(f"{side}.x", (x - zero) << self.shift, 32))
+            scaled.append(factor.scale(at, shifted[-1], -1, side))
+        total = self._joined(*scaled)
+        if self.vectors:
+            in_vectors = self._joined(*map(self.vectors.scale, shifted, self.factors))
+            total = select(self.vectors.lanes.mask(total.shape), in_vectors, total)
+        total = at.register("add.sum", total, 32)
         return self.requantiser.lower(at, at.register("add.square", total * total, 32) if self.square else total, -1)
+
+    def _joined(self, a: Stage, b: Stage) -> Stage:
+        return a - b if self.subtract else a + b
+
+
+class WeightedAdd(Operator, frozen=True):
+    """XNNPACK's: each operand has an integer multiplier, and only their sum is rounded."""
+
+    name = "weighted_add"
+    arity = (2, 2)
+
+    zeros: tuple[int, int]
+    multipliers: tuple[int, int]
+    requantiser: Shift
+
+    def outline(self) -> Operator:
+        return Add()
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        a, b = ((x - zero) * m for x, zero, m in zip(inputs, self.zeros, self.multipliers, strict=True))
+        return self.requantiser.lower(at, at.register("add.sum", a + b, 32), -1)
 
 
 class ShiftedAdd(Operator, frozen=True):
@@ -68,7 +109,7 @@ class RescaledMultiply(Operator, frozen=True):
     arity = (2, 2)
 
     zeros: tuple[int, int]
-    requantiser: Double
+    requantiser: Double | Single | Float32
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         product = (inputs[0] - self.zeros[0]) * (inputs[1] - self.zeros[1])
@@ -98,6 +139,16 @@ class RescaledLeakyRelu(Operator, frozen=True):
         high, low = self.above.scale(at, maximum(x, 0), -1, "above"), self.below.scale(at, low, -1, "below")
         y = high - low if self.negate else high + low
         return _clamped(at.register("leaky.y", y + self.zero_point, 32), self.clamp)
+
+
+class Between(Operator, frozen=True):
+    """For a layer that a runtime may compute in either of two ways. A proof covers both, and a run takes the first."""
+
+    name = "between"
+    arity = (2, 2)
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Stage:
+        return any_between(minimum(*inputs), maximum(*inputs), inputs[0])
 
 
 class Extreme(Operator, frozen=True):

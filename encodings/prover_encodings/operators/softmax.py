@@ -17,7 +17,7 @@ from .base import Operator
 from .requantisers import Double
 
 
-def _below_largest(at: Recorder, x: Stage) -> Stage:
+def below_largest(at: Recorder, x: Stage) -> Stage:
     return at.register("softmax.d", minimum(x - largest(x, Taps()), 0), 32)
 
 
@@ -43,7 +43,7 @@ class _Exponential8(Operator, frozen=True):
             0 <= self.multiplier < 1 << 31 and 0 <= self.exponent <= 31, "the multiplier or exponent is out of range"
         )
         expect(at.inputs[0].dtype in ("int8", "uint8"), "the input must have 8 bits")
-        d, radius = _below_largest(at, x), min((31 << 26) >> self.exponent, 255)
+        d, radius = below_largest(at, x), min((31 << 26) >> self.exponent, 255)
         at.register("softmax.shifted", maximum(d, -radius) << self.exponent, 32)
         # A difference past the radius is dropped, which comes to the same as an exponential of 0.
         scaled = fixed_point.times(constant(np.arange(-radius, 1)) << self.exponent, self.multiplier)
@@ -132,7 +132,7 @@ class Softmax16(Operator, frozen=True):
             expect(len(table) == 513 and min(table) >= 0 and max(table) < 1 << 15, "a table needs 513 entries of Q0.15")
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        scaled = self.factor.scale(at, _below_largest(at, inputs[0]), -1, "rq")
+        scaled = self.factor.scale(at, below_largest(at, inputs[0]), -1, "rq")
         terms = _interpolate(self.exponentials, at.register("softmax.centred", scaled + 32767, 32))
         top = _interpolate(self.exponentials, constant(32767)).known
         total = _total(at, at.register("softmax.exp", terms, 16), int(top))

@@ -41,8 +41,7 @@ class LiteRt(Runtime):
 
     def check_operator(self, call: Call) -> None:
         catalogue.check_kernel(call)
-        for x in (*call.given, *call.outputs):
-            _check_tensor(x)
+        check_tensors(call)
         preparation.check_axes(call, _MOST_AXES)
         if call.name in _SYMMETRIC:
             preparation.check_symmetry(call)
@@ -69,6 +68,11 @@ class LiteRt(Runtime):
     def quantisation(self, x: FileTensor) -> tuple[np.float32, int]:
         """Of several, it sees none."""
         return (x.scales[0], int(x.zero_points[0])) if len(x.scales) == 1 and len(x.zero_points) else (np.float32(0), 0)
+
+
+def check_tensors(call: Call) -> None:
+    for x in (*call.given, *call.outputs):
+        _check_tensor(x)
 
 
 def _check_tensor(x: FileTensor) -> None:

@@ -51,14 +51,18 @@ def hybrid(call: Call, x: Operand, weights: Operand, bias: Operand | None) -> Tr
     need(weights.dtype != "uint8", "it is a hybrid kernel with uint8 weights")
     call.typed(x, *([bias] if bias else []), among=("float32",))
     valid(0 not in x.shape + weights.shape and x.shape, "an operand is empty")
-    text = "no row of a hybrid kernel's input is infinite, or so near 0 that its scale has no reciprocal"
-    call.draft.assume("conversion", text)
     scales = weights.channel_scales()
     layer = _dense(call, x, weights) if call.name == "FULLY_CONNECTED" else _other(call, x, weights)
     shape = layer.pop("shape", None)
     operands = [x, weights, bias] if bias else [x, weights]
-    result = Translation(Hybrid(scales=tuple(scales.tolist()), **layer), operands, shape, rough=True)
-    clamp = clamped(result, *fused_ends(call))
+    return finished(call, Hybrid(scales=tuple(scales.tolist()), **layer), operands, shape)
+
+
+def finished(call: Call, layer: Hybrid, operands: list[Operand], shape: tuple[int, ...] | None = None) -> Translation:
+    """With its activation, and what it takes for granted."""
+    text = "no row of a hybrid kernel's input is infinite, or so near 0 that its scale has no reciprocal"
+    call.draft.assume("conversion", text)
+    clamp = clamped(Translation(layer, operands, shape, rough=True), *fused_ends(call))
     assert isinstance(clamp, Translation)
     return clamp
 

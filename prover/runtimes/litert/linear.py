@@ -3,7 +3,7 @@
 from prover.formats.reading.call import need
 from prover.runtimes.litert.hybrid import hybrid, is_hybrid
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, has_kernel, insist
 from prover.runtimes.tflite.kernels import linear
 from prover.runtimes.tflite.kernels.linear import LAYERS, Layer, fixed_point
 from prover.runtimes.tflite.kernels.scaling import fused_range
@@ -21,9 +21,8 @@ _INT16_OPTIONS = {
 def weighted_sum(call: Call) -> Translation:
     """A dense layer scales its sum in float64."""
     layer = Layer(call)
-    for site, options in _INT16_OPTIONS.get(call.name, {}).items():
-        rule = f"its {site} must fit the int16 that the kernel holds it in"
-        fit(site, max(map(call.option, options)), signed(16), rule, MISCOMPUTES)
+    has_kernel(not layer.weights.blocks, "weights with a scale for each block")
+    check_options(call)
     if is_hybrid(layer.x, layer.weights) and call.name != "TRANSPOSE_CONV":
         return hybrid(call, layer.x, layer.weights, layer.bias)
     bits = prepare(layer)
@@ -31,6 +30,12 @@ def weighted_sum(call: Call) -> Translation:
         requantiser = Float64(tuple(layer.factors), zero_point=call.output.zero, clamp=fused_range(call))
         return layer.summed(Accumulator(bits, 32), requantiser)
     return layer.summed(Accumulator(bits, 32), fixed_point(call, bits, layer.factors))
+
+
+def check_options(call: Call) -> None:
+    for site, options in _INT16_OPTIONS.get(call.name, {}).items():
+        rule = f"its {site} must fit the int16 that the kernel holds it in"
+        fit(site, max(map(call.option, options)), signed(16), rule, MISCOMPUTES)
 
 
 def prepare(layer: Layer) -> int:

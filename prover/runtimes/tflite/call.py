@@ -52,7 +52,7 @@ class Operand(FileTensor):
     rough: bool = False
     """Whether it lies behind a float operator with no one exact result, and so may hold a NaN."""
     computed: bool = False
-    """Whether an operator writes it, though reading may have worked out its value."""
+    """Whether it gets its value in a run, though reading may have worked that out."""
     source: "Translation | None" = None
     signal: "Operand | None" = None
     """The real tensor of which it is the spectrum."""

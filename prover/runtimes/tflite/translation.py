@@ -147,7 +147,7 @@ class Translator:
             if data.shape == x.shape:
                 text = f"input {x.name!r} holds the shape that the file gives, {data.tolist()}"
                 self.draft.assume("shape", text, x.name)
-                return replace(x, data=data)
+                return replace(x, data=data, computed=True)
         return replace(x, data=None, obscure=False)
 
     def _read_operators(self) -> None:

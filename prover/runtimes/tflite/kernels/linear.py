@@ -136,7 +136,7 @@ class Layer:
         fields: dict[str, Any] = {"accumulator": accumulator, "requantiser": requantiser}
         if self.is_dense:
             fit("weights_format", call.option("WeightsFormat"), (0, 0), "its weights must not be shuffled", MISCOMPUTES)
-            found = Translation(Dense(rows=True, **fields), operands, self._dense_shape())
+            found = Translation(Dense(rows=True, **fields), operands, self.dense_shape())
         elif call.name == "CONV_2D":
             found = Translation(Conv(self.window, -1, x.shape[3] // weights.shape[3], **fields), operands)
         elif call.name == "DEPTHWISE_CONV_2D":
@@ -147,7 +147,7 @@ class Layer:
             found = Translation(ScatteredConvTranspose(self.window, -1, **fields), operands)
         return found.checking(*self._misread_weights(), *self._misread_bias())
 
-    def _dense_shape(self) -> tuple[int, ...]:
+    def dense_shape(self) -> tuple[int, ...]:
         x, stored = self.x, self.call.output.shape
         rows = x.shape[:-1] if self.call.option("KeepNumDims") else (math.prod(x.shape) // self.taps,)
         shape = (*rows, self.channels)

@@ -34,7 +34,7 @@ def max_pool(call: Call) -> Translation:
     return Translation(MaxPool(pool_window(call, call[0].shape), -1, None if floats else fused_range(call)), [call[0]])
 
 
-def _reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes that go, and the result's shape."""
     shape, keep = call[0].shape, "ARG" not in call.name and call.option("KeepDims")
     insist("type", call[1].dtype == "int32" or "ARG" in call.name, "its axes must be int32", STOPS)
@@ -56,7 +56,7 @@ def _plain_total(call: Call, axes: tuple[int, ...], shape: tuple[int, ...]) -> T
 
 def product(call: Call) -> Translation:
     x, y = call[0], call.output
-    axes, shape = _reduced(call)
+    axes, shape = reduced(call)
     count = math.prod(x.shape[axis] for axis in axes)
     need(0 < count <= MOST_FACTORS, f"it has no factor, or more than {MOST_FACTORS}")
     if call.typed(x, among=("int8", "int16", *INDICES)) in INDICES:
@@ -67,7 +67,7 @@ def product(call: Call) -> Translation:
 
 def mean_or_sum(call: Call) -> Translation:
     x, y = call[0], call.output
-    axes, shape = _reduced(call)
+    axes, shape = reduced(call)
     if call.typed(x, among=(*QUANTISED, *INDICES)) in INDICES:
         return _plain_total(call, axes, shape)
     (multiplier,), (exponent,) = split_all([ratio(x.scale, y.scale)])
@@ -81,7 +81,7 @@ def mean_or_sum(call: Call) -> Translation:
 
 def extreme_along(call: Call) -> Translation:
     call.typed(call[0], among=(*QUANTISED, *INDICES, "bool"))
-    axes, shape = _reduced(call)
+    axes, shape = reduced(call)
     return Translation(ExtremeAlong(axes, call.name in ("REDUCE_ALL", "REDUCE_MIN")), [call[0]], shape)
 
 
@@ -89,7 +89,7 @@ def place_of_extreme(call: Call) -> Translation:
     call.typed(among=INDICES)
     need(call[0].dtype in (*QUANTISED, "int32", "float32") and 0 not in call[0].shape, f"it works on {call[0].dtype}")
     call[1].integer()
-    (axis,), shape = _reduced(call)
+    (axis,), shape = reduced(call)
     return Translation(PlaceOfExtreme(axis, call.name == "ARG_MIN"), [call[0]], shape)
 
 

@@ -11,7 +11,7 @@ from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick
 
 
-def _axes(call: Call) -> list[tuple[int, int, int]]:
+def axes(call: Call) -> list[tuple[int, int, int]]:
     """For height and width: the input's length, the output's, and 1 if their corners are aligned."""
     image, size = call[0].shape, call[1].integers()
     valid(len(image) == 4 and len(size) == 2, "it needs an image of four axes and a size of two")
@@ -29,7 +29,7 @@ def _centres(call: Call, old: int, new: int, aligned: int) -> NDArray[np.float32
 def nearest(call: Call) -> Translation:
     call.typed(call[0], among=MOVABLE)
     rounded = away if call.option("AlignCorners") else np.floor
-    places = (np.minimum(rounded(_centres(call, *axis)).astype(int), axis[0] - 1) for axis in _axes(call))
+    places = (np.minimum(rounded(_centres(call, *axis)).astype(int), axis[0] - 1) for axis in axes(call))
     return Translation(Pick((None, *(tuple(p.tolist()) for p in places), None)), [call[0]])
 
 
@@ -38,7 +38,7 @@ def bilinear(call: Call) -> Translation:
     both = centred and call.option("AlignCorners")
     insist("options", not both, "it must not set both align_corners and half_pixel_centers", STOPS)
     if call.typed(call[0]) == "uint8":
-        reals = (tuple((_centres(call, *axis) - centred / 2).tolist()) for axis in _axes(call))
+        reals = (tuple((_centres(call, *axis) - centred / 2).tolist()) for axis in axes(call))
         return Translation(FloatBilinear(*reals), [call[0]])
 
     def places(old: int, new: int, aligned: int) -> tuple[int, ...]:
@@ -48,7 +48,8 @@ def bilinear(call: Call) -> Translation:
         fit("place", first + step * (new - 1), (first, (old << 10) - 1), rule, MISCOMPUTES)
         return tuple(first + step * i for i in range(new))
 
-    return Translation(Bilinear(*(places(*axis) for axis in _axes(call))), [call[0]])
+    rows, columns = (places(*axis) for axis in axes(call))
+    return Translation(Bilinear(rows, columns), [call[0]])
 
 
 KERNELS: dict[str, Kernel] = {

@@ -1,0 +1,112 @@
+"""A LiteRT interpreter with no options, as of ai-edge-litert 2.4.1 on AArch64."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from msgspec.structs import replace as changed
+
+from prover.formats.reading.call import need
+from prover.runtimes.litert_default import LiteRtDefault, optimised
+from prover.runtimes.litert_default.linear import Sums
+from prover.runtimes.litert_default.partition import BYTES
+from prover.runtimes.tflite.call import INDICES, Call, Kernel, Translation
+from prover.runtimes.tflite.kernels.linear import LAYERS, Layer
+from prover.runtimes.xnnpack.arithmetic import ArmXnnpack
+from prover_encodings.operators.accumulation import Accumulator
+from prover_encodings.operators.averages import RescaledSum
+from prover_encodings.operators.conversion import NarrowedTable, Quantise, Truncate
+from prover_encodings.operators.lanes import Lanes
+from prover_encodings.operators.linear import Dense
+from prover_encodings.operators.pointwise import Table
+from prover_encodings.operators.requantisers import Double, Float64, FloatLine, Requantiser, Single
+from prover_encodings.operators.table_softmax import ShortSoftmax
+
+
+class ArmSums(Sums):
+    def after_product(self, layer: Layer, scaling: Double) -> Requantiser:
+        """The library ruy rounds once. LiteRT has a kernel of its own for one row, which sends ties upwards."""
+        single = partial(
+            Single, scaling.multiplier, scaling.exponent, zero_point=scaling.zero_point, clamp=scaling.clamp
+        )
+        if layer.x.dtype == "int16":
+            return single("cast")
+        if _rows(layer) == 1 and layer.channels >= 4 and layer.taps >= 8:
+            return changed(scaling, upward=Lanes())
+        return single("shift")
+
+    def depthwise(self, layer: Layer, scaling: Double) -> Translation:
+        if not _is_3x3(layer) or (layer.x.dtype == "uint8" and scaling.exponent[0] > 0):
+            return super().depthwise(layer, scaling)
+        need(max(scaling.exponent) <= 0, "coarse")
+        return layer.summed(Accumulator(32, 32, wraps=True), changed(scaling, upward=Lanes()))
+
+
+def _rows(layer: Layer) -> int:
+    if layer.is_dense:
+        return math.prod(layer.x.shape) // layer.taps
+    return layer.x.shape[0] * math.prod(s.outputs(n) for s, n in zip(layer.window, layer.x.shape[1:3], strict=True))
+
+
+def _is_3x3(layer: Layer) -> bool:
+    """Whether the kernel for 3 x 3 windows takes a depthwise layer."""
+    (_, height, width, channels), (rows, columns) = layer.x.shape, layer.window
+    if (rows.stride, rows.before) != (columns.stride, columns.before) or rows.stride > 2:
+        return False
+    if channels % 8 or channels != layer.channels or any((s.kernel, s.dilation) != (3, 1) for s in layer.window):
+        return False
+    if rows.before:
+        return (height == 1) == (width == 1)
+    return all((s.outputs(n) - 1) * s.stride + 3 <= n for s, n in ((rows, height), (columns, width)))
+
+
+def _saturating(call: Call, found: Any) -> Any:
+    """Where C leaves the cast of a float to an int32 undefined, Arm saturates. Only a zero point can then overflow."""
+    if not isinstance(found, Translation):
+        return found
+    y, operator = call.outputs[0], found.operator
+    has_zero = y.zero_points.any()
+    match operator:
+        case Quantise() if not has_zero:
+            operator = changed(operator, through_int32=False)
+        case Truncate() if y.dtype in INDICES:
+            operator = Truncate(saturates=True)
+        case NarrowedTable(from_floats=True) if not (has_zero and call.name == "CONCATENATION"):
+            operator = Table(tuple(np.clip(operator.entries, *y.limit).tolist()), operator.first)
+        case Dense(requantiser=Float64() as scaling) | RescaledSum(requantiser=FloatLine() as scaling) if not has_zero:
+            operator = changed(operator, requantiser=changed(scaling, saturates=True))
+    return replace(found, operator=operator, operands=[_saturating(call, x) for x in found.operands])
+
+
+def softmax(call: Call) -> Translation:
+    """From 8 bits to 8 bits, its table holds uint16s."""
+    x, y = call[0], call.output
+    if y.dtype not in BYTES or x.dtype not in BYTES:
+        return optimised.softmax(call)
+    table = (optimised.exponentials(call) * np.float32(0xFFFF)).astype(float) + 0.5
+    need(y.scale >= 2**-15, "its output's scale is far from the usual one")
+    return Translation(
+        ShortSoftmax(exponentials=tuple(table.astype(int).tolist()), scale=y.scale, zero_point=y.zero), [x]
+    )
+
+
+class LiteRtArm(LiteRtDefault):
+    name = "litert-arm"
+    title = "LiteRT's default interpreter on Arm"
+    xnnpack = ArmXnnpack()
+    kernels: ClassVar[Mapping[str, Kernel]] = {
+        **LiteRtDefault.kernels,
+        **dict.fromkeys(LAYERS, ArmSums()),
+        "SOFTMAX": softmax,
+        "SUM": partial(optimised.total, fused=True),
+    }
+
+    def kernel(self, call: Call) -> Kernel | None:
+        kernel = super().kernel(call)
+        return (lambda call: _saturating(call, kernel(call))) if kernel else None
+
+
+RUNTIME = LiteRtArm()

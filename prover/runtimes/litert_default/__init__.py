@@ -1,0 +1,38 @@
+"""A LiteRT interpreter with no options, as of ai-edge-litert 2.4.1 on x86-64.
+
+XNNPACK runs each operator that its delegate takes, and LiteRT's optimised kernels run the rest.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar
+
+from prover.runtimes.litert import LiteRt, check_tensors
+from prover.runtimes.litert_default import delegate, floats, linear, optimised, partition
+from prover.runtimes.tflite.call import Call, Kernel
+from prover.runtimes.tflite.kernels.floats import is_float
+from prover.runtimes.xnnpack.arithmetic import Xnnpack
+
+
+class LiteRtDefault(LiteRt):
+    name = "litert-default"
+    title = "LiteRT's default interpreter"
+    xnnpack: ClassVar[Xnnpack] = Xnnpack()
+    kernels: ClassVar[Mapping[str, Kernel]] = {**LiteRt.kernels, **optimised.KERNELS, **linear.KERNELS}
+
+    def check_operator(self, call: Call) -> None:
+        """No kernel of LiteRT's prepares an operator that the delegate takes, so their checks are never made."""
+        if partition.is_delegated(call):
+            check_tensors(call)
+        else:
+            super().check_operator(call)
+
+    def kernel(self, call: Call) -> Kernel | None:
+        if is_float(call):
+            return floats.KERNELS.get(call.name)
+        if partition.is_delegated(call):
+            return partial(delegate.translate, self.xnnpack)
+        return super().kernel(call)
+
+
+RUNTIME = LiteRtDefault()
