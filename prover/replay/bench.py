@@ -67,7 +67,11 @@ class Bench:
         def shown(real: Arrays) -> Shown:
             return self._with_steps({index: real[names[index]] for index in wanted if names[index] in real})
 
-        return self._attempts([real if isinstance(real, Failed) else shown(real) for real in results])
+        found = [real if isinstance(real, Failed) else shown(real) for real in results]
+        attempts = self._attempts(found)
+        for attempt, each in zip(attempts, found, strict=False):
+            attempt.tensors.not_shown = 0 if isinstance(each, Failed) else len(wanted) - len(each)
+        return attempts
 
     def against_recording(self, file: Named) -> list[Attempt]:
         steps = steps_of(self._inputs[0]) if self.graph.states else 1

@@ -54,12 +54,13 @@ class Contrast(Struct, frozen=True):
 
 
 class Tally(Struct):
-    """Counts the tensors that were shown. Those `within` what we say of them have no one exact result."""
+    """Counts tensors. Those `within` what we say of them have no one exact result."""
 
     equal: int = 0
     within: int = 0
     differing: int = 0
     not_judged: int = 0
+    not_shown: int = 0
 
     @property
     def compared(self) -> int:

@@ -45,7 +45,8 @@ def _summary(row: Row) -> str:
 
 def _tally(attempt: Attempt) -> str:
     tally = attempt.tensors
-    counts = {"within what we allow": tally.within, "not as we say": tally.differing, "not judged": tally.not_judged}
+    counts = {"within what we allow": tally.within, "not as we say": tally.differing}
+    counts |= {"not judged": tally.not_judged, "not shown": tally.not_shown}
     return ", ".join([f"{counted(tally.equal, 'tensor')} equal", *(f"{n} {what}" for what, n in counts.items() if n)])
 
 

@@ -147,7 +147,7 @@ def behind_a_float(function):
 def test_floats_are_held_to_their_enclosures(replay, mislead, native):
     given = arrays("in.npz", np.linspace(-4, 4, 999, dtype=np.float32)[None])
     ran = replay(saved(behind_a_float("Sigmoid"), "model.onnx"), given, *native, "--json")
-    assert ran.code == 0 and only_input(ran)["tensors"] == {"equal": 3, "within": 1, "differing": 0, "not_judged": 0}
+    assert ran.code == 0 and {what: n for what, n in only_input(ran)["tensors"].items() if n} == {"equal": 3, "within": 1}
 
     mislead(behind_a_float("HardSigmoid").SerializeToString())
     ran = replay("model.onnx", given, *native, "--json")
