@@ -49,14 +49,14 @@ class Allowance(EnclosedRun):
 
     def range(self, top: Stage) -> Bounds:
         def is_source(stage: Stage) -> bool:
-            return stage in self._ranges or stage not in self._loose or _is_free(stage)
+            return stage in self._ranges or stage not in self._loose or self._is_free(stage)
 
         for stage in self._program.ancestors([top], is_source):
             if stage in self._ranges:
                 continue
             if stage not in self._loose:
                 found = Bounds(*[integer_array(self._exact(stage))] * 2)
-            elif _is_free(stage):
+            elif self._is_free(stage):
                 found = Bounds(*map(np.array, self._proved.ends(stage)))
             else:
                 args = [self._ranges[arg] for arg in stage.args]
@@ -64,8 +64,9 @@ class Allowance(EnclosedRun):
             self._ranges[stage] = Bounds(*(np.broadcast_to(end, fixed(stage.shape)) for end in found))
         return self._ranges[top]
 
-
-def _is_free(stage: Stage) -> bool:
-    """Whether one run knows no more of it than a proof does."""
-    primitive = stage.primitive
-    return isinstance(primitive, Choice | Final) or (isinstance(primitive, Opaque) and not primitive.operator)
+    def _is_free(self, stage: Stage) -> bool:
+        """Whether one run knows no more of it than a proof does. Ranges do not follow an overflow inside a sum."""
+        primitive = stage.primitive
+        if any(not guard.primitive.stored for guard, _ in stage.guards) and not self._proved.trusted(stage):
+            return True
+        return isinstance(primitive, Choice | Final) or (isinstance(primitive, Opaque) and not primitive.operator)

@@ -100,15 +100,15 @@ class Judge:
     def judged(self, inputs: Inputs, shown: Shown) -> Judgement:
         program, found = self.program, Judgement()
         real = {index: self._held(index, values) for index, values in shown.items()}
-        streams = {program.inputs[i]: values if self.graph.states else values[None] for i, values in inputs.items()}
-        streams |= {program.inputs[copy]: real[index] for index, copy in self._copies.items()}
+        streams = {i: values if self.graph.states else values[None] for i, values in inputs.items()}
+        streams |= {copy: real[index] for index, copy in self._copies.items()}
         floats = (index for index in self._copies if shown[index].dtype.kind == "f")
-        nans = {program.inputs[self._copies[index]]: np.isnan(shown[index]) for index in floats}
-        nans = {stage: mask for stage, mask in nans.items() if mask.any()}
-        loose, carried = loose_stages(program, nans), dict[Stage, Bounds]()
+        nans = {self._copies[index]: np.isnan(shown[index]) for index in floats}
+        nans = {copy: mask for copy, mask in nans.items() if mask.any()}
+        loose, carried = loose_stages(program, [program.inputs[copy] for copy in nans]), dict[Stage, Bounds]()
 
         for step, run in enumerate(_steps(program, streams)):
-            unknown = {stage: _any_where(mask[step], streams[stage][step]) for stage, mask in nans.items()}
+            unknown = {program.inputs[i]: _any_where(mask[step], streams[i][step]) for i, mask in nans.items()}
             ranges = Allowance(self._proved, self._exported, run, loose, carried | unknown)
             self._judge_step(run, ranges, {index: values[step] for index, values in real.items()}, step, found)
             if found.has_ended:
@@ -204,9 +204,11 @@ def misshapen(program: Program, index: int, values: NDArray[Any]) -> Difference 
     return Difference(*_producer(program, index), Place(graph.labels[index], (), None), size, size, real, ours)
 
 
-def _steps(program: Program, streams: Mapping[Stage, Ints]) -> Iterator[Run]:
-    batch = {stage: values[None] for stage, values in streams.items()}
-    return Run(program, {}).steps(batch) if batch else iter([Run(program, {})])
+def _steps(program: Program, streams: Inputs) -> Iterator[Run]:
+    if not program.states:
+        return iter([Run(program, streams)])  # its one step is a batch of one
+    batch = {program.inputs[index]: values[None] for index, values in streams.items()}
+    return Run.single(program, {index: values[:1] for index, values in streams.items()}).steps(batch)
 
 
 def _any_where(mask: NDArray[np.bool_], values: Ints) -> Bounds:

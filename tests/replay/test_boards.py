@@ -123,3 +123,11 @@ def test_behind_a_hidden_float_a_tie_may_round_either_way(replay, error, code):
     levels = net("QuantizeLinear", net("Sigmoid", net.input("float32", [1])), np.float32(1 / 5), np.uint8(0))
     model, given = saved(net.model(levels), "model.onnx"), arrays("in.npz", np.zeros(1, np.float32))
     assert replay(model, given, "--recorded", arrays("out.npz", [2 + error])).code == code
+
+
+@pytest.mark.parametrize(("runtime", "code"), [("cmsis-nn", 0), ("micro", 1)])
+def test_a_real_recording_of_an_overflow_tells_the_runtimes_apart(replay, shared, runtime, code):
+    with np.load(shared / "data/recorded/faults_cmsis16_overflow_witness.npz") as real:
+        given, recorded = arrays("in.npz", real["in_0"]), arrays("out.npz", real["cmsis-nn_0"])
+    ran = replay(shared / "data/faults/cmsis16_overflow.tflite", given, "--recorded", recorded, "--runtime", runtime)
+    assert ran.code == code and ran.says("-8192")

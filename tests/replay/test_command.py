@@ -147,7 +147,10 @@ def behind_a_float(function):
 def test_floats_are_held_to_their_enclosures(replay, mislead, native):
     given = arrays("in.npz", np.linspace(-4, 4, 999, dtype=np.float32)[None])
     ran = replay(saved(behind_a_float("Sigmoid"), "model.onnx"), given, *native, "--json")
-    assert ran.code == 0 and {what: n for what, n in only_input(ran)["tensors"].items() if n} == {"equal": 3, "within": 1}
+    assert ran.code == 0 and {what: n for what, n in only_input(ran)["tensors"].items() if n} == {
+        "equal": 3,
+        "within": 1,
+    }
 
     mislead(behind_a_float("HardSigmoid").SerializeToString())
     ran = replay("model.onnx", given, *native, "--json")
@@ -211,3 +214,11 @@ def test_the_runtime_ends_with_us(tmp_path, number):
         (child,) = runtimes_under(psutil.Process(process.pid))
         process.send_signal(number)
     assert not psutil.wait_procs([child], 10)[1] or child.status() == psutil.STATUS_ZOMBIE
+
+
+def test_behind_a_real_nan_nothing_is_said(replay, native):
+    net = Net()
+    roots = net("Sqrt", net.input("float32", [2]))
+    model = net.model(net("QuantizeLinear", roots, np.float32(0.5), np.uint8(9)))
+    ran = replay(saved(model, "model.onnx"), arrays("in.npz", np.float32([-1, 4])), *native, "--json")
+    assert ran.code == 0 and only_input(ran)["tensors"]["within"] >= 1
