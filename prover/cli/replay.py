@@ -20,7 +20,8 @@ def replay(
     plan_outputs({"--c": header}, {"--out": out})
     keep_inputs([file_and_array(model)[0], inputs, recorded])
     given, outputs = (Named(str(path), read_arrays(path)) if path else None for path in (inputs, recorded))
-    replayed = Replaying(model, reading_of(**options), given, outputs, header, out, timeout, seed).run()
+    reading = reading_of(**options)
+    replayed = Replaying(model, reading, given, outputs, header, out, timeout, seed, options["hls4ml"]).run()
     if as_json:
         print_json(replayed.to_dict())
         return replayed.exit_code

@@ -45,23 +45,25 @@ class Bench:
         self._judge = cache(lambda shown: Judge(self._program, shown))
         self._fed = [state for state in graph.states if graph.labels[state.tensor] in source.reading.feedback]
 
-    def against_real(self) -> list[Attempt]:
-        """Raises `NotInstalled`."""
+    def against_real(self, configuration: str = "") -> list[Attempt]:
+        """With a `configuration`, that is hls4ml's C simulation. Raises `NotInstalled`."""
         graph, model = self.graph, self.source.contents()
-        if format_of(model) != graph.source or not graph.runtime:
+        runtime = "hls4ml" if configuration else graph.runtime
+        if format_of(model) != graph.source or not runtime:
             raise NotInstalled("no real runtime is known for this format; see --c and --recorded")
         names = real_names(graph, model, [state.tensor for state in self._fed])
         wanted = [i for i in dict.fromkeys((*graph.producers, *graph.outputs)) if i in names]
         wanted = [index for index in wanted if can_compare(self._program, index)]
         results = run_real(
             model,
-            graph.runtime,
+            runtime,
             [{names[i]: array for i, array in self._arrays(inputs).items() if i in names} for inputs in self._inputs],
-            inner=[names[index] for index in wanted if index not in graph.outputs],
+            inner=[names[index] for index in wanted if index not in graph.outputs and not configuration],
             folder=self.source.folder,
             are_streams=bool(graph.states),
             feedback={names[state.tensor]: names[state.next] for state in self._fed},
             seconds=self._seconds,
+            configuration=configuration,
         )
 
         def shown(real: Arrays) -> Shown:

@@ -39,6 +39,7 @@ def run_real(
     are_streams: bool = False,
     feedback: Mapping[str, str] | None = None,
     seconds: float = 60,
+    configuration: str = "",
 ) -> list[Arrays | Failed]:
     """For each input, from a new interpreter: the outputs by name, and those `inner` tensors that the runtime shows.
 
@@ -49,7 +50,8 @@ def run_real(
     for an input the output that it takes after the first step. Each run may take `seconds`.
     Raises `NotInstalled` if the runtime cannot run here.
     """
-    launcher, plain = driver(runtime).launcher(runtime), Model(model, runtime, folder and folder.absolute())
+    launcher = driver(runtime).launcher(runtime)
+    plain = Model(model, runtime, folder and folder.absolute(), configuration=configuration)
     models = [plain, replace(plain, inner=tuple(inner))] if inner else [plain]
     limit = min(max(seconds, 1e-3), _DAY)
     jobs = [Job(each, arrays, are_streams, feedback or {}, limit) for each in models for arrays in inputs]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from prover.data import Named
 from prover.errors import InputError, within
+from prover.formats.hls4ml.config import build_options
 from prover.formats.npz import pack_arrays
 from prover.graph.model import Graph
 from prover.outputs.files import write_bytes, write_new
@@ -31,6 +32,7 @@ class Replaying:
     out: Path
     seconds: float
     seed: int
+    hls4ml: Path | None = None
     _warnings: list[str] = field(default_factory=list)
 
     def run(self) -> Replayed:
@@ -69,9 +71,12 @@ class Replaying:
         except InputError as error:
             opened.first()  # if no runtime can read it, it is bad input
             return Row(runtime, "unknown", f"the model cannot be read as it would run there: {error}")
-        bench, name = self._bench(opened, runtime), runtime or graph.source
+        bench, name = self._bench(opened, runtime), "hls4ml" if self.hls4ml else runtime or graph.source
         try:
-            attempts = bench.against_recording(self.recorded) if self.recorded else bench.against_real()
+            if self.recorded:
+                attempts = bench.against_recording(self.recorded)
+            else:
+                attempts = bench.against_real(build_options(self.hls4ml) if self.hls4ml else "")
         except NotInstalled as error:
             return Row(name, "not run", str(error), bench.alone() if self.inputs else [])
         outcome = worst([attempt.outcome for attempt in attempts])

@@ -26,7 +26,7 @@ DEFAULTS: Document = {
     }
 }
 
-_OPTIONS = "compression", "implementation", "reuse_factor", "skip", "table_size"
+_OPTIONS = "compression", "conv_implementation", "implementation", "reuse_factor", "skip", "table_size"
 _OWN_FLOWS = "Flows", "Optimizers", "SkipOptimizers"
 
 
@@ -204,3 +204,13 @@ def read_document(path: Path) -> Document:
 
 def read_config(path: str | Path | None) -> Config | None:
     return None if path is None else config_of(read_document(Path(path)))
+
+
+def build_options(path: Path) -> str:
+    """As JSON, the part of a file that decides what hls4ml builds."""
+    from .documents import document_text
+
+    document = read_document(path)
+    options = {key: document.get(key) for key in ("Backend", "IOType")} | {"HLSConfig": layers_of(document)}
+    with within(path):
+        return document_text(options, as_json=True)

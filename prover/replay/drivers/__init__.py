@@ -20,6 +20,7 @@ _MODULES = {
     "onnxruntime": "onnxruntime",
     "x86-avx2": "onnxruntime",
     "arm-neon": "onnxruntime",
+    "hls4ml": "hls4ml",
 }
 
 
@@ -29,12 +30,13 @@ class NotInstalled(Exception):
 
 @dataclass(frozen=True)
 class Model:
-    """`inner` are the tensors to show, besides the outputs."""
+    """`inner` are the tensors to show, besides the outputs. `configuration` is hls4ml's, as JSON."""
 
     data: bytes
     runtime: str
     folder: Path | None = None
     inner: tuple[str, ...] = ()
+    configuration: str = ""
 
 
 class Session(Protocol):

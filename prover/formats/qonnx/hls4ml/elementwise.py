@@ -149,8 +149,8 @@ def reshape(path: Datapath, x: Fixed) -> Fixed:
     """It shares its input's variable, so that its own type matters only to inference."""
     moved = _moved(path, x)
     need(moved.root.dims[0] == x.root.dims[0], "it changes the batch")
-    is_flat = len(moved.root.dims) == 2 and path.layer not in path.design.outputs.values()
-    need(is_flat or not path.design.is_streamed, "hls4ml cannot repack its stream")
+    is_for_dense = [reader.kind for reader in path.design.readers(path.layer)] == ["Dense"]
+    need(is_for_dense or not path.design.is_streamed, "hls4ml reshapes a stream only for a dense layer")
     return replace(moved, declared=path.layer.result or x.seen)
 
 

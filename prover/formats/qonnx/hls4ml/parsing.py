@@ -213,6 +213,7 @@ def _precision(layer: Layer, exponent: int) -> Precision:
     node, bits = layer.node, layer.constants["bits"].data
     signed, narrow, mode = node.get("signed", 1), node.get("narrow", 1), node.get("rounding_mode", "ROUND")
     need(node.has("signed") and node.has("narrow"), "hls4ml has other defaults for signed and narrow than QONNX")
+    need(node.has("rounding_mode"), "hls4ml needs it to have a rounding_mode")
     need(bits.size == 1 and (bits > 1 or not signed), "hls4ml has no such bit width")
     need(signed or not narrow, "hls4ml has no narrow unsigned type")
     need(mode in ("FLOOR", "ROUND"), f"hls4ml has no rounding mode {mode}")

@@ -39,6 +39,7 @@ def convolution(path: Datapath, x: Fixed) -> Fixed:
     image = dims[1:-1] if layer.axis == -1 else dims[2:]
     slides = window(call, image, levels.shape[1:-1])
     need(call.get("auto_pad", "NOTSET") == "NOTSET", "hls4ml does not read auto_pad")
+    _need_line_buffer(path)
     need(all(slide.dilation == 1 for slide in slides), "hls4ml does not dilate")
     need(groups == 1 or groups == dims[layer.axis] == len(levels), "hls4ml has one group, or one for each channel")
     has_kernel = groups == 1 or layer.settings.strategy == "latency" or path.design.is_streamed
@@ -51,6 +52,11 @@ def convolution(path: Datapath, x: Fixed) -> Fixed:
         need(suits, "hls4ml cannot fuse it with the arithmetic behind it; give its result a type")
     products = Products("conv", x, weights.on(constant(levels)), slides, layer.axis, groups, _disorder(path))
     return _weighted(path, products)
+
+
+def _need_line_buffer(path: Datapath) -> None:
+    method = path.layer.settings.common_option("conv_implementation", "linebuffer")
+    need(method == "linebuffer" or not path.design.is_streamed, f"of its ConvImplementation, {method}")
 
 
 def _weights(path: Datapath) -> Fixed:
@@ -119,7 +125,9 @@ def pool(path: Datapath, x: Fixed) -> Fixed:
     slides = pool_window(call, dims[1:-1] if layer.axis == -1 else dims[2:])
     need(all(slide.dilation == 1 for slide in slides), "hls4ml does not dilate")
     pads = any(slide.pads for slide in slides)
-    need(not (pads and path.design.is_streamed), "hls4ml does not pad a pool's stream")
+    is_tiled = not pads and all(slide.kernel == slide.stride for slide in slides)
+    need(is_tiled or not path.design.is_streamed, "hls4ml pools a stream only in windows that tile it")
+    _need_line_buffer(path)
     if layer.function == "MaxPool":
         need(x.kind.signed or not pads, "hls4ml pads a maximum with the sign bit, which its input does not have")
         return _maximum(path, x, slides, layer.axis, x.seen, x.seen)
