@@ -2,9 +2,9 @@
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,10 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 _TYPES, _OPERATORS, _OPTIONS = map(_names, (tflite.TensorType, tflite.BuiltinOperator, tflite.BuiltinOptions))
+_OPERATORS.setdefault(209, "STABLEHLO_CASE")
+
+COMPRESSION = "COMPRESSION_METADATA"
+"""With this among its metadata, a file's buffers may hold indices into tables."""
 
 _SHARED_TABLES = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), "Pool2DOptions"),
@@ -75,6 +79,15 @@ class FileTensor:
     onwards: NDArray[np.uint8] | None = None
     """The file from the start of its data on, for a kernel that reads past the end."""
     blocks: Blocks | None = None
+    sparse: bool = False
+    shortfall: str = ""
+    """How its buffer falls short of its shape, if it does."""
+    negative: tuple[int, ...] = ()
+    """The axes whose stored length is -1. `shape` has 1 there."""
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return tuple(-1 if axis in self.negative else n for axis, n in enumerate(self.shape))
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,8 @@ class FileOperator:
     origin: tuple[int, int] | None = None
     """Its subgraph and its number there, unless it comes from a rewriting."""
     version: int = 1
+    has_custom_options: bool = False
+    """Even an empty list counts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,17 +137,26 @@ class File:
     subgraph: Callable[[int], "File"]
     codes: tuple[tuple[str, int], ...]
     """The name and version of each operator that the file lists, whether or not it is used."""
+    metadata: Mapping[str, NDArray[np.uint8]]
     states: tuple[FileState, ...] = ()
     spent: frozenset[int] = frozenset()
     warnings: tuple[str, ...] = ()
 
+    def stored_subgraphs(self) -> list["File"]:
+        return [self.subgraph(number) for number in range(self.subgraph_count)]
+
 
 def parse(data: bytes, folder: Path | None = None) -> File:
     """The main subgraph. The format has no external data, so its folder plays no part."""
-    return parse_subgraph(data, 0)
+
+    @cache
+    def subgraph(number: int) -> File:
+        return _subgraph(data, number, subgraph)
+
+    return subgraph(0)
 
 
-def parse_subgraph(data: bytes, number: int) -> File:
+def _subgraph(data: bytes, number: int, subgraph: Callable[[int], File]) -> File:
     model, graph, count = _guarded("the header", _header, data, number)
     codes = _each("operator code", model, "OperatorCodes", limits.MOST_NODES, _code)
     tensors = _each("tensor", graph, "Tensors", limits.MOST_TENSORS, lambda t: _tensor(t, graph, model, data))
@@ -141,7 +165,16 @@ def parse_subgraph(data: bytes, number: int) -> File:
     inputs, outputs = (_guarded("the subgraph", _ids, graph, field, len(tensors)) for field in ("Inputs", "Outputs"))
     entries = _each("signature", model, "SignatureDefs", _MOST_OPERANDS, lambda s: s.SubgraphIndex())
     others = () if number else tuple(sorted(set(entries) - {0}))
-    return File(tensors, operators, inputs, outputs, others, count, cache(partial(parse_subgraph, data)), codes)
+    metadata = {} if number else dict(_each("metadatum", model, "Metadata", _MOST_OPERANDS, lambda m: _datum(m, model)))
+    for index in (i for operator in operators for i in operator.inputs if i >= 0 and tensors[i].shortfall):
+        if COMPRESSION not in (subgraph(0).metadata if number else metadata):
+            raise InputError(f"tensor {index}: {tensors[index].shortfall}")
+    return File(tensors, operators, inputs, outputs, others, count, subgraph, codes, metadata)
+
+
+def _datum(entry: Any, model: Any) -> tuple[str, NDArray[np.uint8]]:
+    buffer = model.Buffers(entry.Buffer()) if entry.Buffer() < model.BuffersLength() else None
+    return _text(entry.Name()), _vector(buffer, "Data", np.uint8)
 
 
 def _guarded(place: str, read: Callable[..., Any], *args: Any) -> Any:
@@ -231,7 +264,8 @@ def _operator(operator: Any, codes: tuple[tuple[str, int], ...], count: int) -> 
     name, version = codes[operator.OpcodeIndex()]
     inputs, outputs = _ids(operator, "Inputs", count, -1), _ids(operator, "Outputs", count)
     rest = _ids(operator, "Intermediates", count, -1), _vector(operator, "CustomOptions", np.uint8).tobytes()
-    return FileOperator(name, inputs, outputs, _options(operator, name), *rest, version=version)
+    options, is_custom = _options(operator, name), not operator.CustomOptionsIsNone()
+    return FileOperator(name, inputs, outputs, options, *rest, version=version, has_custom_options=is_custom)
 
 
 def _buffer(model: Any, index: int, data: bytes) -> tuple[NDArray[np.uint8], bool]:
@@ -244,11 +278,12 @@ def _buffer(model: Any, index: int, data: bytes) -> tuple[NDArray[np.uint8], boo
     return _vector(buffer, "Data", np.uint8), False
 
 
+def _byte_count(dtype: str, shape: tuple[int, ...]) -> int:
+    return -(-math.prod(shape) // 2) if dtype == "int4" else math.prod(shape) * np.dtype(dtype).itemsize
+
+
 def _values(raw: NDArray[np.uint8], dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
-    count = math.prod(shape)
-    needed = -(-count // 2) if dtype == "int4" else count * np.dtype(dtype).itemsize
-    if len(raw) < needed:
-        raise InputError(f"its buffer has {len(raw)} bytes, but {dtype} {describe(shape)} needs {needed}")
+    count, needed = math.prod(shape), _byte_count(dtype, shape)
     if dtype == "int4":  # two to a byte, the first in the low half
         return (np.stack([raw[:needed] << 4, raw[:needed]], -1).view(np.int8) >> 4).ravel()[:count].reshape(shape)
     return np.require(raw[:needed].view(dtype), requirements="A").reshape(shape)
@@ -270,12 +305,16 @@ def _blocks(quantisation: Any, graph: Any, model: Any, data: bytes) -> Blocks | 
 def _tensor(tensor: Any, graph: Any, model: Any, data: bytes) -> FileTensor:
     dtype = _TYPES.get(tensor.Type(), f"type{tensor.Type()}").lower()
     shape, signature = (tuple(_vector(tensor, f, np.int32, limits.MOST_AXES).tolist()) for f in _SHAPES)
-    if min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) > limits.MOST_ELEMENTS:
-        raise InputError(f"its shape {describe(shape)} is negative, or has more than {limits.MOST_ELEMENTS} elements")
     (raw, by_offset), quantisation = _buffer(model, tensor.Buffer(), data), tensor.Quantization()
+    if min(shape, default=0) < (0 if len(raw) else -1) or math.prod(abs(n) or 1 for n in shape) > limits.MOST_ELEMENTS:
+        raise InputError(f"its shape {describe(shape)} is negative, or has more than {limits.MOST_ELEMENTS} elements")
+    negative, shape = tuple(axis for axis, n in enumerate(shape) if n < 0), tuple(map(abs, shape))
     readable = dtype in INTEGER_TYPES or dtype in FLOAT_TYPES
     obscure = bool(tensor.IsVariable() or tensor.Sparsity() or (len(raw) and not readable))
-    constant = readable and not obscure and (len(raw) or 0 in shape)
+    constant, shortfall = readable and not obscure and (len(raw) or 0 in shape), ""
+    if constant and len(raw) < (needed := _byte_count(dtype, shape)):
+        shortfall = f"its buffer has {len(raw)} bytes, but {dtype} {describe(shape)} needs {needed}"
+        constant, obscure = False, True
     return FileTensor(
         name=_text(tensor.Name()),
         dtype=dtype,
@@ -291,6 +330,9 @@ def _tensor(tensor: Any, graph: Any, model: Any, data: bytes) -> FileTensor:
         by_offset=by_offset and bool(len(raw)),
         onwards=_onwards(raw, data) if len(raw) else None,
         blocks=_blocks(quantisation, graph, model, data),
+        sparse=bool(tensor.Sparsity() and len(raw)),
+        shortfall=shortfall,
+        negative=negative,
     )
 
 

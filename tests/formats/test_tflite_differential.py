@@ -9,28 +9,18 @@ import numpy as np
 import pytest
 
 import prover
-from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program
-from prover.graph.run import Run, run_graph
+from prover.graph.run import run_graph
 from prover.runtimes.tflite.faults import STOPS
 from prover.sources.convertible import unassumed
-from prover_encodings.algebra import contains
 from prover_encodings.operators.faults import FAILURES
-from prover_encodings.sites import Role
 from tests.support.tflite_cases import CASES
 from tests.support.tflite_extremes import extreme_model
 from tests.support.tflite_files import write
-from tests.support.tflite_runtimes import read, sample_inputs
+from tests.support.tflite_runtimes import keeps_every_claim, read, sample_inputs
 
 MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "1:5").split(":")))
 KERNELS = [(name, runtime) for name, (_, types) in CASES.items() for runtime in types if types[runtime]]
-
-
-def keeps_every_claim(program, arrays):
-    run = Run.single(program, bind_inputs(program.graph, arrays))
-    claimed = [site for _, site in program.sites() if site.limit and site.role is not Role.WRAP]
-    reached = ((site.limit, run.extremes(site.stage)) for site in claimed)
-    return all(contains(limit, (found.lo[0], found.hi[0])) for limit, found in reached if found)
 
 
 def assert_refuted(graph, timeout=60):

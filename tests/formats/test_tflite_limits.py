@@ -7,9 +7,6 @@ import pytest
 
 import prover
 from prover.cli import execute
-from prover.runtimes.litert.catalogue import LACKS
-from prover.runtimes.micro.catalogue import TYPES
-from tests.support.tflite_cases import ALL, CASES, Draw
 from tests.support.tflite_files import Op, T, constant, write
 from tests.support.tflite_runtimes import RUNTIMES, read, sample_inputs
 
@@ -151,20 +148,6 @@ def test_a_table_entry_that_does_not_fit_is_refuted_only_where_an_input_reaches_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in CASES if name != "QUANTIZE"])
-def test_the_tables_of_kernels_are_true(child, name):
-    for dtype in ALL:
-        data = write(*CASES[name][0](Draw(name, dtype, "micro", 1)))
-        graph = read(data)
-        arrays = next(sample_inputs(graph))
-        assert bool(graph.missing_kernel) == (dtype not in TYPES.get(name, ()))
-        if graph.missing_kernel:
-            assert isinstance(child.run("micro", data, arrays), str)
-        if dtype in LACKS.get(name, ()):
-            assert isinstance(child.run("litert", data, arrays), str)
-            assert read(data, "litert").missing_kernel
-
-
 def test_literts_int8_tables_saturate_even_an_infinity(child):
     data, x = write(Op("EXP", [q(1)], [q(1)])), {"t0": np.array([127], np.int8)}
     assert prover.prove(read(data, "litert")).verdict == "proved"

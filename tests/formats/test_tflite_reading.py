@@ -60,7 +60,7 @@ def test_what_has_no_exact_model_is_named_with_a_reason(reason):
     [
         ("EXP", "float32", True),
         ("SOFTMAX", "float32", True),
-        ("TOPK_V2", "int8", True),
+        ("RANK", "int8", True),
         ("LOG", "int8", False),
         ("CUSTOM:Mine", "float32", False),
         ("WHILE", "float32", False),
@@ -77,7 +77,7 @@ def test_a_float_layer_is_harmless():
 
 
 def test_a_float_operator_of_unknown_size_is_not_harmless():
-    graph = read(write(changed(unary("SIGN", "float32"), 1, fields={"shapeSignature": [1, -1]})), "litert")
+    graph = read(write(changed(unary("CONV_3D", "float32"), 1, fields={"shapeSignature": [1, -1]})), "litert")
     assert not graph.nodes[0].operator.harmless
     assert "size open" in graph.warnings[0]
 

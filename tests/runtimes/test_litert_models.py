@@ -12,8 +12,7 @@ from prover.runtimes.tflite.faults import STOPS
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.primitives.base import Fidelity
 from tests.conftest import SHARED
-from tests.formats.test_tflite_differential import keeps_every_claim
-from tests.support.tflite_runtimes import read, sample_inputs
+from tests.support.tflite_runtimes import keeps_every_claim, read, sample_inputs
 
 DATA = SHARED / "data"
 INDEX = DATA / "recorded/index.json"

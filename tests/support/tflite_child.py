@@ -48,7 +48,7 @@ class Child:
 
 
 def _forked(runtime, data, inputs, seconds):
-    run = (RUNTIMES | DEFAULT_KERNELS | STREAMS)[runtime]
+    run = runtime if callable(runtime) else (RUNTIMES | DEFAULT_KERNELS | STREAMS)[runtime]
     reader, writer = os.pipe()
     if not (child := os.fork()):
         signal.setitimer(signal.ITIMER_REAL, seconds)

@@ -6,8 +6,12 @@ import numpy as np
 import tflite
 
 from prover.formats.models import ReadOptions
-from prover.graph.run import run_graph
+from prover.graph.inputs import bind_inputs
+from prover.graph.run import Run, run_graph
+from prover.replay.drivers import driver
 from prover.sources.parsing import parse_model
+from prover_encodings.algebra import contains
+from prover_encodings.sites import Role
 
 
 def _computed(data):
@@ -59,6 +63,14 @@ DEFAULT_KERNELS = {
 }
 
 
+def outputs_of(model, arrays):
+    """As a user runs it, with no tensor kept for show."""
+    session = driver(model.runtime).load(model, {name: x.shape for name, x in arrays.items()})
+    session.set_inputs(arrays)
+    session.invoke()
+    return session.tensors()
+
+
 def read(data, runtime="micro", **shapes):
     return parse_model(data, ReadOptions(shapes), runtime)
 
@@ -81,6 +93,13 @@ def sample_inputs(graph, seed=0, randoms=2):
 
     for kind in ["random"] * randoms + ["lowest", "highest", "ends"]:
         yield {graph.labels[i]: sample(graph.tensors[i], kind) for i in graph.inputs}
+
+
+def keeps_every_claim(program, arrays):
+    run = Run.single(program, bind_inputs(program.graph, arrays))
+    claimed = [site for _, site in program.sites() if site.limit and site.role is not Role.WRAP]
+    reached = ((site.limit, run.extremes(site.stage)) for site in claimed)
+    return all(contains(limit, (found.lo[0], found.hi[0])) for limit, found in reached if found)
 
 
 def assert_same_run(data, graph, oracle, arrays, folded=()):

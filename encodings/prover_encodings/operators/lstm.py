@@ -37,7 +37,8 @@ class Gate(Parameters, frozen=True):
 
 
 class _Lstm(Operator, frozen=True, kw_only=True):
-    """The input is (batch, time, features), or has time first. Its operands follow: for each gate the input's weights,
+    """The input is (batch, time, features), or has time first; or it is one step. Its operands follow:
+    for each gate the input's weights,
     the bias and the recurrent weights; and last the hidden state and the cell. The outputs are the hidden
     state after each step, and the two states after the last.
 
@@ -56,6 +57,10 @@ class _Lstm(Operator, frozen=True, kw_only=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
         x, *weights, h, c = inputs
+        if len(x.shape) == 2:
+            sequence = reshape(x, (1, *x.shape) if self.time_major else (x.shape[0], 1, -1))
+            y, *states = self.lower(at, sequence, *inputs[1:])
+            return reshape(y, (x.shape[0], -1)), *states
         expect(len(x.shape) == 3, f"its input has shape {describe(x.shape)}, not three axes")
         expect(all(w.data is not None for w in weights), "its weights and biases must be constants")
         expect(at.inputs[-1].dtype == "int16" and 0 <= (self.cell_clip or 0) <= _INT16[1], "its cell must be int16")

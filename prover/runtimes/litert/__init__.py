@@ -9,7 +9,7 @@ from prover.formats.reading.call import need
 from prover.formats.tflite import File, FileTensor
 from prover.runtimes.litert import catalogue, kernels, linear, lstm
 from prover.runtimes.tflite.call import Call, Kernel, names
-from prover.runtimes.tflite.faults import STOPS, fit, insist
+from prover.runtimes.tflite.faults import STOPS, fit, has_kernel, insist, vouch
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.runtime import Runtime
@@ -22,6 +22,10 @@ _SYMMETRIC = preparation.SYMMETRIC | names(
     MIRROR_PAD REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU6 SPACE_TO_BATCH_ND SUB SUM TRANSPOSE_CONV"""
 )
 _ALIKE = names("BATCH_TO_SPACE_ND EXPAND_DIMS MIRROR_PAD PACK REDUCE_MAX REDUCE_MIN SPACE_TO_BATCH_ND UNPACK")
+_TAKE_SPARSE = names("DENSIFY FULLY_CONNECTED")
+
+_NEWER_TYPES = names("type19 type20 type21 type22")
+"""int2, uint4 and two floats of 8 bits, of which the reader has only the numbers."""
 
 
 class LiteRt(Runtime):
@@ -32,16 +36,29 @@ class LiteRt(Runtime):
         **REFERENCE,
         **kernels.KERNELS,
         **linear.KERNELS,
+        "LSTM": lstm.one_step,
         "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm.lstm,
     }
+    versions: ClassVar[Mapping[str, range]] = catalogue.VERSIONS
+    """Of the builtin operators in its resolver."""
+
+    def check_codes(self, file: File) -> None:
+        for name, version in file.codes:
+            catalogue.check_code(name, version, self.versions)
+        for x in (x for subgraph in file.stored_subgraphs() for x in subgraph.tensors):
+            has_kernel(x.dtype in _NEWER_TYPES or not x.dtype.startswith("type"), f"a tensor of {x.dtype}")
 
     def check_file(self, file: File) -> None:
-        for name, version in file.codes:
-            catalogue.check_code(name, version)
+        for x in (x for subgraph in file.stored_subgraphs() for x in subgraph.tensors):
+            _check_tensor(x)
+        kernels.check_svdf_states(file)
 
     def check_operator(self, call: Call) -> None:
+        catalogue.check_code(call.name, call.version, self.versions)
         catalogue.check_kernel(call)
         check_tensors(call)
+        insist("bias", call.name != "CONV_2D" or call.optional(2), "it must have a bias", STOPS)
+        preparation.check_any_type(call)
         preparation.check_axes(call, _MOST_AXES)
         if call.name in _SYMMETRIC:
             preparation.check_symmetry(call)
@@ -73,18 +90,22 @@ class LiteRt(Runtime):
 def check_tensors(call: Call) -> None:
     for x in (*call.given, *call.outputs):
         _check_tensor(x)
+        vouch(not x.sparse or call.name in _TAKE_SPARSE, f"tensor {x.name!r} is sparse")
 
 
 def _check_tensor(x: FileTensor) -> None:
     """It checks every tensor when it opens a file."""
     insist("state", not x.preset, f"its state {x.name!r} must have no data in the file", STOPS)
+    insist("shape", not x.negative, f"the stored shape of tensor {x.name!r} must have no length of -1", STOPS)
+    insist("buffer", not x.shortfall, f"the buffer of tensor {x.name!r} must hold all its values", STOPS)
+    if len(x.scales):
+        rule = f"tensor {x.name!r} must have as many zero points as scales"
+        fit("zero_points", len(x.zero_points), (len(x.scales), len(x.scales)), rule, STOPS)
     if len(x.scales) and x.shape:
         axis, count = x.quantised_axis, len(x.scales)
         fit("axis", axis, (0, len(x.shape) - 1), f"tensor {x.name!r} must have the axis that its scales name", STOPS)
         rule = f"tensor {x.name!r} must have one scale, or one for each index of axis {axis}"
         insist("scales", count in (1, x.shape[axis]), rule, STOPS)
-        rule = f"tensor {x.name!r} must have as many zero points as scales"
-        fit("zero_points", len(x.zero_points), (count, count), rule, STOPS)
 
 
 RUNTIME = LiteRt()

@@ -94,7 +94,6 @@ def _other(call: Call, x: Operand, weights: Operand) -> dict[str, Any]:
         _check_per_channel(weights)
         conv = Conv(slides, -1, x.shape[3], weight_axes=(3, 1, 2, 0), accumulator=_INT32)
         return {"row": image, "asymmetric": True, "conv": conv}
-    insist("bias", call.optional(2), "it must have a bias", STOPS)
     groups = x.shape[3] // weights.shape[3]
     asymmetric = groups > 1 or len(set(weights.scales.tolist())) > 1
     if asymmetric:

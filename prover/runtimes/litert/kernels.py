@@ -8,8 +8,9 @@ import numpy as np
 from tflite import ActivationFunctionType as Fused
 
 from prover.formats.reading.call import need
+from prover.formats.tflite import File
 from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation, broadcast_shape
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, has_kernel, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, has_kernel, insist, vouch
 from prover.runtimes.tflite.kernels import curves, integers, movement, pointwise, reductions, softmax, svdf
 from prover.runtimes.tflite.kernels.curves import exp, rounded
 from prover.runtimes.tflite.kernels.preparation import check_alike, check_output, check_symmetry
@@ -128,12 +129,20 @@ def pad(call: Call) -> Translation:
 
 
 def checked_svdf(call: Call) -> Translation:
-    """It ignores its state's zero point."""
+    """It leaves its state's zero point out where it writes and where it reads, so the result is right."""
     call = svdf.checked(call, MISCOMPUTES)
     check_type(call[svdf.STATE], "int16", MISCOMPUTES)
     rule = "its fused activation must be RELU"
     fit("activation", call.option("FusedActivationFunction"), (Fused.RELU, Fused.RELU), rule, STOPS)
     return svdf.svdf(call, state_zero=0, bias_first=False)
+
+
+def check_svdf_states(file: File) -> None:
+    read = [*file.outputs, *(index for operator in file.operators for index in operator.inputs)]
+    for operator in file.operators:
+        for index in operator.inputs[svdf.STATE :] if operator.name == "SVDF" else ():
+            is_misread = index >= 0 and read.count(index) > 1 and file.tensors[index].zero_points.any()
+            vouch(not is_misread, "an SVDF writes its state with no zero point, and it is also read elsewhere")
 
 
 KERNELS: dict[str, Kernel] = {

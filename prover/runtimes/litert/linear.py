@@ -60,7 +60,6 @@ def prepare(layer: Layer) -> int:
         insist("axis", weights.quantised_axis == 0, "its weights' scales must lie along axis 0", STOPS)
     if bias and not layer.is_dense and (call.name, x.dtype) != ("TRANSPOSE_CONV", "uint8"):
         fit("zero_point", call.quantisation(bias)[1], (0, 0), "its bias's zero point must be 0", STOPS)
-    insist("bias", bias or call.name != "CONV_2D", "it must have a bias", STOPS)
     return bits
 
 

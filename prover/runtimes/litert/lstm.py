@@ -1,10 +1,12 @@
 """LiteRT's integer LSTM."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
+from tflite import LSTMKernelType
 
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import Call, Operand, Translation
@@ -35,8 +37,20 @@ from prover_encodings.operators.lstm import Gate, LiteRtLstm
 from prover_encodings.operators.requantisers import Double
 
 
+def one_step(call: Call) -> Translation:
+    """LSTM is the kernel of UNIDIRECTIONAL_SEQUENCE_LSTM, for a sequence of one."""
+    need(call.option("KernelType") == LSTMKernelType.FULL, "it is the basic kernel")
+    need(call[0].dtype == "int8" and len(call[0].shape) == 2, "its input is no int8 matrix")
+    need(len(call.intermediates) != 12, "its gates have 8 bits")
+    return _integer_lstm(dataclasses.replace(call, options=call.options | {"TimeMajor": True}))
+
+
 def lstm(call: Call) -> Translation:
     expect_integers(call[0])
+    return _integer_lstm(call)
+
+
+def _integer_lstm(call: Call) -> Translation:
     insist("inputs", len(call.inputs) in (20, 24), "it must have 24 inputs", STOPS)
     has_kernel(call[0].dtype == "int8", f"{call.name} on int16")
     call = checked(call, MISCOMPUTES)

@@ -6,26 +6,25 @@ from typing import ClassVar
 
 import numpy as np
 
-from prover.formats.reading.call import need
 from prover.formats.tflite import File, FileTensor
-from prover.runtimes.micro import catalogue, circular_buffer, kernels, linear, lstm
+from prover.runtimes.micro import catalogue, circular_buffer, decode, kernels, linear, loading, lstm
 from prover.runtimes.tflite.call import Call, Kernel, Operand, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, insist, vouch
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.runtime import Runtime
 from prover_encodings.shapes import describe
 
 _MOST_AXES = dict.fromkeys((*preparation.BROADCASTING, "CONCATENATION", "REVERSE_V2"), 6)
-_MOST_AXES |= dict.fromkeys(("BATCH_MATMUL", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5)
-_MOST_AXES |= dict.fromkeys(("L2_NORMALIZATION", "STRIDED_SLICE"), 4)
+_MOST_AXES |= dict.fromkeys(("BATCH_MATMUL", "BROADCAST_TO", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5)
+_MOST_AXES |= dict.fromkeys(("BATCH_TO_SPACE_ND", "L2_NORMALIZATION", "SPACE_TO_BATCH_ND", "STRIDED_SLICE"), 4)
 
 _SYMMETRIC = preparation.SYMMETRIC | {"SQUARED_DIFFERENCE"}
 _IGNORE_ZEROS = names("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV")
 """On int16, these take every zero point for 0."""
 
 _ALIKE = names("AVERAGE_POOL_2D MAX_POOL_2D REDUCE_MAX REDUCE_MIN")
-_SET_SHAPES = names("BATCH_MATMUL DEPTH_TO_SPACE EMBEDDING_LOOKUP GATHER GATHER_ND SPACE_TO_DEPTH")
+_SET_SHAPES = names("DEPTH_TO_SPACE GATHER GATHER_ND L2_POOL_2D SPACE_TO_DEPTH")
 """These few write their result's lengths over those of the file."""
 
 
@@ -38,22 +37,23 @@ class Micro(Runtime):
         **kernels.KERNELS,
         **linear.KERNELS,
         circular_buffer.NAME: circular_buffer.kernel,
+        decode.NAME: decode.kernel,
         "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm.lstm,
     }
 
     def rewritten(self, file: File) -> File:
         return circular_buffer.rewritten(file)
 
+    def check_codes(self, file: File) -> None:
+        catalogue.check_codes(file)
+
     def check_file(self, file: File) -> None:
-        catalogue.check_subgraphs(file)
+        loading.check_file(file, self)
 
     def check_operator(self, call: Call) -> None:
         catalogue.check_kernel(call)
-        for x in call.given:
-            rule = (
-                f"tensor {x.name!r} must have its data inside the flatbuffer, since one stored by offset is never read"
-            )
-            insist("buffer", not x.by_offset, rule, MISCOMPUTES)
+        loading.check_tensors(call)
+        preparation.check_any_type(call)
         preparation.check_axes(call, _MOST_AXES)
         if call.name in _SYMMETRIC:
             preparation.check_symmetry(call)
@@ -63,13 +63,22 @@ class Micro(Runtime):
             preparation.check_all_alike(call)
         if call.name == "DEPTHWISE_CONV_2D":
             linear.check_depth_multiplier(call)
+        if call.name == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            lstm.check_parts(call)
 
     def check_shape(self, call: Call, stored: Operand, shape: tuple[int, ...]) -> None:
-        if call.keeps_shapes and not (call.name in _SET_SHAPES and len(shape) <= len(stored.shape)):
-            shapes = f"{describe(shape)}, and not the {describe(stored.shape)} that the file stores"
-            rule = f"its result must have its true shape, {shapes}, since nothing is resized"
-            insist("shape", math.prod(shape) == math.prod(stored.shape), rule, MISCOMPUTES)
-            need(False, f"the shape of its result is {shapes}")
+        if not call.keeps_shapes or stored.negative:
+            return
+        has_axes, count, room = len(shape) <= len(stored.shape), math.prod(shape), math.prod(stored.shape)
+        shapes = f"{describe(shape)}, and not the {describe(stored.shape)} that the file stores"
+        rule = f"its result must have its true shape, {shapes}, since nothing is resized"
+        if call.name == "BATCH_MATMUL":
+            insist("shape", has_axes and count == room, rule, STOPS)
+        elif call.name == "EMBEDDING_LOOKUP":
+            insist("shape", has_axes and count <= room, rule, STOPS)
+        elif not (call.name in _SET_SHAPES and len(shape) == len(stored.shape)):
+            insist("shape", count == room or (call.name in _SET_SHAPES and has_axes), rule, MISCOMPUTES)
+            vouch(False, f"the shape of its result is {shapes}")
 
     def quantisation(self, x: FileTensor) -> tuple[np.float32, int]:
         """Of several, it sees the first."""

@@ -14,43 +14,59 @@ TYPES = by_operator(
     ("int8 int16 int32 float32 bool", "SLICE STRIDED_SLICE"),
     ("int8 int16 int32 int64 float32", "MAXIMUM MINIMUM PACK"),
     ("int8 int16 int32 int64 float32 bool", "CONCATENATION"),
-    ("int8 uint8 int16 int32 int64 float32 bool", "ASSIGN_VARIABLE READ_VARIABLE"),
-    ("int8 uint8 int16 int32 float32", "CUSTOM:CIRCULAR_BUFFER SVDF UNIDIRECTIONAL_SEQUENCE_LSTM"),
+    ("int8 int16 float32", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
+    ("int8 float32", "EMBEDDING_LOOKUP SVDF"),
+    ("int8", "CUSTOM:CIRCULAR_BUFFER"),
+    ("float32", "CUSTOM:TFLite_Detection_PostProcess"),
     ("int8 uint8 int16", "DEQUANTIZE"),
     ("int8 uint8 int16 int32 float32", "QUANTIZE"),
-    ("int8 uint8 int16 int32 int64 float32 bool", "RESHAPE REVERSE_V2 SHAPE SQUEEZE"),
+    ("int8 uint8 int16 int32 int64 float32 bool", "REVERSE_V2"),
     ("int8 int16 float32", "ABS RSQRT SELECT_V2"),
     ("int8 float32", "ADD_N CUMSUM GATHER_ND LOG_SOFTMAX"),
-    ("int8 int32 float32", "DIV"),
+    ("int8 int32 float32", "DIV FILL"),
     ("int8 int16 int32 int64 float32", "GREATER"),
-    ("int8 int32 int64 float32", "GREATER_EQUAL LESS LESS_EQUAL"),
+    ("int8 int32 int64 float32", "GREATER_EQUAL LESS LESS_EQUAL ZEROS_LIKE"),
     ("int8 int32 int64 float32 bool", "EQUAL NOT_EQUAL"),
     ("int8 int16 int32 uint32 float32 bool", "CAST"),
-    ("int8 uint8 int16 int32 int64 float32 bool", "BROADCAST_TO"),
-    ("int8 int16 int32 int64 float32", "ZEROS_LIKE"),
-    ("int32", "EMBEDDING_LOOKUP FILL"),
-    ("bool", "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL"),
+    ("bool", "LOGICAL_NOT REDUCE_ALL"),
     ("float32", "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE"),
     ("int8 int16 int32 float32", "DYNAMIC_UPDATE_SLICE"),
     ("int32 int64", "BROADCAST_ARGS"),
 )
 """The types of each operator's data."""
 
-_UNTYPED = names("CALL_ONCE IF VAR_HANDLE WHILE")
+_UNTYPED = names(
+    """ASSIGN_VARIABLE BROADCAST_TO CALL_ONCE IF LOGICAL_AND LOGICAL_OR READ_VARIABLE RESHAPE SHAPE SQUEEZE VAR_HANDLE
+    WHILE"""
+)
+"""These take any type."""
+
+_TENSOR_TYPES = names(
+    """bool int4 int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 complex64
+    complex128 resource type21 type22"""
+)
+"""Those whose size it knows. The last two are floats of 8 bits."""
 
 _WITH_WEIGHTS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _CONSTANT_LISTS = dict.fromkeys(("EXPAND_DIMS", "PAD", "PADV2", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), 1)
 _CONSTANT_LISTS |= {"STRIDED_SLICE": 3, "TRANSPOSE": 1}
 """How many operands after the first it takes only as int32 constants of the file."""
 
-_NO_REQUANTISATION = {("float32", "uint8"), ("uint8", "uint8"), ("uint8", "int16")}
+_CONSTANT_OPERANDS = {"BROADCAST_TO": 1, "FILL": 0, "SPLIT": 0, "SPLIT_V": 2}
+"""The place of one that it takes only as a constant of the file."""
+
+_INDICES = {"EMBEDDING_LOOKUP": 0, "GATHER": 1, "GATHER_ND": 1}
+
+_NO_REQUANTISATION = {("float32", "uint8"), ("float32", "int32"), ("uint8", "uint8"), ("uint8", "int16")}
 
 
-def check_subgraphs(file: File) -> None:
-    """It looks up the operators of every subgraph, whether or not that ever runs."""
-    for number in range(1, file.subgraph_count):
-        for operator in file.subgraph(number).operators:
+def check_codes(file: File) -> None:
+    """It looks up the operators and sizes the tensors of every subgraph, whether or not that ever runs."""
+    for subgraph in file.stored_subgraphs():
+        for operator in subgraph.operators:
             _check_name(operator.name)
+        for x in subgraph.tensors:
+            has_kernel(x.dtype in _TENSOR_TYPES, f"a tensor of type {x.dtype}")
 
 
 def _check_name(name: str) -> None:
@@ -62,13 +78,17 @@ def _check_name(name: str) -> None:
 def check_kernel(call: Call) -> None:
     name, dtype = call.name, call.data_type
     _check_name(name)
+    if name in _CONSTANT_OPERANDS:
+        x = call[_CONSTANT_OPERANDS[name]]
+        has_kernel(x.data is not None and not x.computed, f"{name} whose {x.name!r} is no constant")
     if name not in TYPES or dtype in ("", "resource"):
         return
     has_kernel(dtype in TYPES[name], f"{name} on {dtype}")
     for x in filter(None, call.inputs[1 : _CONSTANT_LISTS.get(name, 0) + 1]):
         is_constant = x.data is not None and not x.computed
         has_kernel(is_constant and x.dtype == "int32", f"{name} whose {x.name!r} is no int32 constant")
-    for x in call.given[1:] if name in ("GATHER", "GATHER_ND") else ():
+    if name in _INDICES:
+        x = call[_INDICES[name]]
         has_kernel(x.dtype == "int32", f"{name} with {x.dtype} indices")
     for y in call.outputs:
         has_kernel(_converts(name, dtype, y.dtype), f"{name} from {dtype} to {y.dtype}")

@@ -32,9 +32,6 @@ def kernel(call: Call) -> Translation:
     need(len(y.shape) == 4, "it does not have four axes")
     need(y.shape[0] == 1, "it has a batch, of which its kernel keeps only the first row")
     need("Period" in call.options and call.option("Period"), "it is not known which calls it lets go on")
-    if not y.variable:
-        text = f"the memory planner puts no other tensor where {y.name!r} is, though that is no variable tensor"
-        call.draft.assume("runtime", text)
     return Translation(CircularBuffer(call.option("Period")), call.given).checking(*written_in(unit_of(x), y))
 
 

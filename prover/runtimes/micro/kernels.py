@@ -72,13 +72,6 @@ def checked_softmax(call: Call) -> Translation:
     return softmax.softmax(call, np.float32)
 
 
-def reshape(call: Call) -> Translation:
-    count, stored = math.prod(call[0].shape), math.prod(call.output.shape)
-    if call.keeps_shapes:
-        fit("shape", stored, (count, count), "the shape that the file stores must hold all its input's values", STOPS)
-    return movement.reshape(call)
-
-
 def transpose(call: Call) -> Translation:
     fit("axis", min(call[1].integers(), default=0), (0, len(call[0].shape)), "its axes must not be negative", STOPS)
     return movement.transpose(call)
@@ -135,7 +128,6 @@ KERNELS: dict[str, Kernel] = {
     "PAD": pad,
     "PADV2": pad,
     "RELU6": relu6,
-    "RESHAPE": reshape,
     "RSQRT": curves.inverse_root,
     "SOFTMAX": checked_softmax,
     "SPACE_TO_BATCH_ND": space_to_batch,

@@ -32,15 +32,20 @@ _STEEPEST = 0.45
 """The greatest `x * tanh'(x)`: how far a tanh moves, for each part by which its operand is off."""
 
 
-def lstm(call: Call) -> Translation:
-    expect_integers(call[0])
+def check_parts(call: Call) -> None:
+    """On floats too."""
     insist("inputs", len(call.inputs) == 24, "it must have 24 inputs", STOPS)
-    call = checked(call, STOPS)
-    h, cell_scale = call[HIDDEN], float(one_scale(call[CELL]))
     plain = {0, HIDDEN, CELL, *(first + gate for first in (WEIGHTS, RECURRENT, BIAS) for gate in range(4))}
     rule = "it must have all four gates, and no peephole, projection or layer normalisation"
     insist("inputs", {place for place, x in enumerate(call.inputs) if x} == plain, rule, STOPS)
-    insist("state", h.shape[1:2] == call[RECURRENT].shape[:1], "its hidden state must be (batch, cells)", STOPS)
+    is_matrix = call[HIDDEN].shape[1:2] == call[RECURRENT].shape[:1]
+    insist("state", is_matrix, "its hidden state must be (batch, cells)", STOPS)
+
+
+def lstm(call: Call) -> Translation:
+    expect_integers(call[0])
+    call = checked(call, STOPS)
+    h, cell_scale = call[HIDDEN], float(one_scale(call[CELL]))
 
     def scaling(x: Operand, weights: Operand) -> Double | Reduced:
         rule = f"the zero point of its weights {weights.name!r} must be 0"

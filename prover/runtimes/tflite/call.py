@@ -25,7 +25,8 @@ QUANTISED = ("int8", "uint8", "int16")
 INDICES = ("int32", "int64")
 MOVABLE = (*QUANTISED, *INDICES, "float32", "bool")
 
-_DATA_PLACES = {"SELECT": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
+_DATA_PLACES = dict.fromkeys(("EMBEDDING_LOOKUP", "FILL", "SCATTER_ND", "SELECT", "SELECT_V2", "SPLIT"), 1)
+_DATA_PLACES |= dict.fromkeys(("CONV_3D_TRANSPOSE", "ONE_HOT", "SPARSE_TO_DENSE", "TRANSPOSE_CONV"), 2)
 
 _STRAY = 1 << 20
 """The kernels take a zero point off in int32, so it may lie outside its type."""

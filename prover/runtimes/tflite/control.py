@@ -1,14 +1,16 @@
 """IF and WHILE. Values cross into a subgraph and back as bytes, whatever their scales."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from prover.errors import InputError
 from prover.formats.reading.call import NotModelled, need
 from prover.formats.reading.flow import Body, Flow
-from prover.formats.tflite import File, FileOperator
+from prover.formats.tflite import File, FileOperator, FileTensor
 from prover.graph.draft import Output
 from prover.runtimes.tflite.call import Call, Operand, valid
+from prover.runtimes.tflite.faults import vouch
+from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.operators.movement import Reshape
 from prover_encodings.shapes import describe, fixed
@@ -35,6 +37,32 @@ def subgraphs(file: File, operator: FileOperator) -> list[File]:
         suits = (len(subgraph.inputs), len(subgraph.outputs)) == wanted
         valid(suits, "subgraph {} must have {} inputs and {} outputs".format(number, *wanted))
     return found
+
+
+def check_scales(file: File) -> None:
+    """No value may cross to a tensor in which it means more than a step more or less."""
+    for caller in file.stored_subgraphs():
+        for operator in (operator for operator in caller.operators if operator.name in ROLES):
+            for x, y in _crossings(caller, operator):
+                is_off = x.dtype == y.dtype and any(written_in(unit_of(x), y))
+                vouch(not is_off, f"{operator.name} hands {x.name!r} to {y.name!r}, which has another scale, unscaled")
+
+
+def _crossings(file: File, operator: FileOperator) -> Iterator[tuple[FileTensor, FileTensor]]:
+    def tensors(owner: File, indices: tuple[int, ...]) -> list[FileTensor]:
+        return [owner.tensors[index] for index in indices]
+
+    try:
+        first, second = subgraphs(file, operator)
+    except (InputError, NotModelled):  # which its own node says, if it runs
+        return
+    given, results = tensors(file, operator.inputs[operator.name == "IF" :]), tensors(file, operator.outputs)
+    for subgraph in first, second:
+        yield from zip(given, tensors(subgraph, subgraph.inputs), strict=True)
+    for subgraph in (first, second) if operator.name == "IF" else (second,):
+        yield from zip(tensors(subgraph, subgraph.outputs), results, strict=True)
+    if operator.name == "WHILE":
+        yield from zip(given, results, strict=True)
 
 
 def translate_control(call: Call, flow: Flow, operands: list[int], bodies: list[Body]) -> list[int]:

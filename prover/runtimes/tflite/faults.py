@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from prover.formats.reading.call import NotModelled
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.faults import KernelFault, NoKernel
 
@@ -33,6 +34,15 @@ class Missing(Exception):
 
     def as_operator(self, runtime: str) -> NoKernel:
         return NoKernel(f"{runtime} has no kernel for {self.what}")
+
+
+class Doubt(NotModelled):
+    """It is not known that the runtime runs this rightly, so it is not passed over even if it is harmless."""
+
+
+def vouch(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Doubt(otherwise)
 
 
 def fit(site: str, value: int, limit: Interval, rule: str, outcome: Outcome) -> None:

@@ -26,6 +26,8 @@ _FLOAT_MATHS = frozenset(
 )
 """These are purely float if their tensors are. With quantised weights many are hybrid kernels."""
 
+_BETWEEN_FLOATS = ("CAST", "COMPLEX_ABS", "DEQUANTIZE", "IMAG", "REAL", "RFFT2D")
+
 
 def selects(call: Call) -> bool:
     return call.name in _SELECTING or (call.name == "CONCATENATION" and all(x.dtype != "uint8" for x in call.given))
@@ -37,4 +39,7 @@ def is_harmless(call: Call) -> bool:
         return True
     converts = call.name in ("CAST", "DEQUANTIZE", "TRANSPOSE_CONV")  # whose hybrid kernel adds each product as a float
     plain = converts or all(x.dtype in (*_FLOATS, "bool") or x.is_index for x in inputs)
+    reals = {x.dtype for x in (*inputs, *call.outputs) if x.dtype in _FLOATS}
+    if len(reals) > 1 and call.name not in _BETWEEN_FLOATS:  # few kernels look, and the others misread
+        return False
     return call.name in _FLOAT_MATHS and plain and all(y.dtype in (*_FLOATS, "bool") for y in call.outputs)

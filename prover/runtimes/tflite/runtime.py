@@ -43,8 +43,11 @@ class Runtime:
         """Its own rewrites and fusions, once the file's variables have become states."""
         return file
 
+    def check_codes(self, file: File) -> None:
+        """The operators and types that it looks up when it opens a file, in parts that never run too."""
+
     def check_file(self, file: File) -> None:
-        """What it asks of a file as a whole, parts that never run included."""
+        """What else it asks of a file as a whole, as that is stored."""
 
     def check_operator(self, call: Call) -> None:
         """What it asks of any operator before it comes to the kernel, whether or not we model that."""

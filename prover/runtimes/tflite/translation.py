@@ -16,12 +16,13 @@ from prover.formats.reading.inputs import shapes_by_name, take_default, take_giv
 from prover.formats.tflite import File, FileOperator
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Assumption, Graph, Node, Tensor
-from prover.runtimes.tflite import batch, control
+from prover.runtimes.tflite import batch, control, loading
 from prover.runtimes.tflite.call import Call, Operand, Translation, valid
-from prover.runtimes.tflite.faults import BrokenLimit, Missing
+from prover.runtimes.tflite.faults import BrokenLimit, Doubt, Missing
 from prover.runtimes.tflite.folding import fold_indices
 from prover.runtimes.tflite.harmless import is_harmless, selects
 from prover.runtimes.tflite.kernels import floats, meaning
+from prover.runtimes.tflite.shapes import true_shapes
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.conversion import Conversion, Foreign
 from prover_encodings.operators.faults import KernelFault, NoKernel
@@ -43,6 +44,20 @@ _COMPILED = {
 
 
 def translated(file: File, runtime: "Runtime", options: ReadOptions) -> Graph:
+    return _with_loading(_with_batch(file, runtime, options), file, runtime)
+
+
+def _with_loading(graph: Graph, file: File, runtime: "Runtime") -> Graph:
+    """What no node has shown yet is a node of its own."""
+    for failure in loading.failures(file, runtime):
+        if not graph.missing_kernel and all(node.operator != failure for node in graph.nodes):
+            reasons = [f"the file is not modelled: {failure.reason}"] if isinstance(failure, Foreign) else []
+            node = Node(failure, (), (), "the file", "LOADING")
+            graph = replace(graph, nodes=(*graph.nodes, node), warnings=(*graph.warnings, *reasons))
+    return graph
+
+
+def _with_batch(file: File, runtime: "Runtime", options: ReadOptions) -> Graph:
     graph = Translator(file, runtime, options).graph()
     has_batch = runtime.resizes and graph.assumes("batch") and not graph.missing_kernel
     mixing = _mixing_node(file, runtime, options, graph) if has_batch else None
@@ -105,18 +120,10 @@ class Translator:
         self._read_operators()
         for state in self.file.states:
             self.draft.assign(self.ids[state.tensor], self._id(self.tensors[state.next]))
-        self._check_file()
         valid(self.file.outputs, "the subgraph has no output")
         with within("the subgraph's outputs"):
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
         return self.draft.finish(outputs, source="tflite", runtime=self.runtime.name)
-
-    def _check_file(self) -> None:
-        try:
-            self.runtime.check_file(self.file)
-        except (BrokenLimit, Missing) as failure:
-            if not any(isinstance(node.operator, NoKernel) for node in self.draft.nodes):
-                self.draft.node(failure.as_operator(self.runtime.title), [], name="the file", source_op="LOADING")
 
     def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]], fed: Collection[str]) -> None:
         inputs = [self._pinned(self.tensors[index]) for index in dict.fromkeys(self.file.inputs)]
@@ -174,14 +181,15 @@ class Translator:
     def _answer(self, call: Call, operator: FileOperator) -> None:
         undo = self.flow.mark()
         try:
-            self._control(call, operator) if call.name in control.ROLES else self._translate(call)
+            try:
+                self._control(call, operator) if call.name in control.ROLES else self._translate(call)
+            except NotModelled as reason:
+                undo()
+                self._add_foreign(call, reason)
         except (BrokenLimit, Missing) as failure:
             undo()
             self.has_fault = True
             self._add_opaque(call, failure.as_operator(self.runtime.title))
-        except NotModelled as reason:
-            undo()
-            self._add_foreign(call, str(reason))
         except (InvalidOperator, InputError) as error:
             if not self.has_fault:
                 raise InputError(str(error)) from None
@@ -260,7 +268,11 @@ class Translator:
         self.tensors[x.index] = replace(self.tensors[x.index], data=self.draft.tensors[index].data, computed=True)
 
     def _fold(self, translation: Translation, outputs: Sequence[Operand]) -> bool:
-        """False unless it is arithmetic on shapes, and breaks no claim."""
+        """False unless it only hands on a new constant, or is arithmetic on shapes and breaks no claim."""
+        y, x = outputs[0], next(iter(translation.operands), None)
+        if isinstance(x, np.ndarray) and x.dtype == y.dtype and translation.operator == Reshape(x.shape):
+            self.tensors[y.index] = replace(y, shape=x.shape, data=x, computed=True)
+            return True
         if not translation.operator.computes or not all(y.is_index or y.dtype == "bool" for y in outputs):
             return False
         try:
@@ -284,15 +296,13 @@ class Translator:
             self.draft.nodes[-1] = replace(self.draft.nodes[-1], checks=translation.checks)
         return ids
 
-    def _add_foreign(self, call: Call, reason: str) -> None:
-        harmless = is_harmless(call)
-        if harmless and any(any(y.free) for y in call.outputs):
-            # A later sum may be longer than a placeholder in the file makes it look.
-            harmless, reason = False, "the file leaves its output's size open"
-        if not harmless:
-            if reason:
-                call.warn_not_modelled(reason, (call.name, reason))
-            return self._add_opaque(call, Foreign(reason=reason))
+    def _add_foreign(self, call: Call, reason: NotModelled) -> None:
+        if isinstance(reason, Doubt) or not is_harmless(call):
+            return self._add_unknown(call, str(reason))
+        try:
+            call = self._sized(call)
+        except (NotModelled, InvalidOperator, InputError) as doubt:
+            return self._add_unknown(call, str(doubt))
         if any(x.is_index and x.data is None for x in call.given):
             self.draft.assume("unclaimed", f"the variable integer operands of {call.place} are ones that it can take")
         growth = floats.growth(call, selects(call))
@@ -304,6 +314,24 @@ class Translator:
             return self._add_opaque(replace(call, inputs=[signal]), Foreign(True, floats.spectrum_growth(signal)))
         marked = [replace(y, signal=floats.signal_of(call)) for y in call.outputs]
         return self._add_opaque(replace(call, outputs=marked), Foreign(True))
+
+    def _add_unknown(self, call: Call, reason: str) -> None:
+        if reason:
+            call.warn_not_modelled(reason, (call.name, reason))
+        self._add_opaque(call, Foreign(reason=reason))
+
+    def _sized(self, call: Call) -> Call:
+        """With the true shapes of its results. A later sum may be longer than the file makes it look."""
+        shapes = true_shapes(call)
+        if shapes is None:
+            need(not any(any(y.free) for y in call.outputs), "the file leaves its output's size open")
+            self.draft.assume("unclaimed", f"each {call.name} that is passed over has the shapes that the file stores")
+            return call
+        for y, shape in zip(call.outputs, shapes, strict=True):
+            if shape != y.shape:
+                self.runtime.check_shape(call, y, shape)
+        sized = (replace(y, shape=shape, free=()) for y, shape in zip(call.outputs, shapes, strict=True))
+        return replace(call, outputs=list(sized))
 
     def _add_opaque(self, call: Call, operator: Foreign | KernelFault | NoKernel) -> None:
         if self.resized and not self.has_fault:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from prover.formats.tflite import File, FileOperator, FileState, FileTensor
 
-_STATE_PLACES = {"SVDF": (4,), "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19)}
+_STATE_PLACES = {"LSTM": (18, 19), "SVDF": (4,), "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19)}
 
 
 def with_tensor_states(file: File, known: Container[str]) -> File:

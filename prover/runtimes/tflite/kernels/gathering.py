@@ -6,7 +6,7 @@ import numpy as np
 
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import INDICES, LONGEST_LIST, Call, Kernel, Operand, Translation, axis_of, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit
+from prover.runtimes.tflite.faults import MISCOMPUTES, fit, insist
 from prover.runtimes.tflite.kernels.movement import moved, reshaped
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.indexing import GatherRows, Tile
@@ -67,6 +67,7 @@ def embedding_lookup(call: Call) -> Translation:
     if table.dtype != y.dtype:
         need(table.dtype in ("int4", "int8") and y.dtype == "float32", f"it goes from {table.dtype} to {y.dtype}")
         scales = table.channel_scales()
+        insist("zero_point", not table.zero_points.any(), "its table's zero points must be 0", MISCOMPUTES)
         need(scales.all() and (len(scales) == 1 or table.quantised_axis == 0), "its scales do not suit its rows")
         source = Translation(Dequantise(tuple(scales.tolist()), axis=-len(table.shape)), [table])
     rows = _rows(source, places, (1, table.shape[0], math.prod(table.shape[1:])), y.dtype)

@@ -189,15 +189,30 @@ def _operands(x: Operand, weights: Operand, bias: Operand | None, weight_zero: i
 
 
 def batch_matmul(call: Call) -> Translation:
+    """It has no kernel for a scale per channel, and takes whatever one the runtime sees."""
     a, b = call[0], call[1]
     bits = 32 if call.typed(a, among=("int8", "int16")) == "int8" else 64
     insist("type", b.dtype in (a.dtype, "int8"), f"it must not multiply {a.dtype} by {b.dtype}", STOPS)
+    scale, zero = call.quantisation(b) if len(b.channel_scales()) > 1 else (b.scale, b.zero)
     if bits == 64:
-        fit("zero_point", b.zero, (0, 0), "with int16 data, its second operand's zero point must be 0", STOPS)
+        fit("zero_point", zero, (0, 0), "with int16 data, its second operand's zero point must be 0", STOPS)
     operator = MatMul(
         swap_x=bool(call.option("AdjX")),
         swap_weights=bool(call.option("AdjY")),
         accumulator=Accumulator(bits, bits),
-        requantiser=fixed_point(call, bits, [ratio(a.scale * b.scale, call.output.scale)]),
+        requantiser=fixed_point(call, bits, [ratio(a.scale * float(scale), call.output.scale)]),
     )
-    return Translation(operator, _operands(a, b, None, b.zero))
+    return Translation(operator, _operands(a, b, None, zero)).checking(*_misread_scales(call, float(scale), zero))
+
+
+def _misread_scales(call: Call, scale: float, zero: int) -> Iterator[Check]:
+    """By how far the greatest sum is from its meaning, within the output's type."""
+    a, b, y = call[0], call[1], call.output
+    if len(b.scales) == 1:
+        return
+    need(len(set(b.zero_points.tolist())) == 1 and b.zero_points[0] == zero, "its zero points differ by channel")
+    weights = np.abs(np.asarray(b.data if b.data is not None else np.full(b.shape, b.limit[0]), float) - zero)
+    sums = weights.sum(-1 if call.option("AdjY") else -2).max() * (a.limit[1] - a.limit[0]) / 2
+    given, meant = (np.minimum(ratio(sums * a.scale, y.scale) * s, y.limit[1]) for s in (scale, b.scales))
+    steps = np.abs(np.minimum(given, meant) * (b.scales / scale - 1) if scale else meant).max()
+    yield from off_by(steps, "scales", f"the kernel takes every scale of {b.name!r} for {scale:.6g}")

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from prover.formats.tflite import FileTensor
 from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation, names
 from prover_encodings.operators.faults import Check, Miscomputation, Misreading
+from prover_encodings.sites import type_limit
 
 UNSCALED = names(
     """AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE EMBEDDING_LOOKUP EXPAND_DIMS FILL
@@ -17,13 +19,13 @@ Unit = tuple[float, int]
 """A scale and a zero point."""
 
 
-def unit_of(x: Operand) -> Unit | None:
+def unit_of(x: FileTensor) -> Unit | None:
     """None for a tensor of which the file does not say what one step is worth."""
     is_said = x.dtype in QUANTISED and len(x.scales) == len(x.zero_points) == 1 and 0 < x.scales[0] < float("inf")
     return (float(x.scales[0]), int(x.zero_points[0])) if is_said else None
 
 
-def written_in(unit: Unit | None, y: Operand, place: int = 0) -> Iterator[Check]:
+def written_in(unit: Unit | None, y: FileTensor, place: int = 0) -> Iterator[Check]:
     """For a kernel that writes its result `y` in a unit of its own."""
     return _misreadings(unit, y, "its result", place, is_operand=False)
 
@@ -49,11 +51,12 @@ def _origin(operand: object) -> Operand | None:
     return operand if isinstance(operand, Operand) else None
 
 
-def _misreadings(unit: Unit | None, y: Operand, what: str, place: int, is_operand: bool) -> Iterator[Check]:
+def _misreadings(unit: Unit | None, y: FileTensor, what: str, place: int, is_operand: bool) -> Iterator[Check]:
     if unit and (wanted := unit_of(y)) and unit != wanted:
+        limit = type_limit(y.dtype)
         rule = f"{what} has {_said(unit)}, and is not rescaled to the file's {_said(wanted)}; it may be 1 step off"
-        check = Misreading(rule, place, is_operand, unit[0] / wanted[0], unit[1], wanted[1], y.limit)
-        if check.can_fail(y.limit):
+        check = Misreading(rule, place, is_operand, unit[0] / wanted[0], unit[1], wanted[1], limit)
+        if check.can_fail(limit):
             yield check
 
 

@@ -1,5 +1,6 @@
 """Operators that reshape, reorder, join or pad a tensor."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,10 +9,11 @@ from tflite import MirrorPadMode
 from prover.formats.reading import regrouping
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import MOVABLE, QUANTISED, Call, Kernel, Operand, Translation, axis_of, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
 from prover.runtimes.tflite.kernels.curves import tabulated
 from prover.runtimes.tflite.kernels.scaling import away, no_activation
 from prover_encodings.operators.movement import Concat, Pad, Reshape, Slice, Transpose
+from prover_encodings.shapes import describe
 
 
 def moved(call: Call) -> Operand:
@@ -38,10 +40,16 @@ def shape_of(call: Call) -> Translation:
 def reshape(call: Call) -> Translation:
     given = call.optional(1)
     if call.keeps_shapes:
-        return reshaped(moved(call), call.output.shape)
-    if given and len(given.shape) == 1 and given.dtype == "int32":
-        return reshaped(moved(call), given.integers())
-    return reshaped(moved(call), call.listed("NewShape") or call.output.shape)
+        shape = list(call.output.stored_shape)
+    elif given and len(given.shape) == 1 and given.dtype == "int32":
+        shape = given.integers()
+    else:
+        shape = call.listed("NewShape")
+    count, listed = math.prod(moved(call).shape), math.prod(shape)
+    fits = count % listed == 0 if shape.count(-1) == 1 and listed else count == listed or (shape, count) == ([0], 1)
+    if not call.resized:  # or else the fault is the user's
+        insist("shape", fits, f"its new shape, {describe(tuple(shape))}, must hold its input's {count} values", STOPS)
+    return reshaped(call[0], () if (shape, count) == ([0], 1) else shape)
 
 
 def squeeze(call: Call) -> Translation:

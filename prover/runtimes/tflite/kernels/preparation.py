@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from prover.runtimes.tflite.call import QUANTISED, Call, Operand, names
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+from prover.runtimes.tflite.kernels.scaling import fused_ends
 
 BROADCASTING = names(
     """ADD DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL MAXIMUM MINIMUM MUL NOT_EQUAL PRELU
@@ -12,6 +13,23 @@ BROADCASTING = names(
 
 SYMMETRIC = names("ABS BATCH_MATMUL CONCATENATION LOGISTIC MUL RELU RSQRT SOFTMAX TANH")
 """On int16, these need zero points of 0 in every runtime."""
+
+
+_STATES = {"LSTM": (18, 19), "RNN": (4,), "SVDF": (4,), "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19)}
+_CLAMPING = names("AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED L2_POOL_2D MAX_POOL_2D TRANSPOSE_CONV")
+
+
+def check_any_type(call: Call) -> None:
+    """What every runtime asks of an operator on floats as on integers."""
+    for x in filter(None, map(call.optional, _STATES.get(call.name, ()))):
+        insist("state", x.variable, f"its state {x.name!r} must be a variable tensor", STOPS)
+    if call.name == "DEPTHWISE_CONV_2D" and len(call.inputs) == 3:
+        insist("bias", call.optional(2), "it must have a bias, or list only two inputs", STOPS)
+    if call.name == "RESIZE_BILINEAR":
+        both = call.option("HalfPixelCenters") and call.option("AlignCorners")
+        insist("options", not both, "it must not set both align_corners and half_pixel_centers", STOPS)
+    if call.name in _CLAMPING and call.data_type == "float32":
+        fused_ends(call)
 
 
 def check_axes(call: Call, most: Mapping[str, int]) -> None:

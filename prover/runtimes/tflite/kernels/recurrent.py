@@ -6,13 +6,11 @@ import numpy as np
 
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import Call, Operand, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, fit, insist
 
 
 def without_states(call: Call, *places: int) -> Call:
-    """The call as the file has it. Its states, which are the operands at those places, must be variable tensors."""
-    for x in (call[place] for place in places):
-        insist("state", x.variable, f"its state {x.name!r} must be a variable tensor", STOPS)
+    """The call as the file has it. Its states are the operands at those places."""
     need(len(call.outputs) > len(places), "its state is not its own, or is no int8 or int16")
     valid(len(call.outputs) == len(places) + 1, "it has more than one output")
     return replace(call, outputs=call.outputs[:1])

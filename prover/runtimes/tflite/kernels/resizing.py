@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import LONGEST_LIST, MOVABLE, Call, Kernel, Translation, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, fit
 from prover.runtimes.tflite.kernels.scaling import away
 from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick
@@ -35,8 +35,6 @@ def nearest(call: Call) -> Translation:
 
 def bilinear(call: Call) -> Translation:
     centred = call.option("HalfPixelCenters")
-    both = centred and call.option("AlignCorners")
-    insist("options", not both, "it must not set both align_corners and half_pixel_centers", STOPS)
     if call.typed(call[0]) == "uint8":
         reals = (tuple((_centres(call, *axis) - centred / 2).tolist()) for axis in axes(call))
         return Translation(FloatBilinear(*reals), [call[0]])
