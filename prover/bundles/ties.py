@@ -144,7 +144,9 @@ class Ties:
         if not expected.other:
             require(second.sha256 == statement.source_sha256, "it compares two files; name the second with --other")
         require(second.at == expected.at, f"it compares {' and '.join(second.at) or 'the outputs'}; see --at")
-        reading = msgspec.structs.replace(expected.reading, runtime=expected.reading.runtime or self.sides or None)
+        # Of one file's runtimes, a bundle may compare more than were asked for.
+        named = expected.reading.runtime if expected.other else None
+        reading = msgspec.structs.replace(expected.reading, runtime=named or self.sides or None)
         for pairing in pairings(model, expected.other, reading, expected.at, hashed=True).each:
             if (*pairing.a.reading.runtimes, *pairing.b.reading.runtimes) == self.sides:
                 break

@@ -322,7 +322,8 @@ class Aligner:
         widest = self._widest(a, b, elements)
         lo, hi = span(widest if gap is None else Bounds(np.maximum(gap.lo, widest.lo), np.minimum(gap.hi, widest.hi)))
         is_exact = gap is not None and span(gap) == (lo, lo)
-        offset = lo if is_exact and b not in sides.compared else sides.offset(a, b)
+        is_recoded = is_exact and b not in sides.compared and not sides.are_coded_alike(a, b)
+        offset = lo if is_recoded else sides.offset(a, b)
         steps, trivial = (max(offset - least, most - offset) for least, most in ((lo, hi), span(widest)))
         self.twins.append(Twins((sides.tensors[a], sides.tensors[b]), a, b, elements, offset, steps, trivial))
 

@@ -39,6 +39,7 @@ from prover_encodings.shapes import fixed, size
 if TYPE_CHECKING:
     from prover.decide.rounds import Rounds
 
+_FEW = 4
 _MOST_SPOTS = 3
 _GENERATIONS = 12
 
@@ -72,8 +73,7 @@ class PairWork:
         self._ledger.seal()
         self._align()
         yield
-        if not self._is_equal or self._data.inputs:
-            self._begin_hunt()
+        self._begin_hunt()
         if not self._is_decided:
             yield from self._close_in()
         if self._hunt and self._hunt.is_possible and not self._is_equal and self._far:
@@ -122,7 +122,8 @@ class PairWork:
         if hunt.is_possible:
             self._run_data(hunt)
             self._progress("trying random inputs", 0, 1)
-            hunt.guess(1 if self._is_decided else 2)
+            # A few runs are a second opinion on a proof, from code that the checker does not share.
+            hunt.guess(_FEW if self._is_equal else 2 * hunt.count)
             self._refute(hunt)
 
     def _close_in(self) -> Iterator[None]:
@@ -141,7 +142,7 @@ class PairWork:
                     hunt.evolve(2)
                     if self._refute(hunt):
                         return
-                hunt.guess(2 << min(number, 4))
+                hunt.guess(hunt.count * (2 << min(number, 4)))
                 if self._refute(hunt):
                     return
             yield
@@ -167,7 +168,7 @@ class PairWork:
             self._refute(hunt)
         for _ in range(3):
             if not hunt.top_class and self._classifies:
-                hunt.guess()
+                hunt.guess(hunt.count)
                 hunt.between_classes()
         self._refute(hunt)
 

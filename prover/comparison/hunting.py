@@ -176,10 +176,10 @@ class Hunt:
         level = np.where(loudness < 1, random.uniform(0.1, 0.9, (count, 1)), 0.5).astype(np.float32)
         return np.clip(level + loudness * noise, 0, 1)
 
-    def guess(self, batches: int = 1) -> None:
+    def guess(self, count: int) -> None:
         with suppress(Endless):
-            for _ in range(batches):
-                self._try(self._fresh(self.count))
+            for done in range(0, count, self.count):
+                self._try(self._fresh(min(self.count, count - done)))
 
     def evolve(self, generations: int) -> None:
         """Changes the best points a little, or a lot."""

@@ -64,23 +64,32 @@ class Sides:
                 ends.update(variables)
         return ends
 
+    def _label(self, index: int) -> str | int:
+        """A tensor's name, or else its number in its own model."""
+        tensor = self.tensors[index]
+        return self.program.graph.tensors[tensor].name or tensor - self.joint.tensors * (index >= self.second)
+
     @cached_property
-    def _named(self) -> dict[str, list[int]]:
+    def _named(self) -> dict[str | int, list[int]]:
         named = defaultdict(list)
-        for index, tensor in self.tensors.items():
-            if index < self.second and (name := self.program.graph.tensors[tensor].name):
-                named[name].append(index)
+        for index in self.tensors:
+            if index < self.second:
+                named[self._label(index)].append(index)
         return named
 
     def namesakes(self, index: int) -> list[int]:
         """The first side's tensors that have the name and the shape of one of the second's."""
-        others = self._named[self.program.graph.tensors[self.tensors[index]].name]
+        others = self._named[self._label(index)]
         return [other for other in others if self.stages[other].shape == self.stages[index].shape]
 
     def layer_name(self, index: int) -> str:
         graph, owner = self.program.graph, self.program.owner[index]
         node = None if owner is None else graph.nodes[owner]
         return "" if node is None else node.name or "".join(graph.tensors[tensor].name for tensor in node.outputs)
+
+    def are_coded_alike(self, a: int, b: int) -> bool:
+        one, other = (self.program.graph.tensors[self.tensors[index]] for index in (a, b))
+        return (one.dtype, one.zero_point) == (other.dtype, other.zero_point)
 
     def offset(self, a: int, b: int) -> int:
         """By which two tensors differ if they mean the same."""
