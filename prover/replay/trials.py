@@ -16,7 +16,8 @@ from prover_encodings.shapes import filled, fixed, is_fixed
 
 _KINDS = "random", "quiet", "mixed extremes", "lowest", "highest"
 _FEWEST_STEPS, _MOST_STEPS = 3, 24
-_STAGES_OF_A_STREAM = 30_000  # a model that unrolls a long sequence in each step gets fewer steps
+_STAGES_OF_A_STREAM = 30_000  # a model that goes through a sequence in each step gets fewer steps
+_USUAL_TURNS = 16
 _FREE_LENGTHS = 8, 32, 128, 1
 _LARGE_FLOAT = 1e4  # past what calibration sees, and short of turning every float sum into a NaN
 
@@ -41,7 +42,9 @@ def made_trials(graph: Graph, seed: int) -> list[Named]:
 
 
 def _steps(graph: Graph) -> int:
-    return min(max(_STAGES_OF_A_STREAM // len(lowered(graph).stages), _FEWEST_STEPS), _MOST_STEPS)
+    program = lowered(graph)
+    work = len(program.stages) + _USUAL_TURNS * len(program.loops.around)
+    return min(max(_STAGES_OF_A_STREAM // work, _FEWEST_STEPS), _MOST_STEPS)
 
 
 def _shapes(graph: Graph) -> dict[int, tuple[int, ...]]:
