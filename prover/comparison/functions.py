@@ -38,6 +38,8 @@ def trial(
     everywhere = np.arange(math.prod(program[b].shape))
     try:
         of_a, of_b = relations.expression(a, everywhere, roots_a), relations.expression(b, everywhere, roots_b)
+        if not (roots_a <= of_a.elements.keys() and roots_b <= of_b.elements.keys()):
+            return None
         read_a, read_b = (
             {root: np.broadcast_to(picked(symbols(root), side.elements[root]), len(everywhere)) for root in roots}
             for side, roots in ((of_a, roots_a), (of_b, roots_b))
