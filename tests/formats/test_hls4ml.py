@@ -295,14 +295,15 @@ def test_constants_and_values_round_by_their_type_s_mode(tmp_path, rounding):
         "RND_MIN_INF": np.ceil(x - 0.5),
         "RND_CONV": np.rint(x),
     }[rounding]
-    kind = precision.parse(f"fixed<4,4,{rounding}>")
+    kind = precision.parse(f"fixed<4,3,{rounding}>")
+    x /= 2
     assert [kind.level(value) for value in x.tolist()] == rounded.tolist()
-    net = Net()
-    net("Max", *[net.input((1, len(x)), "FIXED<8,4>")] * 2)
-    for name in "global_in", "Max_0":
-        config = saved(tmp_path, with_types(name, result=str(kind)))
-        graph = prover.load(net.save(tmp_path), hls4ml=config)
-        assert prover.run(graph, {"x": x[None].astype(np.float32)})["Max_0_out0"].tolist() == [rounded.tolist()]
+    for annotation in None, "FIXED<8,4>":
+        net = Net()
+        y = net.quant(net("Max", *[net.input((1, len(x)), annotation)] * 2), 0.125, 8)
+        for name in "global_in", "Max_0":
+            graph = prover.load(net.save(tmp_path), hls4ml=saved(tmp_path, with_types(name, result=str(kind))))
+            assert prover.run(graph, {"x": x[None].astype(np.float32)})[y].tolist() == [(rounded / 2).tolist()]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from prover.formats.onnx.translation import with_inputs
 from prover.formats.onnx.values import Value
 from prover.formats.reading.call import NotModelled, need
 from prover.graph.model import Graph
+from prover_encodings.algebra import Interval
 from prover_encodings.errors import InvalidOperator, NeedsShape
 from prover_encodings.operators.conversion import Foreign
 
@@ -52,7 +53,7 @@ _FLOAT_ROUNDINGS = {
 }
 """How a float is rounded, and to how many more bits than the type has, which a cast then takes off."""
 
-_WIDEST_INPUT = float(MOST >> 2)
+_WIDEST_INPUT = MOST >> 3
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ def build(exact: Scope, network: Network, config: Config) -> tuple[Graph, list[R
     for layer in design.layers:
         builder.add(layer)
     return builder.finish(), builder.registers
+
+
+def _in_steps(path: Datapath, x: Value, kind: Precision, limit: Interval) -> Fixed:
+    """Floats within a limit, ready to be cast to a type."""
+    mode, extra = _FLOAT_ROUNDINGS[kind.rounding]
+    exponent, (lo, hi) = kind.exponent - extra, (float(end << extra) for end in limit)
+    return Fixed(rounded(path.call, Signal(x).then("divide", 2.0**exponent), lo, hi, mode), exponent)
 
 
 class _Builder:
@@ -145,15 +153,12 @@ class _Builder:
             if path.config.provisional and (wider := self._for_its_quantiser(name, kind)) != kind:
                 kind = kind if path.layer.settings.singles_out("result") else path.note("result", wider)
             self._assume_type(name, DataType(str(kind), kind.limit, unit=2.0**kind.exponent))
-            levels = rounded(path.call, Signal(value).then("divide", 2.0**kind.exponent), *kind.limit, "even")
-            return Fixed(levels, kind.exponent, kind)
-        mode, extra = _FLOAT_ROUNDINGS[kind.rounding]
-        steps = Signal(value).then("divide", 2.0 ** (kind.exponent - extra))
-        levels = rounded(path.call, steps, -_WIDEST_INPUT, _WIDEST_INPUT, mode)
+            return path.cast(_in_steps(path, value, kind, kind.limit), kind)
+        levels = _in_steps(path, value, kind, (-_WIDEST_INPUT, _WIDEST_INPUT))
         if path.config.provisional:
             site = len(self.scope.draft.nodes), "result"
             self.registers.append(Register(path.layer.place("result"), kind, site, may_shrink=False))
-        return path.cast(Fixed(levels, kind.exponent - extra), kind, "result")
+        return path.cast(levels, kind, "result")
 
     def _assume_type(self, name: str, kind: DataType) -> None:
         self.input_types[name] = kind
