@@ -13,9 +13,12 @@ import numpy as np
 import prover
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
+from prover_encodings.operators import logic, pointwise
 from prover_encodings.operators.averages import InsideAveragePool
+from prover_encodings.operators.loops import LoopBegin, LoopEnd
 from prover_encodings.window import Slide
 from tests.support import reference
+from tests.support.machines import Machine
 from tests.support.networks import Network
 
 Site = tuple[int, str]
@@ -24,11 +27,12 @@ Extremes = dict[Site, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Question:
-    """`method` is the one that may work on it once the range rules have failed."""
+    """`method` is the one that may work on it once the range rules have failed. With state or a loop, it `carries`."""
 
     name: str
     arguments: tuple[str, ...]
     method: str = "rules"
+    carries: bool = False
 
 
 def _weights(seed: int, *shape: int) -> list:
@@ -116,17 +120,56 @@ def _mean() -> prover.Graph:
     return draft.finish(draft.node(InsideAveragePool(window, (-128, 127)), [x], Output("int8")))
 
 
+def _leaky(by_subtracting: bool) -> tuple[prover.Graph, Extremes]:
+    """A total that loses a quarter in each step. It is extreme where an input that stays at one end leaves it."""
+    net = prover.Builder()
+    x, total = net.input([1], -300, 500), net.state([0], bits=32)
+    if by_subtracting:
+        kept = net.subtract(total, net.requantise(total, shift=2))
+    else:
+        kept = net.requantise(total, multiplier=3, shift=2)
+    net.assign(total, after := net.add(kept, x))
+    graph, ends = net.build(net.dense(after, [[1]])), (0, 0)
+    for _ in range(100):
+        ends = tuple(
+            (t - (t >> 2) if by_subtracting else 3 * t >> 2) + x for t, x in zip(ends, (-300, 500), strict=True)
+        )
+    return graph, {(len(graph.nodes) - 1, "dense.acc"): ends}
+
+
+def _machine() -> tuple[prover.Graph, Extremes]:
+    """Only a visit to each of its states finds its range."""
+    machine = Machine((-2, 1), (0, 3), ((2, -3, 9), (3, 2, -5)), (2, 2), (None, None))
+    sums = [sums[1] for _, sums, _ in machine.explore()]
+    return machine.graph, {(3, "dense.acc"): (min(sums), max(sums))}
+
+
+def _loop() -> tuple[prover.Graph, Extremes]:
+    """`for (i = 0; i < n; i++) total = clamp(total + x, -40, 50)`, with `n` up to 20. The claim is on the sum."""
+    draft, int8 = Draft(), Output("int8")
+    n, x = (draft.input(Tensor(name, "int8", (), limit=limit)) for name, limit in [("n", (0, 20)), ("x", (-3, 7))])
+    zero, one = (draft.constant(np.array(value, np.int8)) for value in (0, 1))
+    carried = i, count, total, step = draft.node(LoopBegin(), [zero, n, zero, x], *[int8] * 4)
+    (going,) = draft.node(logic.Compare(">"), [count, i], Output("bool"))
+    (more,) = draft.node(pointwise.Add(), [total, step], int8)
+    (held,) = draft.node(pointwise.Clamp(-40, 50), [more], int8)
+    (later,) = draft.node(pointwise.Add(), [i, one], int8)
+    finals = draft.node(LoopEnd(), [going, *carried, later, count, held, step], *[int8] * 4)
+    return draft.finish(finals[2:3]), {(2, "out"): (-43, 57)}
+
+
 def _asked(folder: Path, name: str, graph: prover.Graph, extremes: Extremes, methods: list[str]) -> Iterator[Question]:
     prover.save(graph, model := folder / f"{name}.whg")
+    carries = bool(graph.states) or any(isinstance(node.operator, LoopBegin) for node in graph.nodes)
     for ((node, site), (lo, hi)), side in itertools.product(extremes.items(), ("lo", "hi")):
         limit = (lo + 1, 1 << 40) if side == "lo" else (-(1 << 40), hi - 1)
         profile = folder / f"{name} {site} {side}.toml"
         profile.write_text(f'[[rule]]\nnodes = [{node}]\nstages = ["{site}"]\nlo = {limit[0]}\nhi = {limit[1]}\n')
         for method in methods:
             arguments = str(model), "--profile", str(profile)
-            yield Question(f"{profile.stem} by {method}", arguments, method)
+            yield Question(f"{profile.stem} by {method}", arguments, method, carries)
             if method == "rules":
-                yield Question(f"{profile.stem}, exhaustive", (*arguments, "--exhaustive"))
+                yield Question(f"{profile.stem}, exhaustive", (*arguments, "--exhaustive"), method, carries)
 
 
 def questions(folder: Path) -> Iterator[Question]:
@@ -138,6 +181,10 @@ def questions(folder: Path) -> Iterator[Question]:
         site = len(network.steps) - 1, "out" if name == "curve" else f"{network.steps[-1][0]}.acc"
         yield from _asked(folder, name, network.graph, {site: _extremes(network, corners=False)[site]}, methods)
     yield from _asked(folder, "mean", _mean(), {(0, "out"): (10, 90)}, ["rules"])
+    yield from _asked(folder, "leaky", *_leaky(by_subtracting=False), ["rules"])
+    yield from _asked(folder, "losing", *_leaky(by_subtracting=True), ["induction"])
+    yield from _asked(folder, "machine", *_machine(), ["states"])
+    yield from _asked(folder, "loop", *_loop(), ["rules"])
 
 
 def one_bit_short(model: Path) -> Question:

@@ -2,7 +2,9 @@
 
 import ast
 import gc
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -107,6 +109,51 @@ def _running(node: ast.AST, inside: bool = False) -> Iterator[ast.AST]:
 
 def of(path: Path) -> list[Fault]:
     return [Fault(path, node, new) for node in _running(ast.parse(path.read_text())) for new in _slips(node)]
+
+
+def omissions(path: Path) -> list[Fault]:
+    """Each leaves out one call that can reject evidence, or one part of what a `require` asks."""
+    found = []
+    for node in _running(ast.parse(path.read_text())):
+        match node:
+            case ast.Expr(ast.Call(ast.Name("require"), [ast.BoolOp(ast.And(), parts), _])):
+                found += [Fault(path, part, ast.Constant(True)) for part in parts]
+            case ast.Expr(ast.Call(function) as call) if _can_reject(path, ast.unparse(function)):
+                found.append(Fault(path, call, ast.Constant(None)))
+    return found
+
+
+def _can_reject(path: Path, function: str) -> bool:
+    words = "require", "check", "accept", "_enumerate"
+    return path.name == "validation.py" or any(word in function for word in words)
+
+
+def forget(paths: Collection[str]) -> None:
+    """Empties those modules' caches, which hold right answers."""
+    for module in [module for module in sys.modules.values() if getattr(module, "__file__", None) in paths]:
+        for cached in (value for value in vars(module).values() if hasattr(value, "cache_clear")):
+            cached.cache_clear()
+
+
+@contextmanager
+def lines_run(paths: Collection[str], raising: bool = False) -> Iterator[set[tuple[str, int]]]:
+    """With `raising`, only those that an exception passes through."""
+    places = set()
+
+    def trace(frame, event, _):
+        if frame.f_code.co_filename in paths:
+            frame.f_trace_lines = not raising
+            if event == "exception" or not raising:
+                places.add((frame.f_code.co_filename, frame.f_lineno))
+            return trace
+        return None
+
+    forget(paths)
+    sys.settrace(trace)
+    try:
+        yield places
+    finally:
+        sys.settrace(None)
 
 
 def on_entry(function: FunctionType, statement: str) -> Fault:

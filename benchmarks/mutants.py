@@ -30,7 +30,7 @@ import prover_checker
 from prover import solver
 from prover.analysis.rules.sums import sum_bounds
 from prover.cli import execute
-from prover.decide import attacks, cones, ledger, lines, rounds, witnesses
+from prover.decide import attacks, cones, induction, ledger, lines, rounds, witnesses
 from prover.verdicts.judge import Judge
 from prover_checker.checker import Checker
 from prover_checker.integers import span
@@ -43,13 +43,17 @@ AREAS = {
     "relaxation": [f"prover/analysis/{name}.py" for name in ("relaxation", "ramps", "substitution", "linear")],
     "splitting": ["prover/analysis/splitting.py"],
     "cones and sweeps": [f"prover/analysis/{name}.py" for name in ("cone", "elements", "sweep")],
+    "state and loops": ["prover/analysis/invariants.py", "prover/analysis/reachable.py", "prover/decide/induction.py"],
     "checker": ["proofs/prover_checker/*.py"],
+    "checker's state and loops": [f"proofs/prover_checker/{name}.py" for name in ("rules", "runs", "sweeps")],
 }
 OUTCOMES = "exit 0", "rejected", "crashed", "unknown"
 """Of a mutant's outcomes, the first in this list counts. "rejected" is by the checker or Z3; a hang is a crash."""
 
 _STEPS = {
     "sweep": (rounds.Rounds, "_sweep"),
+    "states": (rounds.Rounds, "_explore"),
+    "induction": (induction.Induction, "by_solver"),
     "elements": (ledger.Ledger, "refine"),
     "lines": (lines.Lines, "tighten"),
     "splitting": (lines.Lines, "split"),
@@ -121,21 +125,9 @@ def _forked(work: Callable[[], Iterator[object]]) -> list:
 
 def _reached(asked: Sequence[Question], paths: set[str]) -> Iterator[set[Place]]:
     """For each question, the lines that it runs with no fault."""
-
-    def trace(frame, event, _):
-        if frame.f_code.co_filename in paths:
-            places.add((frame.f_code.co_filename, frame.f_lineno))
-            return trace
-        return None
-
     for question in asked:
-        for module in (module for module in sys.modules.values() if getattr(module, "__file__", None) in paths):
-            for cached in (value for value in vars(module).values() if hasattr(value, "cache_clear")):
-                cached.cache_clear()
-        places: set[Place] = set()
-        sys.settrace(trace)
-        outcome = _ask(question, checked=True)
-        sys.settrace(None)
+        with faults.lines_run(paths) as places:
+            outcome = _ask(question, checked=True)
         assert outcome == "unknown", f"with no fault, {question.name}: {outcome}"
         yield places
 
@@ -186,12 +178,16 @@ def seeded(asked: Sequence[Question], count: int, seed: int, most: int) -> Itera
             reaching.setdefault(place, []).append(question)
     rng, pools = random.Random(seed), {}
     for area, paths in files.items():
-        pools[area] = [f for p in paths for f in faults.of(p) if (str(p), f.line) in reaching]
+        pools[area] = [f for p in paths for f in faults.of(p) if _suited(area, reaching.get((str(p), f.line), []))]
         rng.shuffle(pools[area])
     turns = (pair for row in itertools.zip_longest(*pools.values()) for pair in zip(pools, row, strict=True) if pair[1])
     for area, fault in itertools.islice(turns, count):
-        own = reaching[str(fault.path), fault.line]
+        own = _suited(area, reaching[str(fault.path), fault.line])
         yield area, trial(fault, rng.sample(own, len(own)), most)
+
+
+def _suited(area: str, asked: Sequence[Question]) -> list[Question]:
+    return [question for question in asked if question.carries or "state" not in area]
 
 
 def main() -> int:

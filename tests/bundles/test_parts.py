@@ -122,6 +122,7 @@ def test_a_graph_for_no_runtime_is_no_part_and_like_none(bundles, capsys, tmp_pa
     [
         (lambda m: m["parts"].pop(SECOND), "runtimes/litert/claims.json belongs to none of its parts"),
         (lambda m: m["parts"].pop(""), "it has no first part"),
+        (lambda m: m.update(parts=[""]), "it has no first part"),
         (lambda m: m["parts"].update({SECOND: "unknown"}), "it says proved, but its parts do not"),
         (lambda m: m.update(bundle="prover-bundle/2"), "only format 3 has parts"),
         (lambda m: m.pop("parts"), "only format 3 has parts"),
@@ -130,7 +131,9 @@ def test_a_graph_for_no_runtime_is_no_part_and_like_none(bundles, capsys, tmp_pa
 def test_the_manifest_hides_no_part(capsys, made, change, words):
     edit(folder := made(*BOTH), "manifest.json", change)
     code, out = whg_check(capsys, folder)
-    assert code == 1 and words in out and words in verdict(capsys, folder)
+    assert code == 1 and words in out
+    ran = command(capsys, "check", folder)
+    assert (ran.code == 1 and ran.says(words)) or ran.refuses("parts")
 
 
 def test_a_runtime_that_could_not_be_read_leaves_the_check_unknown(capsys, made, monkeypatch):

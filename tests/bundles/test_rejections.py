@@ -81,6 +81,10 @@ def first_claim(**fields):
     return in_file("claims.json", lambda _, document: document["outcomes"][0]["claim"].update(fields))
 
 
+def first_range(lo):
+    return in_file("ranges.json", lambda _, document: document["ranges"]["items"][0][1].update(lo=lo))
+
+
 def no_error(folder, lines):
     for _, ramp in lines["ramps"]["items"]:
         changed(folder, ramp["error"], "hi", lambda error: error - (1 << ramp["scale"]))  # noqa: B023
@@ -135,6 +139,10 @@ IN_THE_EVIDENCE = [
     ("bounds", first_claim(limit=[float("-inf"), 1e99]), "it is damaged: -inf has no place"),
     ("bounds", first_claim(after=array(0)), "must be of type int, not ndarray"),
     ("bounds", first_claim(site={"type": "map", "items": []}), "must be of type str, not dict"),
+    ("bounds", first_range(array([[[True]]])), "an array holds no integers"),
+    ("bounds", first_range(array([0]) | {"shape": [-1, -1, 1]}), "an array has another size"),
+    ("bounds", first_range(array([0]) | {"shape": [1, 1, 2]}), "an array has another size"),
+    ("bounds", in_file("ranges.json", lambda _, d: d["ranges"]["items"].append("ab")), "of a map is no pair"),
     ("bounds", overruled, "it states something twice"),
     ("cone", NO_CERTIFICATES, "does not follow from those before"),
     ("cone", last_certificate(tighter), "can pass its bound in its cone"),

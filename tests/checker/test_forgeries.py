@@ -44,6 +44,16 @@ def test_no_method_looks_behind_a_register_that_may_not_hold(method):
     rejects("the register of stage 1 may not hold", check, (0, 99))
 
 
+def test_no_ramp_reaches_back_past_a_register_that_may_not_hold():
+    def check(guard):
+        program, (x,), _, lines = behind_a_register(guard)
+        lines = lines._replace(ramps={index: ramp._replace(root=x) for index, ramp in lines.ramps.items()})
+        program.check(program.ranges(), [program.certificate(lines, (-100, 70), (x,))])
+
+    check((0, 100))
+    rejects("the register of stage 1 may not hold", check, (0, 99))
+
+
 def test_a_run_of_every_input_ignores_leaves():
     program, _, between, _ = behind_a_register((0, 99))
     certificate = program.certificate("every input", (-100, 0), (between,))
@@ -76,6 +86,8 @@ ILL_FORMED = [
     ("concatenate", [(3,), (3,)], (3,), {"axis": 0}, "stage 2 cannot have the shape"),
     ("transpose", [(None, 2)], (2, 2), {"axes": (1, 0)}, "stage 1 cannot have the shape"),
     ("slice", [(3,)], (1,), {"ranges": ((0, 0, 1),), "drop": ()}, "stage 1 cannot have the shape"),
+    ("slice", [(3,)], (None,), {"ranges": ((0, 0, 1),), "drop": ()}, "stage 1 cannot have the shape"),
+    ("largest", [(1,)], (1,), FLAT | {"window": ((1, 1, 1, 0, 0, False),)}, "a window does not turn"),
     ("input", [], (0,), {"limit": (0, 1)}, "shape of stage 0 cannot be 0"),
     ("input", [], (1,), {"limit": (1, 0)}, "limit of stage 0 is empty"),
     ("dot", [(2,), (1, 2), (1,)], (1,), FLAT, "cannot have 3 arguments"),

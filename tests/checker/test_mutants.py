@@ -12,7 +12,7 @@ import prover
 from prover.analysis.rules import sums
 from tests.conftest import ROOT
 
-SEEDED = 6
+SEEDED = 8
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,123 @@
+"""Small evidence of every kind, written by hand. The bound of each is exact, so that one less is false."""
+
+from dataclasses import is_dataclass, replace
+
+import numpy as np
+
+from prover_checker.evidence import Claim, Counterexample, Evidence, Lines, Outcome, Ramp, Tree
+from prover_checker.integers import array, span, uniform
+from tests.support.evidence import Stages
+
+FLAT = {"window": (), "axis": -1, "groups": 1}
+
+
+def fields(value):
+    if is_dataclass(value):
+        return vars(value)
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    return value if type(value) is dict else dict(enumerate(value)) if type(value) is tuple else {}
+
+
+def replaced(value, path, new):
+    """A copy of nested records. A function for `new` is applied to what was there."""
+    if not path:
+        return new(value) if callable(new) else new
+    changed = fields(value) | {path[0]: replaced(fields(value)[path[0]], path[1:], new)}
+    return (
+        changed if type(value) is dict else tuple(changed.values()) if type(value) is tuple else type(value)(**changed)
+    )
+
+
+def evidence(program, most, certificates=(), **stated):
+    """That the last stage stays at or below `most`."""
+    top = len(program) - 1
+    limit = span(program.ranges(**stated)[top])[0], most
+    ranges = program.ranges(**stated, **{f"at{top}": limit})
+    ranges = {index: bounds for index, bounds in ranges.items() if program[index].op != "constant"}
+    outcomes = (Outcome(Claim(0, "out", top, limit), "proved", None, True),)
+    words = "a question", (("kind", "text"),), (("proved", "text"),)
+    return Evidence(tuple(program), (), ranges, tuple(certificates), (), outcomes, False, *words)
+
+
+def rectified(method, less=0):
+    """`max(register(x), 0) - x`, for `x` from -4 to 5, is 4 at most."""
+    program = Stages()
+    x = program.input([1], -4, 5)
+    held = program.stage("wrap", [x], [1], [(x, (-8, 7))], register=(-8, 7))
+    y = program.stage("maximum", [held, program.constant([0])], [1])
+    program.dense(program.stage("concatenate", [y, x], [2], axis=0), [[1, -1]])
+    if method == "lines":
+        ramp = Ramp(held, 0, array([1]), uniform((0, 0), 1), uniform((0, 5), 1), uniform((0, 5), 1), 5)
+        tree = Tree({y: np.full((2, 1, 1), 255, np.uint8)}, array([0, -1, -1]))
+        method = Lines(((0, 1),), {y: ramp}, (tree,), array([0]))
+    return evidence(program, 4 - less, [program.certificate(method, (-5, 4 - less), (x,))])
+
+
+def counter():
+    """A state that starts at 0, and takes `min(state + x, 3)`."""
+    program = Stages()
+    x = program.input([1], 0, 1)
+    state = program.stage("carry", [program.constant([0]), 5], [1])
+    program.stage("minimum", [program.stage("add", [state, x], [1]), program.constant([3])], [1])
+    program.stage("add", [state, x], [1])
+    return program
+
+
+def state(less=0):
+    return evidence(counter(), 4 - less, at2=(0, 3 - less))
+
+
+def stream(less=0):
+    """Three steps take the counter's sum to 3."""
+    found = state()
+    broken = Outcome(Claim(0, "out", 6, (0, 2), -1, 1), "refuted", 0, True)
+    example = Counterexample({0: array([[1], [1], [1 - less]])}, {0: (1,)})
+    return found._replace(requirements=((3, (0, 3)),), counterexamples=(example,), outcomes=(*found.outcomes, broken))
+
+
+def counting():
+    """`for (i = 0; i < n; i = min(i + 1, 3))`, with `n` up to 3. The last stage is twice the final `i`."""
+    program = Stages()
+    n, zero, one, three = program.input([], 0, 3), *map(program.constant, (0, 1, 3))
+    i, limit = program.stage("carry", [zero, 8], []), program.stage("carry", [n, 5], [])
+    going = program.stage("less", [i, limit], [])
+    later = program.stage("minimum", [program.stage("add", [i, one], []), three], [])
+    end = program.stage("final", [zero, later, going, i, limit], [])
+    program[i:end] = [replace(stage, loop=end) for stage in program[i:end]]
+    program.stage("add", [end, end], [])
+    return program
+
+
+def loop(less=0):
+    return evidence(counting(), 6 - 2 * less, at4=(0, 3 - less), at5=(0, 3), at9=(0, 3 - less))
+
+
+def primitives(less=0):
+    """All those that have parameters."""
+    program = Stages()
+    x, row, zero = program.input([4, 1, 1], 0, 3), program.constant([[[0]]]), program.constant(0)
+    real = program.stage("opaque", [x], [1], limit=(0, 9))
+    program.stage("float32", [real, real], [1], operation="add", nan=0)
+    half = program.constant(np.array([0.5]).view(np.int64))
+    steps = {"source": "float32", "operations": ("multiply",), "rounding": "even", "limit": (0, 9)}
+    program.stage("ieee", [real, half], [1], **steps)
+    y = program.stage("thresholds", [x, row], [4, 1, 1], table=array([[1, 2, 3]]))
+    y = program.stage("pixel_shuffle", [y], [1, 2, 2], factor=2)
+    y = program.stage("transpose", [y], [1, 2, 2], axes=(0, 2, 1))
+    y = program.stage("slice", [y], [2, 2], ranges=((0, 1, None),), drop=(0,))
+    y = program.stage("pad", [y, zero], [3, 2], widths=((1, 0), (0, 0)), mode="constant")
+    y = program.stage("gather", [y], [3, 1], places=(None, array([1])))
+    window = FLAT | {"window": ((2, 1, 1, 0, 0, False),)}
+    weights, start = program.constant([[[2], [3]]]), program.constant([1])
+    program.stage("terms", [y, weights], [2, 1, 2], **window)
+    program.stage("subsums", [y, weights, start], [2, 1, 1], **window, family="groups", fill=0, taps=array([[0, -1]]))
+    y = program.stage("largest", [y], [2, 1], **window)
+    program.stage("lookup", [y], [2, 1], table=array([1, 2, 5, 7]))
+    return evidence(program, 7 - less)
+
+
+SPECIMENS = {
+    **{m: lambda less=0, m=m: rectified(m, less) for m in ("every input", "enumeration", "solver", "lines")},
+    **{make.__name__: make for make in (state, stream, loop, primitives)},
+}
