@@ -19,6 +19,8 @@ SECOND = "runtimes/litert/"
 def made(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "m.tflite").write_bytes(two_kernels())
+    for runtime in "micro", "litert":
+        (tmp_path / f"{runtime}.toml").write_text(f'runtime = "{runtime}"\n')
 
     def make(*options, code=0, name="proof"):
         assert command(capsys, "m.tflite", *options, "--proof", name).code == code
@@ -48,10 +50,10 @@ def joined(first, second):
     [
         BOTH,
         (*BOTH, "--bits", 17),
-        (*BOTH, "--bits", 17, "--profile", "litert-default"),
+        (*BOTH, "--bits", 17, "--profile", "litert.toml"),
         (*BOTH, "--ignore", "RESHAPE"),
-        ("--bits", 17, "--profile", "litert-default"),
-        ("--profile", "cmsis-nn", "--profile", "litert-default"),
+        ("--bits", 17, "--profile", "litert.toml"),
+        ("--profile", "micro.toml", "--profile", "litert.toml"),
     ],
     ids=lambda options: " ".join(map(str, options)),
 )
@@ -73,7 +75,7 @@ def test_each_part_is_checked(capsys, made):
 
 
 def test_a_runtime_that_a_profile_added_was_not_asked_the_rest(capsys, made):
-    question = "--bits", 17, "--profile", "litert-default"
+    question = "--bits", 17, "--profile", "litert.toml"
     assert "and not just what was asked" in verdict(capsys, made(*question), *question, "--runtime", "litert")
 
 
@@ -97,7 +99,7 @@ def test_a_bundle_must_cover_the_runtimes_and_profiles_that_are_named(capsys, ma
     folder = made("--runtime", "micro")
     assert "it is for the runtime micro, and not litert" in verdict(capsys, folder, *BOTH)
     assert command(capsys, "check", folder).says("it says nothing of litert")
-    assert "does not answer the profile cmsis-nn" in verdict(capsys, made(*BOTH, name="both"), "--profile", "cmsis-nn")
+    assert "does not answer the profile micro" in verdict(capsys, made(*BOTH, name="both"), "--profile", "micro.toml")
 
 
 def test_one_graph_does_not_stand_for_another(capsys, made):
