@@ -17,7 +17,7 @@ USUAL = {
 }
 """By format, those that the plain command covers, in order. Other formats fix their own arithmetic."""
 
-_BY_NAME_ONLY: dict[str, tuple[str, ...]] = {}
+_BY_NAME_ONLY = {"tflite": ("esp-nn",)}
 
 FORMATS = {name: format for table in (USUAL, _BY_NAME_ONLY) for format, names in table.items() for name in names}
 """For each runtime, the format that it runs."""

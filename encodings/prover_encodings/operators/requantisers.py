@@ -76,6 +76,8 @@ class Double(_Requantiser, frozen=True, tag="double"):
     upward: Lanes | None = None
     narrow: Lanes | None = None
     saturating: bool | None = None
+    adds_half: bool = False
+    """Whether some build adds the second rounding's half in int32. That is claimed, and changes no value."""
 
     def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
         # With a multiplier above -2^31, the high half of the product cannot saturate.
@@ -85,6 +87,9 @@ class Double(_Requantiser, frozen=True, tag="double"):
         shifted = at.register(f"{prefix}.shifted", x << maximum(exponent, 0), 32)
         p = at.register(f"{prefix}.p", shifted * along(self.multiplier, axis, x.shape), 64, Role.PRODUCT)
         high = at.register(f"{prefix}.high", (p + (1 << 30)) >> 31, 32)
+        if self.adds_half:
+            raised = high + (power_of_two(maximum(-exponent, 0)) >> 1)
+            at.mark(f"{prefix}.raised", raised, limit=signed(32), rule="the last rounding adds its half in int32")
         away = 1 - self.upward.mask(x.shape) if self.upward else 1
         return at.register(f"{prefix}.q", divide_away(high, maximum(-exponent, 0), away), 32)
 

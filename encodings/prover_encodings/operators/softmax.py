@@ -74,7 +74,10 @@ class Softmax8(_Exponential8, frozen=True):
             at.require("softmax.shift", shift, (0, 31), "the last shift must not pass 31, or the runtime aborts")
         p = at.register("softmax.p", lookup(table.known, index) * fixed_point.reciprocal(total), 64, Role.PRODUCT)
         high = at.register("softmax.high", (p + (1 << 30)) >> 31, 32)
-        return clamp(at.register("softmax.y", _rounded(high, shift) + lo, 32), lo, hi)
+        y = (
+            minimum(_rounded(high, shift), high) if self.unchecked else _rounded(high, shift)
+        )  # a shift of 0 adds nothing
+        return clamp(at.register("softmax.y", y + lo, 32), lo, hi)
 
 
 class LogSoftmax8(_Exponential8, frozen=True):

@@ -6,7 +6,6 @@ A limit or a fault of any of the three builds is a claim. A run gives what the p
 from collections.abc import Mapping
 from typing import ClassVar
 
-from prover.formats.reading.call import need
 from prover.formats.tflite import File
 from prover.runtimes.cmsis_nn import kernels, linear, recurrent, scratch
 from prover.runtimes.micro import Micro
@@ -17,7 +16,6 @@ from prover.runtimes.tflite.kernels.linear import LAYERS
 
 _SYMMETRIC = names("ADD CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
 _PACKED_OFFSETS = names("ADD BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MUL SVDF TRANSPOSE_CONV")
-"""Some builds hold these kernels' zero points in 8 or 16 bits."""
 
 
 class CmsisNn(Micro):
@@ -44,9 +42,8 @@ class CmsisNn(Micro):
             fit("axes", len(call.output.shape), (2, 4), "the result of a matrix product must have 2 to 4 axes", STOPS)
 
     def kernel(self, call: Call) -> Kernel | None:
-        for x in call.given if call.name in _PACKED_OFFSETS else ():
-            fits = x.dtype != "int8" or x.limit[0] <= self.quantisation(x)[1] <= x.limit[1]
-            need(fits, f"the zero point of tensor {x.name!r} lies outside its type, where the builds differ")
+        if call.name in _PACKED_OFFSETS:
+            preparation.need_zero_points_in_type(call)
         return super().kernel(call)
 
 

@@ -1,36 +1,20 @@
 """CMSIS-NN's kernels with no weights. Its ADD, MUL and pools compute just what TFLite Micro's do."""
 
-from dataclasses import replace
-
-import msgspec
-
-from prover.runtimes.micro import Micro
+from prover.runtimes.micro import portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift
 from prover_encodings.algebra import unsigned
 from prover_encodings.operators.faults import Miscomputation
 
 _FOUR_AXES = "on int8 it may have at most 4 axes"
-_SAFE_CLASSES = 511
-"""No more exponentials than these can take the 8-bit softmax's last shift past 31."""
-
-
-def portable(call: Call) -> Translation:
-    """What TFLite Micro's own kernel makes of it."""
-    found = Micro.kernels[call.name](call)
-    assert isinstance(found, Translation)
-    return found
-
-
-def changed(found: Translation, **fields: object) -> Translation:
-    return replace(found, operator=msgspec.structs.replace(found.operator, **fields))
 
 
 def softmax(call: Call) -> Translation:
     found = portable(call)
     if call[0].dtype == "int16":
-        return changed(found, narrow=True)
-    return changed(found, unchecked=True) if max(call[0].shape[-1:], default=1) > _SAFE_CLASSES else found
+        return found.changed(narrow=True)
+    return with_unchecked_shift(call, found)
 
 
 def extreme(call: Call) -> Translation:

@@ -134,8 +134,7 @@ def _ungrouped(layer: Layer, found: Translation) -> Translation:
         return found
     rule = "the convolution for int16 input ignores groups, and reads past its weights"
     weights = _read(layer.weights, "int8", (*layer.weights.shape[:3], layer.x.shape[3]), "groups", rule)
-    found = replace(found, operator=msgspec.structs.replace(found.operator, groups=1))
-    return _with_operand(found, _WEIGHTS, weights).checking(Miscomputation("kernel.groups", rule))
+    return _with_operand(found.changed(groups=1), _WEIGHTS, weights).checking(Miscomputation("kernel.groups", rule))
 
 
 def _read(x: Operand, dtype: str, shape: tuple[int, ...], site: str, rule: str) -> NDArray[Any]:

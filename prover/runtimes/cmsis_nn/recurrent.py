@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from prover.formats.reading.call import need
-from prover.runtimes.cmsis_nn.kernels import changed, portable
+from prover.runtimes.micro import portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.faults import MISCOMPUTES, fit
 from prover.runtimes.tflite.kernels.lstm import HIDDEN
@@ -42,11 +42,11 @@ def _halving(scaling: Double | Reduced) -> Double | Reduced:
 def svdf(call: Call) -> Translation:
     """It clamps the newest value to int16 whatever the state's type, and adds no zero point to it."""
     found, state = portable(call), call[STATE]
-    found = changed(found, state_zero=0, **factors(without_states(call, STATE), np.float32))
+    found = found.changed(state_zero=0, **factors(without_states(call, STATE), np.float32))
     fit("options", call.option("Rank"), signed(16), "its rank must fit an int16", MISCOMPUTES)
     if state.dtype == "int16":
         return found
-    found = changed(found, clamp=signed(16))
+    found = found.changed(clamp=signed(16))
     if state.zero:
         rule = "an int8 state starts at its zero point, which CMSIS-NN's SVDF takes for a value"
         return found.checking(Miscomputation("kernel.zero_point", rule))

@@ -8,7 +8,7 @@ import numpy as np
 
 from prover.formats.tflite import File, FileTensor
 from prover.runtimes.micro import catalogue, circular_buffer, decode, kernels, linear, loading, lstm
-from prover.runtimes.tflite.call import Call, Kernel, Operand, names
+from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation, names
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, insist, vouch
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
@@ -83,6 +83,13 @@ class Micro(Runtime):
     def quantisation(self, x: FileTensor) -> tuple[np.float32, int]:
         """Of several, it sees the first."""
         return (x.scales[0], int(x.zero_points[0])) if len(x.scales) and len(x.zero_points) else (np.float32(0), 0)
+
+
+def portable(call: Call) -> Translation:
+    """What the portable kernel makes of an operator with one result, for the runtimes that are built on this one."""
+    found = Micro.kernels[call.name](call)
+    assert isinstance(found, Translation)
+    return found
 
 
 RUNTIME = Micro()

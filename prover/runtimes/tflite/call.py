@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -121,6 +122,10 @@ class Translation:
 
     def checking(self, *checks: Check) -> "Translation":
         return replace(self, checks=(*self.checks, *checks))
+
+    def changed(self, **fields: object) -> "Translation":
+        """With other values for some of its operator's fields."""
+        return replace(self, operator=msgspec.structs.replace(self.operator, **fields))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import QUANTISED, Call, Operand, names
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
 from prover.runtimes.tflite.kernels.scaling import fused_ends
@@ -68,3 +69,10 @@ def check_output(call: Call, steps: int | None = None, zero: int | None = None, 
     if steps is not None:
         rule = f"its output's scale must be 1/{steps}, not {found_scale!s}"
         insist("scale", abs(float(found_scale) * steps - 1) <= tolerance, rule, STOPS)
+
+
+def need_zero_points_in_type(call: Call) -> None:
+    """For a kernel of which some builds hold the zero points of int8 in 8 or 16 bits."""
+    for x in call.given:
+        fits = x.dtype != "int8" or x.limit[0] <= call.quantisation(x)[1] <= x.limit[1]
+        need(fits, f"the zero point of tensor {x.name!r} lies outside its type, where the builds differ")

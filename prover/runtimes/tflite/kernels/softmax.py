@@ -50,6 +50,11 @@ def softmax(call: Call, real: type[np.floating[Any]]) -> Translation:
     return Translation(Softmax16(double(x.scale * beta / (10 / 65535)), exponentials, reciprocals), [x])
 
 
+def with_unchecked_shift(call: Call, found: Translation) -> Translation:
+    """For an 8-bit kernel that does not abort at a last shift past 31. It takes 512 classes to get there."""
+    return found.changed(unchecked=True) if max(call[0].shape[-1:], default=1) >= 512 else found
+
+
 def log_softmax(call: Call) -> Translation:
     x, y = call[0], call.output
     call.typed(x, among=("int8", "uint8"))
