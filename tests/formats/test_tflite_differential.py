@@ -31,7 +31,8 @@ def assert_refuted(graph, timeout=60):
 
 def compare(child, data, runtime, seed):
     graph = unassumed(read(data, runtime))
-    inputs, operator = list(sample_inputs(graph, seed, randoms=1)), graph.nodes[-1].operator
+    inputs = list(sample_inputs(graph, seed, randoms=1))
+    operator = [node.operator for node in graph.nodes if node.outputs][-1]
     if isinstance(operator, FAILURES):
         if graph.missing_kernel or operator.rule.endswith(STOPS):
             assert isinstance(child.run(graph.runtime, data, *inputs), str), operator.rule

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from prover.cli import execute
+from tests.support.tflite_catalogue import assert_true
 from tests.support.tflite_files import Op, T, constant
 from tests.support.tflite_runtimes import RUNTIMES, read
 from tests.support.tflite_streams import CALL_ONCE, Variable, assert_same_stream, write_subgraphs
@@ -85,23 +86,30 @@ def assigned(value):
     return [CALL_ONCE, v.open, v.read(old), v.assign(value), added(old, old, row())], set_up()
 
 
-BAD = {
+MISUSED = {
     "variable 'v' is read before it has a value": (running_total(Variable()),),
     "variable 'w' is read before it has a value": ([CALL_ONCE, *running_total(Variable("w"))], set_up()),
-    "(READ_VARIABLE): variable 'v' is read before": ([*running_total(Variable()), CALL_ONCE], set_up()),
+    "variable 'v' is read before": ([*running_total(Variable()), CALL_ONCE], set_up()),
     "a variable of int8 1x3 is assigned int8 1x4": assigned(row(4)),
     "a variable of int8 1x3 is assigned int16 1x3": assigned(T("int16", (1, 3), 0.5)),
     "it reads int8 1x2 as int8 1x3": ([CALL_ONCE, *running_total(Variable())], set_up(stored(1, 2))),
-    "it cannot call subgraph 1 of 1": ([CALL_ONCE, *running_total(Variable())],),
 }
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("complaint", BAD)
-def test_a_misused_variable_is_one_line(complaint, runtime, tmp_path, capsys):
-    path = tmp_path / "model.tflite"
-    path.write_bytes(write_subgraphs(*BAD[complaint]))
-    assert execute([str(path), "--runtime", runtime]) == 2
+@pytest.mark.parametrize("reason", MISUSED)
+def test_a_misused_variable_is_not_proved(child, reason, runtime):
+    """The runtimes differ on these, so none is an error in the file."""
+    data = write_subgraphs(*MISUSED[reason])
+    assert reason in read(data, runtime).warnings[0]
+    is_unset = (runtime, reason[:12]) == ("litert", "variable 'v'")
+    assert assert_true(child, data, runtime) == ("stops" if is_unset else "unknown")
+
+
+def test_a_call_of_no_subgraph_is_one_line(tmp_path, capsys):
+    path, complaint = tmp_path / "model.tflite", "it cannot call subgraph 1 of 1"
+    path.write_bytes(write_subgraphs([CALL_ONCE, *running_total(Variable())]))
+    assert execute([str(path)]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert complaint in line
 

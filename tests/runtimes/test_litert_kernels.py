@@ -21,6 +21,18 @@ def test_the_builtin_lstm(parts, batch):
     assert_same_stream(data, read(data, "litert"))
 
 
+@pytest.mark.parametrize("cells", [2, 3, 7, 16])
+def test_a_layer_normalisation_of_one_outlier(cells):
+    """That comes nearest to the bound on a normalised value, the more so if the others lie at a rail."""
+    for bias in 0, 127:
+        op = lstm(Draw(0), parts=["norm"], cells=cells)
+        for weights, recurrent in zip(op.inputs[1:5], op.inputs[5:9], strict=True):
+            weights.data[:], recurrent.data[:] = bias, 0
+            weights.data[0, 0] -= 1
+        data = write(op)
+        assert_same_stream(data, read(data, "litert"))
+
+
 def test_the_published_lstm(shared):
     data = (shared / "data/reported/litert_lstm_quantized.tflite").read_bytes()
     assert_same_stream(data, read(data, "litert"))

@@ -1,5 +1,6 @@
 """TFLite's integer LSTM. Its gates are int16: Q3.12 before their curves, and Q0.15 after them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -252,6 +253,15 @@ def _towards_zero(x: Stage, divisor: int) -> Stage:
     return (x + less(x, 0) * (divisor - 1)) // divisor
 
 
+def _most_normalised(count: int) -> int:
+    """None of `n` values is further than `sqrt(n)` deviations from their mean, which the kernel holds in 1024ths.
+
+    Its variance is at least 1. It falls short of the true one by less than 1, and by at most 1024 for each unit that
+    the division of 2^20 by `n` leaves over. An eighth more covers the roundings.
+    """
+    return 1152 * (math.isqrt(count * (2 + 1024 * ((1 << 20) % count))) + 1)
+
+
 def _normalised(at: Recorder, prefix: str, x: Stage, weights: Stage, bias: Stage, least_variance: int) -> Stage:
     """A layer normalisation, which keeps 10 more bits on the way."""
     count, wide = fixed(x.shape)[-1], Accumulator(64, 32)
@@ -264,5 +274,7 @@ def _normalised(at: Recorder, prefix: str, x: Stage, weights: Stage, bias: Stage
     at.axis = -1
     centred = at.register(f"{prefix}.centred", (x << 10) - mean, 32)
     p = at.register(f"{prefix}.p", centred * multiplier, 64, Role.PRODUCT)
-    weighted = at.register(f"{prefix}.weighted", divide_away((p + (1 << 30)) >> 31, shift) * weights, 32)
+    most = _most_normalised(count)  # the clamp changes no value; it tells the intervals what they cannot see
+    normal = clamp(divide_away((p + (1 << 30)) >> 31, shift), -most, most)
+    weighted = at.register(f"{prefix}.weighted", normal * weights, 32)
     return divide_away(at.register(f"{prefix}.biased", weighted + bias, 32), constant(10))

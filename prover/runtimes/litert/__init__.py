@@ -1,6 +1,7 @@
 """LiteRT with its reference kernels, as of ai-edge-litert 2.4.1 on x86-64."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ _SYMMETRIC = preparation.SYMMETRIC | names(
     MIRROR_PAD REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU6 SPACE_TO_BATCH_ND SUB SUM TRANSPOSE_CONV"""
 )
 _ALIKE = names("BATCH_TO_SPACE_ND EXPAND_DIMS MIRROR_PAD PACK REDUCE_MAX REDUCE_MIN SPACE_TO_BATCH_ND UNPACK")
+_MAY_ASSIGN = names("ASSIGN_VARIABLE CALL_ONCE IF STABLEHLO_CASE STABLEHLO_COMPOSITE WHILE")
 _TAKE_SPARSE = names("DENSIFY FULLY_CONNECTED")
 
 _NEWER_TYPES = names("type19 type20 type21 type22")
@@ -51,6 +53,8 @@ class LiteRt(Runtime):
     def check_file(self, file: File) -> None:
         for x in (x for subgraph in file.stored_subgraphs() for x in subgraph.tensors):
             _check_tensor(x)
+        for operator in takewhile(lambda operator: operator.name not in _MAY_ASSIGN, file.operators):
+            insist("variable", operator.name != "READ_VARIABLE", "a variable must be assigned before it is read", STOPS)
         kernels.check_svdf_states(file)
 
     def check_operator(self, call: Call) -> None:

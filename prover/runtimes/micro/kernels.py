@@ -13,6 +13,7 @@ from prover.runtimes.tflite.kernels import curves, integers, movement, pointwise
 from prover.runtimes.tflite.kernels.curves import centred_values
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover.runtimes.tflite.kernels.preparation import check_alike, check_output
+from prover.runtimes.tflite.kernels.recurrent import unset_zero_point
 from prover.runtimes.tflite.kernels.scaling import fused_ends, quantised_range
 from prover_encodings.operators import fixed_point
 from prover_encodings.operators.pointwise import Clamp
@@ -115,7 +116,8 @@ def checked_svdf(call: Call) -> Translation:
     found, wanted = float(call.quantisation(call[svdf.BIAS])[0]), float(svdf.sum_scale(call))
     rule = f"its bias's scale, {found:.6g}, must be that of its sums, {wanted:.6g}, to within 0.00001"
     insist("scale", abs(found - wanted) < 1e-5, rule, STOPS)
-    return svdf.svdf(call, call[svdf.STATE].zero, bias_first=True)
+    state = call[svdf.STATE]
+    return svdf.svdf(call, state.zero, bias_first=True).doubting(*unset_zero_point(state))
 
 
 KERNELS: dict[str, Kernel] = {

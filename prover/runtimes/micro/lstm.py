@@ -22,7 +22,7 @@ from prover.runtimes.tflite.kernels.lstm import (
     gate_operands,
 )
 from prover.runtimes.tflite.kernels.meaning import off_by, unit_of, written_in
-from prover.runtimes.tflite.kernels.recurrent import one_scale
+from prover.runtimes.tflite.kernels.recurrent import one_scale, unset_zero_point
 from prover.runtimes.tflite.kernels.scaling import away, double, ratio, short, split_all
 from prover_encodings.algebra import signed
 from prover_encodings.operators.lstm import Gate, MicroLstm
@@ -70,4 +70,5 @@ def lstm(call: Call) -> Translation:
     steps = ratio(_STEEPEST * (2.0**exponent / cell_scale - 1), h.scale)
     cause = f"the kernel takes its cell's scale, {cell_scale:.6g}, for 2^{exponent} in the last tanh"
     found = Translation(operator, [call[0], *(operand for some in operands for operand in some), h, call[CELL]])
+    found = found.doubting(*unset_zero_point(h))
     return found.checking(*off_by(steps, "scale", cause), *written_in(unit_of(h), call.output))

@@ -111,7 +111,8 @@ def broadcast_shape(*operands: Operand) -> tuple[int, ...]:
 class Translation:
     """An operand is a tensor of the file, a new constant, or an earlier step, which has the result's type unless it
     has a `dtype`. `shape` is for an operator that takes its result's shape from its output tensor.
-    `checks` say where the kernel, though it runs, does not compute what the file means."""
+    `checks` say where the kernel, though it runs, does not compute what the file means. `doubts` say where
+    it may not, for which we have no claim: a run is still exact, but nothing is proved."""
 
     operator: Operator
     operands: Sequence["Operand | NDArray[Any] | Translation"]
@@ -119,6 +120,10 @@ class Translation:
     dtype: str | None = None
     rough: bool = False
     checks: tuple[Check, ...] = ()
+    doubts: tuple[str, ...] = ()
+
+    def doubting(self, *doubts: str) -> "Translation":
+        return replace(self, doubts=(*self.doubts, *doubts))
 
     def checking(self, *checks: Check) -> "Translation":
         return replace(self, checks=(*self.checks, *checks))

@@ -1,6 +1,6 @@
 """Walks a file's operators, asks the runtime about each, and assembles the graph."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -107,6 +107,8 @@ class Translator:
         self.flow = Flow(self.draft)
         self.smooth: set[int] = set()
         """The draft's tensors that have gone to another subgraph, and are not rough."""
+        self.doubts: list[Node] = []
+        """They come last, so that the other nodes have the same numbers on every runtime."""
         self._read_inputs(options.shapes, options.fed)
         self.resized = any(self.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
 
@@ -120,6 +122,7 @@ class Translator:
         self._read_operators()
         for state in self.file.states:
             self.draft.assign(self.ids[state.tensor], self._id(self.tensors[state.next]))
+        self.draft.nodes += self.doubts
         valid(self.file.outputs, "the subgraph has no output")
         with within("the subgraph's outputs"):
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
@@ -206,13 +209,16 @@ class Translator:
         valid(call.given, "it has no input")
         assert kernel
         found = kernel(call)
-        parts = (
+        parts: Iterable[tuple[Translation, Sequence[Operand]]] = (
             zip(found, ([y] for y in call.outputs), strict=True) if isinstance(found, list) else [(found, call.outputs)]
         )
         rough = any(x.rough for x in call.given)
         for translation, outputs in parts:
             if rough and isinstance(translation.operator, Conversion):
                 self.draft.assume("tolerance", "each float operator comes within 6% of its real result")
+            for doubt in translation.doubts:
+                call.warn_not_modelled(doubt, (call.name, "doubt"))
+                self.doubts.append(Node(Foreign(reason=doubt), (), (), outputs[0].name, call.name))
             if call.name in meaning.UNSCALED:
                 translation = meaning.unscaled(call, translation, list(outputs))
             if not self._fold(translation, outputs):

@@ -92,8 +92,7 @@ class _Variables:
                 self._set_up(operator.options["InitSubgraphIndex"])
             elif operator.name == "READ_VARIABLE":
                 name = self._variable(operator, 1, 1)
-                check = need if self.depth else valid  # a subgraph may never run
-                check(name in self.current, f"variable {_said(name)!r} is read before it has a value")
+                need(name in self.current, f"variable {_said(name)!r} is read before it has a value")
                 return FileOperator(operator.name, (self.current[name],), operator.outputs, {"Resolved": True})
             elif operator.name == "ASSIGN_VARIABLE":
                 name, value = self._variable(operator, 2, 0), operator.inputs[1]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit
+from prover.runtimes.tflite.kernels.meaning import near
 from prover.runtimes.tflite.kernels.preparation import check_output
 from prover.runtimes.tflite.kernels.scaling import away, finite, power_of_two, ratio, split, split_all
 from prover_encodings.algebra import contains, signed
@@ -76,9 +77,15 @@ def _sigmoid16(x: Operand, tanh: bool) -> Sigmoid16:
     return Sigmoid16(int(factor), shift, tanh)
 
 
+def assume_interpolated(call: Call) -> None:
+    text = f"an int16 {call.name} is meant to be its kernel's interpolated table, some steps from the real curve"
+    call.draft.assume("unclaimed", text)
+
+
 def sigmoid16(call: Call, tolerance: float) -> Translation:
     """LOGISTIC or TANH on int16. The output's scale must be within the tolerance of 2^-15."""
     check_output(call, 1 << 15, tolerance=tolerance)
+    assume_interpolated(call)
     return Translation(_sigmoid16(call[0], call.name == "TANH"), [call[0]])
 
 
@@ -122,4 +129,5 @@ def inverse_root(call: Call) -> Translation:
     shifted = fixed_point.times(constant(1) << 20 - shift, root) << max(exponent - 20, 0)
     scaled = fixed_point.shift_down(fixed_point.times(shifted, multiplier), max(20 - exponent, 0)).known + y.zero
     entries = np.where(values > 0, scaled, y.limit[1])
-    return Translation(NarrowedTable(tuple(entries.tolist()), x.limit[0], from_floats=False, least=x.zero), [x])
+    table = NarrowedTable(tuple(entries.tolist()), x.limit[0], from_floats=False, least=x.zero)
+    return Translation(table, [x]).checking(*near(entries, 1 / np.sqrt(values * x.scale), y))

@@ -95,7 +95,11 @@ def compare(call: Call, comparable: Callable[[Operand], Operand | Translation]) 
     call.typed(among=("bool",))
     insist("type", a.dtype == b.dtype, f"its operands must have one type, not {a.dtype} and {b.dtype}", MISCOMPUTES)
     need(a.dtype in (*QUANTISED, *INDICES, "bool"), f"it compares {a.dtype}")
-    return RELATIONS[call.name](comparable(a), comparable(b))
+    left, right = comparable(a), comparable(b)
+    found = RELATIONS[call.name](left, right)
+    if left is not a and max(a.scale, b.scale) < 1 / 512:
+        return found.doubting("the kernel compares in 256ths, so values two steps apart may pass for equal")
+    return found
 
 
 def logical(call: Call) -> Translation:

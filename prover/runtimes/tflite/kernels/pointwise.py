@@ -1,5 +1,7 @@
 """Operators on one element of each operand."""
 
+import math
+
 import numpy as np
 
 from prover.formats.reading.call import need
@@ -7,6 +9,7 @@ from prover.runtimes.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Kerne
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, has_kernel, insist
 from prover.runtimes.tflite.kernels.floats import RELUS
 from prover.runtimes.tflite.kernels.integers import plain
+from prover.runtimes.tflite.kernels.meaning import may_be_off_by
 from prover.runtimes.tflite.kernels.scaling import below_one, double, fused_range, quantised_range, ratio
 from prover_encodings.operators.arithmetic import Absolute
 from prover_encodings.operators.conversion import Dequantise, Quantise
@@ -47,7 +50,11 @@ def squared_difference(call: Call, only_shrinks: bool = False) -> Translation:
     factors, last = _to_common_scale(call, common), ratio(common * common, y.scale * 4**shift)
     if only_shrinks:
         below_one(last)
-    return Translation(RescaledAdd((a.zero, b.zero), shift, factors, double(last, y), True, square=True), [a, b])
+    found = Translation(RescaledAdd((a.zero, b.zero), shift, factors, double(last, y), True, square=True), [a, b])
+    if shift and a.scale == b.scale:  # both are then scaled exactly
+        return found
+    widest = min(math.sqrt(ratio(y.limit[1] - y.zero, last)), (a.limit[1] - a.limit[0]) << shift)
+    return found.doubting(*may_be_off_by(2 * widest * last, "the kernel rounds its operands before it squares"))
 
 
 def multiply(call: Call) -> Translation:

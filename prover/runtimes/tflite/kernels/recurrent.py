@@ -1,5 +1,6 @@
 """What the kernels that keep a state have in common."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,12 @@ def without_states(call: Call, *places: int) -> Call:
     need(len(call.outputs) > len(places), "its state is not its own, or is no int8 or int16")
     valid(len(call.outputs) == len(places) + 1, "it has more than one output")
     return replace(call, outputs=call.outputs[:1])
+
+
+def unset_zero_point(state: Operand) -> Iterator[str]:
+    """A doubt, for a kernel that takes its state's zero point off."""
+    if state.dtype == "int16" and state.zero:
+        yield f"its int16 state {state.name!r} starts at 0, and not at its zero point"
 
 
 def check_type(x: Operand, dtype: str, outcome: Outcome) -> None:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import LONGEST_LIST, MOVABLE, Call, Kernel, Translation, valid
 from prover.runtimes.tflite.faults import MISCOMPUTES, fit
+from prover.runtimes.tflite.kernels.meaning import may_be_off_by
 from prover.runtimes.tflite.kernels.scaling import away
 from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick
@@ -47,7 +48,15 @@ def bilinear(call: Call) -> Translation:
         return tuple(first + step * i for i in range(new))
 
     rows, columns = (places(*axis) for axis in axes(call))
-    return Translation(Bilinear(rows, columns), [call[0]])
+    drift = sum(_drift(call, found, *axis) for found, axis in zip((rows, columns), axes(call), strict=True))
+    doubts = may_be_off_by(drift * (call[0].limit[1] - call[0].limit[0]), "the kernel rounds its step to 1024ths")
+    return Translation(Bilinear(rows, columns), [call[0]]).doubting(*doubts)
+
+
+def _drift(call: Call, places: tuple[int, ...], old: int, new: int, aligned: int) -> float:
+    """How far one of those places, in 1024ths of a pixel, is from the true one."""
+    true = _centres(call, old, new, aligned) - call.option("HalfPixelCenters") / 2
+    return float(np.abs(np.clip(np.array(places) / 1024, 0, old - 1) - np.clip(true, 0, old - 1)).max())
 
 
 KERNELS: dict[str, Kernel] = {

@@ -8,6 +8,7 @@ import numpy as np
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation
 from prover.runtimes.tflite.faults import STOPS, insist
+from prover.runtimes.tflite.kernels.curves import assume_interpolated
 from prover.runtimes.tflite.kernels.meaning import written_in
 from prover.runtimes.tflite.kernels.preparation import check_output
 from prover.runtimes.tflite.kernels.scaling import away, below_one, double, split
@@ -45,6 +46,7 @@ def softmax(call: Call, real: type[np.floating[Any]]) -> Translation:
         return Translation(Softmax8(*split(factor)), [x]).checking(*written_in(unit, y))
     check_output(call, 1 << 15, 0, NEARLY)
     need(beta >= 0, "its beta is negative")
+    assume_interpolated(call)
     exponentials = _table(real, lambda v: np.exp(np.float64(v)), 10, 32767)
     reciprocals = _table(real, lambda v: 1 / (1 + v), 1, -32768)
     return Translation(Softmax16(double(x.scale * beta / (10 / 65535)), exponentials, reciprocals), [x])

@@ -4,7 +4,7 @@ import math
 
 from prover.formats.reading.call import need
 from prover.formats.tflite import FileTensor
-from prover.runtimes.tflite.call import Call, Kernel, Translation, valid
+from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.kernels.movement import reshaped
 from prover_encodings.shapes import describe
 
@@ -21,7 +21,7 @@ def copy(call: Call) -> Translation:
 
 def _assigned(call: Call) -> Translation:
     x, y = call[0], call.output
-    valid(_typed(x) == _typed(y), f"a variable of {_typed(y)} is assigned {_typed(x)}")
+    need(_typed(x) == _typed(y), f"a variable of {_typed(y)} is assigned {_typed(x)}")
     return reshaped(x, y.shape)
 
 
@@ -29,7 +29,7 @@ def _read(call: Call) -> Translation:
     """A runtime that resizes gives a result with no axes the variable's shape."""
     x, y = call[0], call.output
     shape = y.shape if y.shape or not call.runtime.resizes else x.shape
-    valid((x.dtype, math.prod(x.shape)) == (y.dtype, math.prod(shape)), f"it reads {_typed(x)} as {_typed(y)}")
+    need((x.dtype, math.prod(x.shape)) == (y.dtype, math.prod(shape)), f"it reads {_typed(x)} as {_typed(y)}")
     return reshaped(x, shape)
 
 
