@@ -53,6 +53,7 @@ class Line:
                 exponent = int(own(requantiser.exponent))
                 slope = own(requantiser.multiplier) * _HALF ** (31 - exponent)
                 error += _HALF ** (1 - exponent) if exponent < 0 else 0  # it rounds twice
+                error *= 2 ** max(exponent, 0) if requantiser.coarse else 1
             case Single():
                 slope = own(requantiser.multiplier) * _HALF ** (31 - int(own(requantiser.exponent)))
             case Short():
@@ -73,7 +74,7 @@ class Line:
                 slope = own(requantiser.factor)
                 error += _reach(clamp, offset) * _HALF**51
         if (
-            clamp and slope.denominator == 1 and not isinstance(requantiser, Shift | Either)
+            clamp and slope.denominator == 1 and error < 1 and not isinstance(requantiser, Shift | Either)
         ):  # there is nothing to round
             error = Fraction(0)
         return Line(slope, offset, error, clamp)

@@ -13,14 +13,18 @@ from prover.formats.reading.call import need
 from prover.runtimes.litert_default import LiteRtDefault, optimised
 from prover.runtimes.litert_default.linear import Sums
 from prover.runtimes.litert_default.partition import BYTES
-from prover.runtimes.tflite.call import INDICES, Call, Kernel, Translation
+from prover.runtimes.litert_default.vectors import lanes
+from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
 from prover.runtimes.tflite.kernels.linear import LAYERS, Layer
+from prover.runtimes.tflite.kernels.lstm import CELL, HIDDEN
+from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.xnnpack.arithmetic import ArmXnnpack
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.averages import RescaledSum
 from prover_encodings.operators.conversion import NarrowedTable, Quantise, Truncate
 from prover_encodings.operators.lanes import Lanes
 from prover_encodings.operators.linear import Dense
+from prover_encodings.operators.lstm import LiteRtLstm
 from prover_encodings.operators.pointwise import Table
 from prover_encodings.operators.requantisers import Double, Float64, FloatLine, Requantiser, Single
 from prover_encodings.operators.table_softmax import ShortSoftmax
@@ -41,8 +45,17 @@ class ArmSums(Sums):
     def depthwise(self, layer: Layer, scaling: Double) -> Translation:
         if not _is_3x3(layer) or (layer.x.dtype == "uint8" and scaling.exponent[0] > 0):
             return super().depthwise(layer, scaling)
-        need(max(scaling.exponent) <= 0, "coarse")
-        return layer.summed(Accumulator(32, 32, wraps=True), changed(scaling, upward=Lanes()))
+        coarse = changed(scaling, upward=Lanes(), coarse=max(scaling.exponent) > 0 or None)
+        cause = "the kernel for 3 x 3 windows rounds before it applies a factor above 1"
+        found = layer.summed(Accumulator(32, 32, wraps=True), coarse)
+        return found.checking(*off_by(2.0 ** (max(scaling.exponent) - 1), "factor", cause))
+
+
+def check_no_pair(weights: Operand) -> None:
+    """For a kernel whose int16 lanes are not modelled. Only two weights of -128 can overflow one."""
+    if weights.dtype == "int8" and weights.data is not None and weights.data.ndim > 1:
+        most = np.count_nonzero(weights.data.reshape(len(weights.data), -1) == -128, 1).max()
+        need(most < 2, f"tensor {weights.name!r} has two weights of -128 in a row, which may overflow an int16")
 
 
 def _rows(layer: Layer) -> int:
@@ -93,6 +106,31 @@ def softmax(call: Call) -> Translation:
     )
 
 
+def lstm(call: Call) -> Translation:
+    """Vectors of 16 send ties upwards, in a peephole, a norm and the projection."""
+    found = optimised.reference(call)
+    operator = found.operator
+    assert isinstance(operator, LiteRtLstm)
+    for weights in call.given:
+        check_no_pair(weights)
+    batch = call[0].shape[operator.time_major and len(call[0].shape) > 2]
+    cells, outputs = (math.prod(call[state].shape) // batch for state in (CELL, HIDDEN))
+
+    def upward(scaling: Double | None, *run: int) -> Double | None:
+        return scaling and changed(scaling, upward=lanes(16, run))
+
+    gates = tuple(
+        gate
+        and changed(
+            gate, peephole=upward(gate.peephole, cells), norm=upward(gate.norm, cells), in_vectors=bool(gate.norm)
+        )
+        for gate in operator.gates
+    )
+    return replace(
+        found, operator=changed(operator, gates=gates, projection=upward(operator.projection, batch, outputs))
+    )
+
+
 class LiteRtArm(LiteRtDefault):
     name = "litert-arm"
     title = "LiteRT's default interpreter on Arm"
@@ -102,6 +140,7 @@ class LiteRtArm(LiteRtDefault):
         **dict.fromkeys(LAYERS, ArmSums()),
         "SOFTMAX": softmax,
         "SUM": partial(optimised.total, fused=True),
+        **{name: lstm for name in LiteRtDefault.kernels if name.endswith("LSTM")},
     }
 
     def kernel(self, call: Call) -> Kernel | None:

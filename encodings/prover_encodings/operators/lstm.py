@@ -11,7 +11,7 @@ from ..errors import expect
 from ..loops import carried, finals
 from ..shapes import describe, fixed, size
 from ..sites import Mac, Recorder, Role, type_limit
-from ..stage import Stage, clamp, constant, dot, less, maximum, minimum, reshape, select, take, transpose
+from ..stage import Stage, clamp, constant, dot, gather, less, maximum, minimum, reshape, select, take, transpose
 from ..window import Taps
 from . import fixed_point, short_curves
 from .accumulation import Accumulator, axes_sum, multiply_accumulate
@@ -27,7 +27,8 @@ _INT16 = signed(16)
 class Gate(Parameters, frozen=True):
     """How each of a gate's sums is scaled to Q3.12 or, with a `norm`, to what that reads.
 
-    A variance below 1 counts as `least_variance`.
+    A variance below 1 counts as `least_variance`. A norm `in_vectors` adds its squares four at a time in an int32.
+    All its roundings send ties upwards where its last one does.
     """
 
     input: Double | Reduced
@@ -35,6 +36,7 @@ class Gate(Parameters, frozen=True):
     peephole: Double | None = None
     norm: Double | None = None
     least_variance: int = 1
+    in_vectors: bool = False
 
 
 class _Lstm(Operator, frozen=True, kw_only=True):
@@ -233,7 +235,7 @@ class LiteRtLstm(_Lstm, frozen=True, kw_only=True):
             seen = gate.peephole.scale(at, seen, -1, f"{prefix}.peephole.rq")
             a = clamp(at.register(f"{prefix}.peephole.sum", a + seen, 32), *_INT16)
         if gate.norm:
-            a = _normalised(at, f"{prefix}.norm", a, _take(operands, 1)[0], bias, gate.least_variance)
+            a = _normalised(at, f"{prefix}.norm", a, _take(operands, 1)[0], bias, gate)
             a = clamp(gate.norm.scale(at, a, -1, f"{prefix}.norm.rq"), *_INT16)
         return at.mark(f"{prefix}.y", short_curves.tanh(a, 3) if name == "cell" else short_curves.logistic(a))
 
@@ -262,19 +264,24 @@ def _most_normalised(count: int) -> int:
     return 1152 * (math.isqrt(count * (2 + 1024 * ((1 << 20) % count))) + 1)
 
 
-def _normalised(at: Recorder, prefix: str, x: Stage, weights: Stage, bias: Stage, least_variance: int) -> Stage:
+def _normalised(at: Recorder, prefix: str, x: Stage, weights: Stage, bias: Stage, gate: Gate) -> Stage:
     """A layer normalisation, which keeps 10 more bits on the way."""
     count, wide = fixed(x.shape)[-1], Accumulator(64, 32)
     expect(weights.shape == bias.shape == (count,), "a norm's weights do not suit its gate")
     mean = at.register(f"{prefix}.mean", _towards_zero(axes_sum(at, prefix, x, (-1,), wide) << 10, count), 32)
+    if gate.in_vectors and count >= 8:
+        some = reshape(abs(gather(x, {-1: np.arange(count // 8 * 8)})), (-1, 4))
+        fours = dot(some * some, constant(np.ones((1, 4), np.int8)), Taps())
+        at.mark(f"{prefix}.fours", fours, limit=signed(32), rule="four squares at a time are added in an int32")
+    away = 1 - gate.norm.upward.mask(x.shape) if gate.norm and gate.norm.upward else 1
     squares = axes_sum(at, f"{prefix}.squares", abs(x) * abs(x), (-1,), wide)
     spread = at.register(f"{prefix}.spread", squares * ((1 << 20) // count) - abs(mean) * abs(mean), 64, Role.PRODUCT)
     variance = at.register(f"{prefix}.variance", _towards_zero(spread, 1 << 20), 32)
-    multiplier, shift = fixed_point.inverse_root(select(variance, maximum(variance, 1), least_variance))
+    multiplier, shift = fixed_point.inverse_root(select(variance, maximum(variance, 1), gate.least_variance))
     at.axis = -1
     centred = at.register(f"{prefix}.centred", (x << 10) - mean, 32)
     p = at.register(f"{prefix}.p", centred * multiplier, 64, Role.PRODUCT)
     most = _most_normalised(count)  # the clamp changes no value; it tells the intervals what they cannot see
-    normal = clamp(divide_away((p + (1 << 30)) >> 31, shift), -most, most)
+    normal = clamp(divide_away((p + (1 << 30)) >> 31, shift, away), -most, most)
     weighted = at.register(f"{prefix}.weighted", normal * weights, 32)
-    return divide_away(at.register(f"{prefix}.biased", weighted + bias, 32), constant(10))
+    return divide_away(at.register(f"{prefix}.biased", weighted + bias, 32), constant(10), away)

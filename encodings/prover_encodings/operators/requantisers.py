@@ -68,7 +68,7 @@ class Double(_Requantiser, frozen=True, tag="double"):
     """TFLite's two roundings. The factor is `multiplier * 2^(exponent - 31)`.
 
     In the `upward` lanes the second rounding sends ties upwards. The `narrow` ones add the zero point in an int16,
-    to which they cut the result, unless they are `saturating`.
+    to which they cut the result, unless they are `saturating`. A `coarse` one shifts left only after it has rounded.
     """
 
     multiplier: tuple[int, ...]
@@ -78,20 +78,22 @@ class Double(_Requantiser, frozen=True, tag="double"):
     saturating: bool | None = None
     adds_half: bool = False
     """Whether some build adds the second rounding's half in int32. That is claimed, and changes no value."""
+    coarse: bool | None = None
 
     def scale(self, at: Recorder, x: Stage, axis: int, prefix: str) -> Stage:
         # With a multiplier above -2^31, the high half of the product cannot saturate.
         _within(self.multiplier, -(1 << 31) + 1, (1 << 31) - 1, "a multiplier")
         _within(self.exponent, -31, 30, "an exponent")
         exponent = constant(along(self.exponent, axis, x.shape))
-        shifted = at.register(f"{prefix}.shifted", x << maximum(exponent, 0), 32)
+        shifted = x if self.coarse else at.register(f"{prefix}.shifted", x << maximum(exponent, 0), 32)
         p = at.register(f"{prefix}.p", shifted * along(self.multiplier, axis, x.shape), 64, Role.PRODUCT)
         high = at.register(f"{prefix}.high", (p + (1 << 30)) >> 31, 32)
         if self.adds_half:
             raised = high + (power_of_two(maximum(-exponent, 0)) >> 1)
             at.mark(f"{prefix}.raised", raised, limit=signed(32), rule="the last rounding adds its half in int32")
         away = 1 - self.upward.mask(x.shape) if self.upward else 1
-        return at.register(f"{prefix}.q", divide_away(high, maximum(-exponent, 0), away), 32)
+        q = divide_away(high, maximum(-exponent, 0), away)
+        return at.register(f"{prefix}.q", clamp(q << maximum(exponent, 0), *signed(16)) if self.coarse else q, 32)
 
     def _offset(self, at: Recorder, y: Stage, name: str) -> Stage:
         y = at.register(name, y, 32)

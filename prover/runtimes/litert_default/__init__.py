@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar
 
+from prover.formats.tflite import File
 from prover.runtimes.litert import LiteRt, check_tensors
 from prover.runtimes.litert_default import delegate, floats, linear, optimised, partition
 from prover.runtimes.tflite.call import Call, Kernel
@@ -20,14 +21,22 @@ class LiteRtDefault(LiteRt):
     xnnpack: ClassVar[Xnnpack] = Xnnpack()
     kernels: ClassVar[Mapping[str, Kernel]] = {**LiteRt.kernels, **optimised.KERNELS, **linear.KERNELS}
 
+    def check_file(self, file: File) -> None:
+        super().check_file(file)
+        if any(name in partition.ON_VARIABLES for name, _ in file.codes):
+            for number in range(file.subgraph_count):
+                partition.check_variables(file.subgraph(number))
+
     def check_operator(self, call: Call) -> None:
         """No kernel of LiteRT's prepares an operator that the delegate takes, so their checks are never made."""
+        partition.check_inspection(call)
         if partition.is_delegated(call):
             check_tensors(call)
         else:
             super().check_operator(call)
 
     def kernel(self, call: Call) -> Kernel | None:
+        floats.assume_short_sums(call)
         if is_float(call):
             return floats.KERNELS.get(call.name)
         if partition.is_delegated(call):

@@ -5,6 +5,7 @@ from typing import Any
 
 from prover.runtimes.tflite.call import Call, Translation
 from prover.runtimes.tflite.kernels import floats
+from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.floating import FloatArithmetic
 from prover_encodings.operators.replayed import ReplayedArithmetic
 
@@ -20,6 +21,13 @@ def _unreplayed(found: Any) -> Any:
 def _add(call: Call) -> Translation:
     """Unlike the reference kernel, XNNPACK lets a sum become infinite."""
     return _unreplayed(floats.KERNELS["ADD"](call))
+
+
+def assume_short_sums(call: Call) -> None:
+    """XNNPACK may quantise the first operand of a float matrix product whose second one it has dequantised."""
+    source = call[1].source if call.name == "BATCH_MATMUL" else None
+    if source and isinstance(source.operator, Dequantise) and max(call[1].shape, default=0) > 1 << 16:
+        call.draft.assume("unclaimed", f"the sums of {call.place} fit an int32, if XNNPACK works them out in one")
 
 
 KERNELS = {name: kernel for name, kernel in floats.KERNELS.items() if "CONV" not in name} | {"ADD": _add}

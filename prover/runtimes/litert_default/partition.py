@@ -7,12 +7,15 @@ import numpy as np
 from tflite import ActivationFunctionType as Fused
 from tflite import Padding
 
+from prover.formats.tflite import File, FileTensor
 from prover.runtimes.tflite.call import INDICES, Call, Operand
+from prover.runtimes.tflite.faults import STOPS, insist
 from prover.runtimes.tflite.kernels.linear import Layer
 from prover.runtimes.xnnpack.values import are_normal
 
 BYTES = "int8", "uint8"
 MOST_AXES = 6
+ON_VARIABLES = "ASSIGN_VARIABLE", "READ_VARIABLE"
 
 
 def is_delegated(call: Call) -> bool:
@@ -25,11 +28,23 @@ def is_delegated(call: Call) -> bool:
     return is_whole and is_clamp and (call.name == "SPLIT" or len(call.outputs) == 1) and bool(rule(call))
 
 
+def check_variables(file: File) -> None:
+    """In each subgraph, XNNPACK copies a variable to and from tensors that must all be like the first."""
+    firsts: dict[int, FileTensor] = {}
+    for operator in file.operators:
+        values = (*operator.inputs[1:], *operator.outputs) if operator.name in ON_VARIABLES else ()
+        for x in (file.tensors[index] for index in values[:1] if index >= 0):
+            if _are_bytes(x) and (x.shape or operator.name == "ASSIGN_VARIABLE"):
+                first = firsts.setdefault(operator.inputs[0], x)
+                rule = f"XNNPACK needs tensors {first.name!r} and {x.name!r} to have one scale and zero point"
+                insist("scale", (first.dtype, first.shape) != (x.dtype, x.shape) or _are_alike(first, x), rule, STOPS)
+
+
 def _is_static(*tensors: Operand) -> bool:
     return all(x.data is not None and x.data.size and not x.computed for x in tensors)
 
 
-def _are_bytes(*tensors: Operand) -> bool:
+def _are_bytes(*tensors: FileTensor) -> bool:
     return all(x.dtype in BYTES and len(x.scales) == len(x.zero_points) == 1 and x.quantised_axis == 0 for x in tensors)
 
 
@@ -39,6 +54,19 @@ def _has_axes(x: Operand, least: int = 0, most: int = MOST_AXES) -> bool:
 
 def _are_lists(*tensors: Operand, types: tuple[str, ...] = ("int32",)) -> bool:
     return _is_static(*tensors) and all(x.dtype in types and len(x.shape) == 1 for x in tensors)
+
+
+def check_inspection(call: Call) -> None:
+    """Of two operators, the delegate reports a tensor's bad scale or zero point to a log that it does not have."""
+    inspected: list[Operand] = []
+    if call.name == "QUANTIZE" and len(call.given) == len(call.outputs) == 1 and _has_axes(call[0]):
+        ends = call[0], call.output
+        inspected += ends if all(x.dtype == "float32" or _are_bytes(x) for x in ends) else ()
+    if call.name == "BATCH_MATMUL" and (call[0].dtype == "float32" or _are_bytes(call[0])):
+        inspected.append(call[0])
+    for x in inspected:
+        rule = f"tensor {x.name!r} must have a positive, normal scale, and a zero point that fits its type"
+        insist("scale", x.dtype == "float32" or _is_valid(x), rule, STOPS)
 
 
 def _is_valid(x: Operand) -> bool:
@@ -177,7 +205,7 @@ def _reduction(call: Call) -> bool:
     return _are_bytes(x, call.output) and is_list and bool(x.shape)
 
 
-def _are_alike(x: Operand, y: Operand) -> bool:
+def _are_alike(x: FileTensor, y: FileTensor) -> bool:
     return (x.scales[0], x.zero_points[0]) == (y.scales[0], y.zero_points[0])
 
 

@@ -121,8 +121,9 @@ class Xnnpack:
         return Bilinear(rows, columns, bits=11, upwards=True)
 
     def block_scales(self, scales: NDArray[np.float16]) -> Floats:
-        """They are cut to bfloat16."""
-        return (scales.astype(np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
+        """They are rounded to the 8 bits of a bfloat16."""
+        fractions, exponents = np.frexp(scales.astype(np.float32))
+        return np.ldexp(np.rint(fractions * 256), exponents - 8)
 
     def _line(self, x: Any, factor: np.float32, offset: np.float32) -> Any:
         return (
