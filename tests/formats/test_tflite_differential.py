@@ -14,10 +14,10 @@ from prover.graph.run import run_graph
 from prover.runtimes.tflite.faults import STOPS
 from prover.sources.convertible import unassumed
 from prover_encodings.operators.faults import FAILURES
-from tests.support.tflite_cases import CASES
+from tests.support.tflite_cases import CASES, declined
 from tests.support.tflite_extremes import extreme_model
 from tests.support.tflite_files import write
-from tests.support.tflite_runtimes import keeps_every_claim, read, sample_inputs
+from tests.support.tflite_runtimes import DEFAULTS, keeps_every_claim, read, sample_inputs
 
 MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "1:5").split(":")))
 KERNELS = [(name, runtime) for name, (_, types) in CASES.items() for runtime in types if types[runtime]]
@@ -62,6 +62,19 @@ def test_extreme_constants(child, name, runtime, seeds):
         op = extreme_model(name, runtime, seed)
         try:
             compare(child, write(op), runtime, seed)
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}") from error
+
+
+@pytest.mark.parametrize("seeds", [[0], pytest.param(MORE_SEEDS, marks=pytest.mark.slow)], ids=["one", "more"])
+@pytest.mark.parametrize("runtime", DEFAULTS)
+@pytest.mark.parametrize("name", [name for name, runtime in KERNELS if runtime == "litert"])
+def test_extreme_constants_on_the_default_kernels(child, name, runtime, seeds):
+    """Every fourth model is kept from XNNPACK."""
+    for seed in seeds:
+        ops = [extreme_model(name, "litert", seed)]
+        try:
+            compare(child, write(*(declined(ops) if seed % 4 == 3 else ops)), runtime, seed)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
 

@@ -1,15 +1,18 @@
 """Each operator, on small generated files, against the real runtimes."""
 
+import os
+
 import numpy as np
 import pytest
 
 from prover.graph.program import Program
 from prover.graph.run import Run, run_graph
-from tests.support.tflite_cases import CASES, Draw
+from tests.support.tflite_cases import CASES, Draw, declined
 from tests.support.tflite_files import Op, T, constant, write
-from tests.support.tflite_runtimes import RUNTIMES, assert_same_run, read, sample_inputs
+from tests.support.tflite_runtimes import DEFAULTS, RUNTIMES, assert_same_outputs, assert_same_run, read, sample_inputs
 
 KERNELS = [(name, runtime, t) for name, (_, types) in CASES.items() for runtime in types for t in types[runtime]]
+MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "1:3").split(":")))
 both_runtimes = pytest.mark.parametrize("runtime", RUNTIMES)
 
 
@@ -36,6 +39,21 @@ def test_kernel(name, runtime, dtype):
 @pytest.mark.parametrize(("name", "runtime", "dtype"), KERNELS)
 def test_kernel_with_more_options(name, runtime, dtype):
     check_kernel(name, runtime, dtype, range(2, 12))
+
+
+@pytest.mark.parametrize("seeds", [[0], pytest.param(MORE_SEEDS, marks=pytest.mark.slow)], ids=["one", "more"])
+@pytest.mark.parametrize("runtime", DEFAULTS)
+@pytest.mark.parametrize("name", [name for name, (_, types) in CASES.items() if types["litert"]])
+def test_default_kernels(child, name, runtime, seeds):
+    """XNNPACK's, if it has one; and then the optimised one."""
+    generator, types = CASES[name]
+    for seed in seeds:
+        for twist in list, declined:
+            dtype = types["litert"][(seed + (twist is declined)) % len(types["litert"])]
+            graph = read(data := write(*twist(generator(Draw(name, dtype, "litert", seed)))), runtime)
+            if twist is list or graph.nodes[-1].operator.name != "foreign":
+                random, *_, ends = sample_inputs(graph, seed, randoms=1)
+                assert_same_outputs(graph, [random, ends], child.run(runtime, data, random, ends))
 
 
 @pytest.mark.parametrize("name", [name for name, (_, types) in CASES.items() if "uint8" in types["litert"]])

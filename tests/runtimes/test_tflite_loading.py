@@ -20,7 +20,7 @@ def sample(name, t=INT8):
     return SAMPLES[name](name, t)
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", [*RUNTIMES, "litert-default"])
 @pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["one type", "all types"])
 def test_each_operator_on_each_type(child, runtime, every):
     wrong = []

@@ -62,7 +62,8 @@ def _outputs(data, arrays):
 
     runtime = Interpreter(model_content=data)
     for x in runtime.get_input_details():
-        runtime.resize_tensor_input(x["index"], arrays[x["name"]].shape)
+        if tuple(x["shape"]) != arrays[x["name"]].shape:  # Arm's Python wrapper crashes on an empty shape
+            runtime.resize_tensor_input(x["index"], arrays[x["name"]].shape)
     runtime.allocate_tensors()
     for x in runtime.get_input_details():
         runtime.set_tensor(x["index"], arrays[x["name"]])

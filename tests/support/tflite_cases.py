@@ -103,6 +103,14 @@ class Draw:
         return [weights, *bias], self.tensor(result, 6 * math.sqrt(math.prod(shape) / channels)), named
 
 
+def declined(ops):
+    """XNNPACK's delegate leaves a tensor whose one scale names an axis past the first. No kernel cares."""
+    for tensor in (t for op in ops for t in (*op.inputs, *op.outputs)):
+        if tensor and tensor.data is None and np.size(tensor.scale) == 1 and len(tensor.shape) > 1:
+            tensor.axis = 1
+    return ops
+
+
 def like(x, shape):
     return T(x.dtype, tuple(shape), x.scale, x.zero)
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pytest
 import tflite
 
 from prover.formats.models import ReadOptions
@@ -63,6 +64,10 @@ DEFAULT_KERNELS = {
 }
 
 
+DEFAULTS = ["litert-default", pytest.param("litert-arm", marks=pytest.mark.slow)]
+"""They have `litert`'s kernels, and run in a child. Arm's needs qemu."""
+
+
 def outputs_of(model, arrays):
     """As a user runs it, with no tensor kept for show."""
     session = driver(model.runtime).load(model, {name: x.shape for name, x in arrays.items()})
@@ -108,3 +113,11 @@ def assert_same_run(data, graph, oracle, arrays, folded=()):
     assert set(theirs) - set(ours) == set(folded)
     for name in set(theirs) - set(folded):
         np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name, strict=True)
+
+
+def assert_same_outputs(graph, inputs, results):
+    """`results` are a child's."""
+    assert not isinstance(results, str), results
+    for arrays, theirs in zip(inputs, results, strict=True):
+        for name, ours in run_graph(graph, arrays).items():
+            np.testing.assert_array_equal(ours, theirs[name], err_msg=name, strict=True)

@@ -66,7 +66,7 @@ class FloatSoftmax(_Table, frozen=True, kw_only=True):
         table = self.exponentials
         expect(len(table) == 256 and table[0] == 1 and all(0 <= e <= 1 for e in table), "it needs 256 exponentials")
         places, (lo, hi) = self._places(at, inputs[0]), type_limit(at.outputs[0].dtype)
-        y = any_between(*self._ends(places), self._usual(places, adds_half=lo == 0))
+        y = any_between(*self.ends(places), self._usual(places, adds_half=lo == 0))
         return clamp(at.register("softmax.y", y + self.zero_point, 32), lo, hi)
 
     def _usual(self, places: Stage, adds_half: bool) -> Stage:
@@ -80,7 +80,7 @@ class FloatSoftmax(_Table, frozen=True, kw_only=True):
             return ieee(share, ("add", 0.5), rounding="truncate", limit=limit)
         return ieee(share, rounding="away", limit=limit)
 
-    def _ends(self, places: Stage) -> tuple[Stage, Stage]:
+    def ends(self, places: Stage) -> tuple[Stage, Stage]:
         """The terms are in Q0.30, and the shares in 4096ths of a step."""
         count, gain = fixed(places.shape)[-1], round(4096 / self.scale)
         terms = lookup([round(e * (1 << 30)) for e in self.exponentials], places)

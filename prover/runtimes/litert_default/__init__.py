@@ -10,9 +10,12 @@ from typing import ClassVar
 from prover.formats.tflite import File
 from prover.runtimes.litert import LiteRt, check_tensors
 from prover.runtimes.litert_default import delegate, floats, linear, optimised, partition
-from prover.runtimes.tflite.call import Call, Kernel
+from prover.runtimes.tflite.call import Call, Kernel, names
+from prover.runtimes.tflite.faults import has_kernel
 from prover.runtimes.tflite.kernels.floats import is_float
 from prover.runtimes.xnnpack.arithmetic import Xnnpack
+
+_NOT_ON_BOOL = names("REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM")
 
 
 class LiteRtDefault(LiteRt):
@@ -33,6 +36,8 @@ class LiteRtDefault(LiteRt):
         if partition.is_delegated(call):
             check_tensors(call)
         else:
+            floats.check_halves(call)
+            has_kernel(call.data_type != "bool" or call.name not in _NOT_ON_BOOL, f"{call.name} on bool")
             super().check_operator(call)
 
     def kernel(self, call: Call) -> Kernel | None:
