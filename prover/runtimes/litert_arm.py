@@ -51,7 +51,7 @@ class ArmSums(Sums):
         return found.checking(*off_by(2.0 ** (max(scaling.exponent) - 1), "factor", cause))
 
 
-def check_no_pair(weights: Operand) -> None:
+def _check_no_pair(weights: Operand) -> None:
     """For a kernel whose int16 lanes are not modelled. Only two weights of -128 can overflow one."""
     if weights.dtype == "int8" and weights.data is not None and weights.data.ndim > 1:
         most = np.count_nonzero(weights.data.reshape(len(weights.data), -1) == -128, 1).max()
@@ -112,7 +112,7 @@ def lstm(call: Call) -> Translation:
     operator = found.operator
     assert isinstance(operator, LiteRtLstm)
     for weights in call.given:
-        check_no_pair(weights)
+        _check_no_pair(weights)
     batch = call[0].shape[operator.time_major and len(call[0].shape) > 2]
     cells, outputs = (math.prod(call[state].shape) // batch for state in (CELL, HIDDEN))
 
@@ -145,6 +145,8 @@ class LiteRtArm(LiteRtDefault):
 
     def kernel(self, call: Call) -> Kernel | None:
         kernel = super().kernel(call)
+        if call.name in (*LAYERS, "BATCH_MATMUL") and call.data_type == "float32":
+            _check_no_pair(call[1])
         return (lambda call: _saturating(call, kernel(call))) if kernel else None
 
 
