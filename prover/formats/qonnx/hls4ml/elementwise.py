@@ -81,6 +81,8 @@ def _reached(path: Datapath, x: Fixed, levels: Array) -> Fixed:
 def _threshold(path: Datapath, x: Fixed) -> Fixed:
     """An affine layer and its sign. The thresholds have the input's type, and are rounded down to it."""
     scale, exact = path.layer.constants["scale"].quantised, thresholds(path.layer)
+    is_streamed_image = path.design.is_streamed and len(x.root.dims) > 2
+    need(not (is_streamed_image and path.layer.is_by_element), "hls4ml streams only thresholds that are by channel")
     if (scale < 0).any():
         rule = "each scale's sign must be 1, since hls4ml compares with a threshold as if the result rose"
         path.claim("direction", constant(np.sign(scale).astype(np.int64)), (1, 1), rule)

@@ -138,5 +138,6 @@ def _affine_into_sign(design: Design, layer: Layer) -> bool:
     _need_no_output(design, before)
     _drop(design, before)
     layer.function, layer.constants, layer.axis = "threshold", before.constants, before.axis
+    layer.is_widened = before.is_by_element
     layer.settings = replace(layer.settings, name=f"bnbt_{before.name}")
     return True
