@@ -34,7 +34,7 @@ def stretched(times):
 
 CASES = {
     "RSQRT": (inverse_root(1e-4), "proved"),
-    "RSQRT in very fine steps": (inverse_root(4e-7), "refuted"),
+    "RSQRT in very fine steps": (inverse_root(4e-7), "unknown"),
     "SQUARED_DIFFERENCE on int8": (squared("int8", 100.0), "proved"),
     "SQUARED_DIFFERENCE on int16": (squared("int16", 4.5), "unknown"),
     "twice as wide": (stretched(2), "proved"),

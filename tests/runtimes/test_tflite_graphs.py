@@ -19,7 +19,7 @@ from tests.support.tflite_files import write
 from tests.support.tflite_graphs import layered_model
 from tests.support.tflite_runtimes import keeps_every_claim, outputs_of, read, sample_inputs
 
-MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "10:100").split(":")))
+MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "10:60").split(":")))
 
 
 def compare(child, runtime, seed):

@@ -194,6 +194,12 @@ def test_an_odd_file(child, name):
     assert [assert_true(child, data, runtime) for runtime in RUNTIMES] == wanted
 
 
+def test_a_stale_shape_is_no_error_in_the_file():
+    relu, pool = sample("RELU"), sample("MAX_POOL_2D")
+    relu.outputs[0].shape, pool.inputs = (16,), relu.outputs
+    assert [said(write(relu, pool), runtime) for runtime in RUNTIMES] == ["unknown", "runs"]
+
+
 def test_what_follows_a_stale_float_layer_has_its_true_shape():
     x, pooled = FLOAT(1, 1, 70000, 1), FLOAT(1, 1, 1, 1)
     pool = Op("AVERAGE_POOL_2D", [x], [pooled], "Pool2D", sample("AVERAGE_POOL_2D").options)

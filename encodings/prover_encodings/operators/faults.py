@@ -104,20 +104,7 @@ class Misreading(Parameters, frozen=True, tag="misreading", tag_field="kind"):
         _claim(at, "meaning.steps", lookup(self._errors(values), stages[self.place] - values[0]), (-1, 1), self.rule)
 
 
-class Inaccuracy(Parameters, frozen=True, tag="inaccuracy", tag_field="kind"):
-    """Claims that a curve is within a step of what the file means. It has an error for each value of its operand."""
-
-    rule: str
-    errors: tuple[int, ...]
-
-    def lower(self, at: Recorder, results: Sequence[Stage]) -> None:
-        expect(len(at.inputs) > 0, "it has no operand to check")
-        lo, hi = type_limit(at.inputs[0].dtype)
-        expect(len(self.errors) == hi - lo + 1, "it needs an error for each value of its operand")
-        _claim(at, "meaning.steps", lookup(self.errors, at.operands[0] - lo), (-1, 1), self.rule)
-
-
-Check = Inaccuracy | Miscomputation | Misreading
+Check = Miscomputation | Misreading
 
 
 def _claim(at: Recorder, site: str, stage: Stage, limit: Interval, rule: str) -> None:

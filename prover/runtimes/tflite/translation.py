@@ -103,7 +103,7 @@ class Translator:
         self.ids: dict[int, int] = {}
         """For each of the file's tensors that the draft has, its number there."""
         self.has_fault = False
-        """Whether the runtime has failed on an operator, so that the file's shapes may be stale from there on."""
+        """Whether the runtime may have failed on an operator, so that the file's shapes may be stale from there on."""
         self.flow = Flow(self.draft)
         self.smooth: set[int] = set()
         """The draft's tensors that have gone to another subgraph, and are not rough."""
@@ -197,7 +197,7 @@ class Translator:
             if not self.has_fault:
                 raise InputError(str(error)) from None
             undo()
-            self._add_opaque(call, Foreign(reason="it follows an operator that the runtime cannot run"))
+            self._add_opaque(call, Foreign(reason="it follows an operator that the runtime may not run"))
 
     def _translate(self, call: Call) -> None:
         self.runtime.check_operator(call)
@@ -303,11 +303,13 @@ class Translator:
         return ids
 
     def _add_foreign(self, call: Call, reason: NotModelled) -> None:
+        self.has_fault |= isinstance(reason, Doubt)
         if isinstance(reason, Doubt) or not is_harmless(call):
             return self._add_unknown(call, str(reason))
         try:
             call = self._sized(call)
         except (NotModelled, InvalidOperator, InputError) as doubt:
+            self.has_fault |= isinstance(doubt, Doubt)
             return self._add_unknown(call, str(doubt))
         if any(x.is_index and x.data is None for x in call.given):
             self.draft.assume("unclaimed", f"the variable integer operands of {call.place} are ones that it can take")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit
-from prover.runtimes.tflite.kernels.meaning import near
+from prover.runtimes.tflite.kernels.meaning import may_be_off_by
 from prover.runtimes.tflite.kernels.preparation import check_output
 from prover.runtimes.tflite.kernels.scaling import away, finite, power_of_two, ratio, split, split_all
 from prover_encodings.algebra import contains, signed
@@ -130,4 +130,6 @@ def inverse_root(call: Call) -> Translation:
     scaled = fixed_point.shift_down(fixed_point.times(shifted, multiplier), max(20 - exponent, 0)).known + y.zero
     entries = np.where(values > 0, scaled, y.limit[1])
     table = NarrowedTable(tuple(entries.tolist()), x.limit[0], from_floats=False, least=x.zero)
-    return Translation(table, [x]).checking(*near(entries, 1 / np.sqrt(values * x.scale), y))
+    meant = np.rint(1 / (np.sqrt(values * x.scale) * y.scale)) + y.zero
+    errors = np.abs(np.clip(entries, *y.limit) - np.clip(meant, *y.limit))[values > 0]
+    return Translation(table, [x]).doubting(*may_be_off_by(errors.max(initial=0), "the kernel keeps only 20 bits"))

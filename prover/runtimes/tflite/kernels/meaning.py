@@ -1,14 +1,10 @@
 """Where a kernel runs, but does not compute what the file's scales mean. A result may be one step from that."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from prover.formats.tflite import FileTensor
 from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation, names
-from prover_encodings.operators.faults import Check, Inaccuracy, Miscomputation, Misreading
+from prover_encodings.operators.faults import Check, Miscomputation, Misreading
 from prover_encodings.sites import type_limit
 
 UNSCALED = names(
@@ -74,16 +70,6 @@ def may_be_off_by(steps: float, cause: str) -> Iterator[str]:
     """A doubt, for an error that only some inputs show."""
     if not abs(steps) <= 1:
         yield f"{cause}, which may move its result by {abs(steps):.3g} steps"
-
-
-def near(entries: NDArray[Any], reals: NDArray[Any], y: Operand) -> Iterator[Check]:
-    """For a table over its input's type that stands for those real values. Of a NaN nothing is asked."""
-    if unit := unit_of(y):
-        meant = np.clip(np.rint(reals / unit[0]) + unit[1], *y.limit)
-        errors = np.nan_to_num(np.clip(entries, *y.limit) - meant).astype(np.int64)
-        if np.abs(errors).max() > 1:
-            rule = "its kernel's fixed point is too coarse for its scales; it may be 1 step from the real curve"
-            yield Inaccuracy(rule, tuple(errors.tolist()))
 
 
 def _said(unit: Unit) -> str:
