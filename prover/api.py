@@ -28,8 +28,9 @@ from prover.guard import guarded, plan_outputs
 from prover.jobs import Order, expect_ignored, perform, with_certificate
 from prover.outputs.files import write_bytes
 from prover.outputs.found import save_inputs
+from prover.plugins.description import operator
 from prover.sources.convertible import unassumed
-from prover.sources.source import Model, Runtimes, load_graph, open_for_inputs, reading_of
+from prover.sources.source import Model, Paths, Runtimes, load_graph, open_for_inputs, reading_of
 from prover.verdicts.results import Report
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ __all__ = [
     "explain",
     "fix",
     "load",
+    "operator",
     "prove",
     "run",
     "save",
@@ -66,14 +68,17 @@ def load(
     input_ranges: InputRanges | None = None,
     hls4ml: str | Path | None = None,
     feedback: Mapping[str, str] | None = None,
+    plugins: Paths = (),
 ) -> Graph:
     """Reads a model. `shapes` and `input_ranges` are by input name, where "" stands for every input.
 
     With `hls4ml`, the types in that configuration file become a QONNX model's own claims.
     `feedback` names, for an input, the output that is carried to it from step to step, as `--state` does.
+    `plugins` are Python files that describe operators, and are run.
     The graph has the arithmetic of one runtime, but `prove` on it covers all that it would on the file.
     """
-    return load_graph(model, reading_of(runtime, hls4ml, shapes=shapes, input_ranges=input_ranges, feedback=feedback))
+    reading = reading_of(runtime, hls4ml, plugins, shapes=shapes, input_ranges=input_ranges, feedback=feedback)
+    return load_graph(model, reading)
 
 
 def save(graph: Graph, path: str | Path) -> None:

@@ -23,7 +23,7 @@ from .primitives import moves
 from .primitives.base import Elements, Fidelity, Primitive
 from .primitives.picks import Largest, Peak, Take
 from .primitives.sources import Choice, Constant, Float32
-from .primitives.steps import Ieee, Operation, Thresholds
+from .primitives.steps import Ieee, Operation, SquareRoot, Thresholds
 from .primitives.sums import Dot
 from .shapes import MOST_ELEMENTS, Shape, Shapes, broadcast, describe, filled, fixed, is_fixed
 from .window import Taps
@@ -180,6 +180,10 @@ def thresholds(x: Stage, table: Sequence[int] | Ints, row: Ints | int = 0) -> St
 def bit_length(x: Stage) -> Stage:
     """0 for values below 1, and at most 64."""
     return thresholds(x, [1 << n for n in range(64)])
+
+
+def square_root(x: Stage) -> Stage:
+    return elementwise(SquareRoot(), x)
 
 
 def ieee(

@@ -1,5 +1,6 @@
 """The value and the range rule of each primitive that works on single elements."""
 
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial, reduce
@@ -12,7 +13,7 @@ from .evidence import Stage
 from .integers import Array, Bounds, absolute, add, array, clip, exactly, magnitude, multiply, subtract, widened
 
 INFINITY = 0x7F800000  # the greatest *ordinal*: a float32 is held as an integer in the same order
-STEPS = "thresholds", "ieee"  # these never decrease in their first argument, and their others are constants
+STEPS = "thresholds", "square_root", "ieee"  # these never decrease in their first argument; any others are constants
 
 
 def to_float(ordinals: Array) -> Array:
@@ -64,6 +65,10 @@ def _thresholds(stage: Stage, x: Array, row: Array) -> Array:
     return sum((column[row.astype(np.intp)] <= x for column in stage.params["table"].T), none)
 
 
+def _square_root(stage: Stage, a: Array) -> Array:
+    return array([math.isqrt(max(n, 0)) for n in a.ravel().tolist()]).reshape(a.shape)
+
+
 def _wrap(stage: Stage, a: Array) -> Array:
     lo, hi = stage.params["register"]
     if lo <= a.item(a.argmin()) and a.item(a.argmax()) <= hi:
@@ -87,6 +92,7 @@ VALUES: dict[str, Callable[..., Array]] = {
     "wrap": _wrap,
     "lookup": lambda stage, index: stage.params["table"][clip(index, 0, len(stage.params["table"]) - 1)],
     "thresholds": _thresholds,
+    "square_root": _square_root,
     "ieee": _ieee,
 }
 """Each takes the stage, and arrays of at least one axis that broadcast against each other."""

@@ -193,6 +193,7 @@ _PRIMITIVES: dict[str, tuple[Collection[int], dict[str, Check]]] = {
     "float32": ([2], _FLOAT32),
     **{op: ([2], {}) for op in _BINARY},
     "absolute": ([1], {}),
+    "square_root": ([1], {}),
     "select": ([3], {}),
     "wrap": ([1], {"register": _interval}),
     "lookup": ([1], {"table": partial(_array, rank=1)}),

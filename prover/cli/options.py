@@ -126,6 +126,9 @@ reading = together(
         metavar="OUTPUT=INPUT",
         help="Carry an output to an input, from each step of a stream to the next.",
     ),
+    click.option(
+        "--plugin", "plugins", type=PATH, multiple=True, metavar="FILE", help="Run Python that describes operators."
+    ),
     click.option("--hls4ml", type=PATH, metavar="FILE", help="Claim the types of a QONNX model's configuration."),
 )
 ignore = click.option(

@@ -1,5 +1,6 @@
 """The commands that do one small thing."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,10 @@ from prover.formats.models import file_and_array
 from prover.formats.npz import pack_arrays, read_arrays
 from prover.formats.signatures import UnreadFormat
 from prover.formats.vectors import read_vectors
-from prover.graph.inputs import bind_inputs, step_shapes
+from prover.graph.inputs import bind_inputs, stacked_calls, step_shapes
 from prover.graph.model import Graph
 from prover.graph.program import Program
-from prover.graph.run import run_program
+from prover.graph.run import run_calls
 from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
 from prover.report.junit import junit as junit_xml
@@ -66,13 +67,16 @@ def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: 
     arrays = read_arrays(inputs)
     graph = unassumed(open_for_inputs(model, reading_of(**reading), arrays).first().graph)
     with within(inputs):
-        bound = bind_inputs(graph, arrays)
-        program = Program(graph, step_shapes(graph, bound))
+        stacked = stacked_calls(graph, arrays)
+        calls = [bind_inputs(graph, call) for call in stacked or [arrays]]
+        program = Program(graph, step_shapes(graph, calls[0]))
     with within(model):
-        results = run_program(program, bound, every_tensor)
+        results = run_calls(program, calls, bool(stacked), every_tensor)
     write_bytes(output, pack_arrays(results))
     _warn(graph)
-    for node, site in Replay.of(program, RangeAnalysis(program), bound).failures()[:1]:
+    ranges = RangeAnalysis(program)
+    failures = (failure for call in calls for failure in Replay.of(program, ranges, call).failures())
+    for node, site in islice(failures, 1):
         broken = program.nodes[node].site(site)
         what = (
             f"fails: {broken.rule}" if broken.role is Role.CONDITION else "overflows; a device may differ from there on"

@@ -65,6 +65,7 @@ class Verification:
     junit: Path | None
     verbose: bool
     data: tuple[Path, ...] = ()
+    plugins: tuple[Path, ...] = ()
     cert: Path | None = None
     profiles: tuple[str, ...] = ()
     bits: int | None = None
@@ -99,6 +100,7 @@ class Verification:
         reading = reading_of(
             self.runtime,
             self.hls4ml,
+            self.plugins,
             shapes=self.shapes,
             input_ranges=self.input_ranges,
             feedback=self.feedback,

@@ -5,12 +5,16 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prover.errors import InputError
 from prover.formats.files import explained, read_bytes
 from prover.formats.hls4ml.config import Config
 from prover.formats.protobuf import without_weights
 from prover.formats.signatures import expect_known_format, starts_a_model
+
+if TYPE_CHECKING:
+    from prover.plugins.loading import Plugged
 
 C_SUFFIXES = (
     ".c", ".cc", ".cpp", ".cxx", ".c++", ".cppm", ".cu", ".m", ".mm", ".ino", ".pde",
@@ -35,6 +39,9 @@ class ReadOptions:
     hls4ml: Config | None = None
     fed: frozenset[str] = frozenset()
     """The inputs that the model itself feeds, and that may hold anything: a NaN, or a count that is no index."""
+
+    operators: Mapping[str, "Plugged"] = field(default_factory=dict)
+    """Those that the user's plug-ins describe, by name."""
 
 
 def is_tosa_text(data: bytes) -> bool:

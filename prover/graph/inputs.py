@@ -33,6 +33,20 @@ def cut(stream: Inputs, steps: slice) -> Inputs:
     return {tensor: values[steps] for tensor, values in stream.items()}
 
 
+def stacked_calls(graph: Graph, arrays: Mapping[str, ArrayLike]) -> list[dict[str, NDArray[Any]]]:
+    """Without state, arrays with one more leading axis are so many calls. There are none if they are just one input."""
+    ranks = {graph.labels[i]: len(graph.tensors[i].shape) for i in graph.inputs}
+    free = [graph.labels[index] for index in graph.inputs if graph.tensors[index].data is None]
+    if len(free) == len(arrays) == 1 and ranks.keys().isdisjoint(arrays):
+        arrays = dict(zip(free, arrays.values(), strict=True))
+    stacks = {label: np.asarray(array) for label, array in arrays.items() if label in ranks}
+    if graph.states or not stacks or any(stack.ndim != ranks[label] + 1 for label, stack in stacks.items()):
+        return []
+    if len(counts := set(map(len, stacks.values()))) > 1:
+        raise Refusal(f"the inputs are stacks of {min(counts)} and of {max(counts)} calls", "geometry_mismatch")
+    return [{label: stack[call, ...] for label, stack in stacks.items()} for call in range(min(counts))]
+
+
 def bind_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[int, Ints]:
     """Checks arrays, named as the model names its inputs, against their types, shapes and ranges."""
     labels = [graph.labels[index] for index in graph.inputs]

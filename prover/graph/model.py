@@ -36,6 +36,7 @@ AssumptionKind = Literal[
     "state",
     "tolerance",
     "ignored",
+    "plugin",
     "pairing",
 ]
 

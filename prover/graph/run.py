@@ -4,7 +4,7 @@ Stages compute on unbounded integers. A value that breaks the format's own claim
 register, as it does on common hardware.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prover import limits
 from prover.errors import InputError
-from prover.graph.inputs import Inputs, bind_inputs, step_shapes
+from prover.graph.inputs import Inputs, bind_inputs, stacked_calls, step_shapes
 from prover.graph.loops import Loop
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
@@ -195,8 +195,14 @@ def sized_for(program: Program, inputs: Inputs) -> Program:
 
 
 def run_graph(graph: Graph, arrays: Mapping[str, ArrayLike], every_tensor: bool = False) -> dict[str, NDArray[Any]]:
-    inputs = bind_inputs(graph, arrays)
-    return run_program(Program(graph, step_shapes(graph, inputs)), inputs, every_tensor)
+    stacked = stacked_calls(graph, arrays)
+    calls = [bind_inputs(graph, call) for call in stacked or [arrays]]
+    return run_calls(Program(graph, step_shapes(graph, calls[0])), calls, bool(stacked), every_tensor)
+
+
+def run_calls(program: Program, calls: Sequence[Inputs], are_stacked: bool, every_tensor: bool) -> dict[str, NDArray[Any]]:
+    results = [run_program(program, inputs, every_tensor) for inputs in calls]
+    return {name: np.stack([each[name] for each in results]) for name in results[0]} if are_stacked else results[0]
 
 
 def run_program(program: Program, inputs: Inputs, every_tensor: bool) -> dict[str, NDArray[Any]]:

@@ -17,7 +17,7 @@ from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.moves import Move, Reshape
 from prover_encodings.primitives.picks import Largest, Peak, Take
 from prover_encodings.primitives.sources import Choice, Estimator, Float32, Opaque
-from prover_encodings.primitives.steps import Ieee, Thresholds
+from prover_encodings.primitives.steps import Ieee, SquareRoot, Thresholds
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import Shapes, fixed, size
 from prover_encodings.stage import Stage
@@ -110,6 +110,8 @@ def _derivatives(primitive: each.Elementwise | Float32, leak: float, *args: Ints
             return (_smoothed_slopes(primitive)[np.clip(a, 0, len(table) - 1).astype(np.intp)] + leak * overall,)
         case Thresholds():
             return _densities(primitive)[b, primitive.function(a, b)], None
+        case SquareRoot():
+            return (0.5 / np.sqrt(np.maximum(a.astype(float), 1)),)
         case Ieee():
             return _scale(primitive, args[1:]), *(None for _ in args[1:])
         case Float32(operation=operation):

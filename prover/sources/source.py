@@ -16,10 +16,12 @@ from numpy.typing import ArrayLike
 
 from prover import runtimes
 from prover.errors import InputError, within
+from prover.formats.files import read_bytes
 from prover.formats.folders import only_model
 from prover.formats.hls4ml.config import Config, read_config
 from prover.formats.models import ReadOptions, read_model
 from prover.graph.model import Graph
+from prover.plugins.loading import Plugin, load_plugin, operators_of
 from prover.sources.feedback import unrestrained, with_feedback
 from prover.sources.overrides import with_ranges, with_shapes
 from prover.sources.parsing import ModelFile
@@ -27,6 +29,7 @@ from prover_encodings.shapes import is_fixed
 
 Model = Graph | str | Path
 Runtimes = str | Iterable[str] | None
+Paths = str | Path | Iterable[str | Path]
 
 
 class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -39,6 +42,8 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     feedback: Mapping[str, str] = {}
     """For each input that is carried state, the output that it takes."""
 
+    plugins: tuple[Plugin, ...] = ()
+
     def __post_init__(self) -> None:
         for name in set(self.runtimes) - set(runtimes.FORMATS):
             raise InputError(f"there is no runtime {name!r}; choose from {', '.join(runtimes.FORMATS)}")
@@ -48,10 +53,27 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         return (self.runtime,) if isinstance(self.runtime, str) else tuple(dict.fromkeys(self.runtime or ()))
 
 
-def reading_of(runtime: Runtimes = None, hls4ml: str | Path | None = None, **options: Any) -> Reading:
+def reading_of(
+    runtime: Runtimes = None, hls4ml: str | Path | None = None, plugins: Paths = (), **options: Any
+) -> Reading:
     """From the options that a user gives."""
     names = runtime if isinstance(runtime, str) else tuple(runtime or ())
-    return Reading(names or None, hls4ml=read_config(hls4ml), **{name: v for name, v in options.items() if v})
+    given = {name: value for name, value in options.items() if value}
+    return Reading(names or None, hls4ml=read_config(hls4ml), plugins=_loaded(plugins), **given)
+
+
+def _listed(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+
+
+def _loaded(plugins: Paths) -> tuple[Plugin, ...]:
+    loaded = []
+    for path in _listed(plugins):
+        with within(path):
+            source = read_bytes(path)
+        loaded.append(load_plugin(path, source))
+    operators_of(loaded)
+    return tuple(loaded)
 
 
 class Second(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -159,6 +181,8 @@ def of_bytes(data: bytes, folder: Path | None, reading: Reading, supplied: Colle
 def _of_graph(graph: Graph, reading: Reading, hashed: bool) -> Opened:
     if reading.hls4ml:
         raise InputError("an hls4ml configuration needs a QONNX model's file; give it to `load`")
+    if reading.plugins:
+        raise InputError("a plug-in needs the model's own file; give it to `load`")
     from prover.formats import whg
 
     digest = sha256(whg.write(graph)) if hashed else ""
@@ -185,7 +209,8 @@ def _of_one(graph: Graph, reading: Reading) -> Opened:
 
 
 def read_options(folder: Path | None, reading: Reading, supplied: Collection[str] | None = None) -> ReadOptions:
-    return ReadOptions(reading.shapes, folder, supplied, frozenset(reading.input_ranges), reading.hls4ml)
+    ranged, operators = frozenset(reading.input_ranges), operators_of(reading.plugins)
+    return ReadOptions(reading.shapes, folder, supplied, ranged, reading.hls4ml, operators=operators)
 
 
 def _graph_of(file: ModelFile, reading: Reading, options: ReadOptions, runtime: str) -> Graph:
@@ -228,8 +253,7 @@ def open_for_inputs(model: Model, reading: Reading, arrays: Mapping[str, ArrayLi
     given = dict(zip(names, arrays.values(), strict=True)) if len(names) == len(arrays) == 1 else arrays
     ranks = {graph.labels[index]: len(graph.tensors[index].shape) for index in free}
     shapes = {name: np.shape(given[name]) for name in names if name in given}
-    if graph.states:  # a stream's first axis counts its steps
-        shapes = {name: shape[len(shape) > ranks[name] :] for name, shape in shapes.items()}
+    shapes = {name: shape[len(shape) > ranks[name] :] for name, shape in shapes.items()}  # that axis counts calls
     if all(graph.tensors[index].shape == shapes.get(graph.labels[index]) for index in free):
         return opened
     try:

@@ -34,6 +34,7 @@ _PRIMITIVES: dict[type[Primitive], tuple[str, ...]] = {
     elementwise.Wrap: ("wrap", "register"),
     elementwise.Lookup: ("lookup", "table"),
     steps.Thresholds: ("thresholds", "table"),
+    steps.SquareRoot: ("square_root",),
     steps.Ieee: ("ieee", "source", "operations", "rounding", "limit"),
     moves.Reshape: ("reshape",),
     moves.Transpose: ("transpose", "axes"),

@@ -1,5 +1,6 @@
 """Step functions, which never decrease in their first argument. Any other arguments are constants."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +37,13 @@ class Thresholds(Steps):
             more = np.minimum(count + (1 << bit), length)
             count = np.where(self.table[row, more - 1] <= x, more, count)
         return count
+
+
+class SquareRoot(Steps):
+    """Rounded down, and 0 for negative values."""
+
+    def function(self, x: Ints, *constants: Ints) -> Ints:
+        return np.asarray(np.frompyfunc(lambda n: math.isqrt(max(n, 0)), 1, 1)(x), object)
 
 
 @dataclass(eq=False)

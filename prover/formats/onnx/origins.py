@@ -35,7 +35,7 @@ def origin(call: Call, result: Value) -> Origin:
     op, found = call.node.op, _of_operands(call)
     if result.data is not None or op in ("Shape", "Size"):
         return Origin.SHAPE
-    if result.dtype in NARROW:
+    if result.dtype in NARROW or call.scope.plugged(call.node):
         return Origin.NETWORK
     if op in POSITIONS and result.dtype == "int64":
         return Origin.PLACE
@@ -138,6 +138,8 @@ def _uses_of(call: Call, names: Sequence[str], dtype: str) -> Iterator[_Use]:
             yield _Use.LIST if is_int64 and is_list else _Use.DATA
         for reader in scope.readers[name]:
             places = {place for place, read in enumerate(reader.inputs) if read == name}
+            if scope.plugged(reader):
+                yield _Use.DATA
             indexes = (reader.op in _THEN_INDICES and 0 not in places) or (reader.op in _SCATTERS and places == {1})
             if indexes or reader.op in _ALL_INDICES:
                 continue

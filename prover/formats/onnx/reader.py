@@ -19,7 +19,7 @@ from .values import NARROW, Origin, Value
 
 def translation(file: File, options: ReadOptions, dialect: Callable[[], Dialect]) -> Scope:
     """A model may be translated several times, each with a dialect of its own."""
-    scope = _with_batch_or_free(replace(file, dialect=dialect), options)
+    scope = _with_batch_or_free(replace(file, dialect=dialect, operators=options.operators), options)
     while changed := scope.dialect.rewritten(scope):
         scope = translated(changed, options, 1 if scope.has_batch else None)
     return scope

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from prover.formats.reading.folding import fold
 from prover.formats.reading.scaling import Scaling
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Tensor
+from prover.plugins.loading import Plugged
 from prover_encodings.errors import NeedsShape, expect
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise, Foreign
@@ -127,6 +128,9 @@ class File:
     subgraph: onnx.GraphProto | None = None
     """If the nodes are not the main graph's."""
 
+    operators: Mapping[str, Plugged] = field(default_factory=dict)
+    """Those that the user's plug-ins describe."""
+
 
 class Scope:
     """The file's nodes, and the values that its names have so far."""
@@ -153,6 +157,11 @@ class Scope:
 
     def call(self, node: Source, inputs: Sequence[Value | None]) -> Call:
         return Call(self.draft, f"{node.op} {node.name!r}", inputs, self, node)
+
+    def plugged(self, node: Source) -> Plugged | None:
+        """A plug-in names an operator with its domain, or without."""
+        operators = self.file.operators
+        return operators.get(node.op) or operators.get(text(node.proto.op_type)) if operators else None
 
     def call_of(self, node: Source) -> Call:
         """Operands that are still to come are of no known type."""

@@ -23,6 +23,7 @@ from . import (
     integers,
     movement,
     origins,
+    plugged,
     quantised,
     sums,
 )
@@ -141,7 +142,7 @@ def ordered(scope: Scope) -> list[Source]:
 def _translate_call(call: Call) -> None:
     scope, node = call.scope, call.node
     try:
-        made = scope.dialect(call) or constants.fold(call) or _handler(call)(call)
+        made = plugged.translate(call) or scope.dialect(call) or constants.fold(call) or _handler(call)(call)
         results: Sequence[Value] = [made] if isinstance(made, Value) else made
         need(not any(node.outputs[len(results) :]), "its optional outputs are used")
     except Refused as error:

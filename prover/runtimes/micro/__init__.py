@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from prover.formats.tflite import File, FileTensor
-from prover.runtimes.micro import catalogue, circular_buffer, decode, kernels, linear, loading, lstm
+from prover.runtimes.micro import catalogue, circular_buffer, decode, kernels, linear, loading, lstm, signal
 from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation, names
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, insist, vouch
 from prover.runtimes.tflite.kernels import preparation
@@ -36,6 +36,7 @@ class Micro(Runtime):
         **REFERENCE,
         **kernels.KERNELS,
         **linear.KERNELS,
+        **signal.KERNELS,
         circular_buffer.NAME: circular_buffer.kernel,
         decode.NAME: decode.kernel,
         "UNIDIRECTIONAL_SEQUENCE_LSTM": lstm.lstm,

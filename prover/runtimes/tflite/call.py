@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from prover.errors import InputError
 from prover.formats.reading.call import BaseCall, need
 from prover.formats.tflite import FileTensor
+from prover.graph.model import Tensor
 from prover.runtimes.tflite.faults import MISCOMPUTES, fit, insist
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.base import Operator
@@ -121,6 +122,8 @@ class Translation:
     rough: bool = False
     checks: tuple[Check, ...] = ()
     doubts: tuple[str, ...] = ()
+    states: Sequence[Tensor] = ()
+    """Those that the kernel keeps to itself, at their initial values. They follow the operands, and the results."""
 
     def doubting(self, *doubts: str) -> "Translation":
         return replace(self, doubts=(*self.doubts, *doubts))
@@ -143,6 +146,7 @@ class Call(BaseCall[Operand]):
     """Whether the graph's inputs were given other shapes, so that the file's no longer hold."""
     intermediates: Sequence[Operand] = ()
     version: int = 1
+    custom_options: bytes = b""
 
     @property
     def data_type(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from prover.graph.draft import Draft, Output
 from prover.graph.model import Assumption, Graph, Node, Tensor
 from prover.runtimes.tflite import batch, control, loading
 from prover.runtimes.tflite.call import Call, Operand, Translation, valid
+from prover.runtimes.tflite.described import plugged_in
 from prover.runtimes.tflite.faults import BrokenLimit, Doubt, Missing
 from prover.runtimes.tflite.folding import fold_indices
 from prover.runtimes.tflite.harmless import is_harmless, selects
@@ -104,7 +106,7 @@ class Translator:
         """For each of the file's tensors that the draft has, its number there."""
         self.has_fault = False
         """Whether the runtime may have failed on an operator, so that the file's shapes may be stale from there on."""
-        self.flow = Flow(self.draft)
+        self.flow, self.plugged = Flow(self.draft), options.operators
         self.smooth: set[int] = set()
         """The draft's tensors that have gone to another subgraph, and are not rough."""
         self.doubts: list[Node] = []
@@ -171,7 +173,7 @@ class Translator:
         inner = [self.tensors[index] for index in operator.intermediates if index >= 0]
         named = operator.name + "".join(f" {y.name!r}" for y in outputs[:1])
         place = f"{named} in a subgraph" if self.flow.is_nested else f"node {len(self.draft.nodes)} ({named})"
-        details = operator.options, self.runtime, self.resized, inner, operator.version
+        details = operator.options, self.runtime, self.resized, inner, operator.version, operator.custom_options
         call, first = Call(self.draft, place, inputs, operator.name, outputs, *details), len(self.draft.nodes)
         with within(f"operator {number} ({operator.name})"), np.errstate(all="ignore"):  # scales of any size may meet
             for y in outputs:
@@ -200,8 +202,10 @@ class Translator:
             self._add_opaque(call, Foreign(reason="it follows an operator that the runtime may not run"))
 
     def _translate(self, call: Call) -> None:
-        self.runtime.check_operator(call)
-        kernel = self.runtime.kernel(call)
+        plugged = self.plugged.get(call.name.removeprefix("CUSTOM:"))
+        if not plugged:
+            self.runtime.check_operator(call)
+        kernel = partial(plugged_in, plugged) if plugged else self.runtime.kernel(call)
         need(kernel, _COMPILED.get(call.name, ""))
         need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
         need(all(x.dtype != "resource" for x in call.given), "it works on a resource")
@@ -219,7 +223,7 @@ class Translator:
             for doubt in translation.doubts:
                 call.warn_not_modelled(doubt, (call.name, "doubt"))
                 self.doubts.append(Node(Foreign(reason=doubt), (), (), outputs[0].name, call.name))
-            if call.name in meaning.UNSCALED:
+            if call.name in meaning.UNSCALED and not plugged:
                 translation = meaning.unscaled(call, translation, list(outputs))
             if not self._fold(translation, outputs):
                 results = [Output(y.dtype, y.name, zero_point=_zero_point(y)) for y in outputs]
@@ -279,7 +283,8 @@ class Translator:
         if isinstance(x, np.ndarray) and x.dtype == y.dtype and translation.operator == Reshape(x.shape):
             self.tensors[y.index] = replace(y, shape=x.shape, data=x, computed=True)
             return True
-        if not translation.operator.computes or not all(y.is_index or y.dtype == "bool" for y in outputs):
+        is_plain = translation.operator.computes and not translation.states
+        if not is_plain or not all(y.is_index or y.dtype == "bool" for y in outputs):
             return False
         try:
             results = fold_indices(translation, [y.dtype for y in outputs])
@@ -297,10 +302,15 @@ class Translator:
         operands = [added[id(x)][0] if isinstance(x, Translation) else self._id(x) for x in translation.operands]
         if translation.shape is not None:
             results = [replace(result, shape=translation.shape) for result in results]
-        ids = self.draft.node(translation.operator, operands, *results, name=name, source_op=source_op)
+        need(not (translation.states and self.flow.is_nested), "it has a state, and only some calls run it")
+        states = [self.draft.state(replace(x, name=f"{label or source_op}/{x.name}")) for x in translation.states]
+        nexts = [Output(x.dtype) for x in translation.states]
+        ids = self.draft.node(translation.operator, operands + states, *results, *nexts, name=name, source_op=source_op)
+        for state, after in zip(states, ids[len(results) :], strict=True):
+            self.draft.assign(state, after)
         if translation.checks:
             self.draft.nodes[-1] = replace(self.draft.nodes[-1], checks=translation.checks)
-        return ids
+        return ids[: len(results)]
 
     def _add_foreign(self, call: Call, reason: NotModelled) -> None:
         self.has_fault |= isinstance(reason, Doubt)
