@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import alignment, exact, lines, runs, sweeps, validation
+from . import affine, alignment, exact, lines, norms, runs, sweeps, validation
 from .errors import Rejected, Tick, require
-from .evidence import Alignment, Certificate, Claim, Evidence, Lines, Program, Ranges, Stage
+from .evidence import Alignment, Certificate, Claim, Evidence, Lines, Norm, Program, Ranges, Stage
 from .integers import Bounds, fits, span, uniform, within
 from .ramps import CheckedRamps
 from .rules import guards_hold, rule
@@ -77,6 +77,13 @@ class Checker:
             return []
         if isinstance(certificate.method, Alignment):
             alignment.check(self.program, certificate, certificate.method, self._tick)
+            return []
+        if isinstance(certificate.method, Norm):
+            found = norms.reach(self.program, certificate, certificate.method, self._tick)
+            affine.check_reach(self.program, certificate, found)
+            return []
+        if certificate.method == "affine":
+            affine.check_reach(self.program, certificate, affine.reach(self.program, certificate, self._tick))
             return []
         return exact.check(self.program, certificate, self._solve, self._tick)
 

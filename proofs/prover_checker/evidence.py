@@ -99,6 +99,11 @@ class Alignment(NamedTuple):
     links: tuple[Link, ...]
 
 
+class Norm(NamedTuple):
+    root: int  # the stage whose elements' squares a certificate's stage adds up
+    weights: Array  # a positive one for each of those elements
+
+
 class Size(NamedTuple):
     shapes: Mapping[int, Shape]  # of the stages that have free lengths
     position: tuple[int, ...]  # along the free axes of a certificate's stage
@@ -108,7 +113,7 @@ class Size(NamedTuple):
 class Certificate:
     """Says that a stage that is `known` to lie in a range lies in `bounds`, if earlier stages keep to `premises`."""
 
-    method: Literal["every input", "enumeration", "solver"] | Lines | Alignment
+    method: Literal["every input", "enumeration", "solver", "affine"] | Lines | Norm | Alignment
     stage: int
     bounds: Bounds
     known: Bounds

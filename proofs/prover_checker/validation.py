@@ -21,6 +21,7 @@ from .evidence import (
     Counterexample,
     Evidence,
     Lines,
+    Norm,
     Outcome,
     Pieces,
     Program,
@@ -335,8 +336,10 @@ def check_certificate(program: Program, certificate: Certificate) -> None:
         _lines(program, program[certificate.stage], certificate.method, what)
     elif type(certificate.method) is Alignment:
         _alignment(program, certificate.stage, certificate.method, what)
+    elif type(certificate.method) is Norm:
+        _norm(program, certificate, certificate.method, what)
     else:
-        _one_of("every input", "enumeration", "solver")(certificate.method, f"the method of {what}")
+        _one_of("every input", "enumeration", "solver", "affine")(certificate.method, f"the method of {what}")
 
 
 def _size(program: Program, top: int, size: Any, what: str) -> None:
@@ -346,6 +349,13 @@ def _size(program: Program, top: int, size: Any, what: str) -> None:
     free = [length for n, length in zip(stated, size.shapes.get(top, stated), strict=True) if n is None]
     require(None not in free, f"{what} leaves its stage free")
     _row_of(*(partial(_integer, lo=0, hi=length - 1) for length in free))(size.position, f"the position of {what}")
+
+
+def _norm(program: Program, certificate: Certificate, norm: Norm, what: str) -> None:
+    _integer(norm.root, f"the root of {what}", 0, certificate.stage - 1)
+    require(norm.root in certificate.premises, f"{what} has no range for its root")
+    _spread_over(program[norm.root].shape, norm.weights, f"the weights of {what}")
+    _array(norm.weights, f"the weights of {what}", None, 1, _MANY)
 
 
 def _side(value: Any, what: str) -> None:

@@ -16,7 +16,12 @@ from prover_encodings.stage import Stage
 if TYPE_CHECKING:
     from prover.analysis.relaxation import Relaxer
 
-_TITLES = {"every input": "every input", "enumeration": "every input of its cone", "solver": "exact cone"}
+_TITLES = {
+    "every input": "every input",
+    "enumeration": "every input of its cone",
+    "solver": "exact cone",
+    "affine": "affine bounds",
+}
 
 
 @dataclass
@@ -38,7 +43,9 @@ class Context:
 class Fact:
     """A method has shown that a stage keeps to `bounds`, given the ranges in `basis` of its `leaves`."""
 
-    method: Literal["every input", "enumeration", "solver"] | evidence.Lines | evidence.Alignment
+    method: (
+        Literal["every input", "enumeration", "solver", "affine"] | evidence.Lines | evidence.Norm | evidence.Alignment
+    )
     stage: Stage
     bounds: Bounds[Ints]
     basis: RangeAnalysis
@@ -52,6 +59,8 @@ class Fact:
             return _TITLES[self.method]
         if isinstance(self.method, evidence.Alignment):
             return "alignment"
+        if isinstance(self.method, evidence.Norm):
+            return "Euclidean norm"
         is_split = any(len(tree.splits) > 1 for tree in self.method.trees)
         return "linear bounds with splitting" if is_split else "linear bounds"
 

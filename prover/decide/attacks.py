@@ -8,6 +8,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from prover.analysis.elements import beyond, end
+from prover.analysis.nearly_linear import Region
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import SiteKey
 from prover.claims.request import Request
@@ -21,6 +23,7 @@ from prover.graph.program import Program, from_integers
 from prover.graph.run import Run
 from prover.search.climb import Climb, Climber, ClimbResult, Leaves
 from prover.search.peaks import peaks
+from prover.search.signs import Silence, following_signs
 from prover.search.space import Box, input_boxes
 from prover.search.streams import likely_streams
 from prover.verdicts.results import Sample, Witness
@@ -36,6 +39,7 @@ _GROWTH = 2.5
 _FIRST_STAGE_STEPS = 3000  # stages times steps, in the first streams that are guessed
 _MOST_HELD = 1 << 24
 _LONGEST_CLIMB = 64
+_SIGNS = 32  # elements of a transform whose forms are worked out in the first round
 _AT_ONCE = 4  # not the number of workers, so that the moves do not depend on it
 _SEARCH = "a search"
 
@@ -189,12 +193,34 @@ class Attacks:
         shares = {goal: self._agenda.promise(goal) if round_number > 1 else 1 for goal in goals}
         goals = sorted(goals, key=lambda goal: -shares[goal])
         for search in self.searches[: 1 + round_number % 2]:
+            for goal in filter(self._agenda.current, goals):
+                with self._spares.attempt(_SEARCH):
+                    self._follow_signs(search, goal, round_number)
             if search.program.states and round_number:
                 with self._spares.attempt(_SEARCH):
                     self._guess_streams(search, round_number)
             for first in range(0, len(goals), _AT_ONCE):
                 still = [(now, shares[g]) for g in goals[first : first + _AT_ONCE] if (now := self._agenda.current(g))]
                 self._climb(search, still, round_number, self._workers)
+
+    def _follow_signs(self, search: SizedSearch, goal: Goal, round_number: int) -> None:
+        """In a transform. Its first doubtful elements have the tightest ranges, since nothing before them wraps."""
+        program, ranges = search.program, self._ledger.ranges
+        stage, boxes = program.stages[goal.stage.index], search.boxes
+        is_plain = boxes and not program.loops.ended_by and not any(box.stage.is_float for box in boxes.values())
+        can_run = stage.primitive.stored and program.fidelity[stage.index] >= Fidelity.ALLOWED
+        if not (is_plain and can_run and Region(goal.stage, ranges).is_deep):
+            return
+        is_doubtful = beyond(end(ranges, stage, goal.side), goal.side, goal.reach)
+        doubtful = np.flatnonzero(np.broadcast_to(is_doubtful, fixed(stage.shape)))
+        steps, rng = max(self._length(goal.stage, round_number), 1), np.random.default_rng((self._seed, round_number))
+        count = min(_SIGNS << round_number, _MOST_HELD // 8 // (steps * sum(size(b.shape) for b in boxes.values())) + 1)
+        elements = np.unique(np.concatenate([doubtful[:count], rng.permutation(doubtful)[:count]])).tolist()
+        if elements:
+            silence, stages = Silence(program, boxes, steps), program.ancestors([stage])
+            streams = following_signs(silence, ranges, stages, goal.side, elements)
+            batch = streams if program.states else {tensor: values[:, 0] for tensor, values in streams.items()}
+            self._witnesses.offer(program, batch, [goal.key])
 
     def _climb(
         self, search: SizedSearch, shares: Sequence[tuple[Goal, float]], round_number: int, workers: Workers

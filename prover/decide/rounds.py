@@ -23,6 +23,7 @@ from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.memory import Spares
 from prover.decide.own_inputs import OwnInputs
+from prover.decide.transforms import Transforms
 from prover.decide.witnesses import Witnesses
 from prover.graph.inputs import Inputs, bind_inputs, step_shapes
 from prover.graph.run import Run
@@ -57,7 +58,7 @@ class Rounds:
             ledger, self.agenda, self.witnesses, request, ledger.judge.oracle.workers, seed, self.spares
         )
         self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses)
-        self.induction = Induction(ledger, self.witnesses)
+        self.induction, self.transforms = Induction(ledger, self.witnesses), Transforms(ledger)
         self._exploration: Exploration | None = None
         self._has_tried_all = False
         self._tried: set[Sample] = set()
@@ -127,6 +128,7 @@ class Rounds:
         held = (size(filled(s.shape, 1)) for s in program.stages if s.primitive.stored and s.args)
         if number == 0 and program.is_fixed and self.agenda.goals() and sum(held) <= _MOST_REFINED:
             ledger.refine()
+        self.transforms.tighten(self._unproved())
         self.induction.by_rules(self._unproved())
         if number % 2 == 0:
             self.induction.by_solver(self._unproved(), Effort.of_round(number + 1, 1))

@@ -33,7 +33,7 @@ def cut(stream: Inputs, steps: slice) -> Inputs:
     return {tensor: values[steps] for tensor, values in stream.items()}
 
 
-def stacked_calls(graph: Graph, arrays: Mapping[str, ArrayLike]) -> list[dict[str, NDArray[Any]]]:
+def stacked_calls(graph: Graph, arrays: Mapping[str, ArrayLike]) -> list[Mapping[str, ArrayLike]]:
     """Without state, arrays with one more leading axis are so many calls. There are none if they are just one input."""
     ranks = {graph.labels[i]: len(graph.tensors[i].shape) for i in graph.inputs}
     free = [graph.labels[index] for index in graph.inputs if graph.tensors[index].data is None]

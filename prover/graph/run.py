@@ -200,7 +200,9 @@ def run_graph(graph: Graph, arrays: Mapping[str, ArrayLike], every_tensor: bool 
     return run_calls(Program(graph, step_shapes(graph, calls[0])), calls, bool(stacked), every_tensor)
 
 
-def run_calls(program: Program, calls: Sequence[Inputs], are_stacked: bool, every_tensor: bool) -> dict[str, NDArray[Any]]:
+def run_calls(
+    program: Program, calls: Sequence[Inputs], are_stacked: bool, every_tensor: bool
+) -> dict[str, NDArray[Any]]:
     results = [run_program(program, inputs, every_tensor) for inputs in calls]
     return {name: np.stack([each[name] for each in results]) for name in results[0]} if are_stacked else results[0]
 

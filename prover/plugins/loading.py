@@ -55,7 +55,8 @@ _LOADED: dict[Plugin, list[Plugged]] = {}
 
 def load_plugin(path: Path, source: bytes) -> Plugin:
     plugin = Plugin(path.name, hashlib.sha256(source).hexdigest())
-    module = sys.modules[name] = ModuleType(name := f"prover_plugin_{plugin.sha256}")
+    name = f"prover_plugin_{plugin.sha256}"
+    module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     with _running(path, 1):
         code = compile(source, str(path), "exec", dont_inherit=True)

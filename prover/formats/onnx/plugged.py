@@ -51,7 +51,7 @@ def _described(call: Call, plugged: Plugged) -> Sequence[Value]:
     need(not traced.states or scope.file.subgraph is None, "it has a state, and lies in a subgraph")
     numbers = [call.draft.state(replace(state, name=f"{node.name}/{state.name}")) for state in traced.states]
     states = [Value(state.dtype, state.shape, tensor=n) for state, n in zip(traced.states, numbers, strict=True)]
-    results = [Output(y.dtype) for y in (*outputs, *traced.states)]
+    results = [Output(y.dtype) for y in outputs] + [Output(state.dtype) for state in states]
     made = scope.node(traced.operator, [*call.given, *states], results, node.name, node.proto.op_type)
     for number, after in zip(numbers, made[len(outputs) :], strict=True):
         call.draft.assign(number, scope.tensor(after))
