@@ -11,7 +11,7 @@ from msgspec.structs import replace as changed
 
 from prover.formats.reading.call import need
 from prover.runtimes.litert_default import LiteRtDefault, optimised
-from prover.runtimes.litert_default.linear import Sums
+from prover.runtimes.litert_default.linear import WRAPPING, Sums
 from prover.runtimes.litert_default.partition import BYTES
 from prover.runtimes.litert_default.vectors import lanes
 from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
@@ -19,7 +19,6 @@ from prover.runtimes.tflite.kernels.linear import LAYERS, Layer
 from prover.runtimes.tflite.kernels.lstm import CELL, HIDDEN
 from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.xnnpack.arithmetic import ArmXnnpack
-from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.averages import RescaledSum
 from prover_encodings.operators.conversion import NarrowedTable, Quantise, Truncate
 from prover_encodings.operators.lanes import Lanes
@@ -47,7 +46,7 @@ class ArmSums(Sums):
             return super().depthwise(layer, scaling)
         coarse = changed(scaling, upward=Lanes(), coarse=max(scaling.exponent) > 0 or None)
         cause = "the kernel for 3 x 3 windows rounds before it applies a factor above 1"
-        found = layer.summed(Accumulator(32, 32, wraps=True), coarse)
+        found = layer.summed(WRAPPING, coarse)
         return found.checking(*off_by(2.0 ** (max(scaling.exponent) - 1), "factor", cause))
 
 
@@ -101,6 +100,10 @@ def softmax(call: Call) -> Translation:
         return optimised.softmax(call)
     table = (optimised.exponentials(call) * np.float32(0xFFFF)).astype(float) + 0.5
     need(y.scale >= 2**-15, "its output's scale is far from the usual one")
+    if x.shape[-1] > 0x20000 * y.scale:
+        call.draft.assume(
+            "unclaimed", "on Arm, a long SOFTMAX is meant to be its 16-bit table, which may lose over a step"
+        )
     return Translation(
         ShortSoftmax(exponentials=tuple(table.astype(int).tolist()), scale=y.scale, zero_point=y.zero), [x]
     )

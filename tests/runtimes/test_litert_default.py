@@ -255,6 +255,10 @@ def assert_close(child, runtime, data, seed=0):
 def test_hybrid_kernels(child, runtime, name, seed):
     op = hybrid(name, seed)
     op.inputs[1].dtype = "int8" if op.inputs[1].shape[-1] % 2 or name != DENSE else op.inputs[1].dtype
+    if name == DEPTHWISE and len(op.inputs) < 3:
+        assert isinstance(child.run(runtime, write(op), next(sample_inputs(read(write(op), "litert")))), str)
+        assert read(write(op), runtime).nodes[0].operator.site == "kernel.bias"
+        return
     if name == "TRANSPOSE_CONV":
         op.inputs[0] = constant(op.outputs[0].shape)
         op.inputs[2].shape = op.outputs[0].shape[:3] + op.inputs[2].shape[3:]
@@ -320,6 +324,8 @@ def test_an_lstm(child, runtime, parts):
     op = tflite_recurrent.lstm(tflite_recurrent.Draw(1), parts=parts, batch=5, steps=12, cells=21)
     for weights in (x for x in op.inputs if x and x.dtype == "int8" and x.data is not None):
         weights.data = np.maximum(weights.data, -127)
+    for gate in op.intermediates[:4]:  # so that four squares fit an int32
+        gate.scale *= 32
     graph = read(data := write(op), runtime)
     arrays = next(sample_inputs(graph))
     (real,) = child.run(runtime, data, arrays)

@@ -43,7 +43,10 @@ class Emulated:
             root = _arm_root(Path(self._scratch.name), cpu)
             python = ["-L", root, root / "usr/bin/python3"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        environment = os.environ | {
+            "OPENBLAS_NUM_THREADS": "1",
+            "OPENBLAS_CORETYPE": "ARMV8" if cpu in CORES else "Nehalem",
+        }
         self._server = subprocess.Popen([qemu, "-cpu", cpu, *python, "-I", __file__], env=environment, **pipes)
 
     def close(self):

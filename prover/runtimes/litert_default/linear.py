@@ -18,53 +18,35 @@ from prover_encodings.operators.hybrid import Hybrid
 from prover_encodings.operators.lanes import Lanes
 from prover_encodings.operators.requantisers import Double, Either, Requantiser, Single
 
+WRAPPING = Accumulator(32, 0, wraps=True)
+"""Only the finished sum must fit."""
+
 
 class Sums:
-    """The kernel of all the `LAYERS`. Its sums wrap, so only the finished ones must fit."""
+    """The kernel of all the `LAYERS`."""
 
     def __call__(self, call: Call) -> Translation:
         layer = Layer(call)
         need(not layer.weights.blocks, "XNNPACK does not take its blocks")
+        if call.name == "DEPTHWISE_CONV_2D" and layer.x.dtype != "int16":
+            insist("bias", layer.bias, "it must have a bias, which the optimised kernel reads anyway", STOPS)
         if is_hybrid(layer.x, layer.weights):
-            return self.hybrid(call)
-        if self._falls_back(layer):
-            return self.reference(call)
+            need(call.name == "DEPTHWISE_CONV_2D", "it is a hybrid kernel that XNNPACK does not take")
+            return _reordered(linear.weighted_sum(call))
+        if _falls_back(layer):
+            return linear.weighted_sum(call)
         linear.check_options(call)
         linear.prepare(layer)
         check_zero_points(layer.x, layer.weights, call.output)
         scaling = Double(*split_all(layer.factors), zero_point=call.output.zero, clamp=fused_range(call))
         if call.name == "DEPTHWISE_CONV_2D":
-            insist("bias", layer.bias, "it must have a bias, which the optimised kernel reads anyway", STOPS)
             return self.depthwise(layer, scaling)
         if call.name == "TRANSPOSE_CONV":
-            return layer.summed(self.accumulator(layer), self._by_channel(layer, scaling))
-        return layer.summed(self.accumulator(layer), self.after_product(layer, scaling))
+            return self.product(layer, self._by_channel(layer, scaling))
+        return self.product(layer, self.after_product(layer, scaling))
 
-    def _falls_back(self, layer: Layer) -> bool:
-        """Whether it calls the reference kernel."""
-        call, x = layer.call, layer.x
-        if call.name == "CONV_2D" and x.shape[3:] != layer.weights.shape[3:]:
-            return True
-        if x.dtype != "int16":
-            return False
-        if call.name == "DEPTHWISE_CONV_2D" or any(
-            call.quantisation(each)[1] for each in (x, layer.weights, call.output)
-        ):
-            return True
-        if layer.is_dense and not layer.bias:
-            return layer.named_bias_type == "int64"
-        return layer.sum_bits() == 64
-
-    def reference(self, call: Call) -> Translation:
-        return linear.weighted_sum(call)
-
-    def hybrid(self, call: Call) -> Translation:
-        """It quantises its input as the reference kernel does."""
-        need(call.name == "DEPTHWISE_CONV_2D", "it is a hybrid kernel that XNNPACK does not take")
-        return _reordered(linear.weighted_sum(call))
-
-    def accumulator(self, layer: Layer) -> Accumulator:
-        return Accumulator(32, 32, wraps=True)
+    def product(self, layer: Layer, requantiser: Requantiser) -> Translation:
+        return layer.summed(WRAPPING, requantiser)
 
     def after_product(self, layer: Layer, scaling: Double) -> Requantiser:
         """The library ruy sends ties upwards. Without AVX2 it may round once, or leave uint8 to gemmlowp."""
@@ -75,7 +57,7 @@ class Sums:
 
     def depthwise(self, layer: Layer, scaling: Double) -> Translation:
         is_signed = layer.x.dtype == "int8"
-        return layer.summed(Accumulator(32, 32, wraps=True), self._by_channel(layer, scaling) if is_signed else scaling)
+        return layer.summed(WRAPPING, self._by_channel(layer, scaling) if is_signed else scaling)
 
     def _by_channel(self, layer: Layer, scaling: Double) -> Double:
         """Vectors send ties upwards. They take 8 channels at a time, or 16 uint8s of the whole result."""
@@ -83,6 +65,20 @@ class Sums:
         if y.dtype != "uint8":
             return changed(scaling, upward=lanes(8, (layer.channels,)))
         return changed(scaling, upward=lanes(16, (layer.x.shape[0], *layer.call[0].integers()[1:]), y))
+
+
+def _falls_back(layer: Layer) -> bool:
+    """Whether it calls the reference kernel."""
+    call, x = layer.call, layer.x
+    if call.name == "CONV_2D" and x.shape[3:] != layer.weights.shape[3:]:
+        return True
+    if x.dtype != "int16":
+        return False
+    if call.name == "DEPTHWISE_CONV_2D" or any(call.quantisation(each)[1] for each in (x, layer.weights, call.output)):
+        return True
+    if layer.is_dense and not layer.bias:
+        return layer.named_bias_type == "int64"
+    return layer.sum_bits() == 64
 
 
 def _reordered(found: Any) -> Any:

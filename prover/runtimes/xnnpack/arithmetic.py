@@ -58,7 +58,7 @@ class Xnnpack:
 
     def accumulator(self, weights: str) -> Accumulator:
         """It wraps, so only the finished sum must fit. A weight of 4 bits is held as the top half of an int8."""
-        return Accumulator(28 if weights == "int4" else 32, 32, wraps=True)
+        return Accumulator(28 if weights == "int4" else 32, 0, wraps=True)
 
     def requantiser(self, found: NDArray[np.float32], y: Value, ends: Ends) -> Requantiser:
         """For a convolution or a matrix product, from its `factors`."""
