@@ -119,6 +119,8 @@ def lstm(call: Call) -> Translation:
     batch = call[0].shape[operator.time_major and len(call[0].shape) > 2]
     cells, outputs = (math.prod(call[state].shape) // batch for state in (CELL, HIDDEN))
 
+    projected = (batch, outputs) if operator.time_major else (outputs,)  # or it takes one sequence at a time
+
     def upward(scaling: Double | None, *run: int) -> Double | None:
         return scaling and changed(scaling, upward=lanes(16, run))
 
@@ -129,9 +131,7 @@ def lstm(call: Call) -> Translation:
         )
         for gate in operator.gates
     )
-    return replace(
-        found, operator=changed(operator, gates=gates, projection=upward(operator.projection, batch, outputs))
-    )
+    return replace(found, operator=changed(operator, gates=gates, projection=upward(operator.projection, *projected)))
 
 
 class LiteRtArm(LiteRtDefault):
