@@ -19,7 +19,8 @@ PUBLISHED = ["bias_type", "long_stride", *(f"{name}_{end}" for name in TWINS.spl
 def test_a_published_case_gets_its_verdict(shared, tmp_path, capsys, name):
     folder = shared / "data" / "edges"
     (case,) = (case for case in json.loads((folder / "index.json").read_text()) if case["file"] == f"{name}.tflite")
-    execute([str(folder / case["file"]), *case["args"], "--json", "--out", str(tmp_path)])
+    runtime = [] if "--runtime" in case["args"] else ["--runtime", prover.load(folder / case["file"]).runtime]
+    execute([str(folder / case["file"]), *case["args"], *runtime, "--json", "--out", str(tmp_path)])
     assert json.loads(capsys.readouterr().out)["verdict"] == case["verdict"]
 
 

@@ -147,6 +147,6 @@ def test_each_operator_survives_conversion(tmp_path, name):
 )
 def test_a_model_is_proved_before_and_after_conversion(shared, tmp_path, name):
     graph = prover.load(shared / "data" / "models" / f"{name}.tflite")
-    before, after = prover.prove(graph), prover.prove(converted(graph, tmp_path))
+    before, after = prover.prove(graph, runtime=graph.runtime), prover.prove(converted(graph, tmp_path))
     assert before.verdict == after.verdict == "proved"
     assert verdicts(before) == verdicts(after)
