@@ -90,7 +90,8 @@ def _saturating(call: Call, found: Any) -> Any:
             operator = Table(tuple(np.clip(operator.entries, *y.limit).tolist()), operator.first)
         case Dense(requantiser=Float64() as scaling) | RescaledSum(requantiser=FloatLine() as scaling) if not has_zero:
             operator = changed(operator, requantiser=changed(scaling, saturates=True))
-    return replace(found, operator=operator, operands=[_saturating(call, x) for x in found.operands])
+    steps = {id(x): _saturating(call, x) for x in found.operands}  # a step that is used twice stays one
+    return replace(found, operator=operator, operands=[steps[id(x)] for x in found.operands])
 
 
 def softmax(call: Call) -> Translation:

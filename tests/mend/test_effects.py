@@ -3,15 +3,19 @@
 import itertools
 import os
 
+import msgspec
 import numpy as np
 import pytest
 
 import prover
 from prover.graph.draft import Draft, Output
-from prover.graph.model import Tensor
+from prover.graph.model import Graph, Node, Tensor
+from prover.mend.effect import Line
 from prover_encodings.operators.accumulation import Accumulator
+from prover_encodings.operators.lanes import Lanes
 from prover_encodings.operators.linear import Dense
-from prover_encodings.operators.requantisers import Double, Float32, Float64, Reduced, Shift
+from prover_encodings.operators.pointwise import Requantise
+from prover_encodings.operators.requantisers import Double, Either, Float32, Float64, Reduced, Shift, Short, Single
 from tests.support.onnx_models import Net, runtime
 from tests.support.tflite_files import Op, T, constant, write
 from tests.support.tflite_runtimes import read
@@ -168,3 +172,19 @@ def test_an_onnx_layer_on_onnxruntime(mended, seed):
     for picture in pictures(random, dtype, shape):
         before, after = (runtime(each)({"x": picture}) for each in (model, result))
         assert_within_effect(report, *before.values(), *after.values(), axis=1)
+
+
+@pytest.mark.parametrize("exponent", [-6, 0, 3])
+def test_the_default_interpreters_roundings_keep_to_their_lines(exponent):
+    single = Single((1518500250,), (exponent,))
+    for requantiser in (
+        single,
+        Double(single.multiplier, single.exponent, upward=Lanes(), coarse=True),
+        Either(single, (Short((23170,), (exponent,)),)),
+    ):
+        requantiser, sums = msgspec.structs.replace(requantiser, clamp=(-128, 127)), np.arange(-400, 400)
+        node = Node(Requantise(requantiser, -1), (0,), (1,))
+        graph = Graph((Tensor("x", "int32", sums.shape), Tensor("y", "int8", sums.shape)), (node,), (0,), (1,))
+        ends = np.array([Line.of(requantiser, 0).outputs((total, total)) for total in sums.tolist()]).T
+        found = prover.run(graph, {"x": sums.astype(np.int32)})["y"]
+        assert (ends[0] <= found).all() and (found <= ends[1]).all()
