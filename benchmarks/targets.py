@@ -10,7 +10,7 @@ import prover
 from prover.claims.claim import worst
 from prover.verdicts.results import Report
 
-TARGETS = "x86-avx2", "arm-neon", "cmsis-nn", "ethos-u55", "ethos-u85", "fp32", "dsp48", "int32-strict"
+TARGETS = "cmsis-nn", "ethos-u55", "ethos-u85", "fp32", "dsp48", "int32-strict"
 
 
 def cell(report: Report, target: str) -> str:

@@ -11,7 +11,7 @@ TOPICS = ["verdicts", "fpga"]
 
 FOLDER = SHARED / "data/reported"
 INDEX = json.loads((FOLDER / "index.json").read_text()) if FOLDER.is_dir() else []
-CASES = [case for case in INDEX if case["topic"] in TOPICS]
+CASES = [case for case in INDEX if case["topic"] in TOPICS or case["file"].endswith(".onnx")]
 
 PROVED, REFUTED, UNKNOWN = 0, 1, 3
 EXIT_CODES = {

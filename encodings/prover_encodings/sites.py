@@ -91,7 +91,10 @@ class Site:
     """`limit` is the format's own claim or, for a defined wrap, its register. After a `fatal` limit
     is broken, the rest of the run means nothing. `axis` is the stage's channel axis. A `premise`
     is claimed whatever the question, since all else in the graph was read on the strength of it. `kept` is
-    what a run goes on with in the stage's place, where the format does something other than wrap it."""
+    what a run goes on with in the stage's place, where the format does something other than wrap it.
+
+    A probe with a limit is the runtime's own. If it `is_run`, a run already has what its register does to the result.
+    """
 
     name: str
     role: Role
@@ -103,6 +106,9 @@ class Site:
     sizing: Sizing | None = None
     premise: bool = False
     kept: Stage | None = None
+    remedy: str = ""
+    saturates: bool = False
+    is_run: bool = False
 
 
 @dataclass(frozen=True)

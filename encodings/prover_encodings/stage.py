@@ -32,13 +32,17 @@ from .window import Taps
 @dataclass(eq=False, repr=False)
 class Stage:
     """`guards` are stages that must stay within their limits for this one to mean anything. Unless
-    that is proved, a proof takes this stage, which is then a `Wrap`, to be anything in its register."""
+    that is proved, a proof takes this stage, which is then a `Wrap`, to be anything in its register.
+
+    Such a register may have a `loss`, which is 0 while its guards hold. A run adds it, and no proof needs it.
+    """
 
     primitive: Primitive
     args: tuple[Stage, ...]
     shape: Shape
     is_float: bool = False
     guards: tuple[tuple[Stage, Interval], ...] = ()
+    loss: Stage | None = None
     index: int = -1  # its place in a program
 
     def __post_init__(self) -> None:
@@ -213,6 +217,12 @@ def float32(operation: Literal["add", "subtract", "multiply", "divide"], a: Stag
 def any_between(lo: Stage, hi: Stage, usual: Stage) -> Stage:
     """A result that a device may choose. Proofs cover every choice; a run takes `usual`."""
     return clamp(apply(Choice(), [usual], usual.shape), lo, hi)
+
+
+def roughly(x: Stage, slack: Ints | int) -> Stage:
+    """Any value that is at most so far from `x`, which a run takes."""
+    expect(np.min(slack) >= 0, "a slack is negative")
+    return any_between(x - slack, x + slack, x)
 
 
 def move(primitive: moves.Move, args: Sequence[Stage], shape: Shape) -> Stage:

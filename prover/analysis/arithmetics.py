@@ -77,6 +77,10 @@ def kept_by_format(program: Program, claim: Claim) -> Stage | None:
     return site.kept if claim.limit == site.limit and not claim.saturates else None
 
 
+def _is_run(program: Program, claim: Claim) -> bool:
+    return program.nodes[claim.node].site(claim.site).is_run
+
+
 def finished_sum(program: Program, claim: Claim) -> tuple[Mac, Stage] | None:
     """The sum that a claim is about a part of."""
     node = program.nodes[claim.node]
@@ -105,7 +109,7 @@ def target_run(program: Program, inputs: Inputs, claims: Iterable[Claim]) -> Run
     """Each claimed stage is held in its claim's register, and the others in the format's."""
     registers: dict[Stage, Register] = {}
     sums: dict[Stage, tuple[Mac, list[Stage]]] = {}
-    claims = [claim for claim in claims if not kept_by_format(program, claim)]
+    claims = [claim for claim in claims if not (kept_by_format(program, claim) or _is_run(program, claim))]
     for claim in sorted(claims, key=lambda c: (c.limit[0] - c.limit[1] if c.limit else 0, c.saturates)):
         stage = own_stage(program, claim) or program.nodes[claim.node].site(claim.site).stage
         registers[stage] = Register.of(claim)  # the narrowest comes last

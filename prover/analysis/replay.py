@@ -56,6 +56,7 @@ class Replay:
 
     def __init__(self, program: Program, ranges: RangeAnalysis, batch: Inputs, run: Run | None = None) -> None:
         self.program, self.run, self._ranges = program, run or Run(program, batch), ranges
+        self._batch = batch
         self.runs = max(map(len, batch.values()), default=1)
         self.steps = next(iter(batch.values())).shape[1] if program.states else 1
         self._is_every_step = False
@@ -66,6 +67,9 @@ class Replay:
         """One run. The inputs go through the checks that a user's file goes through."""
         checked = bind_inputs(program.graph, named_inputs(program.graph, inputs))
         return Replay(sized_for(program, checked), ranges, {tensor: values[None] for tensor, values in checked.items()})
+
+    def lossless(self) -> "Replay":
+        return Replay(self.program, self._ranges, self._batch, Run(self.program, self._batch, lossless=True))
 
     @property
     def every_step(self) -> "Replay":

@@ -1,6 +1,6 @@
 """`prove check`: has the checker accept a bundle's evidence, and ties that to a graph and a question."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from prover import solver
@@ -16,12 +16,14 @@ from prover.decide.ledger import Ledger
 from prover.errors import InputError, within
 from prover.formats.documents import parse_json
 from prover.formats.files import decode
+from prover.formats.npz import parse_arrays
 from prover.solver import Answer
 from prover.verdicts.combining import combined
 from prover.verdicts.conclude import TOLERANCE, conclude
 from prover.verdicts.judge import Judge, Sealed
+from prover.verdicts.observed import OBSERVED, failure
 from prover.verdicts.oracle import Oracle
-from prover.verdicts.results import Report
+from prover.verdicts.results import Counterexample, Report, Sample
 from prover.workers import Workers
 from prover_checker import checker
 from prover_checker.bundle import parts, read_evidence, read_files
@@ -137,13 +139,17 @@ def _tied(
         require(name in files, f"{name} is missing")
     with within(folder):
         broken = replayed(folder, files, ledger, ties.request, offered)
+        if (OBSERVED.kind, OBSERVED.text) in evidence.assumptions:
+            broken |= _observed(folder, files, evidence, judge, broken)
     for name, claims in offered.items():
         require(all(claim in broken for claim in claims), f"{name} is not the counterexample that was checked")
     methods = {claim: "its evidence" for claim in judge.demands.claims if not ledger.meets(claim)}
     report = conclude(str(folder), judge, broken, methods)
     own = evidence_of(judge, report, str(ties.request))
-    # The widths that a search had reached behind float operators are no part of a bundle.
-    assumed = ([a for a in some.assumptions if a != (TOLERANCE.kind, TOLERANCE.text)] for some in (own, evidence))
+    # The widths that a search had reached behind float operators are no part of a bundle,
+    # and a pair that a real run broke may be broken within the tolerance too.
+    of_a_search = [(each.kind, each.text) for each in (TOLERANCE, OBSERVED)]
+    assumed = ([a for a in some.assumptions if a not in of_a_search] for some in (own, evidence))
     require(same(*assumed), "its assumptions are not those of its graph")
     if report.verdict == "proved":  # its graph does not show a doubt about a runtime that has no part
         report.findings += [Finding("unknown", text) for verdict, text in evidence.remarks if verdict == "unknown"]
@@ -151,6 +157,22 @@ def _tied(
         for part in "question", "outcomes", "remarks":
             require(same(getattr(own, part), getattr(evidence, part)), f"it does not state its {part} truly")
     return report, judge
+
+
+def _observed(
+    folder: Path, files: Files, evidence: Evidence, judge: Judge, known: Container[Claim]
+) -> dict[Claim, Counterexample]:
+    """The other pairs that the bundle refutes, from the operands that it states. Its assumption says so."""
+    broken, samples = {}, dict[int, Sample]()
+    for claim, (_, verdict, number, _) in zip(judge.demands.claims, evidence.outcomes, strict=True):
+        is_pair = judge.program.nodes[claim.node].site(claim.site).is_run
+        if verdict == "refuted" and number is not None and is_pair and claim not in known:
+            name, example = counterexample_file(number), evidence.counterexamples[number]
+            sample = samples.setdefault(number, Sample(parse_arrays(files[name]), str(folder / name)))
+            if found := failure(judge, claim, example, sample):
+                judge.refute_observed(claim, example)
+                broken[claim] = found
+    return broken
 
 
 def _difference(ledger: Ledger, evidence: Evidence) -> str:

@@ -179,27 +179,37 @@ class Ties:
         renewed = msgspec.structs.replace(asked, profiles=profiles)
         if wanted is None:
             self.notes.append(f"it answers {renewed}; --cert, --profile, --bits or --kernels would hold it to yours")
-            # The rules of a built-in profile are meant for many models, so none of them must pick out a node.
-            lenient = (_optional(p) if p.name in changed else p for p in asked.profiles)
-            self.request = msgspec.structs.replace(asked, profiles=tuple(lenient))
-            for name in unlike:
-                if name in changed:
-                    self.warnings.append(f"the profile {name} has changed since; this is the verdict on its old rules")
-                else:
-                    self.findings.append(
-                        Finding("unknown", f"its profile {name} is not the built-in one", source="check")
-                    )
+            self._keep_old_rules(changed)
+            own = (name for name in unlike if name not in changed)
+            self.findings += [
+                Finding("unknown", f"its profile {n} is not the built-in one", source="check") for n in own
+            ]
             return
         wanted = wanted.ignoring(asked.ignore)  # which is tied by itself
         if expected.certificate:
             wanted = wanted.auditing(audits(expected.certificate, [self._statement.source_sha256])[0][0])
         if wanted != asked:
             require(wanted == renewed, f"it answers {asked}, and not just what was asked here")
-            self.warnings += [
-                f"the profile {name} has changed since; this is the verdict on its new rules" for name in changed
-            ]
-            self.request, self.are_outdated = renewed, True
-        self.notes.append(f"it answers {self.request}, as asked")
+            if self._can_read_for(renewed, expected):
+                said = "has changed since; this is the verdict on its new rules"
+                self.warnings += [f"the profile {name} {said}" for name in changed]
+                self.request, self.are_outdated = renewed, True
+            else:
+                self._keep_old_rules(changed)
+        self.notes.append(f"it answers {renewed if wanted != asked else asked}, as asked")
+
+    def _can_read_for(self, request: Request, expected: Expected) -> bool:
+        """A profile may have come to name a runtime. One part has one graph, and another takes the model's file."""
+        named = {p.runtime for p in request.profiles if p.runtime and FORMATS[p.runtime] == self.graph.source}
+        return named <= {self.graph.runtime} or (len(named) == 1 and expected.model is not None)
+
+    def _keep_old_rules(self, changed: Sequence[str]) -> None:
+        """The rules of a built-in profile are meant for many models, so none of them must pick out a node."""
+        profiles = tuple(_optional(p) if p.name in changed else p for p in self.request.profiles)
+        self.request = msgspec.structs.replace(self.request, profiles=profiles)
+        self.warnings += [
+            f"the profile {name} has changed since; this is the verdict on its old rules" for name in changed
+        ]
 
     def _tie_model(self, model: Path, given: Reading) -> None:
         statement = self._statement

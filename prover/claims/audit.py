@@ -8,6 +8,7 @@ import msgspec
 from prover import limits
 from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile_files import built_in
+from prover.claims.renumbering import renumbered
 from prover.claims.targets import Targets
 from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, Span, spans_of
 from prover.graph.model import Graph
@@ -115,12 +116,17 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 _refuted(f"graph_sha256 is {entry.graph_sha256}, but the file's hash is {self.sha256}")
             )
         demands.findings += self._input_findings(program)
-        if len(entry.nodes) != len(graph.nodes):
-            verdict = _refuted if len(entry.nodes) > len(graph.nodes) else _unknown
-            demands.findings.append(verdict(f"it lists {len(entry.nodes)} nodes, but the graph has {len(graph.nodes)}"))
-        for index, node in enumerate(entry.nodes[: len(graph.nodes)]):
-            demands.extend(_node_demands(program, program.nodes[index], node))
-        fitting = {(index, name) for index, node in enumerate(entry.nodes) for name in node.fits}
+        nodes = dict(enumerate(entry.nodes))
+        if paired := renumbered(entry.nodes, graph):
+            nodes = paired
+            demands.notes.append("it numbers the nodes as release 0.1.0 did, and has no figures for those added since")
+        elif len(nodes) != len(graph.nodes):
+            verdict = _refuted if len(nodes) > len(graph.nodes) else _unknown
+            demands.findings.append(verdict(f"it lists {len(nodes)} nodes, but the graph has {len(graph.nodes)}"))
+        for index, node in nodes.items():
+            if index in program.nodes:
+                demands.extend(_node_demands(program, program.nodes[index], node))
+        fitting = {(index, name) for index, node in nodes.items() for name in node.fits}
         demands.claims += [
             Claim(
                 claim.node,
@@ -160,7 +166,9 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def _may_widen(graph: Graph, index: int) -> bool:
     tensor = graph.tensors[index]
-    return tensor.is_integer and tensor.data is None and not graph.assumes("input-range", graph.labels[index])
+    is_index = graph.source == "onnx" and tensor.limit is not None  # which is assumed to lie inside its table
+    is_narrowed = is_index or graph.assumes("input-range", graph.labels[index])
+    return tensor.is_integer and tensor.data is None and not is_narrowed
 
 
 def audits(certificate: Certificate, hashes: list[str]) -> tuple[list[Audit], list[Audit]]:

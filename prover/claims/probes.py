@@ -5,6 +5,7 @@ import numpy as np
 from prover.claims.layer import Lacking, Layer
 from prover.claims.profile import Operands, Probe
 from prover_encodings.operators.accumulation import subsums
+from prover_encodings.operators.inner_registers import grouped_taps
 from prover_encodings.operators.narrowing import sum_at_last_pixel
 from prover_encodings.operators.requantisers import Reduced
 from prover_encodings.operators.softmax import normalised_sum
@@ -74,15 +75,4 @@ def _family(probe: Probe, weights: Stage) -> Family:
         return Prefixes(probe.first)
     if probe.kind == "any-order":
         return AnyOrder()
-    order = np.arange(size(weights.shape[1:])).reshape(-1, fixed(weights.shape)[-1])
-    order = order.T if probe.channel_first else order
-    runs = order if probe.restart else order.reshape(1, -1)
-    length = runs.shape[1]
-    if probe.taps:
-        widest = max(map(len, probe.taps))
-        groups = np.array([[*group, *[length] * (widest - len(group))] for group in probe.taps], object)
-    else:
-        firsts = np.flatnonzero(np.arange(length) // min(probe.distance, length) % 2 == 0)
-        groups = np.stack([firsts, firsts + min(probe.distance, length)], 1)
-    padded = np.pad(runs, [(0, 0), (0, 1)], constant_values=-1)
-    return Groups(np.concatenate(padded[:, np.minimum(groups, length).astype(np.intp)]))
+    return Groups(grouped_taps(fixed(weights.shape), probe.distance, probe.taps, probe.channel_first, probe.restart))

@@ -32,7 +32,7 @@ def premises(program: Program) -> list[Claim]:
 
 def _own_claims(sites: Iterable[tuple[int, Site]], source: str) -> list[Claim]:
     return [
-        Claim(node, site.name, site.limit, source, site.rule)
+        Claim(node, site.name, site.limit, source, site.rule, site.remedy, saturates=site.saturates)
         for node, site in sites
         if site.limit and site.role is not Role.WRAP
     ]
@@ -77,7 +77,7 @@ def _ruling(profile: Profile, layer: Layer) -> _Ruling:
 
 def _named_probes(rulings: Sequence[_Ruling], at: Recorder) -> Iterator[tuple[str, _Ruling, Rule, Probe, Mac | None]]:
     """Each probe that a node gets, with its site's name. Equal probes share a site."""
-    taken: dict[str, Probe | None] = {site.name: None for site in at.sites if site.role is not Role.PROBE}
+    taken: dict[str, Probe | None] = {site.name: None for site in at.sites if site.limit or site.role is not Role.PROBE}
     for ruling in rulings:
         for rule, probe, mac in ruling.probes(at):
             prefix, name = mac.prefix if mac else _FORMULA_PREFIX, probe.name

@@ -105,7 +105,7 @@ class Aligner:
             return
         elif op in ("dot", "largest") and index >= self._sides.second:
             self._link_windows(index)
-        elif op in elementwise.VALUES and index in self._cuts:
+        elif op in elementwise.VALUES and index in self._cuts and self.relations.is_function(index):
             self._link_function(index)
 
     # Stages that are made alike

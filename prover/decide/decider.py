@@ -9,6 +9,7 @@ from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.ledger import Ledger
 from prover.graph.model import Graph
+from prover.sources.source import Source
 from prover.verdicts.combining import combined
 from prover.verdicts.conclude import conclude
 from prover.verdicts.coverage import Coverage
@@ -74,7 +75,7 @@ def decide_covered(
 ) -> tuple[list[Decision], Report]:
     """A decision for each question, and the report on them all."""
     first, questions = covered.questions[0].source, [(each.source.graph, each.request) for each in covered.questions]
-    decisions = decide_each(first.name, questions, settings, workers, progress)
+    decisions = decide_each(first.name, questions, settings, workers, progress, first)
     parts = [(question.runtimes, each.report) for question, each in zip(covered.questions, decisions, strict=True)]
     report = combined(parts, covered.order, covered.left_out)
     if covered.request.ignore and not covered.request.is_shared:
@@ -90,8 +91,11 @@ def decide_each(
     settings: Settings,
     workers: Workers | None = None,
     progress: Progress | None = None,
+    source: Source | None = None,
 ) -> list[Decision]:
     """The graphs are one model's, on several runtimes. They share the time, Z3's answers and their counterexamples.
+
+    The model's `source` lets a real runtime be asked what a layer gets behind float operators.
 
     At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises.
     """
@@ -99,7 +103,10 @@ def decide_each(
     solver.warm_up()
     oracle = Oracle(workers or Workers(), deadline)
     with interrupts.allowed(), deadline.enforced():
-        works = [_Work(*question, settings, oracle, deadline, progress or (lambda *_: None)) for question in questions]
+        works = [
+            _Work(*question, source, settings, oracle, deadline, progress or (lambda *_: None))
+            for question in questions
+        ]
     try:
         with interrupts.allowed(), deadline.enforced():
             while unfinished := [work for work in works if not work.is_finished]:
@@ -114,9 +121,10 @@ class _Work:
     """That on one graph, which can be done a turn at a time."""
 
     def __init__(
-        self, graph: Graph, request: Request, settings: Settings, oracle: Oracle, deadline: Deadline, progress: Progress
-    ) -> None:
-        program, self._data = request.lower(graph), None
+        self, graph: Graph, request: Request, source: Source | None, settings: Settings, oracle: Oracle,
+        deadline: Deadline, progress: Progress,
+    ) -> None:  # fmt: skip
+        program, self._data, self._source = request.lower(graph), None, source
         if settings.data:
             from prover.data import data_for
 
@@ -135,7 +143,8 @@ class _Work:
         if self._request.widths or not self._ledger.meets_every_limit:
             from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
 
-            self._rounds = Rounds(self._ledger, self._request, self._judge.demands.claims, seed, progress, self._data)
+            claims = self._judge.demands.claims
+            self._rounds = Rounds(self._ledger, self._request, claims, seed, progress, self._data, self._source)
             yield
             yield from self._rounds.turns()
         self.is_finished = True

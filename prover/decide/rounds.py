@@ -23,12 +23,15 @@ from prover.decide.ledger import Ledger
 from prover.decide.lines import Lines
 from prover.decide.memory import Spares
 from prover.decide.own_inputs import OwnInputs
+from prover.decide.real_runs import RealRuns
 from prover.decide.transforms import Transforms
 from prover.decide.witnesses import Witnesses
 from prover.graph.inputs import Inputs, bind_inputs, step_shapes
 from prover.graph.run import Run
+from prover.sources.source import Source
 from prover.verdicts.conclude import TOLERANCE
 from prover.verdicts.results import STOPPED, Report, Result, Sample, Witness
+from prover_encodings.operators.onnxruntime import Unchanged
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import filled, size
 from prover_encodings.sites import Role
@@ -47,7 +50,7 @@ _ELEMENTS_AT_ONCE = 1 << 18
 class Rounds:
     def __init__(
         self, ledger: Ledger, request: Request, claims: list[Claim], seed: int, progress: Progress,
-        data: Data | None = None,
+        data: Data | None = None, source: Source | None = None,
     ) -> None:  # fmt: skip
         self.ledger, self.request, self.progress, self.swept = ledger, request, progress, False
         self.witnesses = Witnesses(ledger, request, claims)
@@ -57,6 +60,7 @@ class Rounds:
         self.attacks = Attacks(
             ledger, self.agenda, self.witnesses, request, ledger.judge.oracle.workers, seed, self.spares
         )
+        self._data, self._real_runs = data or Data(), RealRuns(source, ledger, self.witnesses)
         self.lines, self.cones = Lines(ledger), Cones(ledger, self.witnesses)
         self.induction, self.transforms = Induction(ledger, self.witnesses), Transforms(ledger)
         self._exploration: Exploration | None = None
@@ -87,6 +91,8 @@ class Rounds:
             self.attacks.start_from(self.own.records)
         self._explore(_FIRST_SWEEP)  # before any guess, because its streams are the shortest
         self.attacks.guess()
+        with self.spares.attempt("a real run"):
+            self._real_runs.run(self._data.inputs)
         if self.request.widths:
             self.attacks.attack_first_sums()
         yield from self._rounds(_LAST_ROUND)
@@ -236,6 +242,19 @@ class Rounds:
             report = replace(report, assumptions=list(dict.fromkeys([*report.assumptions, TOLERANCE])))
         return self.own.annotate(replace(report, claims=claims, warnings=report.warnings + lost))
 
+    def _in_the_way(self, stage: Stage) -> str:
+        """Names the last operator before a stage that has no value at all or, failing that, no one value."""
+        program = self.ledger.program
+        worst = program.fidelity[stage.index]
+        before = program.ancestors([stage], lambda s: s.primitive.fidelity is worst) if worst < Fidelity.ALLOWED else ()
+        for each in reversed(before):
+            node, is_copy = program.owner[each.index], isinstance(getattr(each.primitive, "operator", None), Unchanged)
+            if each.primitive.fidelity is worst and node is not None:
+                if is_copy:
+                    return self._in_the_way(each.args[0])
+                return f"{program.graph.node_place(node)} stands in the way"
+        return ""
+
     def _annotated(self, result: Result, goals: list[Goal], stopped: str) -> Result:
         """Adds what the search knows: the furthest values, and why a claim is still open."""
         key, records = result.claim.key, self.witnesses.records
@@ -254,6 +273,7 @@ class Rounds:
             reasons.append("it lies behind an operator that cannot be replayed")
         else:
             reasons.append("no input was found that breaks it")
+        reasons += filter(None, (self._in_the_way(stage), self._real_runs.why_not(result.claim)))
         reasons += dict.fromkeys(filter(None, map(self.cones.reason, own)))
         graph = self.ledger.program.graph
         free = (i for i in graph.inputs if not graph.tensors[i].is_integer and graph.tensors[i].limit is None)

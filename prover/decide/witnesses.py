@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -74,10 +75,18 @@ class Refuter:
 
     def refute(self, claim: Claim, refuted: Iterable[Claim]) -> Counterexample | None:
         """If the input breaks the claim."""
-        if failure := _described(self.replay, claim, self.sample, refuted):
+        failure = _described(self.replay, claim, self.sample, refuted)
+        if failure and failure.after and claim.limit and not self._lossless.violation(claim.key, claim.limit):
+            return None
+        if failure:
             is_enclosed = self.replay.program.fidelity[self.replay.site(claim.key).stage.index] is Fidelity.ENCLOSED
             self._judge.refute(claim, self._with_floats() if is_enclosed else self._example, self.replay.program)
         return failure
+
+    @cached_property
+    def _lossless(self) -> Replay:
+        """The checker leaves out what earlier registers have lost, and the input must break the claim there too."""
+        return self.replay.lossless() if any(stage.loss for stage in self.replay.program.stages) else self.replay
 
     def _with_floats(self) -> evidence.Counterexample:
         """The checker works out no float operator, so it is given their likely results."""

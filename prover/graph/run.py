@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from prover import limits
 from prover.errors import InputError
-from prover.graph.inputs import Inputs, bind_inputs, stacked_calls, step_shapes
+from prover.graph.inputs import Inputs, bind_inputs, cut, stacked_calls, step_shapes
 from prover.graph.loops import Loop
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
 from prover_encodings.algebra import Ints
+from prover_encodings.exact import EXACT
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.primitives.base import Extremes, Fidelity, aligned
 from prover_encodings.stage import Stage
@@ -36,11 +37,15 @@ class Run:
 
     `changes` replaces the values of some stages, given the run and their true ones. With state, the batch holds
     streams, and this is their last step. A loop may take `patience` turns more than any of its axes is long.
+
+    Registers have their losses, unless it is `lossless`, as the checker's runs are, or starts from no inputs.
     """
 
     def __init__(
-        self, program: Program, batch: Inputs, changes: Changes | None = None, patience: int = limits.MOST_TURNS
-    ) -> None:
+        self, program: Program, batch: Inputs, changes: Changes | None = None, patience: int = limits.MOST_TURNS,
+        lossless: bool = False,
+    ) -> None:  # fmt: skip
+        self._loses = bool(batch) and not lossless
         self.program, self._changes, self._patience = program, changes or {}, patience
         self._extremes: dict[Stage, Extremes | None] = {}
         self._values = {program.inputs[tensor]: values for tensor, values in batch.items()}
@@ -63,7 +68,7 @@ class Run:
 
     def _from(self, values: Values, inside: Loop | None = None) -> "Run":
         run = Run(self.program, {}, self._changes, self._patience).given(values)
-        run._inside = inside
+        run._inside, run._loses = inside, self._loses
         return run
 
     def value(self, stage: Stage) -> Ints:
@@ -76,7 +81,10 @@ class Run:
                 if step in ended_by:
                     self._turn(ended_by[step])
                     continue
-                value = step.primitive.value(step.shapes, *(self._values[arg] for arg in step.args))
+                args = [self._values[arg] for arg in step.args]
+                if (loss := step.loss) and self._loses:
+                    args[0] = EXACT.add(args[0], loss.primitive.value(loss.shapes, *map(self.value, loss.args)))
+                value = step.primitive.value(step.shapes, *args)
                 self._values[step] = self._changes[step](self, value) if step in self._changes else value
         return self._values[stage]
 
@@ -214,7 +222,8 @@ def run_program(program: Program, inputs: Inputs, every_tensor: bool) -> dict[st
         found = _computed(Run.single(program, inputs), wanted, runnable, every_tensor)
     else:
         streams = {program.inputs[tensor]: values[None] for tensor, values in inputs.items()}
-        steps = [{i: run.value(program.tensors[i])[0] for i in wanted} for run in Run(program, {}).steps(streams)]
+        first = Run.single(program, cut(inputs, slice(1)))
+        steps = [{i: run.value(program.tensors[i])[0] for i in wanted} for run in first.steps(streams)]
         found = {i: np.stack([step[i] for step in steps]) for i in wanted}
     return {graph.labels[i]: from_integers(graph.tensors[i], values) for i, values in found.items()}
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # the command line lists the names, and starts without numpy
 
 USUAL = {
     "tflite": ("micro", "litert", "cmsis-nn", "litert-default", "litert-arm"),
-    "onnx": ("onnxruntime",),
+    "onnx": ("onnxruntime", "x86-avx2", "arm-neon"),
 }
 """By format, those that the plain command covers, in order. Other formats fix their own arithmetic."""
 

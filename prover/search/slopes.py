@@ -11,7 +11,7 @@ from prover.search.float_slopes import float_slopes
 from prover_encodings.algebra import Ints
 from prover_encodings.floats import Floats, from_bits, from_ordinals
 from prover_encodings.operators.floating import FloatAveragePool, FloatConv, FloatFunction, Gather
-from prover_encodings.operators.onnxruntime import QLinearAveragePool, QLinearSoftmax
+from prover_encodings.operators.onnxruntime import QLinearAveragePool, QLinearSoftmax, Unchanged
 from prover_encodings.primitives import elementwise as each
 from prover_encodings.primitives.base import aligned
 from prover_encodings.primitives.moves import Move, Reshape
@@ -60,6 +60,8 @@ def slopes(stage: Stage, pull: Floats, leak: float, *args: Ints) -> Sequence[Flo
 
 def _through_estimate(operator: Estimator, shapes: Shapes, pull: Floats, *args: Ints) -> Sequence[Floats | None]:
     match operator:
+        case Unchanged():
+            return [pull]
         case FloatConv(window=window, groups=groups):
             weights = np.moveaxis(from_ordinals(args[1]), 2, -1)
             laid_out = Shapes(shapes.result, (shapes.args[0], weights.shape[1:]))

@@ -7,6 +7,7 @@ import numpy as np
 from prover.claims.claim import Claim, Demands, Verdict, worst
 from prover.graph.model import Assumption, Graph
 from prover.verdicts.judge import Judge
+from prover.verdicts.observed import OBSERVED
 from prover.verdicts.results import (
     STOPPED,
     UNREACHED,
@@ -42,6 +43,8 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
     report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
     if any(result.counterexample and _is_enclosed(judge, result.claim) for result in report.claims):
         report.assumptions.append(TOLERANCE)
+    if judge.observed:
+        report.assumptions.append(OBSERVED)
     if sealed is None:
         return report
     report.queries = len(sealed.queries)
@@ -66,7 +69,8 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
 
 
 def _is_enclosed(judge: Judge, claim: Claim) -> bool:
-    return judge.program.fidelity[judge.program.nodes[claim.node].site(claim.site).stage.index] is Fidelity.ENCLOSED
+    stage = judge.program.nodes[claim.node].site(claim.site).stage
+    return judge.program.fidelity[stage.index] is Fidelity.ENCLOSED and claim not in judge.observed
 
 
 def _doubt(judge: Judge, claim: Claim) -> str:
@@ -88,7 +92,7 @@ def _result(judge: Judge, claim: Claim, failure: Counterexample | None, method: 
         is_inside = not bounds or contains(bounds, (failure.value,) * 2)
         is_least = bounds and claim.limit and _is_enclosed(judge, claim) and not contains(claim.limit, bounds)
         assert is_inside or is_least, f"a replay contradicts the range of {claim.key}"
-        verdict, method = "refuted", "replay"
+        verdict, method = "refuted", "a real run" if claim in judge.observed else "replay"
     elif bounds and not contains(claim.limit or bounds, bounds):
         method = ""
     elif reason := _doubt(judge, claim):

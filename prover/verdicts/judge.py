@@ -52,6 +52,8 @@ class Judge:
         self.checker = Checker(self.export.stages, self.oracle.statuses, deadline.check)
         self.sealed: Sealed | None = None
         self.refuted: dict[Claim, evidence.Counterexample] = {}
+        self.observed: set[Claim] = set()
+        """Those of the refuted claims whose operands were taken from a real run."""
         self._last_replay: tuple[evidence.Counterexample, Replay, EnclosedRun] | None = None
 
     def span(self, claim: Claim) -> Interval | None:
@@ -137,6 +139,13 @@ class Judge:
             is_sure = enclosed.leaves(sized.stages[posed.stage], posed.limit)
             require(is_sure, f"some result of the float operators keeps {claim.site} of node {claim.node} in its range")
         self.refuted[claim] = example
+
+    def refute_observed(self, claim: Claim, example: evidence.Counterexample) -> None:
+        """As `refute`, but the float results that the example states are taken for the runtime's own."""
+        replay = Replay(self.export.stages, self.export.requirements, example, self._deadline.check)
+        replay.check(self.posed(claim), self.sealed.checked.ranges if self.sealed else {})
+        self.refuted[claim] = example
+        self.observed.add(claim)
 
     def forget_replay(self) -> None:
         """Frees the values that were kept for more claims on the same input."""

@@ -240,7 +240,9 @@ def test_a_stored_bundle_is_still_tied_to_its_model(capsys, stored, model):
 
 
 def test_a_bundle_of_an_earlier_profile_is_good_for_what_it_asked(capsys, stored):
-    for options, rules in ([], "old"), (["--profile", "arm-neon"], "new"):
+    """The new rules are a runtime's, whose graph takes the model's file."""
+    profile, model = ["--profile", "arm-neon"], ["--model", stored / "version1/matmul.onnx"]
+    for options, rules in ([], "old"), (profile, "old"), (profile + model, "new"):
         ran = checked(capsys, stored / "version1/matmul", *options)
         assert ran.code == 0
         assert (

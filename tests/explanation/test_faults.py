@@ -14,7 +14,7 @@ from prover.claims.request import claims_request
 from prover.cli import execute
 from prover.graph.inputs import bind_inputs
 from tests.support import onnx_models
-from tests.support.kernels_x86 import run_without_vnni
+from tests.support.onnx_cpus import run_on
 from tests.support.tflite_runtimes import run_micro
 
 CAUSES = {
@@ -134,10 +134,10 @@ def test_the_clamped_pairs_give_what_onnxruntime_gives_without_vnni():
     scalings = (one, np.uint8(200)), (one, np.int8(0)), (np.float32(1000), np.uint8(128))
     net("QLinearConv", x, *scalings[0], weights, *scalings[1], *scalings[2], pads=[1] * 4)
     model, arrays = net.model(), {"x": net.values("uint8", (1, 6, 7, 7))}
-    graph, request = onnx_models.read(model), claims_request(["x86-avx2"], None, None)
+    graph, request = onnx_models.read(model, runtime="x86-avx2"), claims_request(["x86-avx2"], None, None)
     program, inputs = request.lower(graph), bind_inputs(graph, arrays)
     output = program.tensors[graph.outputs[0]]
-    ((real,),) = run_without_vnni([(model, arrays)])
+    (real,) = run_on("x86-avx2", [(model, [arrays])])[0][0].values()
     (exact,) = onnx_models.runtime(model)(arrays).values()
     assert not np.array_equal(real, exact)
     assert np.array_equal(target_run(program, inputs, request.demands(program).claims).value(output)[0], real)

@@ -181,18 +181,19 @@ BREAK_THE_SPECIFICATION = {
     "zero point 0": lambda n: n(
         "Gemm", n.start((3, 6)), n.weights((6, 4)), n("DequantizeLinear", np.int32([9000] * 4), X * W, np.int32(9000))
     ),
-    "wrong axis": lambda n: n(
+    "another axis": lambda n: n(
         "Conv", n.start(), n("DequantizeLinear", n.values("int8", (4, 4, 1, 1)), W * f32([1, 2, 3, 4]), axis=1)
     ),
 }
 
 
 @pytest.mark.parametrize("fault", BREAK_THE_SPECIFICATION)
-def test_a_layer_that_breaks_the_specification_runs_as_in_the_runtime_with_a_warning(fault):
+def test_a_layer_that_breaks_the_specification_runs_as_in_the_runtime_and_is_refuted(fault):
     net = Qdq()
     net.end(BREAK_THE_SPECIFICATION[fault](net))
-    (warning,) = assert_runs_alike(net.model(), inner=False).warnings
-    assert fault in warning
+    report = prover.prove(assert_runs_alike(net.model(), inner=False))
+    (broken,) = (result for result in report.claims if result.verdict == "refuted")
+    assert fault in broken.claim.rule
 
 
 def _by_channel(n, shape):

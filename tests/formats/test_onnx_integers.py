@@ -155,7 +155,7 @@ def assert_block_sums_are_the_runtimes(model, block, scales):
     acc = sums_in_a_run(graph, x, lambda program: {program.tensors[source.outputs[0]]: values[None]})("product")
     (real,) = runtime(model)(x).values()
     np.testing.assert_array_equal(scales(acc[0]), real[0])
-    assert prover.prove(graph).verdict == prover.prove(graph, profiles="x86-avx2").verdict == "proved"
+    assert prover.prove(graph).verdict == prover.prove(read(model, runtime="x86-avx2")).verdict == "proved"
 
 
 @pytest.mark.parametrize("bits", [4, 8])

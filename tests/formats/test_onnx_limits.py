@@ -26,7 +26,8 @@ EXIT_CODES = {"proved": {0}, "refuted": {1}, "not proved": {1, 3}}
 def test_each_edge_gets_its_verdict(shared, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     case = CASES[name]
-    assert execute([str(shared / "data/edges" / name), *case["args"]]) in EXIT_CODES[case["verdict"]]
+    first = [] if "--profile" in case["args"] else ["--runtime", "onnxruntime"]
+    assert execute([str(shared / "data/edges" / name), *case["args"], *first]) in EXIT_CODES[case["verdict"]]
 
 
 def refuted(report):
@@ -134,8 +135,8 @@ def _global_pool(n, ratio, side=2):
 
 
 REFUSED = [
-    ("kernel.exists", lambda n: _conv(n, x=i8)),
-    ("kernel.exists", lambda n: _conv(n, y=i8)),
+    ("kernel.missing", lambda n: _conv(n, x=i8)),
+    ("kernel.missing", lambda n: _conv(n, y=i8)),
     ("scales.single", lambda n: _conv(n, sx=f32([1, 1]))),
     ("scales.count", lambda n: _conv(n, sw=f32([1, 1, 1]))),
     ("bias.count", lambda n: _conv(n, bias=[i32([1])])),
@@ -190,13 +191,13 @@ def test_constants_just_inside_the_limits_are_proved(make):
     assert prover.prove(assert_runs_alike(net.model())).verdict == "proved"
 
 
-def test_a_sum_of_stored_bytes_that_vnni_would_saturate_is_not_proved():
+def test_a_sum_of_stored_bytes_that_vnni_would_saturate_is_refuted():
     def verdict(depth):
         net, weights = Net(), (np.full((8, depth, 1), 127, i8), ONE, i8(0))
         net("QLinearConv", net.input(u8, (1, depth, 1)), ONE, u8(128), *weights, ONE, u8(7))
         return prover.prove(read(net.model())).verdict
 
-    assert (verdict(66308), verdict(66312)) == ("proved", "unknown")
+    assert (verdict(66308), verdict(66312)) == ("proved", "refuted")
 
 
 def test_a_nearly_silent_input_takes_a_dynamic_bias_past_int32(shared, tmp_path):

@@ -42,7 +42,7 @@ def test_a_witness_wraps_as_it_does_in_the_runtime(shared, fault):
 def test_each_fault_gets_its_verdict(shared, tmp_path, name, as_whg):
     path = shared / f"data/faults/{name}.onnx"
     (case,) = (case for case in json.loads(path.with_name("index.json").read_text()) if case["file"] == path.name)
-    report = prover.prove(converted(path, tmp_path) if as_whg else path, out=tmp_path)
+    report = prover.prove(converted(path, tmp_path) if as_whg else path, out=tmp_path, runtime="onnxruntime")
     assert report.verdict == case["verdict"]
     assert len(sums(report, "refuted")) == (case["verdict"] == "refuted")
     for claim in sums(report, "refuted").values():
@@ -98,7 +98,7 @@ def test_shufflenet_runs_bit_for_bit_up_to_its_float_mean(shared, tmp_path):
 
 @pytest.mark.slow
 def test_shufflenet_overflows_in_four_layers(shared, tmp_path):
-    refuted = sums(prover.prove(shared / SHUFFLENET, timeout=60, out=tmp_path), "refuted")
+    refuted = sums(prover.prove(shared / SHUFFLENET, runtime="onnxruntime", timeout=60, out=tmp_path), "refuted")
     assert len(refuted) >= 4
     for claim in refuted.values():
         assert_overflows(onnx.load(shared / SHUFFLENET), claim)
@@ -110,7 +110,7 @@ def test_resnet18_overflows_in_its_first_block(shared, tmp_path, form):
     path = make_resnet(shared, tmp_path, "--format", form)
     model = onnx.load(path)
     assert_runs_alike(model)
-    refuted = sums(prover.prove(path, timeout=60, out=tmp_path), "refuted")
+    refuted = sums(prover.prove(path, runtime="onnxruntime", timeout=60, out=tmp_path), "refuted")
     assert any(name.startswith("layer1.0.conv1") for name in refuted)
     for claim in refuted.values():
         assert_overflows(model, claim)
@@ -127,7 +127,7 @@ def test_minilm_is_proved_at_any_length(tmp_path):
     from huggingface_hub import hf_hub_download
 
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    report = prover.prove(path, out=tmp_path)
+    report = prover.prove(path, out=tmp_path, runtime="onnxruntime")
     assert report.verdict == "proved"
     products = {node.name for node in onnx.load(path).graph.node if node.op_type == "MatMulInteger"}
     assert {claim["name"] for claim in report.to_dict()["claims"]} == set(sums(report, "proved")) == products

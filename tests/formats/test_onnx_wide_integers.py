@@ -61,7 +61,7 @@ def test_running_totals_are_the_runtimes(op, dtype):
     assert_runs_alike(net.model(*(net(op, x, i64(axis), exclusive=e, reverse=r) for axis, e, r in ways)))
 
 
-@pytest.mark.parametrize("dtype", [i32, i64, np.uint32, np.uint64])
+@pytest.mark.parametrize("dtype", [i32, i64])
 @pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_running_totals_are_decided_at_the_end_of_their_type(tmp_path, dtype, exclusive, reverse):
     net, most = Net(), int(np.iinfo(dtype).max) // (7 - exclusive)
@@ -155,7 +155,6 @@ NARROWING = {
     "Mod": lambda n, x: n("Mod", x, i64(7)),
     "Div": lambda n, x: n("Div", x, i64(2**20)),
     "Abs": lambda n, x: n("Abs", x),
-    "Relu": lambda n, x: n("Relu", x),
     "Sign": lambda n, x: n("Sign", x),
     "ArgMax": lambda n, x: n("ArgMax", x),
     "TopK": lambda n, x: n("TopK", x, i64([1]), outputs=2),

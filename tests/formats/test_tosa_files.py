@@ -154,6 +154,7 @@ def test_a_variable_that_another_block_writes_is_not_its_initial_value():
     assert [(node.source_op, node.operator.modelled) for node in read(json.dumps(tree)).nodes] == [
         ("VARIABLE", False),
         ("ABS", True),
+        ("BLOCK", False),
     ]
 
 
@@ -286,3 +287,11 @@ def test_damaged_files_are_read_or_refused(shared):
             except InputError:
                 outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+def test_a_block_that_only_a_host_could_run_leaves_the_model_unknown():
+    tree = clamped().tree()
+    (main,) = tree["regions"][0]["blocks"]
+    tree["regions"].append({"name": "other", "blocks": [main | {"name": "other"}]})
+    graph = read(json.dumps(tree))
+    assert [prover.prove(graph, ignore=ignore).verdict for ignore in ([], ["BLOCK"])] == ["unknown", "proved"]

@@ -11,7 +11,7 @@ from prover.analysis.arithmetics import exact_run
 from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program, from_integers
 from tests.conftest import SHARED
-from tests.support.kernels_x86 import run_without_vnni
+from tests.support.onnx_cpus import run_on
 from tests.support.onnx_models import SIGNED, make_resnet, runtime
 from tests.support.tflite_runtimes import read, run_micro, sample_inputs
 
@@ -162,7 +162,8 @@ def test_a_model_mended_for_avx2_computes_exact_products_without_vnni(shared, re
     report = prover.fix(path, tmp_path / "out.onnx", profiles=["x86-avx2"])
     assert report.changes and not any(change.steps for change in report.changes)
     original, inputs = onnx.load(path), next(iter(sample_inputs(prover.load(path))))
-    (saturated,), (mended,) = run_without_vnni([(original, inputs), (onnx.load(tmp_path / "out.onnx"), inputs)])
+    reals = run_on("x86-avx2", [(original, [inputs]), (onnx.load(tmp_path / "out.onnx"), [inputs])])
+    (saturated,), (mended,) = (real.values() for (real,) in reals)
     (exact,) = runtime(original)(inputs).values()
     assert np.array_equal(mended, exact) and not np.array_equal(saturated, exact)
 

@@ -1,13 +1,9 @@
-"""Random one-operator ONNX models with extreme scales, zero points and biases, and onnxruntime in a child process."""
-
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+"""Random one-operator ONNX models with extreme scales, zero points and biases."""
 
 import numpy as np
 import onnx
 
-from tests.support.onnx_models import Net, runtime
+from tests.support.onnx_models import Net
 
 f32 = np.float32
 
@@ -135,28 +131,3 @@ KINDS = {
     "quantise": _quantise,
     "cast": _cast,
 }
-
-
-def _results(data, inputs):
-    try:
-        run = runtime(onnx.ModelProto.FromString(data), settings={"session.x64quantprecision": "0"})
-        return [run(arrays) for arrays in inputs]
-    except Exception as error:
-        return f"refused: {error}"
-
-
-class Child:
-    def __enter__(self):
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        return self
-
-    def __exit__(self, *_):
-        self._pool.shutdown()
-
-    def run(self, model, inputs):
-        """For each input the outputs by name; or else a string that says how the runtime failed."""
-        try:
-            return self._pool.submit(_results, model.SerializeToString(), inputs).result()
-        except BrokenProcessPool:
-            self.__enter__()
-            return "aborted"

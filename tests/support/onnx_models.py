@@ -86,8 +86,8 @@ def _extremes(tensor):
     return tensor.input_range if tensor.is_integer else (-1000, 1000)
 
 
-def read(model, shapes=None, folder=None):
-    return parse_model(model.SerializeToString(), ReadOptions(shapes=shapes or {}, folder=folder))
+def read(model, shapes=None, folder=None, runtime=""):
+    return parse_model(model.SerializeToString(), ReadOptions(shapes=shapes or {}, folder=folder), runtime)
 
 
 def report(folder, model, ranges=None, **claims):

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..algebra import Interval, Ints, contains, signed
+from ..algebra import Interval, Ints, contains, signed, unsigned
 from ..errors import expect
 from ..exact import integers, thresholds
 from ..floats import FINITE_ORDINALS, ORDINALS, Floats, Rounding, Ties, from_bits, to_bits, to_ordinals
@@ -28,9 +28,12 @@ def beyond(register: Interval = _INT32) -> Interval:
     return -reach, reach
 
 
-def cast(at: Recorder, site: str, rounded: Stage, register: Interval = _INT32) -> Stage:
-    """C's conversion of a rounded float, which is claimed to fit. Where it does not, a run takes x86's result."""
+def cast(at: Recorder, site: str, rounded: Stage, register: Interval = _INT32, on_arm: bool = False) -> Stage:
+    """C's conversion of a rounded float, which is claimed to fit. Where it does not, a run takes the CPU's result."""
     at.mark(site, rounded, limit=register, rule="a float must fit the integer type that it is converted to")
+    if on_arm:  # whose instruction saturates, at 32 bits or more
+        word = _INT32 if register[0] < 0 else unsigned(32)
+        return at.keep(wrap(clamp(rounded, *(word if contains(word, register) else register)), register), register)
     least, most = signed(32 if contains(_INT32, register) else 64)  # the instruction's own result
     most = max(most, register[1])
     result = select(less(rounded, least) + less(most, rounded), least, rounded)
@@ -71,12 +74,13 @@ def _exact_quotient(x: Stage, scale: float, limit: Interval) -> Stage:
 
 
 class Truncate(Conversion, frozen=True):
-    """A cast of a float32, towards zero. Unless it `saturates`, it is plain C."""
+    """A cast of a float32, towards zero. Unless it `saturates`, it is plain C, on x86 or `on_arm`."""
 
     name = "truncate"
     opcode = 0xE0
 
     saturates: bool = False
+    on_arm: bool = False
 
     def defined(self, dtype: str) -> Interval:
         return FINITE_ORDINALS if self.saturates else _quotient_within(type_limit(dtype), 1, "truncate")
@@ -85,7 +89,7 @@ class Truncate(Conversion, frozen=True):
         expect(at.inputs[0].dtype == "float32", "the input must be float32")
         register = type_limit(at.outputs[0].dtype)
         whole = ieee(inputs[0], rounding="truncate", limit=beyond(register))
-        return clamp(whole, *register) if self.saturates else cast(at, "cast.q", whole, register)
+        return clamp(whole, *register) if self.saturates else cast(at, "cast.q", whole, register, self.on_arm)
 
 
 class _Scaled(Operator, frozen=True):

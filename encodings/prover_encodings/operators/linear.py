@@ -7,10 +7,11 @@ import msgspec
 from ..errors import expect
 from ..shapes import broadcast, describe, fixed, size
 from ..sites import Mac, Recorder
-from ..stage import Stage, broadcast_to, constant, reshape, transpose
+from ..stage import Stage, along, broadcast_to, constant, reshape, roughly, transpose
 from ..window import Slide, Taps
 from .accumulation import Accumulator, multiply_accumulate
 from .base import Operator
+from .inner_registers import Pairs, RawSum
 from .requantisers import Requantiser
 
 
@@ -20,6 +21,9 @@ class Linear(Operator, frozen=True, kw_only=True):
     the weights' zero point one for each output channel.
 
     `weight_axes` orders the weights' axes as (outputs, *kernel, channels of a group).
+
+    `pairs` and `raw_sum` are registers on the way to an int32 accumulator. A runtime that sums in floats may be off by
+    up to `slack` units, for each output channel: a proof covers that, and a run takes the exact sum.
 
     Two fields tell profiles what onnxruntime makes of a QDQ layer, and change no result. It leaves one that is
     `in_floats` as it is. On x86, it never multiplies uint8 by int8 for one that is `exact_on_x86`.
@@ -33,6 +37,9 @@ class Linear(Operator, frozen=True, kw_only=True):
     requantiser: Requantiser | None = None
     in_floats: bool = False
     exact_on_x86: bool = False
+    pairs: Pairs | None = None
+    raw_sum: RawSum | None = None
+    slack: tuple[int, ...] = ()
 
     def outline(self) -> Operator:
         return msgspec.structs.replace(self, requantiser=None)
@@ -47,12 +54,17 @@ class Linear(Operator, frozen=True, kw_only=True):
         expect(size(weight_zero.shape) in (1, weights.shape[0]), "the weights' zero points do not suit their channels")
         x_zero, weight_zero = reshape(x_zero, ()), reshape(weight_zero, (-1, *(1,) * (len(weights.shape) - 1)))
         mac = Mac(self.prefix, taps, x - x_zero, weights - weight_zero, x, weights, x_zero, reshape(bias, (-1,)))
-        return multiply_accumulate(at, mac, self.accumulator)
+        acc = multiply_accumulate(at, mac, self.accumulator)
+        if self.pairs or self.raw_sum:
+            expect(self.accumulator == Accumulator(32, 0, wraps=True), "its inner registers need a wrapping int32")
+        acc = self.pairs.lower(at, mac) if self.pairs else acc
+        return self.raw_sum.lower(at, mac, acc) if self.raw_sum else acc
 
     def _ordered(self, weights: Stage) -> Stage:
         return transpose(weights, self.weight_axes) if self.weight_axes else weights
 
     def _requantise(self, at: Recorder, acc: Stage, axis: int) -> Stage:
+        acc = roughly(acc, along(self.slack, axis, acc.shape)) if self.slack else acc
         return self.requantiser.lower(at, acc, axis) if self.requantiser else acc
 
 

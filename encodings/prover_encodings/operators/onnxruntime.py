@@ -13,7 +13,7 @@ from ..algebra import Bounds, Interval, Ints
 from ..errors import expect
 from ..floats import FINITE_ORDINALS, ORDINALS, Floats, from_bits, round_to_integers, to_bits, to_ordinals
 from ..primitives.elementwise import Multiply
-from ..primitives.sources import Choice
+from ..primitives.sources import Choice, Opaque
 from ..shapes import fixed
 from ..sites import INTEGER_TYPES, Recorder, Role, hold, opaque
 from ..stage import (
@@ -29,6 +29,7 @@ from ..stage import (
     ieee,
     maximum,
     peak,
+    roughly,
     select,
 )
 from ..tolerance import Enclosure
@@ -62,7 +63,7 @@ class Affine(Parameters, frozen=True):
         expect(-128 <= self.zero_point <= 255, "a zero point must fit 8 bits")
 
 
-def _byte_limit(at: Recorder) -> Interval:
+def byte_limit(at: Recorder) -> Interval:
     types = {tensor.dtype for tensor in (*at.inputs, *at.outputs)}
     expect(types in ({"int8"}, {"uint8"}), "the operands and the result must all be int8, or all uint8")
     return INTEGER_TYPES[types.pop()]
@@ -77,7 +78,7 @@ class _Kernel(Operator, frozen=True, kw_only=True):
 
     def _limit(self, at: Recorder) -> Interval:
         expect(self.offset in (0, 128), "the offset must be 0 or 128")
-        lo, hi = _byte_limit(at)
+        lo, hi = byte_limit(at)
         return lo + self.offset, hi + self.offset
 
     def _zero(self, affine: Affine) -> np.float32:
@@ -168,7 +169,10 @@ class QLinearMultiply(_Kernel, frozen=True):
 
 
 class QLinearGlobalPool(Operator, frozen=True):
-    """Each channel's int32 sum over the image, rescaled. The first axis is the batch."""
+    """Each channel's int32 sum over the image, rescaled. The first axis is the batch.
+
+    A runtime that sums in floats may be off by up to `slack` units.
+    """
 
     name = "qlinear_global_pool"
     opcode = 0xB2
@@ -176,12 +180,14 @@ class QLinearGlobalPool(Operator, frozen=True):
     input: Affine
     output: Affine
     channels_last: bool = False
+    slack: int = 0
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        (x,), limit = inputs, _byte_limit(at)
+        (x,), limit = inputs, byte_limit(at)
         expect(len(x.shape) >= 3, "the input must have a batch, channels and an image")
         axis, image = (-1, x.shape[1:-1]) if self.channels_last else (1 - len(x.shape), x.shape[2:])
         acc = window_sum(at, "pool", x - self.input.zero_point, tuple(map(Slide, fixed(image))), axis, WRAPPING_INT32)
+        acc = roughly(acc, self.slack) if self.slack else acc
         factor = self.factor(math.prod(fixed(image)))
         return Float32((factor,), zero_point=self.output.zero_point, clamp=limit).lower(at, acc, axis)
 
@@ -191,7 +197,10 @@ class QLinearGlobalPool(Operator, frozen=True):
 
 class QLinearAveragePool(_Kernel, frozen=True):
     """Dequantises, and sums in floats. With `counted`, the divisor is the number of taps inside the
-    image once that window's padding is added to it; otherwise of those inside the image."""
+    image once that window's padding is added to it; otherwise of those inside the image.
+
+    It converts the mean to an int32, which it must fit unless that `saturates`.
+    """
 
     name = "qlinear_average_pool"
     opcode = 0xB3
@@ -200,15 +209,20 @@ class QLinearAveragePool(_Kernel, frozen=True):
     window: tuple[Slide, ...]
     axis: int = -3
     counted: tuple[Slide, ...] = ()
+    saturates: bool = False
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         (x,), _ = inputs, self._limit(at)
         taps = Taps.depthwise(self.window, self.axis, x.shape)
         y = opaque(at.outputs[0].dtype, taps.result(x.shape, taps.groups), x, estimator=self)
-        if self.input.scale / self.output.scale < 1 << 21:
+        if self.saturates or self.always_fits:
             return y
         cast(at, "pool.q", self._before_the_cast(x, taps))
-        return hold(y, _byte_limit(at), at.sites[-1:])
+        return hold(y, byte_limit(at), at.sites[-1:])
+
+    @property
+    def always_fits(self) -> bool:
+        return self.input.scale / self.output.scale < 1 << 21
 
     def _before_the_cast(self, x: Stage, taps: Taps) -> Stage:
         """The kernel's float sum lies close to the exact one. A proof allows for its most; a run takes its least."""
@@ -228,7 +242,7 @@ class QLinearAveragePool(_Kernel, frozen=True):
             real = (args[0].astype(np.float32) - np.float32(self.input.zero_point)) * np.float32(self.input.scale)
             mean = pooled(real, Taps(self.window, self.axis), self.counted)
             scaled = mean / np.float32(self.output.scale) + self._zero(self.output)
-        scaled = np.where(scaled < 2.0**31, scaled, -(2.0**31))
+        scaled = np.where(self.saturates | (scaled < 2.0**31), scaled, -(2.0**31))
         return round_to_integers(scaled, "even", (limit[0] + self.offset, limit[1] + self.offset)) - self.offset
 
     def enclose(self, limit: Interval, *args: Bounds[Ints]) -> Bounds[Ints]:
@@ -252,7 +266,7 @@ class QLinearSoftmax(Operator, frozen=True):
     axes: tuple[int, ...] = (-1,)
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
-        (x,), _ = inputs, _byte_limit(at)
+        (x,), _ = inputs, byte_limit(at)
         expect(set(self.axes) <= set(range(-len(x.shape), 0)), f"there are no axes {list(self.axes)}")
         return opaque(at.outputs[0].dtype, x.shape, x, estimator=self)
 
@@ -296,6 +310,29 @@ class FloatSum(Operator, frozen=True):
         return clamp(apply(Choice(), [usual], usual.shape, is_float=True), lo, hi)
 
 
+class Unchanged:
+    """An estimator whose result is its operand."""
+
+    def estimate(self, limit: Interval, *args: Ints) -> Ints:
+        return args[0]
+
+    def enclose(self, limit: Interval, *args: Bounds[Ints]) -> Bounds[Ints]:
+        return args[0]
+
+
+def _stateable(x: Stage) -> Stage:
+    """A counterexample can state only opaque stages. So floats that follow from one become one."""
+    pending, seen = list(x.args), set(x.args)
+    while pending and not isinstance(x.primitive, Opaque):
+        stage = pending.pop()
+        if isinstance(stage.primitive, Opaque):
+            return opaque("float32", x.shape, x, estimator=Unchanged())
+        fresh = set(stage.args) - seen
+        seen |= fresh
+        pending += fresh
+    return x
+
+
 class DynamicQuantise(Operator, frozen=True):
     """The uint8 values, the scale and the zero point that cover a float tensor and 0.
 
@@ -311,7 +348,7 @@ class DynamicQuantise(Operator, frozen=True):
         return False
 
     def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
-        (x,), byte = inputs, INTEGER_TYPES["uint8"]
+        x, byte = _stateable(*inputs), INTEGER_TYPES["uint8"]
         expect(at.inputs[0].dtype == "float32", "the input must be float32")
         below, above = maximum(peak(elementwise(Multiply(), x, -1, is_float=True)), 0), maximum(peak(x), 0)
         span = maximum(float32("add", above, below), 0)  # never negative, which the maximum tells the intervals

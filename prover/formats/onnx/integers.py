@@ -12,7 +12,7 @@ from prover_encodings.errors import expect
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.arithmetic import Absolute, Divide
 from prover_encodings.operators.base import Operator
-from prover_encodings.operators.conversion import Dequantise, Truncate
+from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.logic import Cast
 from prover_encodings.operators.onnx_integers import (
@@ -162,7 +162,7 @@ def _from_float(call: Call, x: Value, dtype: str) -> Value:
     need(is_claimed(call), "it is index arithmetic")
     # Any other float is held as any float32, whose infinities stand for all that does not fit.
     x = x if x.dtype == "float32" else call.anything("float32", x.shape)
-    return call.emit(Truncate(), x, dtype=dtype)
+    return call.emit(call.scope.dialect.truncate, x, dtype=dtype)
 
 
 def place_of_extreme(call: Call) -> Value:

@@ -15,7 +15,7 @@ from prover_encodings.operators.pointwise import Subtract
 from prover_encodings.shapes import fixed, size
 
 from .catalogue import DEQUANTISE, QUANTISE
-from .faults import require_within
+from .faults import require, require_within
 from .protos import TYPE_NAMES
 from .scope import Call, Handler, from_end
 from .values import NARROW, NIBBLES, HidesIntegers, Quantised, Value
@@ -64,6 +64,8 @@ def _quantise(call: Call) -> Value:
     need(x.dtype == "float32" and y.dtype != "int32" and call.get("precision", 0) in (0, 1), "it is not float32")
     if x.stored and x.stored.scaling.same(y) and (x.stored.early or _round_trips(y)):
         return x.stored.value
+    divides = x.known is not None or (np.abs(y.scale) > 0).all()
+    require("scales.finite", divides, "a scale must be neither 0 nor a NaN, or a NaN is converted to an integer")
     _need_scales(call, y.is_positive and np.isfinite(y.scale).all())
     operator = Quantise(tuple(y.scale.tolist()), tuple(y.zero.tolist()), y.axis)
     (result,) = call.move(operator, x, dtype=y.dtype)

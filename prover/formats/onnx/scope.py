@@ -23,8 +23,8 @@ from prover.graph.model import Tensor
 from prover.plugins.loading import Plugged
 from prover_encodings.errors import NeedsShape, expect
 from prover_encodings.operators.base import Operator
-from prover_encodings.operators.conversion import Dequantise, Foreign
-from prover_encodings.operators.faults import KernelFault
+from prover_encodings.operators.conversion import Dequantise, Foreign, Truncate
+from prover_encodings.operators.faults import FAILURES, KernelFault, NoKernel
 from prover_encodings.operators.floating import (
     FloatArithmetic,
     FloatAveragePool,
@@ -45,7 +45,7 @@ from .values import NARROW, Value
 T = TypeVar("T")
 
 _ANY = Foreign(harmless=True)
-_INEXACT = (Foreign, KernelFault, FloatAveragePool, FloatConv, FloatFunction, FloatMatMul, FloatReduce)
+_INEXACT = (Foreign, KernelFault, NoKernel, FloatAveragePool, FloatConv, FloatFunction, FloatMatMul, FloatReduce)
 
 _ATTRIBUTES: dict[type, tuple[int, Callable[[AttributeProto], Any]]] = {
     int: (AttributeProto.INT, lambda a: a.i),
@@ -106,6 +106,9 @@ def _makes_nan(operator: Operator, operands: Sequence[Value]) -> bool:
 
 class Dialect:
     """Says what the standard leaves open, for one translation of one graph. This one says nothing."""
+
+    truncate = Truncate()
+    """A Cast of a float, whose result is open if it does not fit."""
 
     def __call__(self, call: Call) -> Value | Sequence[Value] | None:
         """Sees each node first, and gives None for one that it leaves to the reader."""
@@ -242,7 +245,7 @@ class Scope:
     ) -> list[Value]:
         ids = [self.tensor(value) for value in operands]
         loose = any(value.loose for value in operands)
-        if loose and not isinstance(operator, Foreign | KernelFault):
+        if loose and not isinstance(operator, Foreign | FAILURES):
             # A size that one operand gets and another does not would no longer match.
             for place, value in enumerate(operands):
                 if not value.loose and not is_fixed(value.shape or ()):
@@ -268,7 +271,7 @@ class Scope:
         ]
 
     def unknown(
-        self, operands: Sequence[Value], results: Sequence[Value], operator: Foreign | KernelFault, name: str, op: str
+        self, operands: Sequence[Value], results: Sequence[Value], operator: Foreign | FAILURES, name: str, op: str
     ) -> list[Value]:
         """A node that is not modelled, whose outputs have the types and shapes of `results`."""
         variable = [v for v in operands if (v.stored.value if v.stored else v).tensor is not None and v.data is None]

@@ -62,8 +62,11 @@ class _Reader:
         for value, zero in self.translation.zero_points.items():
             if value.index in (*self.draft.inputs, *outputs) and value.index is not None:
                 self.draft.tensors[value.index] = replace(self.draft.tensors[value.index], zero_point=zero)
-        if {*map(id, self.document.others.values())} - {*map(id, self.document.called())}:
-            self.draft.warn(f"only block {self.block.name!r} is checked, though the file has more")
+        called = {*map(id, self.document.called())}
+        for block in {id(each): each for each in self.document.others.values() if id(each) not in called}.values():
+            reason = f"block {self.block.name!r} never runs it, but a host may"
+            self.draft.warn(f"block {block.name!r} is not modelled: {reason}")
+            self.draft.node(Foreign(reason=reason), [], Output("int32", shape=()), name=block.name, source_op="BLOCK")
         return self.draft.finish(outputs, source="tosa", strict=True)
 
     def _body(self, block: Block) -> Body:

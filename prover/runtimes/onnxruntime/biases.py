@@ -1,6 +1,6 @@
 """What becomes of the bias of a QDQ layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,11 +18,15 @@ from .call import Call
 
 @dataclass(frozen=True)
 class Bias:
-    """`fuses` if the runtime's kernel takes the `integers`, and `suits` if they are in the units of the sum."""
+    """`fuses` if the runtime's kernel takes the `integers`, and `suits` if they are in the units of the sum.
+
+    `error` is how many units more they are than the bias that the file means.
+    """
 
     integers: Value | None = None
     fuses: bool = False
     suits: bool = False
+    error: Array = field(default_factory=lambda: np.zeros(1))
 
 
 def of_layer(call: Call, x: Scaling, weights: Scaling | None, runtime_quantises: bool) -> Bias:
@@ -48,7 +52,7 @@ def of_layer(call: Call, x: Scaling, weights: Scaling | None, runtime_quantises:
     require("bias.finite", np.isfinite(whole).all(), rule)
     for end in whole.min(initial=0), whole.max(initial=0):
         require_within("bias.q", int(np.clip(end, -(2.0**62), 2.0**62)), signed(32), rule)
-    return Bias(Value.of(whole.astype(np.int32)), plain, plain)
+    return Bias(Value.of(whole.astype(np.int32)), plain, plain, np.full(1, 0.5))
 
 
 def _in_units(real: Array, unit: Array) -> Array:
@@ -66,13 +70,22 @@ def _stored(call: Call, bias: Quantised, unit: Array | None, plain: bool) -> Bia
         return Bias(bias.value, plain and is_gemm and bias.fuses)
     agrees = centred and np.allclose(scale, unit, 1e-3, 0)
     fuses = plain and bias.fuses and (is_gemm or (centred and np.allclose(scale, unit, 1e-2, 1e-6)))
-    if not agrees:
-        outcome = "an integer kernel adds it as if it had" if fuses else "so it is no part of the sum"
+    if not (agrees or fuses):
         fault = "a bias that does not have the scale sx * sw and the zero point 0"
-        call.draft.warn(f"{call.place} has {fault}; {outcome}", topic=(fault, fuses))
+        call.draft.warn(f"{call.place} has {fault}; so it is no part of the sum", topic=fault)
     shape = bias.value.shape
     by_channel = shape is not None and is_fixed(shape) and size(shape[:-1]) == 1
-    return Bias(bias.value, fuses, plain and agrees and by_channel)
+    return Bias(bias.value, fuses, plain and agrees and by_channel, _error(bias, unit) if by_channel else np.zeros(1))
+
+
+def _error(bias: Quantised, unit: Array) -> Array:
+    """Of a bias that is no constant, at its greatest."""
+    stored = np.full(1, 2.0**31) if bias.value.data is None else bias.value.data.astype(np.float64).ravel()
+    if len({stored.size, unit.size, bias.scaling.zero.size} - {1}) > 1:
+        return np.zeros(1)  # the kernel refuses it
+    with np.errstate(all="ignore"):
+        real = (stored - bias.scaling.zero) * bias.scaling.scale
+        return np.where(unit == 0, np.where(real == 0, 0, -np.inf), stored - real / unit)
 
 
 def _doubt_an_add(call: Call, unit: Array | None) -> None:

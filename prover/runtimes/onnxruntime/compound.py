@@ -96,7 +96,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
 def _block_sums(call: Call, blocks: Array, zero: Array) -> None:
     """Each block of the input gets a scale of its own, so any block may hold any values from -127 to 127."""
     x = call.emit(Clamp(-127, 127), call.anything("int8", (1, blocks.shape[1])))
-    sums.matmul(call, Sum(x, Value.of(blocks.T), None, None, Value.of(zero), exact_on_x86=True))
+    sums.matmul(call, Sum(x, Value.of(blocks.T), None, None, Value.of(zero), kernels={}, exact_on_x86=True))
 
 
 def weights_alone(call: Call) -> Value | None:

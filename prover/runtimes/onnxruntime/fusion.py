@@ -19,9 +19,10 @@ from prover_encodings.operators.pointwise import Table
 
 from .call import Call
 from .compound import weights_alone
-from .groups import dequantised, ending, held_on_x86, moved
+from .groups import dequantised, ending, moved
 from .kernels import KERNELS
 from .layers import LAYERS, layer
+from .optimisers import ARM
 
 
 def fuse(call: Call) -> Value | Sequence[Value] | None:
@@ -51,20 +52,19 @@ def _kernel(call: Call) -> Value | None:
         return None
     need(not unread, "the runtime may fuse it, but the DequantizeLinear before it is not modelled")
     y, scalings = end.scaling, [end.scaling, *(x.scaling for x in operands)]
-    on_x86, elsewhere = (
-        len(set(types)) == 1 for types in zip(*((held_on_x86(s), s.dtype) for s in scalings), strict=True)
-    )
-    single = all(s.is_single for s in scalings)
-    # Where only some int8 tensors become uint8, x86 runtimes compute in floats. A sum is claimed even so.
-    if not (on_x86 or (elsewhere and "Pool" in op)) or (len(operands) > 1 and not single):
+    fuses = [optimiser.fuses_alike(scalings) for optimiser in call.runtime.optimisers]
+    is_alike, single = ARM.fuses_alike(scalings), all(s.is_single for s in scalings)
+    # Where only some int8 tensors become uint8, the runtime computes in floats. A sum is claimed even so.
+    if not (fuses[0] or (is_alike and "Pool" in op)) or (len(operands) > 1 and not single):
         return None
     try:
         require("scales.single", single, "the runtime fuses it, and then raises an error for a list of scales")
         require("kernel.exists", not call.node.has("dilations"), "the runtime fuses it into a kernel with no dilations")
-        result = KERNELS[op][1](call, y, *operands) if elsewhere else _as_uint8(call, y, operands)
-    except Refused as error:
-        need(on_x86, f"x86 leaves it in floats, but where int8 groups are fused, {error.fault.rule}")
-        raise
+        result = KERNELS[op][1](call, y, *operands) if is_alike else _as_uint8(call, y, operands)
+    except Refused:
+        if any(fuses):
+            raise
+        return None
     return dequantised(Quantised(result, y, early=True))
 
 

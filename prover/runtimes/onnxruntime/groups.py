@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from prover.formats.onnx import movement, quantised
-from prover.formats.onnx.catalogue import CROSSED
+from prover.formats.onnx.catalogue import CROSSED, QUANTISE
 from prover.formats.onnx.quantised import quantised_type, scaling
 from prover.formats.onnx.values import BYTES, Quantised, Value
 from prover.formats.reading.scaling import Scaling
+from prover_encodings.operators.faults import KernelFault
 
 from .call import Call
 
@@ -43,16 +44,31 @@ def _is_link(call: Call, name: str) -> bool:
     return bool(zeros) and all(zero is not None and zero.size == 1 and zero == zeros[0] for zero in zeros)
 
 
-def held_on_x86(found: Scaling) -> str:
-    """The type of a tensor there."""
-    return "uint8" if found.is_link and found.dtype == "int8" else found.dtype
-
-
 def dequantise(call: Call) -> Value:
     result = quantised.dequantise(call)
     if result.stored and call[0].data is None and _is_link(call, call.node.inputs[0]):
         result.stored = replace(result.stored, scaling=replace(result.stored.scaling, is_link=True))
     return result
+
+
+def _is_carried(call: Call) -> bool:
+    """Whether the runtime puts a pair behind a move, whose QuantizeLinear names its type, as it does from set 21."""
+    source, readers = call.groups.dequantiser(call.node.inputs[0]), call.scope.readers[call.node.outputs[0]]
+    is_standard = source is not None and source.op == "DequantizeLinear" and call.opset >= 21
+    return is_standard and not any(reader.op in QUANTISE for reader in readers)
+
+
+def check_quantiser(call: Call) -> None:
+    if call.node.has("output_dtype") and call.optional(2) and _is_link(call, call.node.outputs[0]):
+        _check_retyping(call, replace(scaling(call, 1, quantised_type(call)), is_link=True))
+
+
+def _check_retyping(call: Call, found: Scaling) -> None:
+    """For a QuantizeLinear that names its type. The fault is a node of its own, so that the rest is still read."""
+    if any(optimiser.held(found) != found.dtype for optimiser in call.runtime.optimisers):
+        rule = "on x86, the runtime makes uint8 of an int8 QuantizeLinear but not of its output_dtype, and refuses that"
+        fault = KernelFault("quantiser.type", 0, (1, 1), rule)
+        call.scope.unknown([], [Value("int32", ())], fault, call.node.name, call.node.proto.op_type)
 
 
 def dequantised(stored: Quantised) -> Value:
@@ -76,5 +92,8 @@ def moved(call: Call, x: Quantised) -> list[Quantised] | None:
     elif op in CROSSED and not x.early and x.value.data is None:
         # The runtime puts in a new pair.
         found = replace(found, is_link=found.has_zero and call.groups.uses(call.node) == 1)
-    x = replace(x, scaling=found, fuses=x.fuses and op in CROSSED)
+        if x.fuses and _is_carried(call):
+            _check_retyping(call, found)
+    is_kept = op == "Identity" and call.node.outputs[0] in call.scope.outputs
+    x = replace(x, scaling=found, fuses=x.fuses and op in CROSSED and not is_kept)
     return [replace(x, value=value) for value in ([values] if isinstance(values, Value) else values)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import zip_longest
 
+import msgspec
 import numpy as np
 
 from prover.formats.onnx.faults import require, require_within
@@ -18,19 +19,18 @@ from prover.formats.reading.scaling import Scaling
 from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.onnxruntime import (
     Affine,
-    QLinearAdd,
     QLinearAveragePool,
     QLinearGlobalPool,
-    QLinearMultiply,
     QLinearSoftmax,
     fused_multiply_add,
 )
 from prover_encodings.operators.pointwise import Table
-from prover_encodings.shapes import size
+from prover_encodings.shapes import Shape, size
 from prover_encodings.window import Slide
 
 from .call import Call
-from .groups import held_on_x86
+from .floats import float_error
+from .meaning import miscomputes
 
 # The runtime's logistic function is 1/2 + x * P(x^2) / Q(x^2) on -18..18. Highest powers first.
 _P = (4.37031012579801e-11, 1.15627324459942e-07, 6.08574864600143e-05, 8.51377133304701e-03, 2.48287947061529e-01)
@@ -46,9 +46,9 @@ def affine(found: Scaling) -> Affine:
     return Affine(found.scale.item(), found.zero.item())
 
 
-def _offset(y: Scaling, *operands: Quantised) -> int:
+def _offset(call: Call, y: Scaling, *operands: Quantised) -> int:
     need(all(x.scaling.dtype == y.dtype for x in operands), "its tensors differ in type")
-    return 0 if held_on_x86(y) == y.dtype else 128
+    return 0 if call.runtime.optimisers[0].held(y) == y.dtype else 128
 
 
 def add(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
@@ -56,15 +56,15 @@ def add(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
     lengths = zip_longest(*((x.value.shape or ())[::-1] for x in (a, b)), fillvalue=1)
     if next((m for m, n in lengths if (m, n) != (1, 1)), 1) == 1:
         a, b = b, a
-    return _binary(call, QLinearAdd, y, a, b)
+    return _binary(call, "Add", y, a, b)
 
 
 def multiply(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
-    return _binary(call, QLinearMultiply, y, a, b)
+    return _binary(call, "Mul", y, a, b)
 
 
-def _binary(call: Call, kind: type[QLinearAdd | QLinearMultiply], y: Scaling, a: Quantised, b: Quantised) -> Value:
-    operator = kind(affine(a.scaling), affine(b.scaling), output=affine(y), offset=_offset(y, a, b))
+def _binary(call: Call, op: str, y: Scaling, a: Quantised, b: Quantised) -> Value:
+    operator = call.runtime.binary(op, affine(a.scaling), affine(b.scaling), affine(y), _offset(call, y, a, b))
     rule = "the kernel's ratios of scales must be finite in float32, or it converts an infinity or a NaN to int32"
     require("scales.finite", np.isfinite(operator.constants).all(), rule)
     if a.value.shape is not None and b.value.shape is not None:
@@ -76,9 +76,11 @@ def _binary(call: Call, kind: type[QLinearAdd | QLinearMultiply], y: Scaling, a:
 
 
 def global_pool(call: Call, y: Scaling, x: Quantised) -> Value:
-    _offset(y, x)
+    _offset(call, y, x)
     pixels = size(layout(call, x.value.dims)[1])
-    operator = QLinearGlobalPool(affine(x.scaling), affine(y), bool(call.get("channels_last", 0)))
+    is_fused = all(each.fuses_alike([y, x.scaling]) for each in call.runtime.optimisers)
+    slack = 0 if is_fused else math.ceil(float_error(pixels) * 255 * pixels)
+    operator = QLinearGlobalPool(affine(x.scaling), affine(y), bool(call.get("channels_last", 0)), slack)
     require_within("pool.pixels", pixels, (0, (1 << 24) - 1), "the runtime raises an error for 2^24 pixels or more")
     factor = min(max(operator.factor(pixels), 2.0**-150), 2.0**128)
     rule = (
@@ -97,12 +99,31 @@ def average_pool(call: Call, y: Scaling, x: Quantised) -> Value:
     need(affine(x.scaling).scale * 256 * size(call.get("kernel_shape", ())) < 2.0**127, "its float sum may be infinite")
     # This kernel counts the whole window, even where rounding up takes it past the padding.
     counted = tuple(Slide(1, before=s.before, after=s.after) for s in window) if counted_window(call, image) else ()
-    operator = QLinearAveragePool(affine(x.scaling), window, axis, counted, output=affine(y), offset=_offset(y, x))
-    return call.emit(operator, x.value, zero=affine(y).zero_point)
+    operator = QLinearAveragePool(
+        affine(x.scaling), window, axis, counted, output=affine(y), offset=_offset(call, y, x)
+    )
+    operator = msgspec.structs.replace(
+        operator, saturates=call.runtime.conversions_saturate and not operator.always_fits
+    )
+    result = call.emit(operator, x.value, zero=affine(y).zero_point)
+    if (
+        counted
+        and _overhangs(call, image)
+        and any(each.fuses_alike([y, x.scaling]) for each in call.runtime.optimisers)
+    ):
+        rule = "the kernel divides by the whole window even where ceil_mode takes that past the padding"
+        miscomputes(call, "pool.count", rule)
+    return result
+
+
+def _overhangs(call: Call, image: Shape) -> bool:
+    """Whether rounding up adds a window. At some length of a free axis it does, unless the stride is 1."""
+    slides = zip(pool_window(call, image), counted_window(call, image), image, strict=True)
+    return any(whole.outputs(n) > own.outputs(n) if n else whole != own for whole, own, n in slides)
 
 
 def softmax(call: Call, y: Scaling, x: Quantised) -> Value:
-    _offset(y, x)
+    _offset(call, y, x)
     axes = softmax_axes(call, len(x.value.dims), call.get("opset", call.opset))
     return call.emit(QLinearSoftmax(affine(x.scaling), affine(y), axes), x.value, zero=affine(y).zero_point)
 

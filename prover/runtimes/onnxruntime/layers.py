@@ -12,7 +12,7 @@ from prover.formats.onnx.catalogue import QUANTISE
 from prover.formats.onnx.faults import Refused, require
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Source
-from prover.formats.onnx.values import BYTES, Quantised, Value
+from prover.formats.onnx.values import Quantised, Value
 from prover.formats.reading.call import need
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.operators.floating import FloatArithmetic
@@ -20,9 +20,10 @@ from prover_encodings.operators.onnxruntime import FloatSum
 from prover_encodings.operators.pointwise import Clamp
 from prover_encodings.shapes import fixed
 
-from . import biases, sums
+from . import biases, floats, meaning, sums
 from .call import Call
-from .groups import Ending, dequantised, ending, held_on_x86, moved
+from .groups import Ending, dequantised, ending, moved
+from .optimisers import EVERY, X86
 from .sums import Sum
 
 LAYERS = {"Conv": sums.conv, "ConvTranspose": sums.conv_transpose, "Gemm": sums.matmul, "MatMul": sums.matmul}
@@ -47,21 +48,9 @@ def layer(call: Call) -> Value | None:
     by_output = _by_output(call, weights)
     bias = biases.of_layer(call, x.scaling, by_output, completes and weights.fuses)
     y = end.scaling if end and end.fuses else None
-    scalings = [x.scaling, weights.scaling, *([y] if y else [])]
-    if _is_group(call, x, weights, end) and (bias.fuses or not call.optional(2)):
-        held = [held_on_x86(scaling) for scaling in scalings]
-        on_x86 = _has_kernel(held, int8_allowed=op == "Gemm")
-        if on_x86 or _has_kernel([scaling.dtype for scaling in scalings], int8_allowed=True):
-            # Profiles expect x86 to hold an int8 input as uint8, and int8 weights as they are.
-            exact = weights.scaling.dtype == "int8" and not (on_x86 and held[:2] == ["uint8", "int8"])
-            if not on_x86 and x.scaling.is_single:
-                _float_factor(call, x, weights)
-                _note_floats(call, "on x86, the runtime by default")
-            try:
-                return _fused(call, replace(Sum.of(x, weights, bias.integers), exact_on_x86=exact), x, weights, y)
-            except Refused as error:
-                need(on_x86, f"x86 leaves it in floats, but where int8 groups are fused, {error.fault.rule}")
-                raise
+    is_group = _is_group(call, x, weights, end) and (bias.fuses or not call.optional(2))
+    if is_group and (result := _group(call, x, weights, bias, y)):
+        return result
     need(by_output and x.scaling.is_single, "no one scale suits all the terms of a sum")
     assert by_output
     return _in_floats(call, x, replace(weights, scaling=by_output), bias)
@@ -151,19 +140,48 @@ def transpose_after(call: Call) -> Source | None:
     return reader if in_the_file or not ending(call) else None
 
 
-def _has_kernel(types: list[str], int8_allowed: bool) -> bool:
-    x, weights, *y = types
-    return set(types) <= set(BYTES) and set(y) <= {x} and (x == "uint8" or (int8_allowed and weights == "int8"))
+def _group(call: Call, x: Quantised, weights: Quantised, bias: biases.Bias, y: Scaling | None) -> Value | None:
+    """A layer that is fused on any kind of CPU is one node on all. Where it stays in floats, its sum has some slack."""
+    scalings = [x.scaling, weights.scaling, *([y] if y else [])]
+    kernels = {
+        each: (each.held(x.scaling), each.held(weights.scaling))
+        for each in EVERY
+        if each.fuses_layer(call.node.op, scalings)
+    }
+    if not kernels:
+        return None
+    if call.node.op == "Gemm" and not (x.scaling.has_zero and weights.scaling.has_zero):  # which QGemm must be given
+        kernels = {}
+    exact = weights.scaling.dtype == "int8" and kernels.get(X86) != ("uint8", "int8")
+    operands = replace(Sum.of(x, weights, bias.integers), kernels=kernels, in_floats=not kernels, exact_on_x86=exact)
+    unfused = [each for each in call.runtime.optimisers if each not in kernels]
+    is_fused = len(unfused) < len(call.runtime.optimisers)
+    if bias.integers and not (is_fused or bias.suits):
+        return None
+    if unfused and x.scaling.is_single and _by_output(call, weights):
+        _float_factor(call, x, weights)
+        operands = replace(operands, slack=floats.slack(call, x, weights, bias.integers, np.abs(bias.error)))
+        _note_floats(call, f"{unfused[0].place}, the runtime by default" if kernels else "the runtime")
+    elif not is_fused:
+        return None
+    try:
+        return _fused(call, operands, x, weights, y, bias.error if is_fused else np.zeros(1))
+    except Refused:
+        if is_fused:
+            raise
+        return None
 
 
-def _fused(call: Call, operands: Sum, x: Quantised, weights: Quantised, y: Scaling | None) -> Value:
+def _fused(call: Call, operands: Sum, x: Quantised, weights: Quantised, y: Scaling | None, bias_error: Array) -> Value:
     factor = sums.factors(x, weights, y, call.get("alpha", 1.0))
     if call.node.op == "MatMul" and not weights.scaling.is_single:
         rule = "the runtime fuses it, and then raises an error for a batch of matrices with a list of scales"
         require("scales.count", len(weights.value.dims) <= 2, rule)
     result = LAYERS[call.node.op](call, operands, factor, y)
-    if not _by_output(call, weights):
-        call.draft.warn(f"{call.place} has scales along the wrong axis; the runtime gives them to the output channels")
+    if _by_output(call, weights):
+        meaning.check_bias(call, operands, factor, y, bias_error)
+    else:
+        meaning.check_axis(call, x, weights, y)
     return dequantised(Quantised(result, y, early=True)) if y else result
 
 
@@ -183,7 +201,7 @@ def _note_floats(call: Call, who: str) -> None:
 def _in_floats(call: Call, x: Quantised, weights: Quantised, bias: biases.Bias) -> Value:
     op = call.node.op
     factor = _float_factor(call, x, weights)
-    operands = replace(Sum.of(x, weights, bias.integers if bias.suits else None), in_floats=True)
+    operands = replace(Sum.of(x, weights, bias.integers if bias.suits else None), kernels={}, in_floats=True)
     acc = LAYERS[op](call, operands)
     _note_floats(call, "the runtime")
     axis = 1 - len(acc.dims) if "Conv" in op else -1

@@ -22,8 +22,8 @@ from prover_encodings.errors import InvalidOperator
 from prover_encodings.shapes import fixed
 
 from .call import Call
-from .groups import held_on_x86
 from .layers import transpose_after
+from .optimisers import X86
 
 
 @dataclass(frozen=True)
@@ -211,7 +211,7 @@ def _swapped_gemm(call: Call) -> _Edit | None:
     if not (reader and a and b):
         return None
     again = any(other.op == "Transpose" for other in call.scope.readers[reader.outputs[0]])
-    may_fuse = b.scaling.is_single and (held_on_x86(b.scaling) == "uint8" or a.scaling.dtype == "int8")
+    may_fuse = b.scaling.is_single and (X86.held(b.scaling) == "uint8" or a.scaling.dtype == "int8")
     if not (again or may_fuse):
         return None
     swaps = {"transA": int(not call.get("transB", 0)), "transB": int(not call.get("transA", 0))}

@@ -10,8 +10,9 @@ from prover.formats.onnx.catalogue import ACTIVATIONS, CROSSED, DEQUANTISE, QUAN
 from prover.formats.onnx.scope import Dialect, File, Scope, Source
 from prover.formats.onnx.values import Value
 from prover.runtimes.qdq import Groups, Vocabulary
+from prover_encodings.operators.conversion import Truncate
 
-from . import compound, groups, integers, qoperators, rewrites
+from . import catalogue, compound, groups, integers, qoperators, rewrites
 from .call import Call, Handler
 from .fusion import fuse
 
@@ -28,11 +29,16 @@ _HANDLERS: dict[str, Handler] = {
 
 class Session(Dialect):
     def __init__(self, runtime: OnnxRuntime) -> None:
-        self._runtime = runtime
+        self._runtime, self.truncate = runtime, Truncate(on_arm=runtime.conversions_saturate)
         self._groups: Groups[Source] | None = None
 
     def __call__(self, given: scope.Call) -> Value | Sequence[Value] | None:
         call, op = self._own(given), given.node.op
+        catalogue.check_kernel(call)
+        if call.scope.file.subgraph is None and set(call.node.outputs) & set(call.scope.outputs):
+            catalogue.check_versions(call)  # at the end, so that the rest of the model is still read
+        if op in QUANTISE:
+            groups.check_quantiser(call)
         if fused := fuse(call):
             return fused
         if op in _HANDLERS:

@@ -1,25 +1,36 @@
 """The kernels for convolutions and matrix products, for QOperator nodes and fused QDQ groups alike."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 
 from prover.formats.onnx import sums
-from prover.formats.onnx.faults import require
+from prover.formats.onnx.faults import has_kernel, require
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Quantised, Value
+from prover.formats.reading.call import need
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.operators.conversion import Foreign
+from prover_encodings.operators.inner_registers import Pairs
 from prover_encodings.operators.linear import Conv, MatMul
 from prover_encodings.operators.requantisers import Float32
-from prover_encodings.shapes import size
+from prover_encodings.shapes import filled, fixed, size
+from prover_encodings.sites import INTEGER_TYPES
 
 from .call import Call
+from .optimisers import EVERY, Optimiser
+from .products import Product
 
 
 @dataclass(frozen=True)
 class Sum(sums.Operands):
+    """`kernels` has the types of the input and the weights, on each kind of CPU that multiplies them as bytes. By
+    default those are the file's, everywhere. The other fields are the operator's."""
+
+    kernels: Mapping[Optimiser, tuple[str, str]] | None = None
+    slack: tuple[int, ...] = ()
     in_floats: bool = False
     exact_on_x86: bool = False
 
@@ -34,15 +45,52 @@ class Sum(sums.Operands):
         require("zero_point.single", not self.x_zero or size(self.x_zero.dims) == 1, rule)
 
     def emit_kernel(self, call: Call, operator: Conv | MatMul, factor: Array | None, y: Scaling | None) -> Value:
+        products = self._products(call, operator)
+        raw_sum, is_modelled = call.runtime.raw_sum(products)
+        if not is_modelled:
+            call.warn_not_modelled("with VNNI, a running sum of its stored bytes may saturate")
+            call.scope.unknown([], [Value("int32", ())], Foreign(), call.node.name, call.node.proto.op_type)
         operator = msgspec.structs.replace(
             operator,
             accumulator=self.accumulator,
             requantiser=_requantiser(factor, y),
+            pairs=self._pairs(call, operator, products),
+            raw_sum=raw_sum,
+            slack=self.slack,
             in_floats=self.in_floats,
             exact_on_x86=self.exact_on_x86,
         )
         dtype, zero = (y.dtype, y.zero.item()) if y else (f"int{self.accumulator.bits}", 0)
         return self.emit(call, operator, dtype, zero)
+
+    def _products(self, call: Call, operator: Conv | MatMul) -> dict[Optimiser, Product]:
+        stored, dims = (self.x.dtype, self.weights.dtype), self.weights.dims
+        kernels = dict.fromkeys(EVERY, stored) if self.kernels is None else self.kernels
+        if isinstance(operator, Conv):
+            order, groups = operator.weight_axes or tuple(range(len(dims))), operator.groups
+            shape = tuple(fixed(dims)[axis] for axis in order)
+        else:
+            order, groups = (*range(len(dims) - 2), *((-2, -1) if operator.swap_weights else (-1, -2))), 1
+            shape = size(filled(dims, 1)) // (dims[order[-1]] or 1), dims[order[-1]] or 1
+        weights = None if self.weights.data is None else self.weights.data.transpose(order).reshape(shape)
+        zeros = [zero.data if zero else np.zeros(()) for zero in (self.x_zero, self.weight_zero)]
+        return {
+            optimiser: Product(call.node.op, call.opset, types, stored, shape, groups, weights, *zeros)
+            for optimiser, types in kernels.items()
+            if optimiser in call.runtime.optimisers
+        }
+
+    def _pairs(self, call: Call, operator: Conv | MatMul, products: dict[Optimiser, Product]) -> Pairs | None:
+        """Those that no bytes can overflow are left out, so that the layer is the same on every runtime."""
+        pairs = call.runtime.pairs(products) if products else None
+        if not pairs:
+            return None
+        product = next(iter(products.values()))
+        if product.weights is not None and not pairs.can_overflow(INTEGER_TYPES[self.x.dtype], product.weights):
+            return None
+        pads = isinstance(operator, Conv) and any(slide.pads for slide in operator.window)
+        need(product.x_zero is not None or not pads, "its padding, which takes part in pairs, is no constant")
+        return pairs
 
 
 def factors(x: Quantised, weights: Quantised, y: Scaling | None, alpha: float = 1) -> Array:
@@ -66,8 +114,7 @@ def _requantiser(factor: Array | None, y: Scaling | None) -> Float32 | None:
 def require_kernel(x: str, weights: str, y: str | None) -> None:
     """For the operators with scales. ONNX allows any mix of int8 and uint8."""
     exists = y in (None, x) and (x, weights) != ("int8", "uint8")
-    rule = f"the runtime has no kernel that multiplies {x} by {weights} into {y or 'floats'}, so it refuses the model"
-    require("kernel.exists", exists, rule)
+    has_kernel(exists, f"onnxruntime has no kernel that multiplies {x} by {weights} into {y or 'floats'}")
 
 
 def _require_channels(operands: Sum, factor: Array | None, channels: int | None) -> None:
@@ -81,24 +128,10 @@ def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | No
         _require_channels(operands, factor, weights.dims[0])
         rule = "the runtime raises an error unless a convolution's bias has one value for each output channel"
         require("bias.count", not operands.bias or operands.bias.shape == weights.dims[:1], rule)
-        if y:
-            _doubt_the_clamp(call, operands)
         return replace(operands, x=x).emit_kernel(call, operator, factor, y)
 
     operands.check_kernel()
     return sums.conv(call, operands.x, operands.weights, kernel)
-
-
-def _doubt_the_clamp(call: Call, operands: Sum) -> None:
-    """With VNNI, some kernels saturate the sum of the stored bytes, before the zero point is taken off."""
-    weights = operands.weights.data
-    if weights is None or weights.dtype != np.int8 or weights[0].size <= 2**31 // (255 * 128):
-        return
-    rows = weights.reshape(len(weights), -1)
-    largest = max(np.abs(part.sum(1, dtype=np.int64)).max() for part in (rows.clip(0), rows.clip(None, 0)))
-    if largest * 255 >= 2**31:
-        call.warn_not_modelled("with VNNI, the sum of its stored bytes may saturate")
-        call.scope.unknown([], [Value("int32", ())], Foreign(), call.node.name, call.node.proto.op_type)
 
 
 def conv_transpose(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
