@@ -95,6 +95,8 @@ CASES = [
     (Layer("TRANSPOSE", (5, 3), other=(0, 1)), "kernel.order"),
     (Layer("TRANSPOSE", (2,) * 5, other=(1, 0, 2, 3, 4)), "kernel.axes"),
     (Layer("MAXIMUM", (3, 4, 1), other=(3, 4, 2)), ""),
+    (Layer("MAXIMUM", (1, 1, 1, 2), other=(2,), **WIDE), ""),
+    (Layer("MAXIMUM", (1, 1, 1, 1, 2), other=(2,), **WIDE), "kernel.axes"),
     (Layer("MINIMUM", (3, 1, 1), other=(3, 4, 2)), "kernel.broadcast"),
 ]
 

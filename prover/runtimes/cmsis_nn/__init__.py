@@ -40,6 +40,8 @@ class CmsisNn(Micro):
             preparation.check_symmetry(call)
         if call.name in ("BATCH_MATMUL", "FULLY_CONNECTED"):
             fit("axes", len(call.output.shape), (2, 4), "the result of a matrix product must have 2 to 4 axes", STOPS)
+        if call.name in ("MAXIMUM", "MINIMUM"):
+            fit("axes", len(call.output.shape), (0, 4), "it may have at most 4 axes, whatever its type", STOPS)
 
     def kernel(self, call: Call) -> Kernel | None:
         if call.name in _PACKED_OFFSETS:

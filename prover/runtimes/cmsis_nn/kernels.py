@@ -2,12 +2,10 @@
 
 from prover.runtimes.micro import portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, fit, insist
 from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift
 from prover_encodings.algebra import unsigned
 from prover_encodings.operators.faults import Miscomputation
-
-_FOUR_AXES = "on int8 it may have at most 4 axes"
 
 
 def softmax(call: Call) -> Translation:
@@ -19,7 +17,6 @@ def softmax(call: Call) -> Translation:
 
 def extreme(call: Call) -> Translation:
     if call.data_type == "int8":
-        fit("axes", max(len(x.shape) for x in call.given), (0, 4), _FOUR_AXES, STOPS)
         shapes = [(1, 1, 1, *x.shape)[-3:] for x in (call[0], call[1])]
         for (rows, columns, channels), (_, other_columns, _) in shapes, shapes[::-1]:
             skips = columns == channels == 1 < min(rows, other_columns)
@@ -42,7 +39,7 @@ def transpose(call: Call) -> Translation:
     found, x, order = portable(call), call[0], call[1].integers()
     if x.dtype != "int8":
         return found
-    fit("axes", len(order), (0, 4), _FOUR_AXES, MISCOMPUTES)
+    fit("axes", len(order), (0, 4), "on int8 it may have at most 4 axes", MISCOMPUTES)
     if not (len(order) == 2 or (len(order) == 4 and order[:2] == [0, 1])):
         return found
     rows, columns = x.shape[-2:]
