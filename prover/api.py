@@ -263,11 +263,14 @@ def fix(
     input_ranges: InputRanges | None = None,
     data: OwnData = (),
     ignore: Iterable[str] = (),
+    agree: bool = False,
+    at: Iterable[str] = (),
 ) -> "Mending":
     """Writes the model to `output` with its constants mended, if that is then proved. A `Graph` is written as WHG.
 
     The report also has `changes`, `comparisons` and `unmended`.
     """
+    from prover.mend.agreeing.agreer import Agreement
     from prover.mend.fixing import fix_model
 
     plan_outputs({"output": Path(output)})
@@ -275,7 +278,8 @@ def fix(
         claims_request(_listed(profiles), bits, kernels, _patterns(ignore)),
         reading_of(runtime, shapes=shapes, input_ranges=input_ranges),
     )
-    return fix_model(model, reading, request, None, Path(output), _settings(timeout, seed, data), max_steps)
+    settings, agreement = _settings(timeout, seed, data), Agreement.asked(agree, _patterns(at))
+    return fix_model(model, reading, request, None, Path(output), settings, max_steps, agreement=agreement)
 
 
 @guarded()

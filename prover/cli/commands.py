@@ -136,6 +136,8 @@ def compare(**arguments: Any) -> int:
     metavar="N",
     help="How far a mend may move its node's output.",
 )
+@click.option("--agree", is_flag=True, help="Make the runtimes give the same outputs, in place of other claims.")
+@options.at
 @options.claims
 @options.reading
 @options.data

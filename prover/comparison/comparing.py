@@ -10,7 +10,7 @@ from prover.comparison.results import Comparison
 from prover.decide.decider import STOPS, Decision, Settings, cause_of
 from prover.sources.pairing import Pairing, Pairings
 from prover.verdicts.combining import combined
-from prover.verdicts.coverage import Coverage, Question
+from prover.verdicts.coverage import Coverage, Question, are_alike
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import RuntimeVerdict
 from prover.workers import Workers
@@ -33,15 +33,22 @@ def compare(
     solver.warm_up()
     shared = request, settings, Oracle(Workers(), deadline), deadline, progress or (lambda *_: None), far
     with interrupts.allowed(), deadline.enforced():
-        works = [PairWork(pairing.names, pairing.joint, *shared) for pairing in pairings.each]
+        works: list[PairWork] = []
+        for pairing in pairings.each:
+            earlier = zip(pairings.each, works, strict=False)
+            alike = (work for other, work in earlier if are_alike(other.b.graph, pairing.b.graph))
+            works.append(next(alike, None) or PairWork(pairing.joint, *shared))
     try:
         with interrupts.allowed(), deadline.enforced():
-            while unfinished := [work for work in works if not work.is_finished]:
+            while unfinished := [work for work in dict.fromkeys(works) if not work.is_finished]:
                 for work in unfinished:
                     next(work.turns, None)
     except STOPS as stop:
         stopped = cause_of(stop)
-    results = [work.result(pairings.name, "" if work.is_finished else stopped) for work in works]
+    results = [
+        work.result(pairings.name, pairing.names, "" if work.is_finished else stopped)
+        for pairing, work in zip(pairings.each, works, strict=True)
+    ]
     decisions, pairs = [decision for decision, _ in results], [pair for _, pair in results]
 
     questions = tuple(Question(pairing.source, request, _runtimes(pairing)) for pairing in pairings.each)

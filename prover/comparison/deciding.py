@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from prover.analysis.facts import Fact
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Deadline, Progress
 from prover.comparison.aligning import Aligner, Twins, aligned
+from prover.comparison.certifying import admit, gap_of
 from prover.comparison.hunting import Found, Hunt
 from prover.comparison.results import DataShare, First, LayerGap, Pair
 from prover.comparison.sides import Sides
@@ -29,10 +29,8 @@ from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import STOPPED, Counterexample, Report, Sample
-from prover_checker.evidence import Alignment
 from prover_checker.integers import span
-from prover_encodings.algebra import Bounds, contains
-from prover_encodings.exact import integers
+from prover_encodings.algebra import contains
 from prover_encodings.operators.difference import SITE
 from prover_encodings.shapes import fixed, size
 
@@ -48,10 +46,10 @@ class PairWork:
     """Unless it goes `far`, it stops at the first input that differs."""
 
     def __init__(
-        self, names: tuple[str, str], joint: Joint, request: Request, settings: Settings, oracle: Oracle,
+        self, joint: Joint, request: Request, settings: Settings, oracle: Oracle,
         deadline: Deadline, progress: Progress, far: bool = True,
     ) -> None:  # fmt: skip
-        self._names, self._joint, self._request, self._settings = names, joint, request, settings
+        self._joint, self._request, self._settings = joint, request, settings
         self._deadline, self._progress, self._far = deadline, progress, far
         self.program = program = request.lower(joint.graph)
         self._data = data_for(joint.graph, settings.data) if settings.data else Data()
@@ -63,6 +61,7 @@ class PairWork:
         self._rounds: Rounds | None = None
         self._broken: dict[Claim, Counterexample] = {}
         self._refuted_by: Found | None = None
+        self._samples: dict[Found, Sample] = {}
         self._share: DataShare | None = None
         self.turns = self._work()
         self.is_finished = False
@@ -71,9 +70,11 @@ class PairWork:
 
     def _work(self) -> Iterator[None]:
         self._ledger.seal()
+        self._begin_hunt()
+        yield
         self._align()
         yield
-        self._begin_hunt()
+        self._hunt_by_layer()
         if not self._is_decided:
             yield from self._close_in()
         if self._hunt and self._hunt.is_possible and not self._is_equal and self._far:
@@ -113,22 +114,26 @@ class PairWork:
         whole = aligned(self._sides, ranges, tick, isolates=False) if local.has_supposed else local
         self._local, self._whole = local, whole
         for stage, claim in zip(self._sides.differences, self._claims, strict=True):
-            gap = whole.relations.gap(stage.args[1].index, stage.args[0].index) if stage.args else None
-            if gap is not None and claim.limit and contains(claim.limit, span(gap)):
-                bounds = Bounds(*(integers(end).reshape((1,) * len(stage.shape)) for end in span(gap)))
-                self._ledger.admit([Fact(Alignment(tuple(whole.links)), stage, bounds, self._ledger.ranges)])
+            gap = gap_of(whole.relations, stage)
+            if gap and claim.limit and contains(claim.limit, span(gap)):
+                admit(self._ledger, whole.links, stage, gap)
         self._ledger.seal()
 
     def _begin_hunt(self) -> None:
-        twins = self._local.twins if self._local else []
+        """A few runs show most differences. They are also a second opinion on a proof, from other code."""
         self._hunt = hunt = Hunt(
-            self._sides, self._ledger.ranges, twins, self._classifies, self._settings.seed, self._deadline
+            self._sides, self._ledger.ranges, self._classifies, self._settings.seed, self._deadline
         )
         if hunt.is_possible:
+            hunt.guess(_FEW)
+            self._refute(hunt)
+
+    def _hunt_by_layer(self) -> None:
+        if (hunt := self._hunt) and hunt.is_possible:
+            hunt.watch(self._local.twins if self._local else [])
             self._run_data(hunt)
             self._progress("trying random inputs", 0, 1)
-            # A few runs are a second opinion on a proof, from code that the checker does not share.
-            hunt.guess(_FEW if self._is_equal else 2 * hunt.count)
+            hunt.guess(0 if self._is_equal else _FEW if self._is_decided and not self._far else 2 * hunt.count)
             self._refute(hunt)
 
     def _close_in(self) -> Iterator[None]:
@@ -189,7 +194,9 @@ class PairWork:
         return bool(self._broken) or self._is_past_the_checker
 
     def _sample(self, found: Found) -> Sample:
-        return Sample(named_inputs(self.program.graph, found.inputs), origin=found.origin)
+        """One for each input, which is then saved once."""
+        arrays = named_inputs(self.program.graph, found.inputs)
+        return self._samples.setdefault(found, Sample(arrays, origin=found.origin))
 
     @cached_property
     def _classifies(self) -> bool:
@@ -215,13 +222,13 @@ class PairWork:
 
     # The result
 
-    def result(self, model: str, stopped: str) -> tuple[Decision, Pair]:
+    def result(self, model: str, names: tuple[str, str], stopped: str) -> tuple[Decision, Pair]:
         report = conclude(model, self.judge, self._failures, self._ledger.methods)
         report.stopped, report.warnings = stopped, report.warnings + self._data.warnings
         report.data_given = len(self._data.inputs) + len(self._data.outside)
         report.data_run = self._share.inputs if self._share else 0
 
-        pair, hunt = Pair(self._names, report.verdict, layers=self._layers(), data=self._share), self._hunt
+        pair, hunt = Pair(names, report.verdict, layers=self._layers(), data=self._share), self._hunt
         pair.proved, pair.is_trivial = self._proved()
         failures = [result.counterexample for result in report.claims if result.counterexample and result.site == SITE]
         seen = [abs(failure.value) for failure in failures] + ([hunt.furthest.steps] if hunt and hunt.furthest else [])
@@ -271,7 +278,7 @@ class PairWork:
             if stage.args:
                 (lo, hi), (least, most) = (span(ranges[arg.index]) for arg in stage.args)
                 widest = max(hi - least, most - lo)
-                gap = self._whole and self._whole.relations.gap(stage.args[1].index, stage.args[0].index)
+                gap = self._whole and gap_of(self._whole.relations, stage)
                 bound = min(bound, max(map(abs, span(gap)))) if gap else bound
             steps, trivial = max(steps, bound), max(trivial, widest)
         return steps, 0 < steps >= trivial

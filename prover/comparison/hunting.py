@@ -34,7 +34,7 @@ _HALVINGS, _NUDGES = 14, 24
 _CLIMBERS, _CLIMB_STEPS = 16, 40
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Found:
     """An input, cut after the step that counts if it is a stream, and how many steps apart it takes the sides."""
 
@@ -53,6 +53,17 @@ class Outcomes:
     top_differs: NDArray[np.bool_]
 
 
+def noise(random: np.random.Generator, count: int, width: int) -> Floats:
+    """Rows between 0 and 1, of any loudness about any level. Every other is smooth, and some are at the rails."""
+    rows = random.random((count, width), np.float32) - np.float32(0.5)
+    for row in range(1, count, 2):
+        length = int(min(2 ** random.uniform(1, 7), width))
+        rows[row] = np.convolve(rows[row], np.ones(length) / length**0.5, "same")
+    loudness = random.choice([0.2, 0.5, 1, 1, 1, 4], (count, 1)).astype(np.float32)
+    level = np.where(loudness < 1, random.uniform(0.1, 0.9, (count, 1)), 0.5).astype(np.float32)
+    return np.clip(level + loudness * rows, 0, 1)
+
+
 class Hunt:
     """A *point* is a whole input or stream, as one row of numbers between 0 and 1."""
 
@@ -60,14 +71,13 @@ class Hunt:
         self,
         sides: Sides,
         ranges: RangeAnalysis,
-        twins: Sequence[Twins],
         classifies: bool,
         seed: int,
         deadline: Deadline,
     ) -> None:
         self._sides, self._program, self._ranges, self._deadline = sides, sides.program, ranges, deadline
         program, self._classifies, self._random = sides.program, classifies, np.random.default_rng(seed)
-        self._twins = [each for each in twins if self._can_run(program.stages[each.a], program.stages[each.b])]
+        self._twins: list[Twins] = []
         self._differences = [stage for stage in sides.differences if self._can_run(stage)]
         self._boxes, self._lead = input_boxes(program, ranges), (_STEPS,) * bool(program.states)
         self._width = sum(math.prod((*self._lead, *box.shape)) for box in self._boxes.values())
@@ -86,6 +96,13 @@ class Hunt:
     @property
     def is_possible(self) -> bool:
         return bool(self._differences and self._width)
+
+    def watch(self, twins: Sequence[Twins]) -> None:
+        """From now on, it also measures these."""
+        stages = self._program.stages
+        self._twins = [each for each in twins if self._can_run(stages[each.a], stages[each.b])]
+        if self.furthest:
+            self.measure({tensor: values[None] for tensor, values in self.furthest.inputs.items()})
 
     def _can_run(self, *stages: Stage) -> bool:
         program = self._program
@@ -166,15 +183,7 @@ class Hunt:
     # Tactics
 
     def _fresh(self, count: int) -> Floats:
-        """Noise of any loudness about any level, some of it smooth, and some at the rails."""
-        random = self._random
-        noise = random.random((count, self._width), np.float32) - np.float32(0.5)
-        for row in range(1, count, 2):
-            length = int(min(2 ** random.uniform(1, 7), self._width))
-            noise[row] = np.convolve(noise[row], np.ones(length) / length**0.5, "same")
-        loudness = random.choice([0.2, 0.5, 1, 1, 1, 4], (count, 1)).astype(np.float32)
-        level = np.where(loudness < 1, random.uniform(0.1, 0.9, (count, 1)), 0.5).astype(np.float32)
-        return np.clip(level + loudness * noise, 0, 1)
+        return noise(self._random, count, self._width)
 
     def guess(self, count: int) -> None:
         with suppress(Endless):

@@ -142,6 +142,23 @@ class FileEditor:
             others += self._overwrite(data, edit)
         return Files(bytes(self._rebuilt(bytes(data), others) if others else data))
 
+    def with_output_scales(self, ratios: Mapping[Place, float]) -> bytes:
+        """Multiplies the scale of some operators' results, and of the tensors behind them that must share it."""
+        data = bytearray(self._data)
+        for place, ratio in ratios.items():
+            subgraph, number = cast(tuple[int, int], place)
+            file = self._file.subgraph(subgraph)
+            tied = {file.operators[number].outputs[0]}
+            (scale,) = file.tensors[min(tied)].scales
+            for operator in file.operators[number + 1 :]:
+                if operator.name not in _KINDS and not tied.isdisjoint(operator.inputs):
+                    tied |= {index for index in operator.outputs if file.tensors[index].scales.tolist() == [scale]}
+            starts = Counter(self._storage(self._tensors[subgraph][index])[1] for index in tied)
+            for start, count in starts.items():
+                expect_editable(start and self._owners[start] == count, "other tensors share the scale of its result")
+                struct.pack_into("<f", data, start or 0, float(scale) * ratio)
+        return bytes(data)
+
     def _name_bias_type(self, data: bytearray, edit: _Edit) -> None:
         kind = _KINDS[self._file.subgraph(edit.subgraph).operators[edit.operator].name]
         options = child(self._operators[edit.subgraph][edit.operator], _OPTIONS)

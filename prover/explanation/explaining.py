@@ -21,7 +21,7 @@ from prover.explanation.story import Explanation
 from prover.formats.certificate import Certificate
 from prover.mend.mender import Mender
 from prover.outputs.found import save_input
-from prover.sources.source import Model, Reading, Source, open_for_inputs, open_model
+from prover.sources.source import Model, Reading, Source, open_for_inputs, open_model, open_runtimes
 from prover.verdicts.coverage import Question, coverage
 from prover.verdicts.results import STOPPED, Report
 
@@ -94,8 +94,8 @@ def _leave_to_mend(
     """Does all that `prove fix` does but compare and write. None, and any stop's cause, if that mends nothing."""
     try:
         with interrupts.allowed(), (deadline := Deadline.after(settings.timeout)).enforced():
-            source = open_model(model, reading)
-        mender = Mender(source, request, replace(settings, timeout=deadline.left), math.inf, progress)
+            opened = open_runtimes(model, reading)
+            mender = Mender(opened, request, replace(settings, timeout=deadline.left), math.inf, progress)
         mending, _ = mender.run(model.name, compares=False)
     except InputError:  # it may take the input's own shapes to read it
         return None, ""

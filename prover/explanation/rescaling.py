@@ -9,7 +9,7 @@ from prover.editing.layer import Layer
 from prover.explanation.story import Remedy
 from prover.explanation.trial import Trial, Unproved
 from prover.formats import whg
-from prover.mend.bench import Bench
+from prover.mend.bench import Bench, Watch
 from prover.mend.mends import Search, Tried, moved_bias, rescaled
 from prover.mend.planner import search
 from prover.mend.wording import channel_words
@@ -27,11 +27,12 @@ def _proved(trial: Trial, strategy: Callable[[Tried], Search[Tried | None]]) -> 
     claims = [c for c in trial.claims if (c.node, c.source) == (failed.node, failed.source) and c.site in names]
     if failed not in claims:
         return None
-    bench = Bench(whg.write(trial.graph), None, trial.graph, Reading(), trial.asking(claims), "")
+    runtime = trial.graph.runtime
+    bench = Bench(whg.write(trial.graph), None, Reading(), {runtime: Watch(trial.graph, trial.asking(claims))}, "")
     (tried,) = search(bench, {}, [failed.node], strategy, trial.deadline).values()
     if not isinstance(tried, Tried) or tried.excesses:
         return None
-    if trial.verdict(bench.read(bench.files({failed.node: tried.layer})).graph, claims) != "proved":
+    if trial.verdict(bench.read(bench.files({failed.node: tried.layer}))(runtime).graph, claims) != "proved":
         raise Unproved
     return bench.layer(failed.node), tried, len(claims)
 

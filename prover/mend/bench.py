@@ -1,128 +1,70 @@
 """Tries changes out: writes them into the file, reads that back, and sees what they did."""
 
+import math
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.analysis.ranges import RangeAnalysis
-from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.editing import editor_of
-from prover.editing.layer import Editor, Files, Layer, Place, differ, expect_editable
+from prover.editing.layer import Files, Layer, Place, differ, expect_editable
 from prover.errors import InputError
 from prover.graph.model import Graph, Node
-from prover.graph.program import Program
 from prover.guard import guarded
-from prover.mend.effect import Channel, Line, Movement, movement
+from prover.mend.effect import Effect, Movement, Sums
+from prover.mend.version import Version, View
 from prover.outputs.files import write_bytes
-from prover.sources.source import Reading, of_bytes
-from prover_encodings.algebra import Bounds, Ints, contains
+from prover.sources.source import Opened, Reading, of_bytes
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import hull
-from prover_encodings.operators.faults import KernelFault, Miscomputation
-from prover_encodings.operators.linear import Linear
 from prover_encodings.operators.requantisers import Requantiser
 from prover_encodings.shapes import fixed
-from prover_encodings.sites import Mac, Role
+from prover_encodings.sites import Mac
 
 
-@dataclass(frozen=True, eq=False)
-class Excess:
-    """A claim that the quick bounds do not meet, with its range in each output channel, in Python's integers."""
+@dataclass(frozen=True)
+class Watch:
+    """What is asked on one runtime. `invariant` has a range for each value that the original carries along."""
 
-    claim: Claim
-    role: Role
-    lo: Ints
-    hi: Ints
-
-    @property
-    def channels(self) -> NDArray[np.bool_]:
-        assert self.claim.limit
-        return np.asarray((self.lo < self.claim.limit[0]) | (self.hi > self.claim.limit[1]), bool)
-
-
-class Version:
-    """The graph of a file, with its claims and their quick bounds. Those take the `invariant` on trust."""
-
-    def __init__(self, graph: Graph, request: Request, editor: Editor, invariant: Sequence[Bounds[Ints]]) -> None:
-        self.graph, self.program, self._request, self._editor = graph, request.lower(graph), request, editor
-        self.ranges = RangeAnalysis(self.program)
-        if invariant and [len(b.lo.shape) for b in invariant] == [len(stage.shape) for stage in self.program.nexts]:
-            self.ranges = self.ranges.supposing(dict(zip(self.program.nexts, invariant, strict=True)))
-
-    @cached_property
-    def claims(self) -> dict[int, list[Claim]]:
-        claims: dict[int, list[Claim]] = {}
-        for claim in self._request.demands(self.program).claims:
-            claims.setdefault(claim.node, []).append(claim)
-        return claims
-
-    @cached_property
-    def nodes(self) -> dict[Place, list[Node]]:
-        nodes: dict[Place, list[Node]] = {}
-        for index, node in enumerate(self.graph.nodes):
-            nodes.setdefault(self._editor.place(self.graph, index), []).append(node)
-        return nodes
-
-    @cached_property
-    def _layers(self) -> dict[Place, list[int]]:
-        layers: dict[Place, list[int]] = {}
-        for index, node in enumerate(self.graph.nodes):
-            if isinstance(node.operator, Linear | KernelFault):
-                layers.setdefault(self._editor.place(self.graph, index), []).append(index)
-        return layers
-
-    def node(self, place: Place) -> int:
-        nodes = self._layers.get(place, [])
-        expect_editable(len(nodes) == 1, "the runtime does not run it as one integer sum")
-        return nodes[0]
-
-    def mac(self, place: Place) -> Mac | None:
-        """None if its kernel cannot run."""
-        return self.program.nodes[self.node(place)].recorder.mac
-
-    def excesses(self, place: Place, count: int) -> list[Excess]:
-        found, index = [], self.node(place)
-        for claim in self.claims.get(index, ()):
-            site = self.program.nodes[index].site(claim.site)
-            if claim.limit and not contains(claim.limit, self.ranges.ends(site.stage)):
-                bounds = self.ranges[site.stage]
-                kept = site.axis if site.role not in (Role.INPUT, Role.OPERAND, Role.ACTIVATION) else None
-                merged = hull(
-                    bounds, [a for a in range(-bounds.lo.ndim, 0) if a != kept or bounds.lo.shape[a] != count]
-                )
-                lo, hi = (np.broadcast_to(end.ravel(), count).astype(object) for end in (merged.lo, merged.hi))
-                found.append(Excess(claim, site.role, lo, hi))
-        return found
+    graph: Graph
+    request: Request
+    invariant: Sequence[Bounds[Ints]] = ()
 
 
 class Bench:
-    """One model's file. `name` is what the changed one is going to be called.
-
-    `invariant` has a range for each value that the original carries from step to step.
-    """
+    """One model's file, and the runtimes on which a change is `watched`. The changed file will be called `name`."""
 
     def __init__(
-        self, data: bytes, folder: Path | None, graph: Graph, reading: Reading, request: Request, name: str,
-        invariant: Sequence[Bounds[Ints]] = (),
-    ) -> None:  # fmt: skip
-        self.editor, self._reading, self._name = editor_of(data, folder), reading, name
-        self._version = partial(Version, request=request, editor=self.editor, invariant=invariant)
-        self.original = self._version(graph)
+        self, data: bytes, folder: Path | None, reading: Reading, watched: Mapping[str, Watch], name: str
+    ) -> None:
+        self.editor, self._reading, self.watched, self._name = editor_of(data, folder), reading, dict(watched), name
+        self.original: Version = cache(lambda runtime: self._view(runtime, self.watched[runtime].graph))
         self.layer = cache(self._layer)
 
+    def _view(self, runtime: str, graph: Graph) -> View:
+        return View(graph, self.watched[runtime].request, self.editor, self.watched[runtime].invariant)
+
+    def views(self, version: Version) -> list[View]:
+        return list(map(version, self.watched))
+
     def _layer(self, place: Place) -> Layer:
-        layer, mac = self.editor.layer(place), self.original.mac(place)
-        suits = mac is None or (mac.weights.data is not None and len(mac.weights.data) == len(layer.weights))
-        is_swapped = mac is not None and mac.weights.data is None and layer.takes_either_sign
-        expect_editable(suits or is_swapped, "the runtime does not take its constants as the file has them")
-        is_added_later = mac and mac.bias.data is not None and not mac.bias.known.any()
-        return replace(layer, bias=None) if is_added_later and layer.bias is not None and layer.bias.any() else layer
+        layer = self.editor.layer(place)
+        for mac in filter(None, (view.mac(place) for view in self.views(self.original))):
+            suits = mac.weights.data is not None and len(mac.weights.data) == len(layer.weights)
+            is_swapped = mac.weights.data is None and layer.takes_either_sign
+            expect_editable(suits or is_swapped, "the runtime does not take its constants as the file has them")
+            is_added_later = mac.bias.data is not None and not mac.bias.known.any()
+            if is_added_later and layer.bias is not None and layer.bias.any():
+                layer = replace(layer, bias=None)
+        return layer
 
     def files(self, layers: Mapping[Place, Layer]) -> Files:
         if not all(layer.scales is None or np.isfinite(layer.scales).all() for layer in layers.values()):
@@ -130,51 +72,63 @@ class Bench:
         return self.editor.write(layers, self._name)
 
     def read(self, files: Files) -> Version:
+        with self.opened(files) as opened:
+            return self.version({runtime: opened.read(runtime) for runtime in self.watched})
+
+    def version(self, graphs: Mapping[str, Graph]) -> Version:
+        return cache(lambda runtime: self._view(runtime, graphs[runtime]))
+
+    @contextmanager
+    def opened(self, files: Files) -> Iterator[Opened]:
+        """Its graphs can be read only inside the block."""
         with guarded(), tempfile.TemporaryDirectory(prefix="prove-") as folder:
             for name, data in files.beside.items():
                 write_bytes(Path(folder, name), data)
-            return self._version(of_bytes(files.model, Path(folder), self._reading).first().graph)
+            yield of_bytes(files.model, Path(folder), self._reading)
 
-    def expect_same_elsewhere(self, version: Version, changed: Collection[Place]) -> None:
-        """The effects are those of the changed layers, so no other node may have come to mean something else."""
-        for place, nodes in self.original.nodes.items():
-            for old, new in zip(nodes, version.nodes.get(place, ()), strict=False):
-                if place not in changed and old.operator.modelled:
-                    is_same = _are_same(self.original.graph, old, version.graph, new)
-                    expect_editable(is_same, f"the runtime would then treat {old.source_op} {old.name!r} differently")
+    def differing(self, version: Version) -> dict[Place, Node]:
+        """The original's nodes that have come to mean something else, on any runtime."""
+        found = {}
+        for before, after in zip(self.views(self.original), self.views(version), strict=True):
+            for place, nodes in before.nodes.items():
+                for old, new in zip(nodes, after.nodes.get(place, ()), strict=False):
+                    if old.operator.modelled and not _are_same(before.graph, old, after.graph, new):
+                        found[place] = old
+        return found
 
-    def movements(
-        self, place: Place, layer: Layer, version: Version, channels: Iterable[int], x: Bounds[Ints] | None = None
-    ) -> list[Movement]:
-        """Of some channels of a changed layer, beside the original's exact result.
+    def movements(self, place: Place, layer: Layer, version: Version, channels: Sequence[int]) -> list[Movement]:
+        """Of some channels of a changed layer: the most on any runtime."""
+        effects = list(filter(None, (self.effect(place, layer, version, runtime) for runtime in self.watched)))
+        return [max((effect.movement(channel) for effect in effects), default=Movement()) for channel in channels]
+
+    def effect(
+        self, place: Place, layer: Layer, version: Version, runtime: str, x: Bounds[Ints] | None = None
+    ) -> Effect | None:
+        """A changed layer beside the original; None if it is plain that they compute the same.
 
         Both are taken as they were read, not as they were meant to be written. `x` is the range of the layer's
         centred input, if not by the quick bounds.
         """
-        stored, before, after = self.layer(place), self.original.mac(place), version.mac(place)
-        if any(
-            isinstance(check, Miscomputation) for check in self.original.graph.nodes[self.original.node(place)].checks
-        ):
-            before = None  # what the kernel made of its constants is not what they mean
+        original, view = self.original(runtime), version(runtime)
+        stored, before, after = self.layer(place), original.mac(place), view.mac(place)
         expect_editable(after, "its kernel still cannot run")
         assert after
-        x, requantiser = x or version.ranges[after.x], _requantiser(version.program, version.node(place))
-        if before is None:
-            return [_of_a_fault(stored, layer, channel, requantiser, x) for channel in channels]
-        earlier = _requantiser(self.original.program, self.original.node(place))
+        x, requantiser, ratio = x or view.ranges[after.x], view.requantiser(place), partial(_ratio, stored, layer)
+        if before is None or original.misreads(place):  # so the layer is taken to mean what its constants say
+            old, new = (Sums(each.centred, _bias(each), requantiser) for each in (stored, layer))
+            ends = min(int(x.lo.min()), 0), max(int(x.hi.max()), 0)
+            taps = Bounds(*(np.full((1, layer.weights.shape[1]), end) for end in ends))
+            return Effect(replace(old, ratio=lambda channel: 1 / ratio(channel)), new, taps)
+        earlier = original.requantiser(place)
         expect_editable((earlier is None) == (requantiser is None), "the runtime would then leave it in floats")
-        if before.weights.data is None:  # the runtime has swapped the operands
+        if before.weights.data is None or after.weights.data is None:  # the runtime has swapped the operands
             is_same = np.array_equal(stored.centred, layer.centred) and not differ(stored.scales, layer.scales)
             is_same = is_same and earlier == requantiser and not differ(before.bias.data, after.bias.data)
             expect_editable(is_same, "the runtime swaps its operands")
-            return [Movement() for _ in channels]
-        taps, found = _taps(after, x), []
-        for channel in channels:
-            old, new = _channel(before, earlier, channel), _channel(after, requantiser, channel)
-            # A bare sum's scale is applied further on. Its steps are those of the original sum.
-            new = new if requantiser else new.rescaled(_ratio(stored, layer, channel))
-            found.append(movement(old, new, taps(channel)))
-        return found
+            return None
+        # A bare sum's scale is applied further on. Its steps are those of the original sum.
+        new = sums_of(after, requantiser)
+        return Effect(sums_of(before, earlier), new if requantiser else replace(new, ratio=ratio), taps_of(after, x))
 
 
 def _are_same(graph: Graph, node: Node, other_graph: Graph, other: Node) -> bool:
@@ -191,36 +145,25 @@ def _ratio(old: Layer, new: Layer, channel: int) -> Fraction:
     return Fraction(new.scales[channel]) / Fraction(old.scales[channel])
 
 
-def _of_a_fault(old: Layer, new: Layer, channel: int, requantiser: Requantiser | None, x: Bounds[Ints]) -> Movement:
-    """A layer whose kernel cannot run is taken to mean what its constants say, under the kernel that can."""
-    line = Line.of(requantiser, channel)
-    before, after = (
-        Channel(each.centred[channel], 0 if each.bias is None else int(each.bias[channel]), line, type(requantiser))
-        for each in (old, new)
-    )
-    taps = Bounds(np.array(min(int(x.lo.min()), 0)), np.array(max(int(x.hi.max()), 0)))
-    return movement(before.rescaled(1 / _ratio(old, new, channel)), after, taps)
+def _bias(layer: Layer) -> Ints:
+    return np.zeros(len(layer.weights), np.int64) if layer.bias is None else layer.bias
 
 
-def _requantiser(program: Program, node: int) -> Requantiser | None:
-    operator = program.graph.nodes[node].operator
-    assert isinstance(operator, Linear)
-    return operator.requantiser
-
-
-def _channel(mac: Mac, requantiser: Requantiser | None, channel: int) -> Channel:
+def sums_of(mac: Mac, requantiser: Requantiser | None) -> Sums:
     expect_editable(mac.bias.data is not None and mac.weights.data is not None, "its constants are variable")
-    bias = int(mac.bias.known[channel % len(mac.bias.known)])
-    return Channel(mac.weights.known[channel], bias, Line.of(requantiser, channel), type(requantiser))
+    weights = mac.weights.known
+    return Sums(weights.reshape(len(weights), -1), np.broadcast_to(mac.bias.known, len(weights)), requantiser)
 
 
-def _taps(mac: Mac, x: Bounds[Ints]) -> Callable[[int], Bounds[Ints]]:
-    """For an output channel, the range of each input channel that it reads. A tap of a window may read nothing."""
-    taps, outputs = mac.taps, fixed(mac.weights.shape)[0]
+def taps_of(mac: Mac, x: Bounds[Ints]) -> Bounds[Ints]:
+    """The range of each, as (group, tap). A tap of a window may read nothing."""
+    taps = mac.taps
     merged = hull(x, [axis for axis in range(-x.lo.ndim, 0) if axis != taps.axis])
-    lo, hi = (
-        np.broadcast_to(e.ravel(), taps.channels(mac.x.shape)).reshape(taps.groups, -1) for e in (merged.lo, merged.hi)
-    )
-    if taps.window:
-        lo, hi = np.minimum(lo, 0), np.maximum(hi, 0)
-    return lambda channel: Bounds(lo[channel * taps.groups // outputs], hi[channel * taps.groups // outputs])
+    lo, hi = (by_tap(mac, end) for end in (merged.lo, merged.hi))
+    return Bounds(np.minimum(lo, 0), np.maximum(hi, 0)) if taps.window else Bounds(lo, hi)
+
+
+def by_tap(mac: Mac, values: NDArray[Any]) -> NDArray[Any]:
+    """A value for each input channel, as (group, tap)."""
+    rows = np.broadcast_to(values.ravel(), mac.taps.channels(mac.x.shape)).reshape(mac.taps.groups, -1)
+    return np.tile(rows, math.prod(fixed(mac.weights.shape)[1:-1]))

@@ -1,10 +1,12 @@
-"""Proves how far a layer's output can move when its constants change.
+"""Works out how far a layer's output can move when its constants change. It guides the search for a mend, and the
+checker has the last word.
 
 A requantisation is a line, an error and a clamp. Two layers' lines differ by a linear function of the input, whose
 range follows from the input's. All of it is worked out in exact fractions, with no register that could wrap.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from types import NoneType
@@ -116,6 +118,48 @@ class Movement:
     drift: Fraction = Fraction(0)
 
 
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """A layer, with its centred weights as (output channel, tap). `ratio` is what else a channel is scaled by."""
+
+    weights: Ints
+    bias: Ints
+    requantiser: Requantiser | None
+    ratio: Callable[[int], Fraction] = lambda _: Fraction(1)
+
+    def channel(self, channel: int) -> Channel:
+        line, rounding = Line.of(self.requantiser, channel), type(self.requantiser)
+        return Channel(self.weights[channel], int(self.bias[channel]), line, rounding).rescaled(self.ratio(channel))
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """A layer before and after a change, on the same input. `x` has the range of each tap, as (group, tap)."""
+
+    old: Sums
+    new: Sums
+    x: Bounds[Ints]
+
+    def taps(self, channel: int) -> Bounds[Ints]:
+        group = channel * len(self.x.lo) // len(self.new.bias)
+        return Bounds(self.x.lo[group], self.x.hi[group])
+
+    def movement(self, channel: int) -> Movement:
+        return _movement(self.old.channel(channel), self.new.channel(channel), self.taps(channel))
+
+    def is_none(self, channel: int) -> bool:
+        """Whether the channel has the very constants that it had."""
+        return _are_same(self.old.channel(channel), self.new.channel(channel))
+
+
+def _has_same_sum(old: Channel, new: Channel) -> bool:
+    return old.bias == new.bias and np.array_equal(old.weights, new.weights)
+
+
+def _are_same(old: Channel, new: Channel) -> bool:
+    return _has_same_sum(old, new) and (old.line, old.rounding) == (new.line, new.rounding)
+
+
 def _span(weights: Ints, bias: int, x: Bounds[Ints]) -> Interval:
     at_lo, at_hi = (weights.astype(object) * end.astype(object) for end in (x.lo, x.hi))
     return int(np.minimum(at_lo, at_hi).sum()) + bias, int(np.maximum(at_lo, at_hi).sum()) + bias
@@ -125,10 +169,10 @@ def _apart(a: Interval, b: Interval) -> int:
     return max(a[1] - b[0], b[1] - a[0])
 
 
-def movement(old: Channel, new: Channel, x: Bounds[Ints]) -> Movement:
+def _movement(old: Channel, new: Channel, x: Bounds[Ints]) -> Movement:
     """For the same input, whose taps lie in `x`."""
-    has_same_sum = old.bias == new.bias and np.array_equal(old.weights, new.weights)
-    if has_same_sum and (old.line, old.rounding) == (new.line, new.rounding):
+    has_same_sum = _has_same_sum(old, new)
+    if _are_same(old, new):
         return Movement()
     if old.rounding is NoneType and old.line != new.line:  # floats scale these sums, and round in their own way
         return Movement(math.floor(drift := _drift(old, new, x)) + 1, drift)

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from prover import interrupts
 from prover.claims.audit import audit_of
 from prover.claims.request import Request
@@ -20,10 +18,12 @@ from prover.formats.files import read_bytes
 from prover.formats.models import C_SUFFIXES, file_and_array
 from prover.graph.model import Graph
 from prover.guard import expect_unused, is_stream
+from prover.mend.agreeing.agreer import Agreement, Agreer
 from prover.mend.mender import Mender
 from prover.mend.results import Mending
 from prover.outputs.files import descriptor, write_bytes, write_new
-from prover.sources.source import Model, Reading, open_model
+from prover.sources.source import Model, Opened, Reading, open_runtimes
+from prover.verdicts.coverage import coverage
 from prover.verdicts.results import Report
 
 _SUFFIXES = ".onnx", ".tflite", ".tosa", ".whg"
@@ -31,20 +31,27 @@ _SUFFIXES = ".onnx", ".tflite", ".tosa", ".whg"
 
 def fix_model(
     model: Model, reading: Reading, request: Request, certificate: Certificate | None, output: Path, settings: Settings,
-    max_steps: int, progress: Progress | None = None,
+    max_steps: int, progress: Progress | None = None, agreement: Agreement | None = None,
 ) -> Mending:  # fmt: skip
-    """Writes `output` only if the model in it is proved."""
+    """Writes `output` only if the model in it is proved. With an `agreement`, that its runtimes agree."""
     if max_steps < 0:
         raise InputError("the steps that an output may move cannot be fewer than 0")
-    if not reading.runtimes and (named := tuple(p.runtime for p in request.profiles if p.runtime)):
-        reading = msgspec.structs.replace(reading, runtime=named)
+    if agreement and (certificate or request.ignore or not request.asks_nothing):
+        raise InputError("--agree takes no claims of its own; mend the model for those first")
+    mender: Mender | Agreer
     try:
         with (deadline := Deadline.after(settings.timeout)).enforced():
-            source = open_model(model, reading, hashed=bool(certificate))
+            opened = _opened(model, reading, request, hashed=bool(certificate))
+            source = opened.first()
+            if certificate:
+                request = request.auditing(audit_of(certificate, source))
+            settings = replace(settings, timeout=deadline.left)
+            if agreement:
+                mender = Agreer(opened, agreement, settings, max_steps, progress)
+            else:
+                mender = Mender(opened, request, settings, max_steps, progress)
     except OutOfTime:
         return Report.cut_short("graph" if isinstance(model, Graph) else str(model), "timeout").extended(Mending)
-    if certificate:
-        request = request.auditing(audit_of(certificate, source))
     file, name = file_and_array(source.path) if source.path else (None, "")
     array = embedded_model(read_bytes(file), name) if file else None
     if output.is_dir():
@@ -59,7 +66,6 @@ def fix_model(
         raise InputError(f"{output} would be misnamed: the model is {own.upper()}, and is written as that")
     expect_unused(output)
     with within(source.name):
-        mender = Mender(source, request, replace(settings, timeout=deadline.left), max_steps, progress)
         mending, files = mender.run(output.name)
     if files is None:
         return mending
@@ -72,6 +78,14 @@ def fix_model(
         _write(files, output)
     mending.output = str(output)
     return mending
+
+
+def _opened(model: Model, reading: Reading, request: Request, hashed: bool) -> Opened:
+    """A graph is written as WHG, which has the arithmetic of one runtime."""
+    opened = open_runtimes(model, reading, hashed)
+    if isinstance(model, Graph) and len(opened.possible) > 1:
+        return open_runtimes(replace(coverage(opened, request).questions[0].source.graph), Reading(), hashed)
+    return opened
 
 
 def _write(files: Files, output: Path) -> None:

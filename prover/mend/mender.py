@@ -1,27 +1,32 @@
 """Mends a model: decides it, changes the layers that fail, and decides the file that results, until that is proved."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from prover import interrupts
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.comparison.wording import counted_steps
 from prover.data import data_for
-from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide
+from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide_covered
 from prover.editing import editor_of
 from prover.editing.layer import Files, Layer, NotEditable, Place, expect_editable
 from prover.formats.models import format_of
 from prover.graph.model import Graph
-from prover.mend.bench import Bench, Version
-from prover.mend.comparison import comparisons
+from prover.graph.program import Program
+from prover.mend.bench import Bench, Watch
+from prover.mend.confirming import confirmed_steps
+from prover.mend.costs import COMPARING_SECONDS, comparisons
+from prover.mend.effect import Effect
 from prover.mend.mends import Mend, is_about_constants, mend
 from prover.mend.planner import search
-from prover.mend.results import Change, Comparison, Mending, Obstacle
-from prover.mend.wording import advice, change_words, why_none_was_found
-from prover.sources.source import Source
+from prover.mend.results import Change, Cost, Mending, Obstacle
+from prover.mend.version import Version
+from prover.mend.wording import advice, change_words, leave_for, why_none_was_found
+from prover.sources.source import Opened
+from prover.verdicts.coverage import Coverage, Question, coverage
 from prover.verdicts.results import STOPPED, Report, Result
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.sites import type_limit
@@ -31,43 +36,63 @@ _FIRST_LOOK = 1 / 12  # of the time: enough to refute most of what can be, which
 _SECOND_LOOK = 2 / 3  # of what is left
 _MOST_SEARCHES = 2
 _MORE_TIME = "allow more with --timeout"
-_COMPARING_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Look:
+    """A decision on each of a file's distinct graphs, and the report on them all."""
+
+    parts: Sequence[tuple[Question, Decision]]
+    report: Report
+
+    @property
+    def failing(self) -> list[tuple[Question, Decision]]:
+        return [(question, decision) for question, decision in self.parts if decision.report.verdict != "proved"]
+
+    def on(self, runtime: str) -> Decision:
+        for question, decision in self.parts:
+            if runtime in (question.source.graph.runtime, *question.runtimes):
+                return decision
+        raise NotEditable(f"{runtime} would have no kernel for the mended model")
 
 
 class Mender:
     """No mend may move a node's output by more than `max_steps`. `leave` is the least that would have done."""
 
     def __init__(
-        self, source: Source, request: Request, settings: Settings, max_steps: float, progress: Progress | None = None
+        self, opened: Opened, request: Request, settings: Settings, max_steps: float, progress: Progress | None = None
     ) -> None:
-        self._source, self._request, self._settings = source, request, settings
+        self._opened, self._request, self._settings = opened, request, settings
+        self._covered = coverage(opened, request, bool(request.audit))
+        self._source = self._covered.questions[0].source
         self._max_steps, self._progress, self.leave = max_steps, progress, 0
         self._deadline = Deadline.after(settings.timeout)
         self._mends: dict[Place, Mend] = {}
         self._refusals: dict[Place, Mend | NotEditable] = {}
         self._searches: Counter[Place] = Counter()
-        self._original: Report | None = None
+        self._original: Look | None = None
         """The latest on the model as it was, unless that is a proof."""
 
     @property
     def _layers(self) -> dict[Place, Layer]:
         return {place: found.layer for place, found in self._mends.items()}
 
-    def _decide_within(self, graph: Graph, seconds: float) -> Decision:
+    def _decide_within(self, covered: Coverage, seconds: float) -> Look:
         settings = replace(self._settings, timeout=min(seconds, self._deadline.left))
-        decision = decide(self._source.name, graph, self._request, settings, progress=self._progress)
-        if decision.report.stopped == "interrupt":
+        decisions, report = decide_covered(covered, settings, progress=self._progress)
+        if report.stopped == "interrupt":
             raise KeyboardInterrupt
-        return decision
+        report.model = self._source.name
+        return Look(list(zip(covered.questions, decisions, strict=True)), report)
 
-    def _look(self, graph: Graph) -> Decision:
+    def _look(self, covered: Coverage) -> Look:
         """A short one, if that is time enough to learn the claims."""
         with suppress(OutOfTime):
-            return self._decide_within(graph, self._settings.timeout * _FIRST_LOOK)
-        return self._look_longer(graph)
+            return self._decide_within(covered, self._settings.timeout * _FIRST_LOOK)
+        return self._look_longer(covered)
 
-    def _look_longer(self, graph: Graph) -> Decision:
-        return self._decide_within(graph, self._deadline.left * _SECOND_LOOK)
+    def _look_longer(self, covered: Coverage) -> Look:
+        return self._decide_within(covered, self._deadline.left * _SECOND_LOOK)
 
     def run(self, name: str, compares: bool = True) -> tuple[Mending, Files | None]:
         """The files are there only if they are proved. The model is going to have that file name."""
@@ -76,68 +101,90 @@ class Mender:
                 return self._mend(name, compares)
         except STOPS as stop:
             cause = cause_of(stop)
-            report = self._original or Report.cut_short(self._source.name, cause)
+            report = self._original.report if self._original else Report.cut_short(self._source.name, cause)
             obstacle = Obstacle(None, report.reason, STOPPED[cause], _MORE_TIME * (cause == "timeout"))
             return report.extended(Mending, stopped=cause, unmended=[obstacle]), None
         except NotEditable as refusal:
             assert self._original
-            obstacle = Obstacle(None, self._original.reason, str(refusal), refusal.advice)
-            return self._original.extended(Mending, unmended=[obstacle]), None
+            obstacle = Obstacle(None, self._original.report.reason, str(refusal), refusal.advice)
+            return self._original.report.extended(Mending, unmended=[obstacle]), None
 
     def _copy(self, data: bytes, name: str) -> Files:
         with suppress(NotEditable):
             return editor_of(data, self._source.folder).write({}, name)
         return Files(data)
 
-    def _bench(self, data: bytes, decision: Decision, name: str) -> Bench:
+    def _bench(self, data: bytes, look: Look, name: str) -> Bench:
         source = self._source
         if self._request.audit:
             raise NotEditable("a certificate is about one file", "write a new one with `prove certify`")
         if source.graph.source == "qonnx" and format_of(data) != "whg":
             raise NotEditable("an FPGA's registers are sized to suit the weights", "`prove widths -o` writes the sizes")
-        invariant = [_checked(decision, stage) for stage in decision.judge.program.nexts if decision.judge.sealed]
-        return Bench(data, source.folder, source.graph, source.reading, self._request, name, invariant)
+        watched = {q.source.graph.runtime: _watch(q.source.graph, q.request, decision) for q, decision in look.parts}
+        return Bench(data, source.folder, self._opened.reading, watched, name)
+
+    def _read_back(self, bench: Bench, files: Files) -> tuple[Version, Coverage]:
+        """Runtimes that had one graph may now have several, and each of those is watched from now on."""
+        assert self._original
+        with bench.opened(files) as opened:
+            covered = coverage(opened, self._request)
+            for question in covered.questions:
+                runtime = question.source.graph.runtime
+                if runtime not in bench.watched and any(runtime in each.runtimes for each in self._covered.questions):
+                    graph = self._opened.read(runtime)
+                    bench.watched[runtime] = _watch(graph, question.request, self._original.on(runtime))
+            return bench.version({runtime: opened.read(runtime) for runtime in bench.watched}), covered
 
     def _mend(self, name: str, compares: bool) -> tuple[Mending, Files | None]:
-        data, decision = self._source.contents(), self._look(self._source.graph)
+        data, look = self._source.contents(), self._look(covered := self._covered)
         bench, is_first_look = None, True
-        while (report := decision.report).verdict != "proved":
-            self._original = self._original if self._mends else report
-            if bench is None:
-                version = (bench := self._bench(data, decision, name)).original
+        while (report := look.report).verdict != "proved":
+            self._original = self._original if self._mends else look
+            bench = bench or self._bench(data, look, name)
             # With no counterexample yet, a proof may still come, so nothing is given up for one.
-            is_early = is_first_look and report.verdict == "unknown" and bool(report.stopped)
-            if self._search(bench, version, report, only_lossless=is_early):
-                version = bench.read(files := bench.files(self._layers))
-                decision, is_first_look = self._look(version.graph), True
+            is_early = is_first_look and bool(report.stopped) and report.verdict == "unknown"
+            if self._search(bench, look, only_lossless=is_early):
+                version, covered = self._read_back(bench, files := bench.files(self._layers))
+                look, is_first_look = self._look(covered), True
             elif is_early:
-                decision, is_first_look = self._look_longer(version.graph), False
+                look, is_first_look = self._look_longer(covered), False
             else:
                 assert self._original
-                obstacles = list(self._obstacles(bench, version, report))
                 # The first look is meant to be short, and what it refutes is final.
                 stopped = "" if report.stopped == "timeout" and report.verdict == "refuted" else report.stopped
-                return self._original.extended(Mending, stopped=stopped, unmended=obstacles), None
+                obstacles = list(dict.fromkeys(self._obstacles(bench, look)))
+                return self._original.report.extended(Mending, stopped=stopped, unmended=obstacles), None
         if not self._mends:
             return report.extended(Mending), self._copy(data, name)
-        assert bench and self._original
-        bench.expect_same_elsewhere(version, self._mends)
-        changes = list(self._changes(bench, version, decision))
-        compared = self._compared(bench, version, self._original) if compares else []
+        assert bench
+        for place, node in bench.differing(version).items():
+            reason = f"the runtime would then treat {node.source_op} {node.name!r} differently"
+            expect_editable(place in self._mends, reason)
+        changes = list(self._changes(bench, version, look))
+        compared = self._compared(bench, version) if compares else []
         return report.extended(Mending, changes=changes, comparisons=compared), files
 
-    def _compared(self, bench: Bench, version: Version, first: Report) -> list[Comparison]:
-        data = data_for(self._source.graph, self._settings.data)
-        deadline = Deadline.after(min(self._deadline.left, _COMPARING_SECONDS))
-        return comparisons(bench.original, version, first, data, self._settings.seed, deadline)
+    def _compared(self, bench: Bench, version: Version) -> list[Cost]:
+        """On the first runtime that failed."""
+        assert self._original
+        question, decision = (self._original.failing or self._original.parts)[0]
+        runtime, data = question.source.graph.runtime, data_for(question.source.graph, self._settings.data)
+        deadline = Deadline.after(min(self._deadline.left, COMPARING_SECONDS))
+        return comparisons(
+            bench.original(runtime), version(runtime), decision.report, data, self._settings.seed, deadline
+        )
 
-    def _search(self, bench: Bench, version: Version, report: Report, only_lossless: bool) -> bool:
+    def _search(self, bench: Bench, look: Look, only_lossless: bool) -> bool:
         """Whether it has mended any of the layers whose claims are not proved."""
-        nodes = list(dict.fromkeys(result.node for result in report.claims if result.verdict != "proved"))
-        places = {node: bench.editor.place(version.graph, node) for node in nodes}
+        waiting: dict[Place, bool] = {}
+        for question, decision in look.failing:
+            nodes = list(dict.fromkeys(result.node for result in decision.report.claims if result.verdict != "proved"))
+            for node in nodes:
+                place = bench.editor.place(question.source.graph, node)
+                waiting[place] = waiting.get(place, True) and _waits(decision.judge.program, node, nodes)
         for may_wait in True, False:
-            ready = [places[node] for node in nodes if not (may_wait and _waits(version, node, nodes))]
-            ready = [p for p in dict.fromkeys(ready) if p not in self._refusals and self._searches[p] < _MOST_SEARCHES]
+            ready = [place for place, waits in waiting.items() if not (may_wait and waits)]
+            ready = [p for p in ready if p not in self._refusals and self._searches[p] < _MOST_SEARCHES]
             is_better = False
             with self._deadline.enforced():
                 results = search(bench, self._layers, ready, mend, self._deadline)
@@ -153,52 +200,52 @@ class Mender:
                 return True
         return False
 
-    def _changes(self, bench: Bench, version: Version, decision: Decision) -> Iterator[Change]:
-        """Their effects are worked out again, on the ranges that the checker has accepted."""
-        for place, found in sorted(self._mends.items(), key=lambda item: bench.original.node(item[0])):
-            index, graph = bench.original.node(place), bench.original.graph
-            x = _checked(decision, decision.judge.program.nodes[version.node(place)].recorder.sums[0].x)
-            movements = bench.movements(place, found.layer, version, range(len(found.layer.weights)), x)
+    def _changes(self, bench: Bench, version: Version, look: Look) -> Iterator[Change]:
+        first = bench.views(bench.original)[0]
+        for place, found in sorted(self._mends.items(), key=lambda item: first.node(item[0])):
+            index, graph, effects = first.node(place), first.graph, _checked_effects(bench, version, look, place, found)
             later = {c for kind, some in found.changes.items() if not kind.endswith("_type") for c in some}
             changed = {channel for channels in found.changes.values() for channel in channels}
-            where, steps = graph.node_place(index), max(movements).steps
-            if steps > self._max_steps:  # which takes another mend to have widened its input
-                raise NotEditable(
-                    f"the mend of {where} may move its output by {counted_steps(steps)}", _leave_for(steps)
-                )
-            others = (each for channel, each in enumerate(movements) if channel not in changed)
-            expect_editable(not any(each.steps for each in others), f"the mend of {where} would move other channels")
-            self.leave = max(self.leave, steps)
+            others = [channel for channel in range(len(found.layer.weights)) if channel not in changed]
+            where = graph.node_place(index)
+            expect_editable(not self._steps(effects, others), f"the mend of {where} would move other channels")
             for kind, channels in found.changes.items():
                 # A channel that changes twice has its whole effect under the second change.
-                own = [c for c in channels if c not in later or not kind.endswith("_type")]
-                steps = max((movements[channel].steps for channel in own), default=0)
+                steps = self._steps(effects, [c for c in channels if c not in later or not kind.endswith("_type")])
+                if steps > self._max_steps:  # which takes another mend to have widened its input
+                    reason = f"the mend of {where} may move its output by {counted_steps(steps)}"
+                    raise NotEditable(reason, leave_for(steps))
+                self.leave = max(self.leave, steps)
                 tensor, text = change_words(kind, bench.layer(place), found.layer, channels)
                 op = graph.nodes[index].source_op or graph.nodes[index].operator.name
                 yield Change(index, graph.node_name(index), op, kind, tensor, tuple(channels), steps, text)
 
-    def _obstacles(self, bench: Bench, version: Version, report: Report) -> Iterator[Obstacle]:
-        worst: dict[int, Result] = {}
-        for result in sorted(report.claims, key=lambda result: result.verdict != "refuted"):
+    def _steps(self, effects: Sequence[Effect], channels: Sequence[int]) -> int:
+        """As the checker confirms them."""
+        aim = max((effect.movement(channel).steps for effect in effects for channel in channels), default=0)
+        with self._deadline.enforced():
+            return max((confirmed_steps(effect, channels, aim, self._deadline) for effect in effects), default=0)
+
+    def _obstacles(self, bench: Bench, look: Look) -> Iterator[Obstacle]:
+        report, worst = look.report, dict[Hashable, tuple[Graph, Result]]()
+        results = [(question.source.graph, result) for question, each in look.failing for result in each.report.claims]
+        for graph, result in sorted(results, key=lambda pair: pair[1].verdict != "refuted"):
             if result.verdict != "proved":
-                worst.setdefault(result.node, result)
-        places = {node: bench.editor.place(version.graph, node) for node in worst}
+                worst.setdefault((result.node, bench.editor.place(graph, result.node)), (graph, result))
         lost = [place for place, found in self._refusals.items() if isinstance(found, Mend) and found.failing.any()]
         with self._deadline.enforced():
             probed = search(bench, self._layers, lost, is_about_constants, self._deadline)
-        for node, result in worst.items():
-            is_open, rule = result.verdict != "refuted", result.claim.rule
-            what = (
-                f"{result.site} of {version.graph.node_place(node)} {'is not proved' if is_open else 'can be broken'}"
-            )
-            what += f": {rule}" if rule else ""
+        for graph, result in worst.values():
+            node, is_open, rule = result.node, result.verdict != "refuted", result.claim.rule
+            what = f"{result.site} of {graph.node_place(node)} {'is not proved' if is_open else 'can be broken'}"
+            what += f" on {graph.runtime}" * (len(look.failing) < len(look.parts)) + (f": {rule}" if rule else "")
             hint = f"{_MORE_TIME}, or " * (is_open and report.stopped == "timeout") + advice(result.claim)
-            match self._refusals.get(places[node]):
+            match self._refusals.get(place := bench.editor.place(graph, node)):
                 case Mend() as found if not found.failing.any():
                     reason = f"the least mend that was found may move the node's output by {counted_steps(found.steps)}"
-                    yield Obstacle(node, what, reason, _leave_for(found.steps), found.steps)
+                    yield Obstacle(node, what, reason, leave_for(found.steps), found.steps)
                 case Mend() as found:
-                    yield Obstacle(node, what, why_none_was_found(found, probed[places[node]] is True), hint)
+                    yield Obstacle(node, what, why_none_was_found(found, probed[place] is True), hint)
                 case NotEditable() as refusal:
                     yield Obstacle(node, what, f"it has no weights or bias that can be changed, since {refusal}", hint)
                 case _:
@@ -209,7 +256,7 @@ class Mender:
         yield from (
             Obstacle(f.node, f.message, "no constant can mend that") for f in report.findings if f.verdict != "proved"
         )
-        if not (report.claims or report.not_modelled or report.findings):
+        if not (look.failing and (report.claims or report.not_modelled or report.findings)):
             yield Obstacle(None, report.reason, "so there is nothing to mend")
 
 
@@ -218,13 +265,23 @@ def _checked(decision: Decision, stage: Stage) -> Bounds[Ints]:
     return Bounds(*decision.judge.sealed.checked.ranges[stage.index])
 
 
-def _leave_for(steps: int) -> str:
-    return f"--max-steps {steps} allows that"
+def _watch(graph: Graph, request: Request, decision: Decision) -> Watch:
+    return Watch(graph, request, [_checked(decision, s) for s in decision.judge.program.nexts if decision.judge.sealed])
 
 
-def _waits(version: Version, node: int, failing: list[int]) -> bool:
+def _checked_effects(bench: Bench, version: Version, look: Look, place: Place, found: Mend) -> list[Effect]:
+    """On each runtime, with the range of the layer's input that the checker has accepted there."""
+    effects = []
+    for runtime in bench.watched:
+        decision = look.on(runtime)
+        x = _checked(decision, decision.judge.program.nodes[version(runtime).node(place)].recorder.sums[0].x)
+        effects.append(bench.effect(place, found.layer, version, runtime, x))
+    return list(filter(None, effects))
+
+
+def _waits(program: Program, node: int, failing: list[int]) -> bool:
     """A wide input behind another failure may be anything until that is mended."""
-    program, graph = version.program, version.graph
+    graph = program.graph
     if not graph.nodes[node].inputs or type_limit(graph.tensors[x := graph.nodes[node].inputs[0]].dtype)[1] < 1 << 16:
         return False
     return any(program.owner[stage.index] in failing for stage in program.ancestors([program.tensors[x]]))

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.editing.layer import Layer, differ
-from prover.mend.bench import Excess
 from prover.mend.effect import Movement
+from prover.mend.version import Excess
 from prover_encodings.algebra import Ints
 from prover_encodings.sites import Role, type_limit
 
-Kind = Literal["bias_type", "weight_type", "bias", "symmetric", "factor", "amplify", "rescale"]
+Kind = Literal["bias_type", "weight_type", "bias", "symmetric", "factor", "amplify", "rescale", "agree"]
 Mask = NDArray[np.bool_]
 T = TypeVar("T")
 

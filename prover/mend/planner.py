@@ -9,10 +9,10 @@ import numpy as np
 from prover.clock import Deadline
 from prover.editing.layer import Layer, NotEditable, Place
 from prover.errors import InputError
-from prover.mend.bench import Bench, Version
+from prover.mend.bench import Bench
 from prover.mend.effect import Line
 from prover.mend.mends import Search, Tried
-from prover_encodings.operators.linear import Linear
+from prover.mend.version import Version
 
 T = TypeVar("T")
 
@@ -70,10 +70,11 @@ def _answers(bench: Bench, layers: Mapping[Place, Layer], asked: Mapping[Place, 
 
 
 def _tried(bench: Bench, version: Version, place: Place, layer: Layer) -> Tried:
-    operator, count = version.graph.nodes[version.node(place)].operator, len(layer.weights)
-    excesses, movements = version.excesses(place, count), partial(bench.movements, place, layer, version)
-    if not isinstance(operator, Linear):
+    views, count = bench.views(version), len(layer.weights)
+    excesses = [excess for view in views for excess in view.excesses(place, count)]
+    movements = partial(bench.movements, place, layer, version)
+    if not all(view.mac(place) for view in views):
         return Tried(layer, excesses, movements, None, None)
-    lines = [Line.of(operator.requantiser, channel) for channel in range(count)]
+    lines = [Line.of(views[0].requantiser(place), channel) for channel in range(count)]
     span = lines[0].clamp and max(abs(end - int(lines[0].offset)) for end in lines[0].clamp)
     return Tried(layer, excesses, movements, span, np.array([float(line.slope) for line in lines]))

@@ -41,7 +41,7 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Cost:
     """Of `count` inputs, so many have outputs that are `changed`, or another `top` score. So many more were
     `skipped`. If all were, there is no element.
 
@@ -59,6 +59,8 @@ class Comparison:
     exact: Number | None
     after: Number | None
     skipped: int = 0
+    mean: float | None = None
+    """How far an element of that output moves on average."""
 
 
 @dataclass
@@ -68,7 +70,13 @@ class Mending(Report):
     output: str = ""
     changes: Sequence[Change] = field(default_factory=list)
     unmended: Sequence[Obstacle] = field(default_factory=list)
-    comparisons: Sequence[Comparison] = field(default_factory=list)
+    comparisons: Sequence[Cost] = field(default_factory=list)
+    agreement: str = ""
+    """With `--agree`, what the comparison of its runtimes says."""
+
+    @property
+    def reason(self) -> str:
+        return self.agreement or super().reason
 
     def to_dict(self) -> dict[str, Any]:
         values = "before", "exact", "after"

@@ -64,6 +64,14 @@ def change_words(kind: Kind, old: Layer, new: Layer, channels: list[int]) -> tup
     return new.weights_name, f"rescale by {'up to ' * (len(set(ratios)) > 1)}{ratios.max():.6g}"
 
 
+def agreement_words(old: Layer, new: Layer) -> str:
+    assert old.scales is not None and new.scales is not None
+    moved, weights = np.abs(new.scales / old.scales - 1).max(), np.count_nonzero(old.weights != new.weights)
+    if not moved:
+        return "follow its input"
+    return f"move scale by up to {100 * moved:.2g}%" + f", round {weights} weight{'s' * (weights > 1)}" * bool(weights)
+
+
 def why_none_was_found(found: Mend, is_about_constants: bool) -> str:
     if not is_about_constants:
         return "it fails whatever the layer's weights and bias are"
@@ -71,6 +79,10 @@ def why_none_was_found(found: Mend, is_about_constants: bool) -> str:
     if found.layer.scales is None:
         return f"the weights of {channels} would have to be smaller, and the node has no scale to change to match"
     return f"no change of weights, bias or scale was found that the kernel takes, for {channels}"
+
+
+def leave_for(steps: int) -> str:
+    return f"--max-steps {steps} allows that"
 
 
 def advice(claim: Claim) -> str:

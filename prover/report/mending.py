@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from prover.mend.results import Change, Comparison, Mending
+from prover.mend.results import Change, Cost, Mending
 from prover.report.explanation import at, figure
 from prover.report.terminal import STYLES, Column, say, table
 from prover.report.text import counted, printable, scope, shortened, stop_words, under
@@ -24,11 +24,11 @@ _COMPARISONS += [(title, "right") for title in ("before", "after", "exact")]
 
 def _change(change: Change) -> list[str]:
     channels = ",".join(map(str, change.channels))
-    brief = channels if len(channels) <= 8 else f"({len(change.channels)})"
+    brief = (channels or "all") if len(channels) <= 8 else f"({len(change.channels)})"
     return [str(change.node), change.tensor, brief, change.text, change.effect.replace("at most ", "<= ")]
 
 
-def _comparison(row: Comparison) -> list[str]:
+def _comparison(row: Cost) -> list[str]:
     changed = "not known" if row.changed is None else f"{row.changed} of {row.count}"
     element = shortened(row.output, 40) + at(row.index)
     return [row.inputs, changed, element, *map(figure, (row.before, row.after, row.exact))]
@@ -38,6 +38,8 @@ def _remarks(mending: Mending) -> Iterator[str]:
     for row in mending.comparisons:
         if row.skipped:
             yield f"skipped {row.skipped} of {row.count + row.skipped}: {row.inputs}"
+        if row.mean and mending.agreement:
+            yield f"an output moves by {row.mean:.2g} on average: {row.inputs}"
         if row.top_changed:
             yield f"the top score changes on {row.top_changed} of {row.count}: {row.inputs}"
     yield from (f"assumed: {assumption.text}" for assumption in mending.assumptions)

@@ -43,7 +43,11 @@ def pairings(model: Model, other: Model | None, reading: Reading, at: Sequence[s
     if reading.hls4ml:
         plain = open_runtimes(model, msgspec.structs.replace(reading, hls4ml=None), hashed).first()
         return Pairings(opened.name, [_pairing(opened.name, plain, opened.first(), ("qonnx", "hls4ml"), at)])
-    first, others, unsupported = _one_file(model, opened)
+    return of_runtimes(opened, at)
+
+
+def of_runtimes(opened: Opened, at: Sequence[str]) -> Pairings:
+    first, others, unsupported = _one_file(opened)
     each = [_pairing(opened.name, first, b, (first.graph.runtime, b.graph.runtime), at) for b in others]
     return Pairings(opened.name, each, unsupported)
 
@@ -78,7 +82,7 @@ def _expect_used(names: Sequence[str], used: Sequence[str], what: str) -> None:
             raise InputError(f"--runtime: {name} does not run {what}")
 
 
-def _one_file(model: Model, opened: Opened) -> tuple[Source, list[Source], dict[str, str]]:
+def _one_file(opened: Opened) -> tuple[Source, list[Source], dict[str, str]]:
     """The others are those that are named, or else the usual ones that can run the model."""
     if len(opened.possible) < 2:
         raise InputError(f"{opened.name}: it has only one arithmetic, so give a second file to compare it with")
@@ -86,9 +90,8 @@ def _one_file(model: Model, opened: Opened) -> tuple[Source, list[Source], dict[
     if opened.are_named and len(opened.chosen) > 1:
         first, *others = map(opened.source, opened.chosen)
         return first, others, {}
-    usual = open_runtimes(model, msgspec.structs.replace(opened.reading, runtime=None)) if opened.are_named else opened
     first = opened.first()
-    others = [opened.source(name) for name in usual.chosen if name != first.graph.runtime]
+    others = [opened.source(name) for name in opened.usual if name != first.graph.runtime]
     if able := [each for each in others if not each.graph.missing_kernel]:
         return (
             first,

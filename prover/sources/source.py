@@ -123,6 +123,8 @@ class Opened:
     are_named: bool
     sha256: str = ""
     path: Path | None = None
+    usual: tuple[str, ...] = ()
+    """Those that the plain command covers, whichever are named."""
 
     def source(self, runtime: str) -> Source:
         with within(self.name) if self.path else nullcontext():
@@ -175,7 +177,8 @@ def of_bytes(data: bytes, folder: Path | None, reading: Reading, supplied: Colle
     if file.format not in runtimes.USUAL:
         return _of_one(read(""), reading)
     possible = tuple(name for name, format in runtimes.FORMATS.items() if format == file.format)
-    return _choosing(Opened("graph", reading, read, possible, runtimes.USUAL[file.format], are_named=False))
+    usual = runtimes.USUAL[file.format]
+    return _choosing(Opened("graph", reading, read, possible, usual, are_named=False, usual=usual))
 
 
 def _of_graph(graph: Graph, reading: Reading, hashed: bool) -> Opened:

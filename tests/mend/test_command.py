@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import prover
-from prover.decide.decider import decide
+from prover.decide.decider import decide_covered
 from prover.mend import mender
 
 
@@ -152,12 +152,12 @@ def test_skipped_inputs_are_counted(prove, model, tmp_path):
 @pytest.mark.parametrize(("twin", "code", "stopped"), [("overflow", 1, None), ("safe", 3, "timeout")])
 def test_a_step_that_runs_out_is_not_called_the_time_limit(prove, shared, monkeypatch, twin, code, stopped):
     def cut_short(*arguments, **options):
-        decision = decide(*arguments, **options)
-        report = decision.report
-        report.stopped, report.claims[0] = "timeout", replace(report.claims[0], verdict="unknown")
-        return decision
+        decisions, whole = decide_covered(*arguments, **options)
+        for report in whole, *(decision.report for decision in decisions):
+            report.stopped, report.claims[0] = "timeout", replace(report.claims[0], verdict="unknown")
+        return decisions, whole
 
-    monkeypatch.setattr(mender, "decide", cut_short)
+    monkeypatch.setattr(mender, "decide_covered", cut_short)
     arguments = "fix", shared / f"data/edges/svdf_{twin}.tflite", "-o", "out.tflite"
     done = prove(*arguments)
     assert done.code == code and not done.says("time limit") and done.says("its share of --timeout") == bool(stopped)

@@ -18,22 +18,21 @@ from prover.graph.inputs import Inputs, bind_inputs, named_inputs
 from prover.graph.program import Program, from_integers
 from prover.graph.run import Endless, Run, sized_for
 from prover.graph.sizes import Sizes
-from prover.mend.bench import Version
-from prover.mend.results import Comparison, Number
+from prover.mend.results import Cost, Number
+from prover.mend.version import View
 from prover.search.space import input_boxes
 from prover.verdicts.results import Report
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.sites import Role
 
+COMPARING_SECONDS = 10
 _SEEDED, _COUNTEREXAMPLES, _STEPS = 8, 4, 8
 
 Runner = Callable[[Program, Inputs], Run | None]
 """None if it is not known what the target gives."""
 
 
-def comparisons(
-    original: Version, mended: Version, report: Report, data: Data, seed: int, deadline: Deadline
-) -> list[Comparison]:
+def comparisons(original: View, mended: View, report: Report, data: Data, seed: int, deadline: Deadline) -> list[Cost]:
     """`report` is the original's. Each set of inputs has a like share of the time, and skips what is then left."""
     samples = dict.fromkeys(result.counterexample.sample for result in report.claims if result.counterexample)
     doubtful = [result.claim for result in report.claims if result.verdict != "proved"]
@@ -46,7 +45,7 @@ def comparisons(
     }
     found = []
     for place, (name, (inputs, given, runner)) in enumerate(sets.items()):
-        rows, share = list[Comparison](), Deadline.after(deadline.left / (len(sets) - place))
+        rows, share = list[Cost](), Deadline.after(deadline.left / (len(sets) - place))
         with suppress(OutOfTime, MemoryError, Endless), deadline.enforced():
             for arrays in inputs:
                 share.check()
@@ -72,10 +71,10 @@ def _is_held(program: Program, claim: Claim) -> bool:
     return is_value and bool(finished_sum(program, claim) or own_stage(program, claim))
 
 
-def _seeded(version: Version, seed: int) -> Iterator[Arrays]:
-    rng, steps = np.random.default_rng(seed), (_STEPS,) * bool(version.graph.states)
-    for program in Sizes(version.program).samples[:1] * _SEEDED:
-        boxes = input_boxes(program, version.ranges)
+def _seeded(view: View, seed: int) -> Iterator[Arrays]:
+    rng, steps = np.random.default_rng(seed), (_STEPS,) * bool(view.graph.states)
+    for program in Sizes(view.program).samples[:1] * _SEEDED:
+        boxes = input_boxes(program, view.ranges)
         inputs = {tensor: box.values(rng.random((*steps, *box.shape), np.float32)) for tensor, box in boxes.items()}
         yield named_inputs(program.graph, inputs)
 
@@ -92,7 +91,7 @@ def _outputs(program: Program, arrays: Arrays, runner: Runner) -> Arrays:
     return outputs
 
 
-def _compared(name: str, original: Program, mended: Program, arrays: Arrays, runner: Runner) -> list[Comparison]:
+def _compared(name: str, original: Program, mended: Program, arrays: Arrays, runner: Runner) -> list[Cost]:
     after, before = _outputs(mended, arrays, Run.single), _outputs(original, arrays, runner)
     rows, exact = [], _outputs(original, arrays, exact_run)
     for label, new in after.items():
@@ -104,7 +103,8 @@ def _compared(name: str, original: Program, mended: Program, arrays: Arrays, run
         is_scores = old is not None and new.size > 1 and new.size in new.shape
         top = int(new.argmax() != np.argmax(old)) if is_scores and old is not None else None
         was, ideal = (_number(some[label][index]) if label in some else None for some in (before, exact))
-        rows.append(Comparison(name, 1, changed, top, label, index, was, ideal, _number(new[index])))
+        mean = float(gaps.mean()) if old is not None and np.isfinite(gaps).all() else None
+        rows.append(Cost(name, 1, changed, top, label, index, was, ideal, _number(new[index]), mean=mean))
     # An output that stays the same says nothing of another that is not known.
     return [max(rows, key=lambda row: (bool(row.changed), row.changed is None, _gap(row)))] if rows else []
 
@@ -113,15 +113,18 @@ def _number(value: np.generic) -> Number:
     return float(str(value)) if isinstance(value, np.floating) else int(value)  # type: ignore[call-overload]
 
 
-def _gap(row: Comparison) -> float:
+def _gap(row: Cost) -> float:
     return -1 if row.before is None or row.after is None else abs(row.after - row.before) if row.changed else 0
 
 
-def _summed(name: str, rows: Sequence[Comparison], given: int) -> Comparison:
+def _summed(name: str, rows: Sequence[Cost], given: int) -> Cost:
     def total(counts: list[int | None]) -> int | None:
         return None if None in counts else sum(count or 0 for count in counts)
 
     if not rows:
-        return Comparison(name, 0, None, None, "", (), None, None, None, skipped=given)
+        return Cost(name, 0, None, None, "", (), None, None, None, skipped=given)
     changed, top = total([row.changed for row in rows]), total([row.top_changed for row in rows])
-    return replace(max(rows, key=_gap), count=len(rows), changed=changed, top_changed=top, skipped=given - len(rows))
+    means = [row.mean for row in rows if row.mean is not None]
+    mean = sum(means) / len(rows) if len(means) == len(rows) else None
+    counts = {"count": len(rows), "changed": changed, "top_changed": top, "skipped": given - len(rows)}
+    return replace(max(rows, key=_gap), mean=mean, **counts)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""`prove fix --agree`: changes a model until its runtimes give the same outputs for every input."""
