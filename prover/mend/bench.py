@@ -114,7 +114,7 @@ class Bench:
         expect_editable(after, "its kernel still cannot run")
         assert after
         x, requantiser, ratio = x or view.ranges[after.x], view.requantiser(place), partial(_ratio, stored, layer)
-        if before is None or original.misreads(place):  # so the layer is taken to mean what its constants say
+        if before is None or original.misreads(place, stored):  # so it is taken to mean what its constants say
             old, new = (Sums(each.centred, _bias(each), requantiser) for each in (stored, layer))
             ends = min(int(x.lo.min()), 0), max(int(x.hi.max()), 0)
             taps = Bounds(*(np.full((1, layer.weights.shape[1]), end) for end in ends))

@@ -72,7 +72,7 @@ def confirmed_steps(effect: Effect, channels: Sequence[int], aim: int, deadline:
     assert ledger.judge.sealed
     relations = Relations(ledger.judge.export.stages, ledger.judge.sealed.checked.ranges, deadline.check)
     if stages["difference"].args:
-        links = both.links(stages, aim)
+        links = both.links({name: relations.first(stage.index) for name, stage in stages.items()}, aim)
         for link in links:
             relations.add(link)
         if gap := gap_of(relations, stages["difference"]):
@@ -130,12 +130,12 @@ class _Both:
         ideal = (total * integers(factors) + (1 << _FRACTION_BITS - 1) >> _FRACTION_BITS) + requantiser.zero_point
         return select(integers(is_ideal), clamp(ideal, *requantiser.clamp) if requantiser.clamp else ideal, result)
 
-    def links(self, stages: dict[str, Stage], aim: int) -> list[Link]:
+    def links(self, stages: dict[str, int], aim: int) -> list[Link]:
         (groups, taps), count = self.effect.x.lo.shape, len(self.effect.new.bias)
         times = np.ones((2, count), np.int64)
         for channel in () if self._is_bare else self.channels:
             times[:, channel] = self._times(channel)
-        sums, results = ((stages[f"old.{name}"].index, stages[f"new.{name}"].index) for name in ("sum", "result"))
+        sums, results = ((stages[f"old.{name}"], stages[f"new.{name}"]) for name in ("sum", "result"))
         windows = Windows(*sums, np.zeros(1, np.int64), np.arange(count), np.tile(np.arange(taps), (groups, 1)), times)
         effort = min(len(self.channels) * _BOXES_FOR_A_CHANNEL, _MOST_BOXES)
         return [windows] if self._is_bare else [windows, Pieces(*results, None, (sums,), (0,), (-aim, aim), effort)]

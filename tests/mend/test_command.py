@@ -158,7 +158,7 @@ def test_a_step_that_runs_out_is_not_called_the_time_limit(prove, shared, monkey
         return decisions, whole
 
     monkeypatch.setattr(mender, "decide_covered", cut_short)
-    arguments = "fix", shared / f"data/edges/svdf_{twin}.tflite", "-o", "out.tflite"
+    arguments = "fix", shared / f"data/edges/svdf_{twin}.tflite", "--runtime", "micro", "-o", "out.tflite"
     done = prove(*arguments)
     assert done.code == code and not done.says("time limit") and done.says("its share of --timeout") == bool(stopped)
     assert prove(*arguments, "--json").report.get("stopped") == stopped

@@ -33,7 +33,7 @@ MENDED = {
     "litert_default_overflow.tflite": ("bias_type", 0),
     "multiplier8_overflow.tflite": ("factor", 0),
     "multiplier16_overflow.tflite": ("amplify", 0),
-    "bias_type.tflite": ("bias_type", 0),
+    "bias_type.tflite": ("bias_type", 1),  # LiteRT rounds an int64 sum in another way
     "last_pixel.tflite": ("rescale", 1),
     "dense_bias.tflite": ("bias_type", 0),
     "weight_total.tflite": ("rescale", 1),
