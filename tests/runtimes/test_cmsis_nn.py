@@ -37,6 +37,8 @@ CASES = [
     (Layer(DEPTHWISE, (1, 30, 30, 2), 1, (30, 30), fill=127, **WIDE), ""),
     (Layer(TRANSPOSED, (1, 2, 2, 600), 1, fill=127, **WIDE), ""),
     (Layer("BATCH_MATMUL", (2, 600), other=(600, 2), weights="int16", variable=1, **WIDE), ""),
+    (Layer("SOFTMAX", (1, 1, 1, 1, 2, 3)), ""),
+    (Layer("SOFTMAX", (1, 1, 1, 1, 1, 2, 3)), "kernel.axes"),
     (Layer("SOFTMAX", (1, 511)), ""),
     (Layer("SOFTMAX", (1, 512)), "softmax.shift"),
     (Layer("SOFTMAX", (1, 8), **WIDE), ""),

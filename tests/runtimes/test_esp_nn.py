@@ -29,6 +29,7 @@ CASES = [
     (Layer(CONV, (1, 1, 2, 600), fill=127, bias=None, **WIDE), "conv.partial conv.acc"),
     (Layer(DENSE, (1, 8), bias="int32", **WIDE), "kernel.bias_type"),
     (Layer(DENSE, (1, 8), per_channel=True, **WIDE), "kernel.scales"),
+    (Layer("SOFTMAX", (1,) * 7), "kernel.axes"),
     (Layer("SOFTMAX", (1, 9, 12)), ""),
     (Layer("SOFTMAX", (1, 1, 1, 12)), "kernel.scratch"),
     (Layer("SOFTMAX", (1, 512)), "softmax.shift"),

@@ -42,6 +42,7 @@ class CmsisNn(Micro):
             fit("axes", len(call.output.shape), (2, 4), "the result of a matrix product must have 2 to 4 axes", STOPS)
         if call.name in ("MAXIMUM", "MINIMUM"):
             fit("axes", len(call.output.shape), (0, 4), "it may have at most 4 axes, whatever its type", STOPS)
+        preparation.check_static_shapes(call)
 
     def kernel(self, call: Call) -> Kernel | None:
         if call.name in _PACKED_OFFSETS:
