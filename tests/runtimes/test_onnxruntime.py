@@ -1,6 +1,7 @@
 """What onnxruntime loads, VNNI's saturating sum, and where its fused kernels are not what the file means."""
 
 import json
+import os
 
 import numpy as np
 import onnx
@@ -193,3 +194,34 @@ def test_a_gemm_with_a_zero_point_left_out_stays_in_floats(tmp_path, x_zero, wei
     is_fused = any(node.op_type == "QGemm" for node in optimised(net.model()).node)
     assert is_fused == bool(x_zero and weight_zero)
     assert verdicts(tmp_path, net.model())[1] == ({"matmul.pair"} if is_fused else set())
+
+
+def moved_about(seed):
+    """Dequantised int8 values that go through some moves, and on the way may be quantised again or read twice."""
+    net = Net(21, seed)
+    scaling, random, outputs = (f32(0.1), S8(1)), net.random, []
+    x = net.requantised(net("Sin", net.input("float32", (1, 2, 3, 3))), scaling)
+    steps = [
+        lambda x: net("Reshape", x, np.int64([1, 2, 3, 3])),
+        lambda x: net("Slice", x, np.int64([-1]), np.int64([-9]), np.int64([1]), np.int64([-1])),
+        lambda x: net("Transpose", x, perm=[0, 1, 3, 2]),
+        lambda x: net("MaxPool", x, kernel_shape=[2, 2], pads=[0, 0, 1, 1]),
+        lambda x: net.requantised(x, scaling),
+        lambda x: net.requantised(x, (f32(0.3), S8(5))),
+        lambda x: net("Cos", x),
+    ]
+    others = lambda x: x, lambda x: net("Abs", x), lambda x: net("QuantizeLinear", x, f32(0.7), S8(3))
+    for step in random.permutation(len(steps))[: random.integers(1, 5)]:
+        if random.random() < 0.2:
+            outputs.append(others[random.integers(3)](x))
+        x = steps[step](x)
+    return net.model(x, *outputs)
+
+
+def test_x86_refuses_just_the_moves_that_we_say():
+    said, wrong = [], []
+    for seed in range(int(os.environ.get("ONNX_MODELS", 1)) * 200):
+        model = moved_about(seed)
+        said.append(any(node.operator.name == "kernel_fault" for node in read(model).nodes))
+        wrong += [seed] * (said[-1] != bool(refusal(model)))
+    assert not wrong and 0.1 < np.mean(said) < 0.9

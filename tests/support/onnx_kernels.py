@@ -27,7 +27,7 @@ def one_node(op, place, dtype, opset):
     """The operands that share the type of that at `place` have `dtype`."""
     schema = onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else onnx.defs.get_schema(op)
     allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
-    formals = [x for x in schema.inputs if x.option != OpSchema.FormalParameterOption.Optional]
+    formals = [x for x in schema.inputs if x.option != OpSchema.FormalParameterOption.Optional or op == "Clip"]
     formals += [x for x in formals if x.option == OpSchema.FormalParameterOption.Variadic]
     chosen = schema.inputs[place].type_str
     codes = [

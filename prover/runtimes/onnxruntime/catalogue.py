@@ -23,7 +23,7 @@ _ADDED = {
     "Abs": {7: "integers floats"},
     "Acos Asin Atan AveragePool Conv ConvTranspose Elu GlobalAveragePool GlobalLpPool GlobalMaxPool": {7: "float32"},
     "HardSigmoid Hardmax InstanceNormalization LRN LpPool Mean RNN Selu Softplus Softsign Tan": {7: "float32"},
-    "Acosh Asinh Atanh Cosh Erf MeanVarianceNormalization Sinh": {9: "float32"},
+    "Acosh Asinh Atanh Cosh Erf Sinh": {9: "float32"},
     "Add Div Mul Sub": {7: "int32 uint32 int64 uint64 floats", 14: "bytes int16 uint16"},
     "And Not Or Xor": {7: "bool"},
     "ArgMax ArgMin": {7: "bytes int32 int64 floats"},

@@ -52,10 +52,19 @@ def dequantise(call: Call) -> Value:
 
 
 def _is_carried(call: Call) -> bool:
-    """Whether the runtime puts a pair behind a move, whose QuantizeLinear names its type, as it does from set 21."""
-    source, readers = call.groups.dequantiser(call.node.inputs[0]), call.scope.readers[call.node.outputs[0]]
-    is_standard = source is not None and source.op == "DequantizeLinear" and call.opset >= 21
-    return is_standard and not any(reader.op in QUANTISE for reader in readers)
+    """Whether the runtime puts a pair behind a move, whose QuantizeLinear names its type, as it does from set 21.
+
+    It stops at a move that a QuantizeLinear reads. That may be the file's own, which it has first carried back.
+    """
+    scope, way, node = call.scope, call.groups.ending(call.node), call.node
+    source = call.groups.dequantiser(node.inputs[0])
+    if not source or source.op != "DequantizeLinear" or call.opset < 21 or (way and not way.clamps):
+        return False
+    while node is not source:
+        if any(reader.op in QUANTISE for reader in scope.readers[node.outputs[0]]):
+            return False
+        node = scope.writers[node.inputs[0]]
+    return True
 
 
 def check_quantiser(call: Call) -> None:
