@@ -44,12 +44,10 @@ def test_the_plain_command_finds_what_a_profile_did(path, runtime, verdict):
 
 @pytest.mark.slow
 def test_the_table_of_kernels_is_the_runtimes():
-    changes = {(schema.name, schema.since_version) for schema in onnx.defs.get_all_schemas_with_history()}
     wrong = [
         (op, dtype, opset)
         for op in catalogue.SINCE
         for opset in range(catalogue.LEAST_OPSET, catalogue.MOST_OPSETS[""] + 1)
-        if (op, opset) in changes or opset in (7, 27, 28)
         for dtype in catalogue.TYPES
         if catalogue.takes(op, dtype, opset) == lacks_kernel(op, catalogue.data_place(op), dtype, opset)
     ]

@@ -74,12 +74,16 @@ def random_values(random, dtype, shape):
 def samples(graph, seed=0):
     """Inputs for a graph: random ones, a random mix of the extremes, and each extreme alone."""
     random, tensors = np.random.default_rng(seed), [graph.tensors[index] for index in graph.inputs]
-    yield {t.name: random_values(random, t.dtype, t.shape) for t in tensors}
+    yield {t.name: _within(t, random_values(random, t.dtype, t.shape)) for t in tensors}
     for share in 0.5, 0, 1:
         yield {
             t.name: np.where(random.random(t.shape) < share, *np.array(_extremes(t), t.dtype)).astype(t.dtype)
             for t in tensors
         }
+
+
+def _within(tensor, values):
+    return np.asarray(values.clip(*tensor.limit)) if tensor.is_integer and tensor.limit else values
 
 
 def _extremes(tensor):

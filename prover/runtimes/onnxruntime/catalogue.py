@@ -40,7 +40,8 @@ _ADDED = {
     "ConvInteger MatMulInteger": {10: "bytes"},
     "CumProd": {26: "int32 uint32 int64 uint64 floats"},
     "CumSum": {11: "int32 int64 floats"},
-    "DFT LayerNormalization STFT": {17: "floats"},
+    "DFT STFT": {17: "floats"},
+    "LayerNormalization": {7: "floats"},
     "DepthToSpace": {7: "floats", 11: "bytes", 28: "bool int16 uint16 int32 uint32 int64 uint64"},
     "DequantizeLinear": {10: "bytes int32", 21: "int16 uint16"},
     "DynamicQuantizeLinear": {11: "float32"},
@@ -64,7 +65,8 @@ _ADDED = {
     "MaxPool": {7: "float32", 8: "float64", 12: "bytes"},
     "Mod": {10: "integers floats"},
     "Neg": {7: "int8 int16 int32 int64 floats"},
-    "NonMaxSuppression QuantizeLinear ThresholdedRelu": {10: "float32"},
+    "NonMaxSuppression QuantizeLinear": {10: "float32"},
+    "ThresholdedRelu": {7: "float32"},
     "NonZero": {9: "bool uint8 int32 int64 float32"},
     "OneHot": {9: "int32 int64 float32"},
     "PRelu": {7: "float32", 16: "int32 uint32 int64 float64"},
@@ -92,12 +94,18 @@ _ADDED = {
 _DROPPED = {
     "DequantizeLinear QuantizeLinear": {28: "any"},
     "GlobalLpPool RoiAlign": {22: "any"},
-    "LeakyRelu": {28: "float64"},
-    "Mish": {22: "float64"},
-    "PRelu": {28: "int32 uint32 int64 float64"},
-    "ReduceLogSum ReduceLogSumExp": {28: "integers"},
+    "LeakyRelu": {19: "float64"},
+    "Mish": {19: "float64"},
+    "PRelu": {19: "int32 uint32 int64 float64"},
+    "ReduceLogSum ReduceLogSumExp": {19: "uint32 uint64", 28: "int32 int64"},
     "Upsample": {10: "any"},
 }
+
+_INLINED = {
+    "Elu HardSigmoid HardSwish Selu Softplus Softsign ThresholdedRelu": {18: "float64"},
+    "Relu": {18: "int64"},
+}
+"""In just one operator set, it runs the nodes that define these instead."""
 
 
 def _by_type(table: dict[str, dict[int, str]]) -> dict[str, dict[str, int]]:
@@ -111,7 +119,7 @@ def _by_type(table: dict[str, dict[int, str]]) -> dict[str, dict[str, int]]:
     }
 
 
-SINCE, _UNTIL = _by_type(_ADDED), _by_type(_DROPPED)
+SINCE, _UNTIL, _ONLY_IN = map(_by_type, (_ADDED, _DROPPED, _INLINED))
 
 
 def data_place(op: str) -> int:
@@ -120,7 +128,8 @@ def data_place(op: str) -> int:
 
 def takes(op: str, dtype: str, opset: int) -> bool:
     since, until = SINCE[op].get(dtype), _UNTIL.get(op, {}).get(dtype)
-    return since is not None and since <= opset and (until is None or opset < until)
+    is_registered = since is not None and since <= opset and (until is None or opset < until)
+    return is_registered or _ONLY_IN.get(op, {}).get(dtype) == opset
 
 
 def check_kernel(call: Call) -> None:
