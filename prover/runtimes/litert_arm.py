@@ -19,10 +19,11 @@ from prover.runtimes.tflite.kernels.linear import LAYERS, Layer
 from prover.runtimes.tflite.kernels.lstm import CELL, HIDDEN
 from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.xnnpack.arithmetic import ArmXnnpack
+from prover.runtimes.xnnpack.pairs import IN_PRODUCTS, with_pairs
 from prover_encodings.operators.averages import RescaledSum
 from prover_encodings.operators.conversion import NarrowedTable, Quantise, Truncate
 from prover_encodings.operators.lanes import Lanes
-from prover_encodings.operators.linear import Dense
+from prover_encodings.operators.linear import Dense, Linear
 from prover_encodings.operators.lstm import LiteRtLstm
 from prover_encodings.operators.pointwise import Table
 from prover_encodings.operators.requantisers import Double, Float64, FloatLine, Requantiser, Single
@@ -30,6 +31,17 @@ from prover_encodings.operators.table_softmax import ShortSoftmax
 
 
 class ArmSums(Sums):
+    def product(self, layer: Layer, requantiser: Requantiser) -> Translation:
+        """The library ruy takes a uint8 less 128, and pairs taps across a whole window."""
+        found, x, weights = super().product(layer, requantiser), layer.x, layer.weights
+        if x.dtype == "int16" or weights.dtype == "int4" or _is_one_row(layer):
+            return found
+        need((x.zero, layer.weight_zero) != (x.limit[0],) * 2, "both its zero points are the least of their type")
+        assert isinstance(found.operator, Linear)
+        offset, restart = -128 * (x.dtype == "uint8"), layer.call.name == "TRANSPOSE_CONV"
+        pairs = changed(IN_PRODUCTS, x_offset=offset, weight_offset=offset, restart=restart)
+        return replace(found, operator=with_pairs(found.operator, pairs, x.limit, weights.data))
+
     def after_product(self, layer: Layer, scaling: Double) -> Requantiser:
         """The library ruy rounds once. LiteRT has a kernel of its own for one row, which sends ties upwards."""
         single = partial(
@@ -37,7 +49,7 @@ class ArmSums(Sums):
         )
         if layer.x.dtype == "int16":
             return single("cast")
-        if _rows(layer) == 1 and layer.channels >= 4 and layer.taps >= 8:
+        if _is_one_row(layer):
             return changed(scaling, upward=Lanes())
         return single("shift")
 
@@ -57,10 +69,15 @@ def _check_no_pair(weights: Operand) -> None:
         need(most < 2, f"tensor {weights.name!r} has two weights of -128 in a row, which may overflow an int16")
 
 
-def _rows(layer: Layer) -> int:
+def _is_one_row(layer: Layer) -> bool:
+    """Whether LiteRT's own kernel for a matrix times a vector takes it."""
+    if layer.call.name == "TRANSPOSE_CONV" or layer.channels < 4 or layer.taps < 8:
+        return False
     if layer.is_dense:
-        return math.prod(layer.x.shape) // layer.taps
-    return layer.x.shape[0] * math.prod(s.outputs(n) for s, n in zip(layer.window, layer.x.shape[1:3], strict=True))
+        return math.prod(layer.x.shape) == layer.taps
+    return layer.x.shape[0] == 1 and all(
+        s.outputs(n) == 1 for s, n in zip(layer.window, layer.x.shape[1:3], strict=True)
+    )
 
 
 def _is_3x3(layer: Layer) -> bool:

@@ -51,9 +51,12 @@ def test_default_kernels(child, name, runtime, seeds):
         for twist in list, declined:
             dtype = types["litert"][(seed + (twist is declined)) % len(types["litert"])]
             graph = read(data := write(*twist(generator(Draw(name, dtype, "litert", seed)))), runtime)
-            if twist is list or graph.nodes[-1].operator.name != "foreign":
-                random, *_, ends = sample_inputs(graph, seed, randoms=1)
-                assert_same_outputs(graph, [random, ends], child.run(runtime, data, random, ends))
+            (random, *_, ends), kind = sample_inputs(graph, seed, randoms=1), graph.nodes[-1].operator.name
+            results = child.run(runtime, data, random, ends)
+            if kind == "kernel_fault":
+                assert isinstance(results, str)
+            elif twist is list or kind != "foreign":
+                assert_same_outputs(graph, [random, ends], results)
 
 
 @pytest.mark.parametrize("name", [name for name, (_, types) in CASES.items() if "uint8" in types["litert"]])

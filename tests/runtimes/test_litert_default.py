@@ -1,5 +1,6 @@
 """The limits of `litert-default` and `litert-arm`, and how their CPUs differ, against the real interpreter."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from msgspec.structs import replace as changed
 
 import prover
 from prover.graph.run import run_graph
+from prover.runtimes.litert_default import partition
 from prover_encodings.operators.requantisers import Either
 from prover_encodings.operators.table_softmax import FloatSoftmax
 from prover_encodings.stage import constant as staged
@@ -72,6 +74,10 @@ ON_ARM = [
     (Layer(DEPTHWISE, (1, 4, 4, 8), factor=1.7, **COARSE), "", "cortex-a76"),
     (Layer(DEPTHWISE, (1, 4, 4, 8), factor=4.5, **COARSE), "kernel.factor", "cortex-a76"),
     (Layer(DEPTHWISE, (1, 4, 4, 7), factor=4.5, **COARSE), "", "cortex-a76"),
+    (Layer(DEPTHWISE, (1, 2, 2, 3), 1, (2, 2), fill=-128), "conv.pair", "cortex-a76"),
+    (Layer(DEPTHWISE, (1, 2, 2, 1), 1, (2, 2), fill=[-128, -128, -127, -127]), "", "cortex-a76"),
+    (Layer(DENSE, (1, 16), fill=-128, factor=2**-12), "dense.pair", "cortex-a72"),
+    (Layer(DENSE, (1, 16), fill=[-128] * 8 + [-127] * 8, factor=2**-12), "", "cortex-a72"),
 ]
 
 
@@ -109,6 +115,60 @@ def test_a_claim_is_broken_just_where_x86_goes_wrong(child, layer, broken):
 @pytest.mark.parametrize(("layer", "broken", "core"), _named(ON_ARM))
 def test_a_claim_is_broken_just_where_arm_goes_wrong(child, layer, broken, core):
     assert_limit(child.on(core).run, "litert-arm", layer, broken, follows=core == "cortex-a76")
+
+
+LOWEST = {"fill": np.random.default_rng(0).choice([-128, -128, 0], 997), "factor": 2**-15}
+LOWEST_BYTES = BYTES | LOWEST | {"fill": LOWEST["fill"] + 128, "weight_zero": 100}
+PAIRED = [
+    *(Layer(DENSE, (rows, 45), 5, **LOWEST) for rows in (1, 3)),
+    *(Layer(DENSE, (rows, 45), outputs, variable=2, **LOWEST) for rows, outputs in [(1, 3), (1, 5), (3, 5)]),
+    Layer(DENSE, (3, 45), 5, variable=2, **LOWEST_BYTES),
+    Layer(DENSE, (3, 45), 5, **LOWEST_BYTES),
+    Layer("BATCH_MATMUL", (2, 3, 28), other=(2, 28, 5), **LOWEST),
+    *(Layer("CONV_2D", (1, 4, 4, 28), 5, (2, 3), same=True, variable=place, **LOWEST) for place in (None, 2)),
+    Layer("CONV_2D", (1, 4, 4, 4), 4, (2, 3), groups=4, **LOWEST),
+    *(Layer("TRANSPOSE_CONV", (1, 3, 3, 28), 5, (2, 3), variable=place, **LOWEST) for place in (None, 2)),
+    *(
+        Layer(DEPTHWISE, (1, 7, 7, 19), 1, kernel, same=True, zero=-128, **LOWEST)
+        for kernel in [(1, 3), (3, 2), (3, 3), (5, 5), (6, 5)]
+    ),
+    Layer(DEPTHWISE, (1, 4, 4, 3), 2, (3, 3), **LOWEST),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layer", PAIRED, ids=lambda layer: layer.op)
+def test_just_the_claimed_pairs_wrap_on_a_core_without_dot_products(child, layer):
+    graph, random = read(data := layer.write(), "litert-arm"), np.random.default_rng(1)
+    inputs = [
+        {
+            name: x * 0 if x.dtype == np.int32 else np.where(random.random(x.shape) < 0.8, np.iinfo(x.dtype).min, x)
+            for name, x in each.items()
+        }
+        for each in sample_inputs(graph)
+    ]
+    assert_same_outputs(graph, inputs, child.on("cortex-a76").run(data, *inputs))
+    (node,) = graph.nodes
+    if pairs := node.operator.pairs:
+        node = replace(node, operator=changed(node.operator, pairs=changed(pairs, elsewhere=False)))
+    assert_same_outputs(replace(graph, nodes=(node,)), inputs, child.on("cortex-a72").run(data, *inputs))
+
+
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 12), marks=pytest.mark.slow)], ids=["few", "more"])
+def test_the_delegate_takes_just_what_we_say(monkeypatch, seeds):
+    from ai_edge_litert.interpreter import Interpreter
+
+    answers, is_delegated, wrong = [], partition.is_delegated, []
+    monkeypatch.setattr(partition, "is_delegated", lambda call: answers.append(is_delegated(call)) or answers[-1])
+    for (name, (generator, types)), seed in itertools.product(CASES.items(), seeds):
+        if dtypes := [dtype for dtype in ("int8", "uint8") if dtype in types["litert"]]:
+            data = write(*generator(Draw(name, dtypes[seed % len(dtypes)], "litert", seed)))
+            answers.clear()
+            read(data, "litert-default")
+            (runtime := Interpreter(model_content=data)).allocate_tensors()
+            if answers[0] != any(op["op_name"] == "DELEGATE" for op in runtime._get_ops_details()):
+                wrong.append((name, seed, answers[0]))
+    assert not wrong
 
 
 def check(child, runtime, data):

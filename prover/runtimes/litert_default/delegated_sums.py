@@ -1,6 +1,7 @@
 """The convolutions and matrix products that XNNPACK runs."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from prover.runtimes.tflite.kernels.scaling import fused_ends
 from prover.runtimes.xnnpack.arithmetic import Xnnpack, check_factors, factors
 from prover.runtimes.xnnpack.values import Value, check_scales
 from prover_encodings.operators.hybrid import Hybrid
-from prover_encodings.operators.linear import Conv, Dense, MatMul
+from prover_encodings.operators.linear import Conv, Dense, Linear, MatMul
 from prover_encodings.operators.scattering import ScatteredConvTranspose
 
 
@@ -42,7 +43,9 @@ def weighted_sum(xnnpack: Xnnpack, call: Call) -> Translation:
         fit("depth_multiplier", call.option("DepthMultiplier"), (wanted, wanted), rule, MISCOMPUTES)
     found = factors(x, weights.scales, y)
     check_factors(found)
-    return layer.summed(xnnpack.accumulator(weights.dtype), xnnpack.requantiser(found, y, fused_ends(call)))
+    summed = layer.summed(xnnpack.accumulator(weights.dtype), xnnpack.requantiser(found, y, fused_ends(call)))
+    assert isinstance(summed.operator, Linear)
+    return replace(summed, operator=xnnpack.with_lanes(summed.operator, weights.dtype, weights.data))
 
 
 def _check_weights(layer: Layer) -> None:
@@ -78,7 +81,10 @@ def batch_matmul(xnnpack: Xnnpack, call: Call) -> Translation:
         accumulator=xnnpack.accumulator(b.dtype),
         requantiser=requantiser,
     )
-    return Translation(operator, [a, b, np.array(0, np.int32), np.array(x.zero, np.int32), np.array(0, np.int32)])
+    return Translation(
+        xnnpack.with_lanes(operator, b.dtype, b.data),
+        [a, b, np.array(0, np.int32), np.array(x.zero, np.int32), np.array(0, np.int32)],
+    )
 
 
 def _hybrid(row: int, scales: Any, **fields: Any) -> Hybrid:

@@ -234,9 +234,8 @@ def _resize(call: Call) -> bool:
 
 
 def _slice(call: Call) -> bool:
-    return (
-        _are_bytes(call[0], call.output) and _are_lists(call[1], call[2], types=INDICES) and min(call[2].integers()) > 0
-    )
+    is_constant = _are_bytes(call[0], call.output) and _are_lists(call[1], call[2], types=INDICES)
+    return is_constant and all(size > 0 or size == -1 for size in call[2].integers())
 
 
 def _strided_slice(call: Call) -> bool:

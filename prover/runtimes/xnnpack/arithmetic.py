@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.runtimes.xnnpack.pairs import IN_PRODUCTS, in_depthwise, with_pairs
 from prover.runtimes.xnnpack.values import Ends, Refused, Value
-from prover_encodings.algebra import Interval
+from prover_encodings.algebra import Interval, signed
 from prover_encodings.floats import Floats
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.averages import RescaledSum
 from prover_encodings.operators.bilinear import Bilinear
 from prover_encodings.operators.conversion import Dequantise, Quantise
 from prover_encodings.operators.lanes import Lanes
+from prover_encodings.operators.linear import Conv, Linear
 from prover_encodings.operators.pointwise import Requantise, Table
 from prover_encodings.operators.requantisers import (
     Double,
@@ -27,6 +29,8 @@ from prover_encodings.operators.requantisers import (
     Single,
 )
 from prover_encodings.operators.rescaled import RescaledLeakyRelu, RescaledMultiply, WeightedAdd
+
+_MOST_DEPTHWISE_TAPS = 25
 
 CURVES: dict[str, Callable[[Any], Any]] = {
     "elu": lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
@@ -63,6 +67,10 @@ class Xnnpack:
     def requantiser(self, found: NDArray[np.float32], y: Value, ends: Ends) -> Requantiser:
         """For a convolution or a matrix product, from its `factors`."""
         return Float32(tuple(found.tolist()), zero_point=y.zero, clamp=y.clamp(ends))
+
+    def with_lanes(self, layer: Linear, weights_type: str, weights: NDArray[Any] | None) -> Linear:
+        """With any narrower registers on the way to its accumulator. `weights` is None if they are variable."""
+        return layer
 
     def add(self, a: Value, b: Value, y: Value, ends: Ends, subtract: bool = False) -> WeightedAdd:
         """The larger multiplier has 21 bits."""
@@ -141,6 +149,16 @@ class ArmXnnpack(Xnnpack):
         (factor,) = found.tolist()
         usual, short = Single(*_split(factor, 31), "saturate"), Short(*_split(factor, 15))
         return Either(usual, (short,), zero_point=y.zero, clamp=y.clamp(ends))
+
+    def with_lanes(self, layer: Linear, weights_type: str, weights: NDArray[Any] | None) -> Linear:
+        if weights_type != "int8":
+            return layer
+        pairs = IN_PRODUCTS
+        if isinstance(layer, Conv) and not layer.transposed and weights is not None:
+            height, width = (slide.kernel for slide in layer.window)
+            if weights.size == layer.groups * height * width and 1 < height * width <= _MOST_DEPTHWISE_TAPS:
+                pairs = in_depthwise(height, width)
+        return with_pairs(layer, pairs, signed(8), weights)
 
     def _product(self, factor: float, y: Value, clamp: Interval) -> Float32 | Single:
         return Single(*_split(factor, 31), "saturate", zero_point=y.zero, clamp=clamp)
