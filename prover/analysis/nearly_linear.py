@@ -13,7 +13,7 @@ from prover.analysis.facts import Context, Fact, Statement
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.relaxation import is_weighted_sum
 from prover_checker import affine, evidence, integers, norms
-from prover_encodings.algebra import Bounds, Ints, contains
+from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import integers as exact
 from prover_encodings.exact import intersection
 from prover_encodings.floats import Floats
@@ -43,9 +43,9 @@ def _is_affine(stage: Stage, ranges: RangeAnalysis) -> bool:
 
 
 def _is_linear(stage: Stage, ranges: RangeAnalysis) -> bool:
-    """With no rounding, and no wrap."""
+    """With no rounding. Whether the elements that matter of a wrap stay in its register is left to the checker."""
     if isinstance(stage.primitive, Wrap):
-        return ranges.trusted(stage) and contains(stage.primitive.register, ranges.ends(stage.args[0]))
+        return ranges.trusted(stage)
     return isinstance(stage.primitive, Add | Subtract | Move) or is_weighted_sum(stage)
 
 
@@ -108,7 +108,7 @@ def _squared(stage: Stage) -> Stage | None:
 
 def _root(stage: Stage, ranges: RangeAnalysis) -> Stage:
     """The whole tensor of which a stage has some elements."""
-    while isinstance(stage.primitive, Move | Wrap) and len(stage.args) == 1 and _is_linear(stage, ranges):
+    while len(stage.args) == 1 and (isinstance(stage.primitive, Move) or (stage.guards and ranges.trusted(stage))):
         stage = stage.args[0]
     return stage
 

@@ -1,14 +1,13 @@
 """Tightens the goals in and behind a transform: by affine bounds, and by its Euclidean norm."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
 from prover.analysis.facts import Fact
 from prover.analysis.nearly_linear import Region, affine_fact, norm_fact, sums_of_squares
 from prover.decide.goals import Goal
 from prover.decide.ledger import Ledger
-from prover_checker.errors import Undecided
+from prover_checker.errors import Rejected, Undecided
 
 
 class Transforms:
@@ -30,5 +29,8 @@ class Transforms:
     def _attempt(self, key: tuple[object, ...], fact: Callable[[], Fact]) -> None:
         if key not in self._tried:
             self._tried.add(key)
-            with suppress(Undecided):
-                self._ledger.admit([fact()])
+            try:
+                found = fact()
+            except (Undecided, Rejected):  # it is too large, or only looked like a sum of squares
+                return
+            self._ledger.admit([found])
