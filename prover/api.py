@@ -69,15 +69,16 @@ def load(
     hls4ml: str | Path | None = None,
     feedback: Mapping[str, str] | None = None,
     plugins: Paths = (),
+    then: Paths = (),
 ) -> Graph:
     """Reads a model. `shapes` and `input_ranges` are by input name, where "" stands for every input.
 
     With `hls4ml`, the types in that configuration file become a QONNX model's own claims.
     `feedback` names, for an input, the output that is carried to it from step to step, as `--state` does.
-    `plugins` are Python files that describe operators, and are run.
+    `plugins` are Python files that describe operators, and are run. `then` are models that follow, as for `--then`.
     The graph has the arithmetic of one runtime, but `prove` on it covers all that it would on the file.
     """
-    reading = reading_of(runtime, hls4ml, plugins, shapes=shapes, input_ranges=input_ranges, feedback=feedback)
+    reading = reading_of(runtime, hls4ml, plugins, then, shapes=shapes, input_ranges=input_ranges, feedback=feedback)
     return load_graph(model, reading)
 
 

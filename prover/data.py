@@ -1,5 +1,5 @@
 """The user's own inputs, from arrays as people save them: stacked or single, with or without a batch axis, in
-integers or in floats."""
+integers or in floats. A recording is cut into frames."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,19 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from prover.errors import InputError, Refusal, within
+from prover.formats import wav
 from prover.formats.files import entries_under
 from prover.formats.npz import Arrays, read_arrays
 from prover.formats.reading.inputs import fits
 from prover.graph.inputs import bind_inputs, named_inputs
 from prover.graph.model import Graph, Tensor
 from prover_encodings.algebra import contains
-from prover_encodings.shapes import Shape, describe, fixed, is_fixed
+from prover_encodings.shapes import Shape, describe, fixed, is_fixed, size
 from prover_encodings.sites import INTEGER_TYPES
 
 DataSource = str | os.PathLike[str] | Mapping[str, ArrayLike] | NDArray[Any]
 """A file, a folder of files, or what a file would hold."""
 
-_SUFFIXES = ".npz", ".npy"
+_SUFFIXES = ".npz", ".npy", wav.SUFFIX
 _USUAL_CLIPPING = 0.05  # of a calibrated input's values
 
 
@@ -33,6 +34,8 @@ class Named:
 
     name: str
     arrays: Arrays
+    is_recording: bool = False
+    """If so, its one array is (channel, sample), with a full scale of 1."""
 
 
 @dataclass
@@ -47,16 +50,20 @@ class Data:
 
 def load_data(sources: Iterable[DataSource]) -> tuple[Named, ...]:
     """The contents of each file, whatever the model."""
-    loaded, sources = [], list(sources)
+    loaded, sources = list[Named](), list(sources)
     for number, source in enumerate(sources):
         if isinstance(source, str | os.PathLike):
-            loaded += [Named(str(path), read_arrays(path)) for path in _files(Path(source))]
+            loaded += map(load_file, _files(Path(source)))
         else:
             arrays = source if isinstance(source, Mapping) else {"": source}
             name = f"data[{number}]" if len(sources) > 1 else "data"
             with within(name):
                 loaded.append(Named(name, {key: _array(values) for key, values in arrays.items()}))
     return tuple({each.name: each for each in loaded}.values())
+
+
+def load_file(path: Path) -> Named:
+    return Named(str(path), {"": wav.read_wav(path)}, True) if wav.is_wav(path) else Named(str(path), read_arrays(path))
 
 
 def _array(values: ArrayLike) -> NDArray[Any]:
@@ -71,14 +78,15 @@ def _files(path: Path) -> list[Path]:
         return [path]
     if found := [file for file in entries_under(path)[0] if file.suffix.lower() in _SUFFIXES]:
         return found
-    raise InputError(f"{path}: the folder holds no .npz or .npy file")
+    raise InputError(f"{path}: the folder holds no .npz, .npy or .wav file")
 
 
 def data_for(graph: Graph, files: Iterable[Named]) -> Data:
     data, first_cause = Data(), ""
     for file in files:
         with within(file.name):
-            inputs = [each for group in _groups(graph, file, data.warnings) for each in _inputs(graph, group, data)]
+            groups = _framed(graph, file) if file.is_recording else _groups(graph, file, data.warnings)
+            inputs = [each for group in groups for each in _inputs(graph, group, data)]
         for each in inputs:
             try:
                 with within(each.name):
@@ -92,6 +100,43 @@ def data_for(graph: Graph, files: Iterable[Named]) -> Data:
         share = f"{count} of your {count + len(data.inputs)} inputs"
         data.warnings.append(f"left out, since the claims do not speak of them: {share}; {first_cause}")
     return data
+
+
+def _framed(graph: Graph, file: Named) -> list[Named]:
+    """Each channel in frames of the input's size, one after the other. Silence fills up the last."""
+    free = [index for index in graph.inputs if graph.tensors[index].data is None]
+    if len(free) != 1:
+        raise InputError(f"a recording needs a model with one input, and this has {len(free)}")
+    (channels,), tensor, label = file.arrays.values(), graph.tensors[free[0]], graph.labels[free[0]]
+    if not is_fixed(tensor.shape):
+        raise InputError(f"input {label!r} is {describe(tensor.shape)}, so a frame has no size; fix it with --shape")
+    if tensor.dtype == "int16" or (tensor.is_integer and not tensor.scale):
+        channels = wav.pcm16(channels)
+    frames = np.pad(channels, [(0, 0), (0, -channels.shape[1] % size(tensor.shape))])
+    names = [file.name] if len(frames) == 1 else [f"{file.name}:channel {n + 1}" for n in range(len(frames))]
+    return [
+        Named(name, {label: row.reshape(-1, *fixed(tensor.shape))}) for name, row in zip(names, frames, strict=True)
+    ]
+
+
+def calls_of(graph: Graph, recording: Named) -> Arrays:
+    """Its frames, as the steps of a stream or a stack of calls."""
+    if (count := len(recording.arrays[""])) > 1:
+        raise InputError(f"{recording.name}: it has {count} channels, and a run takes one")
+    data = data_for(graph, [recording])
+    if data.outside:
+        raise InputError(data.warnings[-1].partition("; ")[2])
+    first = data.inputs[0].arrays
+    return first if graph.states else {name: np.stack([each.arrays[name] for each in data.inputs]) for name in first}
+
+
+def audio_input(graph: Graph, files: Iterable[Named]) -> str:
+    """The label of a model's one input, if that takes 16-bit samples: the user's, or any that have no scale."""
+    free = [index for index in graph.inputs if graph.tensors[index].data is None]
+    if len(free) != 1 or graph.tensors[free[0]].dtype != "int16":
+        return ""
+    is_raw = graph.source in ("tflite", "onnx") and graph.tensors[free[0]].scale is None
+    return graph.labels[free[0]] if is_raw or any(file.is_recording for file in files) else ""
 
 
 def _groups(graph: Graph, file: Named, warnings: list[str]) -> list[Named]:

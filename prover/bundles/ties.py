@@ -220,7 +220,8 @@ class Ties:
         source = as_certified(opened.first(), [statement.source_sha256])
         require(source.sha256 == statement.source_sha256, f"it is not about {model}")
         if (graph := whg.write(source.graph)) != self._stored:
-            as_made = open_model(model, msgspec.structs.replace(statement.reading, runtime=runtime)).graph
+            made = msgspec.structs.replace(statement.reading, runtime=runtime, then=given.then)  # none of its paths
+            as_made = open_model(model, made).graph
             if whg.write(as_made) != graph:
                 require(_under(as_made) != _under(source.graph), f"it was made with other options for reading {model}")
                 raise Rejected(f"it was made {_under(as_made)}, but these options read {model} {_under(source.graph)}")

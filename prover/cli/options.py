@@ -126,6 +126,7 @@ reading = together(
         metavar="OUTPUT=INPUT",
         help="Carry an output to an input, from each step of a stream to the next.",
     ),
+    click.option("--then", type=PATH, multiple=True, metavar="MODEL", help="Feed the outputs to this model."),
     click.option(
         "--plugin", "plugins", type=PATH, multiple=True, metavar="FILE", help="Run Python that describes operators."
     ),
@@ -165,7 +166,11 @@ at = click.option(
 )
 seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the search.")
 data = click.option(
-    "--data", type=PATH, multiple=True, metavar="FILE|DIR", help="Your own inputs, as .npz or .npy, to start from."
+    "--data",
+    type=PATH,
+    multiple=True,
+    metavar="FILE|DIR",
+    help="Your own inputs, as .npz, .npy or .wav, to start from.",
 )
 deciding = together(
     reading,

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from prover.cli.output import print_json, print_line
-from prover.data import Named
+from prover.data import Named, load_file
 from prover.formats.models import file_and_array
 from prover.formats.npz import read_arrays
 from prover.guard import keep_inputs, plan_outputs
@@ -19,7 +19,8 @@ def replay(
 ) -> int:  # fmt: skip
     plan_outputs({"--c": header}, {"--out": out})
     keep_inputs([file_and_array(model)[0], inputs, recorded])
-    given, outputs = (Named(str(path), read_arrays(path)) if path else None for path in (inputs, recorded))
+    given = load_file(inputs) if inputs else None
+    outputs = Named(str(recorded), read_arrays(recorded)) if recorded else None
     reading = reading_of(**options)
     replayed = Replaying(model, reading, given, outputs, header, out, timeout, seed, options["hls4ml"]).run()
     if as_json:

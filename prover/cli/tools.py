@@ -9,6 +9,7 @@ from prover.analysis.replay import Replay
 from prover.claims.profile_files import built_in, built_in_names
 from prover.claims.request import claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_other_files, print_report
+from prover.data import calls_of, load_file
 from prover.decide import certify as certifier
 from prover.decide.conform import mismatches
 from prover.decide.decider import Settings
@@ -18,7 +19,7 @@ from prover.formats.certificate import read_certificate
 from prover.formats.documents import canonical_json
 from prover.formats.folders import find_models
 from prover.formats.models import file_and_array
-from prover.formats.npz import pack_arrays, read_arrays
+from prover.formats.npz import pack_arrays
 from prover.formats.signatures import UnreadFormat
 from prover.formats.vectors import read_vectors
 from prover.graph.inputs import bind_inputs, stacked_calls, step_shapes
@@ -64,8 +65,9 @@ def convert(model: Path, output: Path, **reading: Any) -> int:
 
 def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
     plan_outputs({"-o": output})
-    arrays = read_arrays(inputs)
-    graph = unassumed(open_for_inputs(model, reading_of(**reading), arrays).first().graph)
+    file, asked = load_file(inputs), reading_of(**reading)
+    arrays = calls_of(unassumed(open_model(model, asked).graph), file) if file.is_recording else file.arrays
+    graph = unassumed(open_for_inputs(model, asked, arrays).first().graph)
     with within(inputs):
         stacked = stacked_calls(graph, arrays)
         calls = [bind_inputs(graph, call) for call in stacked or [arrays]]

@@ -66,6 +66,7 @@ class Verification:
     verbose: bool
     data: tuple[Path, ...] = ()
     plugins: tuple[Path, ...] = ()
+    then: tuple[Path, ...] = ()
     cert: Path | None = None
     profiles: tuple[str, ...] = ()
     bits: int | None = None
@@ -101,6 +102,7 @@ class Verification:
             self.runtime,
             self.hls4ml,
             self.plugins,
+            self.then,
             shapes=self.shapes,
             input_ranges=self.input_ranges,
             feedback=self.feedback,

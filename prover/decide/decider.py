@@ -125,6 +125,7 @@ class _Work:
         deadline: Deadline, progress: Progress,
     ) -> None:  # fmt: skip
         program, self._data, self._source = request.lower(graph), None, source
+        self._files = settings.data
         if settings.data:
             from prover.data import data_for
 
@@ -166,6 +167,10 @@ class _Work:
             report.claims = [replace(result, reason=result.reason.replace(usual, cause)) for result in report.claims]
         report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
         report.only_widths = request.asks_only_bits
+        for failure in rounds.witnesses.broken.values() if rounds else ():
+            from prover.data import audio_input
+
+            failure.sample.audio = audio_input(self._judge.program.graph, self._files)
         if data:
             report.data_given, report.warnings = len(data.inputs) + len(data.outside), report.warnings + data.warnings
         return Decision(rounds.annotate(report) if rounds else report, self._judge)

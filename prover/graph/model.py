@@ -72,8 +72,8 @@ class Tensor:
     """`dtype` is one of `INTEGER_TYPES` or `FLOAT_TYPES`, or any other name for data that only
     foreign nodes touch. `data` makes it a constant, or a graph input that must have that value.
     `limit` narrows a graph input's range; for floats it is in ordinals. `zero_point` is the value
-    that stands for nothing. `scale` is what one step of an integer input is worth, if the model's
-    file says so; it serves only to quantise a user's floats, and a `.whg` file does not keep it.
+    that stands for nothing. `scale` is what one step of an integer input or output is worth, if the
+    model's file says so; it serves to quantise a user's floats and to join models, and a `.whg` file does not keep it.
     """
 
     name: str

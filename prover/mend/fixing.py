@@ -36,6 +36,8 @@ def fix_model(
     """Writes `output` only if the model in it is proved. With an `agreement`, that its runtimes agree."""
     if max_steps < 0:
         raise InputError("the steps that an output may move cannot be fewer than 0")
+    if reading.then:
+        raise InputError("a chain of models is not mended; mend each by itself, within the --input-range that it gets")
     if agreement and (certificate or request.ignore or not request.asks_nothing):
         raise InputError("--agree takes no claims of its own; mend the model for those first")
     mender: Mender | Agreer

@@ -164,8 +164,8 @@ class Op:
             expect(x.op is self, "a value is left over from another node")
             return x
         array = np.asarray(x) if isinstance(x, np.ndarray | np.generic) else np.array(x, object)
-        is_whole = array.dtype.kind in "iub" or all(isinstance(n, int | np.integer) for n in array.flat)
-        expect(is_whole, f"expected a value or integers, not {x!r:.40}")
+        if array.dtype.kind not in "iub" and not all(isinstance(n, int | np.integer) for n in array.flat):
+            raise InvalidOperator(f"expected a value or integers, not {x!r:.40}")
         return self._take(Table.of(array))
 
     # Recording

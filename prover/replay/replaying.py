@@ -52,7 +52,8 @@ class Replaying:
         opened = open_runtimes(self.model, self.reading)
         if self.reading.runtimes and set(opened.possible).isdisjoint(self.reading.runtimes):
             raise InputError(f"{opened.name}: {self.reading.runtimes[0]} does not run this kind of model")
-        return open_for_inputs(self.model, self.reading, self.inputs.arrays) if self.inputs else opened
+        has_shapes = self.inputs and not self.inputs.is_recording
+        return open_for_inputs(self.model, self.reading, self.inputs.arrays) if self.inputs and has_shapes else opened
 
     def _bench(self, opened: Opened, runtime: str) -> Bench:
         source = opened.source(runtime)

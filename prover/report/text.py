@@ -170,6 +170,7 @@ def details(result: Result) -> list[tuple[str, str]]:
         origin, start = failure.sample.origin, "the start of " * bool(failure.steps)
         own = origin and f"this is {start}your own input {origin}"
         lines += [("remedy", claim.remedy), ("data", own), ("input", failure.sample.path or "")]
+        lines.append(("audio", failure.sample.wav_path or ""))
     else:
         lines += [
             ("proved", span(result.proved)),

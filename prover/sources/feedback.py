@@ -33,12 +33,13 @@ _WIDE = "int32", "uint32", "int64", "uint64"
 
 def unrestrained(graph: Graph, feedback: Feedback) -> frozenset[str]:
     """The names of the fed inputs of which a reader had better expect anything, as no claim would be proved."""
-    names = set()
-    for index, fed in _ties(graph, feedback).items():
-        tensor = graph.tensors[index]
-        if tensor.dtype in _WIDE or not (tensor.is_integer or _is_dequantised(graph, fed)):
-            names.add(tensor.name)
-    return frozenset(names)
+    ties = _ties(graph, feedback).items()
+    return frozenset(graph.tensors[x].name for x, fed in ties if may_be_anything(graph.tensors[x], graph, fed))
+
+
+def may_be_anything(tensor: Tensor, feeder: Graph, output: int) -> bool:
+    """Of an input that takes an output."""
+    return tensor.dtype in _WIDE or not (tensor.is_integer or _is_dequantised(feeder, output))
 
 
 def with_feedback(graph: Graph, feedback: Feedback, expected: frozenset[str] = frozenset()) -> Graph:
@@ -53,7 +54,7 @@ def with_feedback(graph: Graph, feedback: Feedback, expected: frozenset[str] = f
 
         state = replace(tensor, limit=None, grid=None)
         zero = np.full(fixed(tensor.shape), tensor.zero_point * tensor.is_integer, tensor.numpy_type)
-        premise = _premise(graph, tensor, tensor.name in expected)
+        premise = premise_for(graph, tensor, tensor.name in expected)
         claims = [Node(premise, (initial, fed), (), name, "STATE")] if premise else []
         kept = [a for a in graph.assumptions if not (a.subject == name and a.kind in ("input-range", "conversion"))]
         text = f"input {name!r} starts at zero, and then takes output {output!r} of the step before"
@@ -79,10 +80,10 @@ def _ties(graph: Graph, feedback: Feedback) -> dict[int, int]:
     return ties
 
 
-def _premise(graph: Graph, tensor: Tensor, is_expected: bool) -> Operator | None:
+def premise_for(graph: Graph, tensor: Tensor, is_expected: bool) -> Operator | None:
     """The node that answers for what the graph takes for granted of an input."""
     if tensor.dtype in _WIDE and not is_expected and graph.assumes("unclaimed"):
-        return Foreign(reason="the graph may take this state for an index; give --state with the model's own file")
+        return Foreign(reason="the graph may take what it is fed for an index; give the model's own file")
     if tensor.grid:
         return Fed(tensor.input_range, tensor.grid.step, tensor.grid.origin)
     if tensor.limit not in (None, INTEGER_TYPES.get(tensor.dtype, FINITE_ORDINALS)):

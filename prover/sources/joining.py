@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-import msgspec
-
 from prover.errors import InputError
 from prover.graph.model import Assumption, Graph, Node, State, Tensor
 from prover.graph.program import checked
+from prover.sources.renumbering import free_inputs, moved_node, moved_state
 from prover_encodings.algebra import contains
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise
@@ -60,7 +59,7 @@ class _Joiner:
 
     def joint(self, at: Sequence[str]) -> Joint:
         a, b = self.a, self.b
-        for x, y in _paired(a, b, _free(a), _free(b), "input"):
+        for x, y in _paired(a, b, free_inputs(a), free_inputs(b), "input"):
             self._share(x, y + self.shift)
         if at:
             pairs = [(_tensor_called(a, name, 0), _tensor_called(b, name, -1)) for name in at]
@@ -69,8 +68,11 @@ class _Joiner:
         differences = [self._difference(x, y) for x, y in pairs]
 
         first = [*((None, node) for node in self.feeders[0]), *((n, a.nodes[n]) for n in a.order)]
-        second = [*((None, node) for node in self.feeders[1]), *((n, self._moved(b.nodes[n])) for n in b.order)]
-        states = [*a.states, *(self._moved_state(state) for state in b.states)]
+        second = [
+            *((None, node) for node in self.feeders[1]),
+            *((n, moved_node(b.nodes[n], self.shift)) for n in b.order),
+        ]
+        states = [*a.states, *(moved_state(state, self.shift) for state in b.states)]
         needed = _needed([node for _, node in (*first, *second)], states, differences)
         first, second = ([(n, node) for n, node in side if _is_needed(node, needed)] for side in (first, second))
         numbers, nodes = zip(*first, *second, *((None, node) for node in differences), strict=True)
@@ -84,15 +86,9 @@ class _Joiner:
             assumptions=tuple(dict.fromkeys(self.assumptions)),
             states=tuple(state for state in states if state.tensor in needed),
         )
-        return Joint(checked(graph), len(first), self.shift, numbers, {b.labels[y]: y + self.shift for y in _free(b)})
-
-    def _moved(self, node: Node) -> Node:
-        inputs, outputs = (tuple(index + self.shift for index in ids) for ids in (node.inputs, node.outputs))
-        return replace(node, inputs=inputs, outputs=outputs)
-
-    def _moved_state(self, state: State) -> State:
-        moved = {field: getattr(state, field) + self.shift for field in ("tensor", "initial", "next")}
-        return msgspec.structs.replace(state, **moved)
+        return Joint(
+            checked(graph), len(first), self.shift, numbers, {b.labels[y]: y + self.shift for y in free_inputs(b)}
+        )
 
     def _share(self, x: int, y: int) -> None:
         """One of two inputs is the joint graph's, and the other is made from it. Integers come before floats."""
@@ -181,10 +177,6 @@ class _Joiner:
             self._assume(f"the {b.dtype} output is to be the {a.dtype} one plus {offset}")
         axes = self._layout(b, a, "output")
         return Node(Difference(axes, offset), (x, y + self.shift), (), name, "COMPARE")
-
-
-def _free(graph: Graph) -> list[int]:
-    return [index for index in graph.inputs if graph.tensors[index].data is None]
 
 
 def _paired(a: Graph, b: Graph, some: Sequence[int], others: Sequence[int], what: str) -> list[tuple[int, int]]:

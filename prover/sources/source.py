@@ -20,8 +20,9 @@ from prover.formats.files import read_bytes
 from prover.formats.folders import only_model
 from prover.formats.hls4ml.config import Config, read_config
 from prover.formats.models import ReadOptions, read_model
-from prover.graph.model import Graph
+from prover.graph.model import Assumption, Graph
 from prover.plugins.loading import Plugin, load_plugin, operators_of
+from prover.sources import chaining
 from prover.sources.feedback import unrestrained, with_feedback
 from prover.sources.overrides import with_ranges, with_shapes
 from prover.sources.parsing import ModelFile
@@ -43,6 +44,8 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     """For each input that is carried state, the output that it takes."""
 
     plugins: tuple[Plugin, ...] = ()
+    then: tuple[str, ...] = ()
+    """The paths of the models that follow, each on the outputs of the one before."""
 
     def __post_init__(self) -> None:
         for name in set(self.runtimes) - set(runtimes.FORMATS):
@@ -54,12 +57,13 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
 
 def reading_of(
-    runtime: Runtimes = None, hls4ml: str | Path | None = None, plugins: Paths = (), **options: Any
+    runtime: Runtimes = None, hls4ml: str | Path | None = None, plugins: Paths = (), then: Paths = (), **options: Any
 ) -> Reading:
     """From the options that a user gives."""
     names = runtime if isinstance(runtime, str) else tuple(runtime or ())
     given = {name: value for name, value in options.items() if value}
-    return Reading(names or None, hls4ml=read_config(hls4ml), plugins=_loaded(plugins), **given)
+    given |= {"plugins": _loaded(plugins), "then": tuple(map(str, _listed(then)))}
+    return Reading(names or None, hls4ml=read_config(hls4ml), **given)
 
 
 def _listed(paths: Paths) -> list[Path]:
@@ -160,6 +164,8 @@ def open_model(
 def open_runtimes(
     model: Model, reading: Reading, hashed: bool = False, supplied: Collection[str] | None = None
 ) -> Opened:
+    if reading.then:
+        return _of_chain([model, *reading.then], reading, hashed, supplied)
     if isinstance(model, Graph):
         return _of_graph(model, reading, hashed)
     path = only_model(Path(model)) if os.path.isdir(model) else Path(model)
@@ -179,6 +185,53 @@ def of_bytes(data: bytes, folder: Path | None, reading: Reading, supplied: Colle
     possible = tuple(name for name, format in runtimes.FORMATS.items() if format == file.format)
     usual = runtimes.USUAL[file.format]
     return _choosing(Opened("graph", reading, read, possible, usual, are_named=False, usual=usual))
+
+
+def _of_chain(models: list[Model], reading: Reading, hashed: bool, supplied: Collection[str] | None) -> Opened:
+    """It covers the runtimes of the first model that has a choice. One of another format keeps to its first."""
+    parts = [open_runtimes(*pair, hashed, supplied) for pair in zip(models, _shares(models, reading), strict=True)]
+    lead = next((part for part in parts if len(part.possible) > 1), parts[0])
+
+    def read(runtime: str) -> Graph:
+        sources = [part.source(runtime) if runtime in part.possible else part.first() for part in parts]
+        graph = sources[0].graph
+        for source in sources[1:]:
+            with within(source.name):
+                graph = chaining.chained(graph, *_expecting(source, chaining.unrestrained(graph, source.graph)))
+        others = [source for source in sources if source.graph.runtime not in ("", runtime)]
+        fixed = (Assumption("runtime", f"{Path(each.name).name} runs on {each.graph.runtime}") for each in others)
+        format = sources[parts.index(lead)].graph.source
+        return replace(graph, source=format, runtime=runtime, assumptions=(*graph.assumptions, *fixed))
+
+    name = " then ".join(part.name for part in parts)
+    digest = sha256("".join(part.sha256 for part in parts).encode()) if hashed else ""
+    return replace(lead, name=name, reading=reading, read=cache(read), sha256=digest, path=None)
+
+
+def _shares(models: list[Model], reading: Reading) -> list[Reading]:
+    """An option that names an input goes to the first model of a chain that has one of that name."""
+    plain = Reading(reading.runtime, plugins=reading.plugins)
+    owners: dict[str, int] = {}
+    if any((*reading.shapes, *reading.input_ranges, *reading.feedback)):
+        for place, model in enumerate(models):
+            graph = open_model(model, plain).graph
+            owners = {graph.labels[index]: place for index in graph.inputs} | owners
+
+    def share(place: int) -> Reading:
+        options = {field: getattr(reading, field).items() for field in ("shapes", "input_ranges", "feedback")}
+        own = {field: {n: v for n, v in items if owners.get(n, 0) == place} for field, items in options.items()}
+        return msgspec.structs.replace(plain, hls4ml=None if place else reading.hls4ml, **own)
+
+    return [share(place) for place in range(len(models))]
+
+
+def _expecting(source: Source, fed: frozenset[str]) -> tuple[Graph, frozenset[str]]:
+    """Read again, so that anything may come in at some inputs; with those. A WHG graph stays as it was made."""
+    file = ModelFile(source.contents(), source.folder) if fed else None
+    if not file or file.format == "whg":
+        return source.graph, frozenset()
+    options = replace(read_options(source.folder, source.reading), fed=fed)
+    return _graph_of(file, source.reading, options, source.graph.runtime), fed
 
 
 def _of_graph(graph: Graph, reading: Reading, hashed: bool) -> Opened:
@@ -221,7 +274,7 @@ def _graph_of(file: ModelFile, reading: Reading, options: ReadOptions, runtime: 
     if reading.hls4ml and (graph.source != "qonnx" or file.format == "whg"):
         raise InputError("--hls4ml needs a QONNX model")
     if file.format != "whg" and (fed := unrestrained(graph, reading.feedback)):
-        return _narrowed(file.graph(replace(options, fed=fed), runtime), reading, fed)
+        return _narrowed(file.graph(replace(options, fed=fed | options.fed), runtime), reading, fed)
     return _narrowed(graph, reading)
 
 

@@ -31,6 +31,11 @@ class Sample:
     origin: str = ""
     """Which of the user's own inputs it is, if it is one."""
 
+    audio: str = ""
+    """The array that is 16-bit audio, if one is. It is also saved as a recording, at `wav_path`."""
+
+    wav_path: str | None = None
+
 
 @dataclass(frozen=True)
 class Witness:
@@ -154,6 +159,7 @@ class Result:
             "witnessed": reached and _span(reached) | _present(inputs),
             "data": self.reached_by_data and _span(self.reached_by_data) | origins,
             "counterexample": failure and failure.sample.path,
+            "counterexample_wav": failure and failure.sample.wav_path,
             "failure": failure and _present({
                 "value": str(failure.value),
                 "held": None if failure.held is None else str(failure.held),

@@ -10,7 +10,7 @@ import numpy as np
 from ..algebra import Ints
 from ..errors import InvalidOperator, expect
 from ..shapes import MOST_AXES, describe, fixed, size
-from ..sites import Recorder, hold
+from ..sites import INTEGER_TYPES, Recorder, Role, hold
 from ..stage import (
     Stage,
     any_between,
@@ -119,7 +119,8 @@ class Limit(Parameters, frozen=True, tag="limit", tag_field="kind"):
         expect(all(site.name != self.site for site in at.sites), f"two claims are called {self.site!r}")
         if self.strength == "requirement":
             return at.require(self.site, x, self.ends, self.rule)
-        at.mark(self.site, x, limit=self.ends, rule=self.rule)
+        is_stored = self.strength == "register" or self.ends in INTEGER_TYPES.values()
+        at.mark(self.site, x, Role.VALUE if is_stored else Role.CONDITION, self.ends, self.rule)
         return hold(x, _register(*self.ends)) if self.strength == "register" else x
 
 

@@ -1,4 +1,4 @@
-"""The claim that a value which a user feeds back is one that its input takes."""
+"""Values that a user feeds back, or on to another model, and the claim that their input takes them."""
 
 from collections.abc import Sequence
 
@@ -6,21 +6,44 @@ import numpy as np
 
 from ..errors import expect
 from ..floats import FINITE_ORDINALS, from_ordinals
+from ..shapes import size
 from ..sites import Recorder
-from ..stage import Stage, ieee, less
+from ..stage import Stage, concatenate, gather, ieee, less, reshape
 from .base import Operator
 
 _MOST_STEPS = 1 << 40
+_OF_STATE = {"start": "the state's first value", "fed": "the state's next value"}
+
+
+class Join(Operator, frozen=True):
+    """One model's output as the next one's input. A second operand holds earlier outputs, flat and oldest first.
+
+    They then go in front, and a second result holds those that the next step needs.
+    """
+
+    name = "join"
+    arity = (1, 2)
+    takes_floats = True
+
+    shape: tuple[int, ...]
+
+    def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
+        newest, *earlier = (reshape(x, (size(x.shape),)) for x in inputs)
+        if not earlier:
+            return [reshape(newest, self.shape)]
+        window = concatenate([*earlier, newest], 0)
+        return reshape(window, self.shape), gather(window, {0: np.arange(size(newest.shape), size(window.shape))})
 
 
 class Fed(Operator, frozen=True):
-    """Operands: a state's initial value, and its next. Both must lie within `limit`, which for floats is in ordinals.
+    """Operands: a state's initial value and its next, or else one value that another model hands on. Each must lie
+    within `limit`, which for floats is in ordinals.
 
     With a `step`, floats must also be `origin` plus a multiple of it. There is no result.
     """
 
     name = "fed"
-    arity = (2, 2)
+    arity = (1, 2)
     takes_floats = True
 
     limit: tuple[int, int]
@@ -33,8 +56,8 @@ class Fed(Operator, frozen=True):
 
     def lower(self, at: Recorder, *inputs: Stage) -> Sequence[Stage]:
         expect(self.limit[0] <= self.limit[1], f"the limit {self.limit} is empty")
-        for site, words, x in zip(("start", "fed"), ("first value", "next value"), inputs, strict=True):
-            subject = f"the state's {words}"
+        subjects = _OF_STATE if len(inputs) > 1 else {"fed": "the value that is handed on"}
+        for (site, subject), x in zip(subjects.items(), inputs, strict=True):
             if not x.is_float:
                 at.premise(f"{site}.value", x, self.limit, f"{subject} must lie in the range of its input")
             elif self.step:

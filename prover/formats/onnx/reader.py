@@ -1,5 +1,6 @@
 """Settles whether a model has a batch and how its dialect rewrites it, and makes a graph of its translation."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,14 @@ from .scope import Dialect, File, Scope, Source
 from .translation import translated, with_inputs
 from .values import NARROW, Origin, Value
 
+_SCALE_PLACES = {
+    "QuantizeLinear": 1,
+    **dict.fromkeys(("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul"), 6),
+    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu", "QLinearSigmoid"), 3),
+    "QGemm": 7, "QLinearConcat": 0, "QLinearSoftmax": 3,
+}
+"""Which input of an operator is the scale of its result."""
+
 
 def translation(file: File, options: ReadOptions, dialect: Callable[[], Dialect]) -> Scope:
     """A model may be translated several times, each with a dialect of its own."""
@@ -29,6 +38,7 @@ def graph_of(scope: Scope, runtime: str = "") -> Graph:
     if missing := [name for name in scope.outputs if name not in scope.values]:
         raise InputError(f"nothing defines the output {missing[0]!r}")
     outputs = [scope.tensor(scope.values[name]) for name in scope.outputs]
+    _scale_outputs(scope)
     _unclaim(scope)
     _drop_repeated_holds(scope)
     origins.assume_unclaimed(scope)
@@ -64,6 +74,19 @@ def _with_batch_or_free(file: File, options: ReadOptions) -> Scope:
     except InputError:
         return translated(file, options, None)  # one element may be too few for a window
     return translated(file, options, None) if mixes_rows(scope, options) else scope
+
+
+def _scale_outputs(scope: Scope) -> None:
+    for name in scope.outputs:
+        writer = scope.writers.get(name)
+        place = _SCALE_PLACES.get(writer.proto.op_type) if writer else None
+        scale = (
+            scope.values.get(writer.inputs[place])
+            if writer and place is not None and place < len(writer.inputs)
+            else None
+        )
+        if scale and scale.data is not None and scale.data.size == 1 and 0 < scale.data.item() < math.inf:
+            scope.change(scope.values[name], scale=float(scale.data.item()))
 
 
 def _unclaim(scope: Scope) -> None:

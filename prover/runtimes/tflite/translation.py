@@ -96,6 +96,10 @@ def _zero_point(tensor: Operand) -> int:
     return min(max(int(tensor.zero_points[0]), lo), hi) if len(tensor.zero_points) else 0
 
 
+def _scale(tensor: Operand) -> float | None:
+    return float(tensor.scales[0]) if len(tensor.scales) == 1 and 0 < tensor.scales[0] < np.inf else None
+
+
 class Translator:
     """The inputs that are `grown` have more rows than the file stores."""
 
@@ -128,6 +132,8 @@ class Translator:
         valid(self.file.outputs, "the subgraph has no output")
         with within("the subgraph's outputs"):
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
+        for number, index in zip(outputs, self.file.outputs, strict=True):
+            self.draft.tensors[number] = replace(self.draft.tensors[number], scale=_scale(self.tensors[index]))
         return self.draft.finish(outputs, source="tflite", runtime=self.runtime.name)
 
     def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]], fed: Collection[str]) -> None:
@@ -146,8 +152,7 @@ class Translator:
                         f"input {x.name!r} has shape {describe(declared)}, read as {describe(shape)}; see --shape"
                     )
             self.tensors[x.index] = replace(x, shape=shape, rough=x.name in fed and x.dtype not in INTEGER_TYPES)
-            scale = float(x.scales[0]) if len(x.scales) == 1 and 0 < x.scales[0] < np.inf else None
-            tensor = Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x), scale=scale)
+            tensor = Tensor(x.name, x.dtype, shape, x.data, zero_point=_zero_point(x), scale=_scale(x))
             self.ids[x.index] = self.draft.input(tensor)
 
     def _pinned(self, x: Operand) -> Operand:

@@ -24,7 +24,7 @@ def auto_scale(op: Op, x: Value) -> tuple[Value, Value]:
     (length,) = op.outputs[0].shape or ()
     op.insist(length <= x.size, f"its input must have the {length} samples of its output")
     x = x[:length]
-    sizes = op.claim("peak", abs(x), 0, _LOUDEST, "a sample's size must fit the int16 that holds the peak")
+    sizes = op.claim("peak", abs(x), -32768, _LOUDEST, "a sample's size must fit the int16 that holds the peak")
 
     # -32768 makes the running peak negative, which erases all before it. Negative samples that rise from there are
     # each taken for a new peak as they are, so counting starts again only with the first that does not.
