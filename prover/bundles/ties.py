@@ -20,11 +20,11 @@ from prover.errors import InputError
 from prover.formats import whg
 from prover.formats.certificate import Certificate
 from prover.formats.documents import canonical_json
+from prover.graph.likeness import are_alike
 from prover.graph.model import Graph
 from prover.runtimes import FORMATS, USUAL
 from prover.sources.pairing import pairings
 from prover.sources.source import Reading, Second, as_certified, open_model, open_runtimes, sha256
-from prover.verdicts.coverage import are_alike
 from prover_checker.errors import Rejected, require
 
 

@@ -56,7 +56,7 @@ def main() -> NoReturn:
     streams.open_streams()
     interrupts.listen(signal.SIGINT, signal.SIGTERM)
     # Importing and lowering make many objects and next to no garbage.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     sys.setswitchinterval(0.0005)  # the threads that feed the solvers should not wait long for their turn
     code = execute(sys.argv[1:])
     interrupts.defer_from_now()

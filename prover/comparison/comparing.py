@@ -8,9 +8,10 @@ from prover.clock import Deadline, Progress
 from prover.comparison.deciding import PairWork
 from prover.comparison.results import Comparison
 from prover.decide.decider import STOPS, Decision, Settings, cause_of
+from prover.graph.likeness import are_alike
 from prover.sources.pairing import Pairing, Pairings
 from prover.verdicts.combining import combined
-from prover.verdicts.coverage import Coverage, Question, are_alike
+from prover.verdicts.coverage import Coverage, Question
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import RuntimeVerdict
 from prover.workers import Workers

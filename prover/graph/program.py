@@ -263,7 +263,7 @@ def _numbered(name: str, place: int) -> str:
     return f"{name}.{place}" if place else name
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=6)  # one for each runtime
 def lowered(graph: Graph) -> Program:
     """With no probes. A reader checks a graph by lowering it, and most proofs then ask for the same program."""
     return Program(graph)

@@ -1,5 +1,6 @@
 """A model's bytes as graphs: one for each runtime, if its format leaves the arithmetic to one."""
 
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 
 from prover import runtimes
 from prover.formats.models import ReadOptions, format_of
+from prover.graph.likeness import are_alike
 from prover.graph.model import Graph
+from prover.graph.program import checked, lowered
 from prover.sources.convertible import assume_convertible
 
 
@@ -22,6 +25,9 @@ class ModelFile:
         if self.format == "qonnx" and not import_module("prover.formats.qonnx").is_qonnx(data):
             self.format = "onnx"
         self._reader = import_module(f"prover.formats.{self.format}")
+        self._finished: dict[Graph, Graph] = {}
+        """Runtimes often make the same graph, which is then lowered once."""
+        lowered.cache_clear()  # an earlier file's programs would keep its weights in memory
 
     @cached_property
     def _model(self) -> Any:
@@ -29,11 +35,15 @@ class ModelFile:
 
     def graph(self, options: ReadOptions, runtime: str = "") -> Graph:
         """By default for the first of the format's runtimes."""
-        if self.format in runtimes.USUAL:
-            graph = runtimes.called(runtime or runtimes.USUAL[self.format][0]).graph(self._model, options)
-        else:
+        if self.format not in runtimes.USUAL:
             graph = self._reader.read(self.data, options)
-        return graph if self.format == "whg" else assume_convertible(graph)
+            return graph if self.format == "whg" else assume_convertible(graph)
+        graph = runtimes.called(runtime or runtimes.USUAL[self.format][0]).graph(self._model, options)
+        for earlier, finished in self._finished.items():
+            if are_alike(earlier, graph) and earlier.source == graph.source:
+                return replace(finished, runtime=graph.runtime)
+        self._finished[graph] = assume_convertible(checked(graph))
+        return self._finished[graph]
 
 
 def parse_model(data: bytes, options: ReadOptions, runtime: str = "") -> Graph:

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import prover
+from prover.graph.likeness import are_alike
 from prover.graph.run import run_graph
-from prover.verdicts.coverage import are_alike
 from prover_encodings.operators.faults import KernelFault
 from tests.conftest import SHARED
 from tests.support.documents import EXAMPLES, command

@@ -7,7 +7,7 @@ with plain sums in place of the assembly. The others come from its source.
 import pytest
 
 import prover
-from prover.verdicts.coverage import are_alike
+from prover.graph.likeness import are_alike
 from tests.support.tflite_layers import Layer
 from tests.support.tflite_runtimes import read
 

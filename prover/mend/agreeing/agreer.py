@@ -15,6 +15,7 @@ from prover.decide.decider import STOPS, Settings, cause_of
 from prover.editing.layer import Files, NotEditable, Place, expect_editable
 from prover.editing.tflite import FileEditor
 from prover.errors import InputError
+from prover.graph.likeness import are_alike
 from prover.graph.model import Graph
 from prover.mend.agreeing.activity import activities
 from prover.mend.agreeing.search import Search, requantisers
@@ -26,7 +27,6 @@ from prover.mend.version import Version, View
 from prover.mend.wording import agreement_words, leave_for
 from prover.sources.pairing import Pairings, of_runtimes
 from prover.sources.source import Opened
-from prover.verdicts.coverage import are_alike
 from prover.verdicts.results import STOPPED, Report
 from prover_encodings.operators.linear import Linear
 

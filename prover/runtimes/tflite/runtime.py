@@ -8,7 +8,6 @@ import numpy as np
 from prover.formats.models import ReadOptions
 from prover.formats.tflite import File, FileTensor
 from prover.graph.model import Graph
-from prover.graph.program import checked
 from prover.runtimes.tflite.call import Call, Kernel, Operand
 from prover.runtimes.tflite.kernels import floats
 from prover.runtimes.tflite.signatures import with_signatures
@@ -37,7 +36,7 @@ class Runtime:
 
     def graph(self, model: File, options: ReadOptions) -> Graph:
         file = with_tensor_states(with_resource_states(model, self, options), self.kernels)
-        return checked(translated(with_signatures(self.rewritten(file)), self, options))
+        return translated(with_signatures(self.rewritten(file)), self, options)
 
     def rewritten(self, file: File) -> File:
         """Its own rewrites and fusions, once the file's variables have become states."""
