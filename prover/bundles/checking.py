@@ -68,7 +68,7 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
     if not all(statement.second for statement in statements):
         _expect_distinct([runtimes for runtimes, _ in reports])
     report = combined(reports)
-    notes = uncovered(expected, sides or [row.name for row in report.runtimes])
+    notes = uncovered(expected, sides or [row.name for row in report.runtimes], ties.graph.source)
     report.notes += [] if sides else notes
     return report
 

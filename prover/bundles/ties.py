@@ -82,16 +82,16 @@ def shares(expected: Expected, statements: Sequence[Statement]) -> list[Expected
     return found
 
 
-def uncovered(expected: Expected, covered: Sequence[str]) -> list[str]:
+def uncovered(expected: Expected, covered: Sequence[str], format: str) -> list[str]:
     """A note on the usual runtimes that a bundle leaves out. It may leave out none that is expected."""
     if not covered:
         return []
-    format = FORMATS[covered[0]]
     for name in expected.reading.runtimes:
         require(
-            name in covered or FORMATS[name] != format, f"it is for the runtime {', '.join(covered)}, and not {name}"
+            name in covered or format not in FORMATS[name],
+            f"it is for the runtime {', '.join(covered)}, and not {name}",
         )
-    others = [name for name in USUAL[format] if name not in covered]
+    others = [name for name in USUAL.get(format, ()) if name not in covered]
     return [f"it says nothing of {', '.join(others)}"] * bool(others)
 
 
@@ -200,7 +200,7 @@ class Ties:
 
     def _can_read_for(self, request: Request, expected: Expected) -> bool:
         """A profile may have come to name a runtime. One part has one graph, and another takes the model's file."""
-        named = {p.runtime for p in request.profiles if p.runtime and FORMATS[p.runtime] == self.graph.source}
+        named = {p.runtime for p in request.profiles if p.runtime and self.graph.source in FORMATS[p.runtime]}
         return named <= {self.graph.runtime} or (len(named) == 1 and expected.model is not None)
 
     def _keep_old_rules(self, changed: Sequence[str]) -> None:
@@ -214,7 +214,7 @@ class Ties:
     def _tie_model(self, model: Path, given: Reading) -> None:
         statement = self._statement
         # The runtime is part of the question, and no assumption. A built-in profile may have come to name another.
-        named = (p.runtime for p in self.request.profiles if p.runtime and FORMATS[p.runtime] == self.graph.source)
+        named = (p.runtime for p in self.request.profiles if p.runtime and self.graph.source in FORMATS[p.runtime])
         runtime = next(named, statement.reading.runtime)
         opened = open_runtimes(model, msgspec.structs.replace(given, runtime=runtime), hashed=True)
         source = as_certified(opened.first(), [statement.source_sha256])

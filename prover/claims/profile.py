@@ -40,7 +40,7 @@ class Condition(_Table, frozen=True):
     shared: bool | None = None
     kernel: tuple[int, ...] | None = None
     most_taps: int | None = None
-    formats: tuple[Literal["whg", "tflite", "onnx", "qonnx", "tosa"], ...] | None = None
+    formats: tuple[Literal["whg", "tflite", "onnx", "qonnx", "tosa", "pt2", "pte"], ...] | None = None
     other_source_ops: tuple[str, ...] = ()
     formula: str | None = None
 

@@ -147,6 +147,6 @@ def _remedy(rule: Rule, layer: Layer) -> str:
 def _misfits(profile: Profile, program: Program) -> Iterator[Finding]:
     """Where a profile seems to have been written for another runtime or another model."""
     graph = program.graph
-    if profile.runtime and FORMATS[profile.runtime] == graph.source and graph.runtime != profile.runtime:
+    if profile.runtime and graph.source in FORMATS[profile.runtime] and graph.runtime != profile.runtime:
         yield Finding("unknown", f"it needs the graph that --runtime {profile.runtime} gives", source=profile.name)
     yield from (Finding("unknown", message, source=profile.name) for message in slips(profile.rule, program))

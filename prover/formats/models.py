@@ -11,7 +11,7 @@ from prover.errors import InputError
 from prover.formats.files import explained, read_bytes
 from prover.formats.hls4ml.config import Config
 from prover.formats.protobuf import without_weights
-from prover.formats.signatures import expect_known_format, starts_a_model
+from prover.formats.signatures import expect_known_format, is_from_torch, starts_a_model
 
 if TYPE_CHECKING:
     from prover.plugins.loading import Plugged
@@ -64,7 +64,7 @@ def read_model(path: Path) -> bytes:
         with explained("be read"):
             expect_known_format(path)
     data = read_bytes(path)
-    if starts_a_model(data) and not name:
+    if (starts_a_model(data) or is_from_torch(data)) and not name:
         return data
     from prover.formats.embedded import embedded_model, included_models
 
@@ -84,10 +84,14 @@ def format_of(data: bytes) -> str:
         return "tflite"
     if data[4:8] == b"TOSA":
         return "tosa"
+    if re.fullmatch(rb"ET\d\d", data[4:8]):
+        return "pte"
+    if is_from_torch(data):
+        return "pt2"
     # Protobuf has no signature, but writers put ONNX's first field, the IR version, first.
     if data[0] == 0x08:
         words = without_weights(data)
         return "qonnx" if any(mark in words for mark in _QONNX_MARKS) else "onnx"
     if is_tosa_text(data):
         return "tosa"
-    raise InputError(f"it is not a WHG, TFLite, ONNX or TOSA model: it starts with {data[:8]!r}")
+    raise InputError(f"it is not a WHG, TFLite, ONNX, TOSA or PyTorch model: it starts with {data[:8]!r}")

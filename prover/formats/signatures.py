@@ -7,11 +7,11 @@ from pathlib import Path, PurePath
 from prover.errors import InputError
 
 HEAD_BYTES = 12
-MODEL_SUFFIXES = ".whg", ".tflite", ".lite", ".tfl", ".onnx", ".tosa"
+MODEL_SUFFIXES = ".whg", ".tflite", ".lite", ".tfl", ".onnx", ".tosa", ".pt2", ".pte"
 _PACKED = ".gz", ".xz", ".bz2", ".zst", ".lz4", ".br", ".enc"
 
 _ROOT = rb"(?s:...)[\0-\x08]"  # a flatbuffer starts with a small offset, which no text does
-_FLATBUFFER = re.compile(_ROOT + rb"(?:TFL3|TOSA)")
+_FLATBUFFER = re.compile(_ROOT + rb"(?:TFL3|TOSA|ET\d\d)")
 # For ONNX, a small IR version and then the key of one of a model's other fields.
 _OTHERS = re.compile(rb"WHG1|\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
@@ -25,7 +25,7 @@ _UNREAD_SUFFIXES = {
     "DEEPX": ".dxnn",
     "Edge Impulse": ".eim",
     "ESP-DL": ".espdl",
-    "ExecuTorch": ".pte .bpte",
+    "ExecuTorch bundled program": ".bpte",
     "GGUF": ".gguf .ggml",
     "Hailo": ".hef",
     "IREE": ".vmfb",
@@ -36,7 +36,6 @@ _UNREAD_SUFFIXES = {
     "ORT": ".ort",
     "Paddle Lite or VeriSilicon": ".nb",
     "PyTorch Mobile": ".ptl",
-    "torch.export": ".pt2",
     "Qualcomm": ".dlc",
     "Rockchip": ".rknn .rkllm",
     "Sophgo": ".bmodel .cvimodel",
@@ -49,7 +48,7 @@ _BY_SUFFIX = {suffix: format for format, suffixes in _UNREAD_SUFFIXES.items() fo
 _UNREAD_HEADS = {
     "Circle": _ROOT + rb"CIR0",
     "ESP-DL": rb"[EP]DL\d(?s:.)\0\0\0",
-    "ExecuTorch": _ROOT + rb"ET\d\d",
+    "ExecuTorch bundled program": _ROOT + rb"BP\d\d",
     "GGUF": rb"GGUF[\1-\7]\0\0\0",
     "ncnn": rb"7767517[\r\n]",
     "ORT": _ROOT + rb"ORTM",
@@ -72,6 +71,12 @@ def starts_a_flatbuffer(head: bytes) -> bool:
 def starts_a_model(head: bytes) -> bool:
     """For picking models out from among other things. `format_of` is readier to take a file that was named."""
     return starts_a_flatbuffer(head) or bool(_OTHERS.match(head))
+
+
+def is_from_torch(data: bytes) -> bool:
+    """Whether it is a zip file of PyTorch's, even one that is cut short or pickled."""
+    members = rb"/data/(?:weights|constants|aotinductor)/|/models/\w+\.json|/data\.pkl|serialized_exported_program"
+    return data.startswith(b"PK\3\4") and (bool(re.search(members, data[:1024])) or b"archive_format" in data)
 
 
 def unread_format(head: bytes, name: str = "") -> str | None:

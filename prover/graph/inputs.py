@@ -47,12 +47,21 @@ def stacked_calls(graph: Graph, arrays: Mapping[str, ArrayLike]) -> list[Mapping
     return [{label: stack[call, ...] for label, stack in stacks.items()} for call in range(min(counts))]
 
 
+def _in_order(names: list[str], arrays: Mapping[str, ArrayLike]) -> Mapping[str, ArrayLike]:
+    """A single array may have any name. Others go by number, as `np.savez` names them or as a `.pte` file's are."""
+    if len(names) == len(arrays) == 1:
+        return dict(zip(names, arrays.values(), strict=True))
+    for word in "arr", "input":
+        if names and all(f"{word}_{place}" in arrays for place in range(len(names))):
+            return {name: arrays[f"{word}_{place}"] for place, name in enumerate(names)}
+    return arrays
+
+
 def bind_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[int, Ints]:
     """Checks arrays, named as the model names its inputs, against their types, shapes and ranges."""
     labels = [graph.labels[index] for index in graph.inputs]
     free = [graph.labels[index] for index in graph.inputs if graph.tensors[index].data is None]
-    if len(free) == len(arrays) == 1 and not set(arrays) & set(labels):
-        arrays = dict(zip(free, arrays.values(), strict=True))
+    arrays = arrays if set(arrays) & set(labels) else _in_order(free, arrays)
     if missing := [label for label in free if label not in arrays]:
         raise InputError(f"there is no array for input {missing[0]!r}; found {', '.join(map(repr, arrays)) or 'none'}")
     bound = {}

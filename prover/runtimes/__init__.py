@@ -14,13 +14,22 @@ if TYPE_CHECKING:  # the command line lists the names, and starts without numpy
 USUAL = {
     "tflite": ("micro", "litert", "cmsis-nn", "litert-default", "litert-arm"),
     "onnx": ("onnxruntime", "x86-avx2", "arm-neon"),
+    "pt2": ("xnnpack", "cmsis-nn"),
 }
 """By format, those that the plain command covers, in order. Other formats fix their own arithmetic."""
 
 _BY_NAME_ONLY = {"tflite": ("esp-nn",)}
 
-FORMATS = {name: format for table in (USUAL, _BY_NAME_ONLY) for format, names in table.items() for name in names}
-"""For each runtime, the format that it runs."""
+_NAMED_BY_THE_FILE = {"pte": ("xnnpack", "cmsis-nn")}
+"""A file of such a format has one graph, which says which of them it is for, if any."""
+
+_ROWS = [row for table in (USUAL, _BY_NAME_ONLY, _NAMED_BY_THE_FILE) for row in table.items()]
+
+FORMATS = {name: {format for format, others in _ROWS if name in others} for _, names in _ROWS for name in names}
+"""For each runtime, the formats that it runs."""
+
+_MODULES = {"tflite": "{}", "onnx": "{}", "pt2": "{}.pt2", "pte": "executorch.pte"}
+"""By format, where a runtime of some name has its `RUNTIME`."""
 
 
 class Runtime(Protocol):
@@ -28,5 +37,11 @@ class Runtime(Protocol):
         """`model` is what its format's reader gives."""
 
 
-def called(name: str) -> Runtime:
-    return import_module(f"{__name__}.{name.replace('-', '_')}").RUNTIME
+def are_needed(format: str) -> bool:
+    return format in _MODULES
+
+
+def called(name: str, format: str) -> Runtime:
+    """With no name, the first."""
+    name = name or USUAL.get(format, [""])[0]
+    return import_module(f"{__name__}.{_MODULES[format].format(name.replace('-', '_'))}").RUNTIME

@@ -35,10 +35,10 @@ class ModelFile:
 
     def graph(self, options: ReadOptions, runtime: str = "") -> Graph:
         """By default for the first of the format's runtimes."""
-        if self.format not in runtimes.USUAL:
+        if not runtimes.are_needed(self.format):
             graph = self._reader.read(self.data, options)
             return graph if self.format == "whg" else assume_convertible(graph)
-        graph = runtimes.called(runtime or runtimes.USUAL[self.format][0]).graph(self._model, options)
+        graph = runtimes.called(runtime, self.format).graph(self._model, options)
         for earlier, finished in self._finished.items():
             if are_alike(earlier, graph) and earlier.source == graph.source:
                 return replace(finished, runtime=graph.runtime)

@@ -182,8 +182,9 @@ def of_bytes(data: bytes, folder: Path | None, reading: Reading, supplied: Colle
     read = cache(partial(_graph_of, file, reading, read_options(folder, reading, supplied)))
     if file.format not in runtimes.USUAL:
         return _of_one(read(""), reading)
-    possible = tuple(name for name, format in runtimes.FORMATS.items() if format == file.format)
     usual = runtimes.USUAL[file.format]
+    others = (name for name, formats in runtimes.FORMATS.items() if file.format in formats)
+    possible = tuple(dict.fromkeys((*usual, *others)))
     return _choosing(Opened("graph", reading, read, possible, usual, are_named=False, usual=usual))
 
 
@@ -258,7 +259,9 @@ def _choosing(opened: Opened) -> Opened:
 def _of_one(graph: Graph, reading: Reading) -> Opened:
     """A graph that has been made for one runtime, or needs none."""
     for name in reading.runtimes:
-        if runtimes.FORMATS[name] == graph.source and name != graph.runtime:
+        if graph.source in runtimes.FORMATS[name] and name != graph.runtime:
+            if graph.source not in runtimes.USUAL:
+                raise InputError(f"it is lowered for {graph.runtime or 'another back end'}, so {name} does not run it")
             raise InputError(f"it was converted with --runtime {graph.runtime}; convert it again for {name}")
     only = (graph.runtime,)
     return Opened("graph", reading, lambda _: graph, only, only, are_named=True)

@@ -26,7 +26,7 @@ def compare(child, runtime, seed):
     """Says which kind of case it was."""
     ops, rows = layered_model(seed)
     data, shape = write(*ops), ops[0].inputs[0].shape
-    graph = read(data, runtime, **{"t0": (rows, *shape[1:])} if runtimes.called(runtime).resizes else {})
+    graph = read(data, runtime, **{"t0": (rows, *shape[1:])} if runtimes.called(runtime, "tflite").resizes else {})
     inputs, model = list(sample_inputs(graph, seed, randoms=1)), Model(data, runtime, None)
     rules = [node.operator.rule for node in graph.nodes if isinstance(node.operator, FAILURES)]
     if graph.missing_kernel or any(rule.endswith(STOPS) for rule in rules):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +18,11 @@ from . import enclosures
 from .base import Operator, Parameters
 from .lanes import Lanes
 
+CastBits = Literal[16, 32, 64]
+
 _INT32 = signed(32)
+_LAST_GAP = 1 << 39
+"""Between the float32s just below 2^63."""
 _APART = 2
 """In ordinals, how far a product with a reciprocal can be from the quotient."""
 
@@ -127,6 +132,7 @@ class Quantise(_Scaled, Conversion, frozen=True):
     """`round(x / scale) + zero_point` with a float32 division, saturated to the output's type.
 
     With `through_int32`, the rounded quotient is cast to an int32 and gets its zero point there, before it saturates.
+    Its `cast_bits` may be 64 instead; or 16, where only a vector build narrows it, so that a run keeps to 32.
     If it `refuses_nan`, the input is claimed to be finite, since an infinity stands for a NaN too; and any more
     operands, whose roots or logarithms reach the input, are claimed not to be negative.
 
@@ -141,11 +147,12 @@ class Quantise(_Scaled, Conversion, frozen=True):
     through_int32: bool = False
     refuses_nan: bool = False
     reciprocal: Lanes | None = None
+    cast_bits: CastBits = 32
 
     def defined(self, dtype: str) -> Interval:
         if not self.through_int32:
             return FINITE_ORDINALS
-        lo, hi = _quotient_within(self._room(), self.scale[0], self.ties)
+        lo, hi = _quotient_within(self._room(self.cast_bits), self.scale[0], self.ties)
         return (lo + _APART, hi - _APART) if self.reciprocal else (lo, hi)
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
@@ -172,26 +179,37 @@ class Quantise(_Scaled, Conversion, frozen=True):
             return select(mask, product, ieee(x, ("divide", scale), rounding=self.ties, limit=limit))
         return select(mask, product, _exact_quotient(x, self.scale[0], limit))
 
-    def _room(self) -> Interval:
-        """The quotients that fit an int32, with the zero point and without."""
+    def _room(self, bits: int) -> Interval:
+        """The quotients that fit so many bits, with the zero point and without."""
         expect(len(self.scale) == len(self.zero_point) == 1, "a cast through int32 needs one scale and one zero point")
-        (least, most), (zero,) = _INT32, self.zero_point
+        (least, most), (zero,) = signed(bits), self.zero_point
+        if bits == 64:  # the zero point is added while it is a float32, and is lost there
+            return least, most + 1 - _LAST_GAP
         return least - min(zero, 0), most - max(zero, 0)
 
     def _unless_stray(self, at: Recorder, x: Stage, y: Stage, rails: Interval) -> Stage:
         """The site is the quotient where that does not fit, and otherwise 0. The quotient itself would
         have a step for nearly every float, so that an input could no longer be tried level by level."""
-        least, most = room = self._room()
+        room = self._room(self.cast_bits)
+        stray, is_stray = self._stray(x, room)
+        rule = f"x / scale must fit the int{self.cast_bits} that the kernel casts it to before it saturates"
+        at.mark("quantise.stray", stray, Role.CONDITION, room, rule)
+        is_stray = self._stray(x, self._room(32))[1] if self.cast_bits < 32 else is_stray
+        # On x86 the cast then gives the least integer, which a negative zero point wraps round to the top of an int32.
+        rail = rails[self.zero_point[0] < 0 and self.cast_bits < 64]
+        return hold(select(is_stray, rail, y), rails, at.sites[-1:])
+
+    def _stray(self, x: Stage, room: Interval) -> tuple[Stage, Stage]:
+        """And whether there is one."""
+        (least, most), (lowest, highest) = room, beyond(room)
 
         def past(end: int, limit: Interval) -> Stage:
             return self._quotient(x, self.scale[0], limit) - end
 
-        below, above = -past(least, (least - 1, least)), past(most, (most, most + 1))
-        stray = past(least, (beyond()[0], least)) + below * least + past(most, (most, beyond()[1])) + above * most
-        rule = "x / scale must fit the int32 that the kernel casts it to before it saturates"
-        at.mark("quantise.stray", stray, Role.CONDITION, room, rule)
-        # On x86 the cast then gives -2^31, which a negative zero point wraps round to the top.
-        return hold(select(below + above, rails[self.zero_point[0] < 0], y), rails, at.sites[-1:])
+        gap = _LAST_GAP if most >> 32 else 1
+        below, above = -past(least, (least - gap, least)), past(most, (most, most + gap))
+        below, above = (below // gap, above // gap) if gap > 1 else (below, above)
+        return past(least, (lowest, least)) + below * least + past(most, (most, highest)) + above * most, below + above
 
 
 class NarrowedTable(Operator, frozen=True):

@@ -24,6 +24,7 @@ from ..tolerance import Enclosure, bilinear, erf
 from ..window import Slide, Taps
 from . import enclosures
 from .base import Operator
+from .conversion import Growth
 
 
 class _Float(Operator, frozen=True, kw_only=True):
@@ -268,6 +269,12 @@ class FloatAveragePool(_Float, frozen=True):
         return args[0].blended(self.compute, math.prod(slide.kernel for slide in self.window))
 
 
+def _weighted(y: Stage, x: Stage, weights: Stage, axes: tuple[int, ...]) -> Stage:
+    """A sum is no larger than its largest operand times its weights' magnitudes, if those are constant."""
+    gain = math.inf if weights.data is None else np.abs(from_ordinals(weights.data)).sum(axes, np.float64).max()
+    return Growth(2 * float(gain)).enclose(y, [x]) if gain < 2.0**100 else y
+
+
 class FloatConv(_Float, frozen=True):
     """The input is (batch, channels, *image), and the weights (outputs, channels of a group, *kernel)."""
 
@@ -283,7 +290,8 @@ class FloatConv(_Float, frozen=True):
         wanted = (taps.channels(x.shape) // self.groups, *taps.kernel)
         suits = weights.shape[1:] == wanted and fixed(weights.shape)[0] % self.groups == 0
         expect(suits, f"weights of shape {describe(weights.shape)} do not suit an input of shape {describe(x.shape)}")
-        return self._any_float(taps.result(x.shape, fixed(weights.shape)[0]), x, weights)
+        y = self._any_float(taps.result(x.shape, fixed(weights.shape)[0]), x, weights)
+        return _weighted(y, x, weights, tuple(range(1, len(weights.shape)))) if self.enclosed else y
 
     def compute(self, *args: Floats) -> Floats:
         x, weights, taps = args[0], np.moveaxis(args[1], 2, -1), Taps(self.window, -1 - len(self.window), self.groups)
@@ -305,7 +313,8 @@ class FloatMatMul(_Float, frozen=True):
         if a[-1] != b[-2] and None not in (a[-1], b[-2]):
             raise GeometryMismatch(f"shapes {describe(a)} and {describe(b)} do not multiply")
         shape = (*broadcast([a[:-2], b[:-2]]), a[-2], b[-1])
-        return self._any_float(shape, *inputs)
+        y = self._any_float(shape, *inputs)
+        return _weighted(y, inputs[0], inputs[1], (-2,)) if self.enclosed else y
 
     def compute(self, *args: Floats) -> Floats:
         return np.matmul(*_same_rank(args))

@@ -218,15 +218,22 @@ class Float64(_Requantiser, frozen=True, tag="float64"):
 
 
 class Float32(_Requantiser, frozen=True, tag="float32"):
-    """onnxruntime's and XNNPACK's: a float32 product, clamped while still a float, ties to even."""
+    """onnxruntime's and XNNPACK's: a float32 product, clamped while still a float, ties to even.
+
+    One that `casts` converts it to int32 first.
+    """
 
     factor: tuple[float, ...]
+    casts: bool = False
 
     def lower(self, at: Recorder, x: Stage, axis: int, prefix: str = "rq") -> Stage:
         assert self.clamp is not None
         limit = self.clamp[0] - self.zero_point, self.clamp[1] - self.zero_point
         factors = _factors(self.factor, axis, x)
-        scaled = ieee(x * np.where(factors < 0, -1, 1), ("multiply", np.abs(factors)), rounding="even", limit=limit)
+        reach = beyond() if self.casts else limit
+        scaled = ieee(x * np.where(factors < 0, -1, 1), ("multiply", np.abs(factors)), rounding="even", limit=reach)
+        if self.casts:
+            return clamp(cast(at, f"{prefix}.q", scaled), *limit) + self.zero_point
         return at.mark(f"{prefix}.q", scaled) + self.zero_point
 
     def __post_init__(self) -> None:

@@ -46,10 +46,7 @@ def conv(call: Call) -> Translation:
     checks = sizes.of_int16_conv(layer, is_wide=bias_type == "int64")
     if bias_type == "int32":
         return _ungrouped(layer, _summed(layer, 32)).checking(*checks)
-    taps = layer.taps * sizes.groups(layer)
-    is_odd = math.prod(sizes.output_lengths(layer)) % 2 == 1
-    narrowing = Narrowing(sizes.FAST_TAPS, first_wraps=True, last_pixel=is_odd and taps > sizes.FAST_TAPS)
-    return _ungrouped(layer, _summed(layer, 64, narrowing if taps >= sizes.FAST_TAPS else None)).checking(*checks)
+    return _ungrouped(layer, _summed(layer, 64, sizes.narrowing_of_conv(layer))).checking(*checks)
 
 
 def depthwise(call: Call) -> Translation:
@@ -66,8 +63,7 @@ def dense(call: Call) -> Translation:
     fit("zero_point", call.quantisation(layer.weights)[1], (0, 0), "its weights' zero point must be 0", STOPS)
     if layer.x.dtype == "int8":
         return _summed(layer, 32).checking(*scratch.of_dense(layer))
-    # Fewer taps cannot pass int32. Plain C has none of them in int32.
-    return _summed(layer, 64, Narrowing(sizes.FAST_TAPS) if layer.taps >= sizes.FAST_TAPS else None)
+    return _summed(layer, 64, sizes.narrowing_of_dense(layer.taps))
 
 
 def transposed_conv(call: Call) -> Translation:

@@ -4,12 +4,13 @@ Where plain C does, no value is known. Where only a build with DSP or MVE does, 
 """
 
 import math
+from typing import Protocol
 
 from prover.formats.reading.call import need
 from prover.runtimes.tflite.faults import MISCOMPUTES, fit, insist
-from prover.runtimes.tflite.kernels.linear import Layer
 from prover_encodings.algebra import signed, unsigned
 from prover_encodings.operators.faults import Check, Miscomputation
+from prover_encodings.operators.narrowing import Narrowing
 from prover_encodings.window import Slide
 
 FAST_TAPS = 512
@@ -19,6 +20,36 @@ _MVE_BLOCK = 124
 """The channels that the optimised depthwise kernel takes at a time."""
 
 _UINT16 = unsigned(16)
+
+
+class Tensor(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+
+class Layer(Protocol):
+    """A convolution of any format, with channels last."""
+
+    @property
+    def x(self) -> Tensor: ...
+
+    @property
+    def weights(self) -> Tensor: ...
+
+    @property
+    def bias(self) -> object: ...
+
+    @property
+    def window(self) -> tuple[Slide, ...]: ...
+
+    @property
+    def channels(self) -> int: ...
+
+    @property
+    def taps(self) -> int: ...
 
 
 def groups(layer: Layer) -> int:
@@ -61,6 +92,17 @@ def of_int16_conv(layer: Layer, is_wide: bool) -> list[Check]:
         rule = "with DSP and over 512 taps that are no multiple of 4, an odd last output channel reads past its weights"
         return [Miscomputation("kernel.odd_channel", rule)]
     return []
+
+
+def narrowing_of_conv(layer: Layer) -> Narrowing | None:
+    """For an int64 sum."""
+    taps, is_odd = layer.taps * groups(layer), math.prod(output_lengths(layer)) % 2 == 1
+    return Narrowing(FAST_TAPS, first_wraps=True, last_pixel=is_odd and taps > FAST_TAPS) if taps >= FAST_TAPS else None
+
+
+def narrowing_of_dense(taps: int) -> Narrowing | None:
+    """Fewer taps cannot pass int32. Plain C has none of them in int32."""
+    return Narrowing(FAST_TAPS) if taps >= FAST_TAPS else None
 
 
 def _of_one_row(layer: Layer) -> list[Check]:

@@ -17,14 +17,13 @@ from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.kernels.windows import pool_window
+from prover.runtimes.xnnpack import arithmetic
 from prover.runtimes.xnnpack.arithmetic import Xnnpack
 from prover.runtimes.xnnpack.values import Refused, Value, check_alike
 from prover_encodings.operators.averages import RescaledSum
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.pooling import MaxPool
-from prover_encodings.operators.requantisers import FloatLine
 from prover_encodings.operators.rescaled import Between
-from prover_encodings.stage import constant
 
 _CURVES = {"ELU": "elu", "LOGISTIC": "sigmoid", "TANH": "tanh"}
 _MOVES = names("CONCATENATION DEPTH_TO_SPACE PAD RESHAPE SLICE SPACE_TO_DEPTH SPLIT STRIDED_SLICE TRANSPOSE")
@@ -97,14 +96,7 @@ def lost_in_floats(call: Call, operator: RescaledSum, count: int) -> Iterator[Ch
     """For a sum from which a large multiple of the zero point is taken in float32."""
     x, y = call[0], call.output
     factor = x.scale / y.scale / (count if call.name == "MEAN" else 1)
-    if factor and x.zero:
-        least, most = ((end - x.zero) * count for end in x.limit)
-        centred = np.clip(np.rint((np.linspace(*y.limit, 256) - y.zero) / factor), least, most)
-        line = operator.requantiser
-        assert isinstance(line, FloatLine)
-        found = line.rounded(constant(centred.astype(np.int64) + count * x.zero), -1).known + line.zero_point
-        errors = np.clip(found, *y.limit) - np.clip(np.rint(centred * factor) + y.zero, *y.limit)
-        yield from off_by(np.abs(errors).max(), "zero_point", "the kernel takes the zero point off its sum in float32")
+    yield from off_by(arithmetic.lost_in_floats(operator, factor, count, x, y), "zero_point", arithmetic.LOST_IN_FLOATS)
 
 
 def _extreme(xnnpack: Xnnpack, call: Call) -> Translation:

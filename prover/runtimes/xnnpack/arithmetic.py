@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.runtimes.xnnpack.pairs import IN_PRODUCTS, in_depthwise, with_pairs
-from prover.runtimes.xnnpack.values import Ends, Refused, Value
+from prover.runtimes.xnnpack.values import Ends, Refused, Stored, Value
 from prover_encodings.algebra import Interval, signed
 from prover_encodings.floats import Floats
 from prover_encodings.operators.accumulation import Accumulator
@@ -29,11 +29,15 @@ from prover_encodings.operators.requantisers import (
     Single,
 )
 from prover_encodings.operators.rescaled import RescaledLeakyRelu, RescaledMultiply, WeightedAdd
+from prover_encodings.stage import constant
+
+LOST_IN_FLOATS = "the kernel takes the zero point off its sum in float32"
 
 _MOST_DEPTHWISE_TAPS = 25
 
 CURVES: dict[str, Callable[[Any], Any]] = {
     "elu": lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
+    "identity": lambda x: x,
     "sigmoid": lambda x: np.where(x < -100, 0, 1 / (1 + np.exp(-x))),
     "square": np.square,
     "tanh": np.tanh,
@@ -49,6 +53,18 @@ def check_factors(found: NDArray[np.float32]) -> None:
     if found.max() >= 256:
         exponent = math.frexp(min(float(found.max()), 2.0**128))[1]
         raise Refused("factor", "XNNPACK needs its scales to give a factor below 2^8", exponent, (-149, 8))
+
+
+def lost_in_floats(operator: RescaledSum, factor: float, count: int, x: Stored, y: Stored) -> float:
+    """The most steps that a sum's result moves by, because its zero point's share is taken off in float32."""
+    if not (factor and x.zero):
+        return 0
+    least, most = ((end - x.zero) * count for end in x.limit)
+    centred = np.clip(np.rint((np.linspace(*y.limit, 256) - y.zero) / factor), least, most)
+    line = operator.requantiser
+    assert isinstance(line, FloatLine)
+    found = line.rounded(constant(centred.astype(np.int64) + count * x.zero), -1).known + line.zero_point
+    return np.abs(np.clip(found, *y.limit) - np.clip(np.rint(centred * factor) + y.zero, *y.limit)).max()
 
 
 def _in_256ths(factor: np.float32) -> Double:
@@ -84,7 +100,8 @@ class Xnnpack:
         return RescaledMultiply((a.zero, b.zero), self._product(float(a.scale * b.scale / y.scale), y, y.clamp(ends)))
 
     def _product(self, factor: float, y: Value, clamp: Interval) -> Float32 | Single:
-        return Float32((factor,), zero_point=y.zero, clamp=clamp)
+        """It converts to int32 before it clamps, which matters only if a product of bytes can pass that."""
+        return Float32((factor,), casts=factor * 255**2 >= 2**31 - 2**8, zero_point=y.zero, clamp=clamp)
 
     def requantise(self, x: Value, y: Value) -> Requantise:
         factor = _in_256ths(x.scale / y.scale)

@@ -1,6 +1,7 @@
 """A quantised tensor as XNNPACK sees it, and what it refuses of one."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +31,16 @@ def are_normal(scales: ArrayLike) -> bool:
 def check_scales(name: str, scales: ArrayLike) -> None:
     if not are_normal(scales):
         raise Refused("scale", f"XNNPACK needs tensor {name!r} to have positive, normal scales")
+
+
+class Stored(Protocol):
+    """A quantised tensor of any kind."""
+
+    @property
+    def zero(self) -> int: ...
+
+    @property
+    def limit(self) -> Interval: ...
 
 
 @dataclass(frozen=True)

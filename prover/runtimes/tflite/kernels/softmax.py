@@ -17,6 +17,9 @@ from prover_encodings.operators.softmax import LogSoftmax8, Softmax8, Softmax16
 NEARLY = 0.001
 """How far the kernels let an output's scale be from the one that they write."""
 
+UNSAFE_CLASSES = 512
+"""It takes so many to bring the 8-bit kernel's last shift past 31."""
+
 
 def _table(real: type[np.floating[Any]], function: Callable[[Any], Any], width: float, zero: int) -> tuple[int, ...]:
     """513 samples in Q0.15, worked out in the type `real`. Each moves by half of what the line to the
@@ -53,8 +56,8 @@ def softmax(call: Call, real: type[np.floating[Any]]) -> Translation:
 
 
 def with_unchecked_shift(call: Call, found: Translation) -> Translation:
-    """For an 8-bit kernel that does not abort at a last shift past 31. It takes 512 classes to get there."""
-    return found.changed(unchecked=True) if max(call[0].shape[-1:], default=1) >= 512 else found
+    """For an 8-bit kernel that does not abort at a last shift past 31."""
+    return found.changed(unchecked=True) if max(call[0].shape[-1:], default=1) >= UNSAFE_CLASSES else found
 
 
 def log_softmax(call: Call) -> Translation:
