@@ -35,7 +35,10 @@ class Build(StrEnum):
         "plain C and DSP builds ignore a linear layer's kernel_sum, and miscompute it without complaint"
     )
     PLAIN = "the runtime is built in plain C or with DSP, as the file is lowered for; a build with Helium (MVE) fails"
-    EITHER = "the runtime is built for the CPU that the file is lowered for, whose scratch buffers it has"
+    EITHER = (
+        "the runtime is built for the CPU that the file is lowered for; "
+        "no linear layer tells which that is, so the limits of plain C, DSP and Helium (MVE) are all claimed"
+    )
 
 
 def build_of(steps: Sequence[Step]) -> Build:
