@@ -28,7 +28,7 @@ _ROWS = [row for table in (USUAL, _BY_NAME_ONLY, _NAMED_BY_THE_FILE) for row in 
 FORMATS = {name: {format for format, others in _ROWS if name in others} for _, names in _ROWS for name in names}
 """For each runtime, the formats that it runs."""
 
-_MODULES = {"tflite": "{}", "onnx": "{}", "pt2": "{}.pt2", "pte": "executorch.pte"}
+_MODULES = {"tflite": "{}", "onnx": "{}", "pt2": "executorch.{}.pt2", "pte": "executorch.pte"}
 """By format, where a runtime of some name has its `RUNTIME`."""
 
 

@@ -19,7 +19,7 @@ from tests.support.tflite_files import write
 
 TFLITE = write(*two_convs())
 TFLITE += bytes(-len(TFLITE) % 8)
-PTE = b"\x1c\0\0\0ET12" + bytes(99)
+PTE = b"\x1c\0\0\0BP08" + bytes(99)
 
 
 def listed(data, form="0x{:02x}", code="<B"):
@@ -112,7 +112,7 @@ def test_what_only_speaks_of_models_is_none(gate, name):
 
 
 FOREIGN = {
-    **{f"m.{suffix}": bytes(9) for suffix in ("espdl", "rknn", "GGUF", "pte", "pt2", "hef", "ort")},
+    **{f"m.{suffix}": bytes(9) for suffix in ("espdl", "rknn", "GGUF", "bpte", "hef", "ort")},
     "m.mlmodel": b"\x08\x04\x12\0",
     "program.bin": PTE,
     "weights": b"GGUF\3\0\0\0",

@@ -21,7 +21,9 @@ _SCALE_PLACES = {
     "QuantizeLinear": 1,
     **dict.fromkeys(("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul"), 6),
     **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu", "QLinearSigmoid"), 3),
-    "QGemm": 7, "QLinearConcat": 0, "QLinearSoftmax": 3,
+    "QGemm": 7,
+    "QLinearConcat": 0,
+    "QLinearSoftmax": 3,
 }
 """Which input of an operator is the scale of its result."""
 

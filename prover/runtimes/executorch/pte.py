@@ -7,11 +7,11 @@ from prover.formats.aten import Method, Value
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import need
 from prover.graph.model import Graph
-from prover.runtimes.cmsis_nn import cortex_m
 from prover.runtimes.executorch.call import Call, Held, Result
+from prover.runtimes.executorch.cmsis_nn import cortex_m
 from prover.runtimes.executorch.translation import Translator
+from prover.runtimes.executorch.xnnpack import delegate
 from prover.runtimes.tflite.call import valid
-from prover.runtimes.xnnpack import delegate
 
 _RUNTIMES = {"xnnpack": "xnnpack", "cortex_m": "cmsis-nn"}
 """By the namespace of their steps."""

@@ -11,10 +11,10 @@ import numpy as np
 
 from prover.formats.aten import Step, Value
 from prover.formats.reading.call import need
-from prover.runtimes.cmsis_nn import layers
-from prover.runtimes.cmsis_nn.layers import need_int8_zeros, scaling
 from prover.runtimes.executorch import moves, quantising
 from prover.runtimes.executorch.call import CHANNELS_FIRST, CHANNELS_LAST, Call, Held, Kernel, Result, View, plain
+from prover.runtimes.executorch.cmsis_nn import layers
+from prover.runtimes.executorch.cmsis_nn.layers import need_int8_zeros, scaling
 from prover.runtimes.executorch.layers import Layer, reordered, window
 from prover.runtimes.tflite.call import valid
 from prover.runtimes.tflite.faults import STOPS, fit, insist

@@ -10,9 +10,9 @@ from prover.formats.reading.call import need
 from prover.runtimes.executorch import floats, moves
 from prover.runtimes.executorch.call import CHANNELS_FIRST, Call, Held, Kernel, Result
 from prover.runtimes.executorch.layers import Layer, reordered
+from prover.runtimes.executorch.xnnpack import layers
+from prover.runtimes.executorch.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
 from prover.runtimes.tflite.call import valid
-from prover.runtimes.xnnpack import layers
-from prover.runtimes.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
 from prover.runtimes.xnnpack.values import check_alike
 from prover_encodings.operators.floating import Arithmetic
 from prover_encodings.operators.pooling import MaxPool

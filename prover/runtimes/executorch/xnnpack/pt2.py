@@ -12,10 +12,10 @@ from prover.runtimes.executorch.call import Call, Held, Kernel, Result
 from prover.runtimes.executorch.fusion import BackEnd
 from prover.runtimes.executorch.layers import Layer, aten_layers
 from prover.runtimes.executorch.moves import CLAMPS, COPIES, MOVES
+from prover.runtimes.executorch.xnnpack import layers
+from prover.runtimes.executorch.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
 from prover.runtimes.tflite.faults import has_kernel
 from prover.runtimes.tflite.kernels.meaning import off_by
-from prover.runtimes.xnnpack import layers
-from prover.runtimes.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
 
 
 def _check_types(call: Call) -> None:

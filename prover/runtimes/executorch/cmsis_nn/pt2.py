@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from prover.formats.aten import Step, Value
 from prover.formats.reading.call import need
-from prover.runtimes.cmsis_nn import cortex_m, layers, sizes
+from prover.runtimes.cmsis_nn import sizes
 from prover.runtimes.executorch.call import CHANNELS_LAST, Call, Held, Kernel
+from prover.runtimes.executorch.cmsis_nn import cortex_m, layers
 from prover.runtimes.executorch.fusion import BackEnd, are_alike
 from prover.runtimes.executorch.layers import Layer, Lengths, aten_layers, window
 from prover.runtimes.executorch.moves import CLAMPS, clamped, max_pool
