@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from prover import interrupts
 from prover.clock import Deadline, OutOfTime
@@ -16,6 +16,7 @@ from prover.clock import Deadline, OutOfTime
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
     from multiprocessing.connection import Connection
+    from multiprocessing.process import BaseProcess
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -118,6 +119,8 @@ class Processes(Workers):
 
         self.count, self._context = count, multiprocessing.get_context("spawn")
         self._listening, self._interrupting = self._context.Pipe(duplex=False)
+        self._processes: set[BaseProcess] = set()
+        """A pool starts them as tasks come, but has no way to end busy ones before Python 3.14."""
         self._executor = self._start()
 
     def _start(self) -> "Executor":
@@ -135,23 +138,25 @@ class Processes(Workers):
             return self._submit(work)
 
     def _submit(self, work: Callable[[], R]) -> Pending[R]:
+        from multiprocessing import active_children
+
+        others = set(active_children())
         # A worker that starts now inherits the mask, so a terminal's Ctrl-C cannot kill it while it loads.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             return Pending(work, self._executor.submit(work))
         finally:
+            self._processes |= set(active_children()) - others
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def interrupt(self) -> None:
         self._interrupting.close()
 
     def close(self) -> None:
-        # A pool has no public way to end running tasks before Python 3.14.
-        processes: list[Any] = list((getattr(self._executor, "_processes", None) or {}).values())
         self._executor.shutdown(wait=False)
-        for process in processes:
+        for process in self._processes:
             process.kill()
-        for process in processes:
+        for process in self._processes:
             process.join()
         self._interrupting.close()
         self._listening.close()

@@ -1,11 +1,13 @@
 """Processes and clusters give the verdicts of a single process, and a lost worker loses no claim."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -49,6 +51,15 @@ def test_jobs_give_the_same_reports(capsys, tmp_path, models):
 def test_a_killed_process_costs_no_task(tmp_path):
     with closing(Processes(2)) as workers:
         assert list(workers.map(dies_once, [tmp_path / "a", tmp_path / "b"])) == ["a", "b"]
+
+
+def test_closing_ends_busy_workers_and_no_other_process():
+    with closing(Processes(1)) as bystanders:
+        bystander = bystanders.result(bystanders.submit(os.getpid))
+        with closing(Processes(1)) as workers:
+            worker = workers.result(workers.submit(os.getpid))
+            workers.submit(partial(time.sleep, 1000))
+        assert {child.pid for child in multiprocessing.active_children()} & {worker, bystander} == {bystander}
 
 
 @pytest.mark.slow
