@@ -86,6 +86,18 @@ def test_a_first_axis_that_is_mixed_is_no_batch(twins):
     assert "--shape" in report.warnings[-1]
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_rows_may_lie_in_several_runs(axis):
+    turned, flat, back = rows(4, 1, axis=1), rows(4), rows(4, 1, axis=1)
+    data = write(
+        Op("TRANSPOSE", [rows(1, 4), constant([1, 0])], [turned]),
+        Op("RESHAPE", [turned, constant([-1])], [flat]),
+        Op("RESHAPE", [flat, constant([-1, 4] if axis else [4, -1])], [y := rows(1, 4) if axis else back]),
+        Op("SUM", [y, constant([axis])], [rows(1)], "Reducer"),
+    )
+    assert read(data, "litert").assumes("batch") == keeps_rows_apart(data) == (axis == 0)
+
+
 def test_a_runtime_that_resizes_nothing_has_only_the_stored_rows():
     assert prover.prove(read(write(*summed(0)), "micro")).verdict == "proved"
 

@@ -1,17 +1,11 @@
-"""Whether free first axes are a batch: whether a proof for one row holds for any number of them.
-
-The model is translated again with several rows. A length that grows with them shows where the rows lie in each
-tensor, and every node must keep them apart.
-"""
+"""What ONNX's operators do to the rows of a batch."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Iterable, Mapping
 
 from prover.errors import InputError
 from prover.formats.models import ReadOptions
+from prover.formats.reading.batch import Mixed, Rows, Twin, first_mixing, growing_axes
 from prover.formats.reading.call import NotModelled
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.conversion import Foreign
@@ -33,40 +27,25 @@ _LENGTHS_FROM = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Resize": 1, "
 """The first operand that is only a list of lengths."""
 
 
-class _Mixed(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """Along `axis`, a tensor has `runs` runs one after another, each of which goes through all the rows."""
-
-    axis: int
-    runs: int = 1
-
-
 def mixes_rows(one: Scope, options: ReadOptions) -> bool:
     """`one` is the whole translation with a single row."""
     try:
         many = with_inputs(one.file, options, _ROWS)
-        rows = {name: _Rows(0) for name, value in many.values.items() if value.shape != one.values[name].shape}
-        for node in ordered(many):
-            if _runs(one, many, node, rows):
-                rows.update(_follow(one.call_of(node), many.call_of(node), rows))
-    except (_Mixed, InputError, InvalidOperator):
+        nodes = (node for node in ordered(many) if _translates(one, many, node) and node.op not in _IGNORE_VALUES)
+        return first_mixing((_Step(one.call_of(node), many.call_of(node)) for node in nodes), _ROWS) is not None
+    except (InputError, InvalidOperator):
         return True
-    return False
 
 
-def _runs(one: Scope, many: Scope, node: Source, rows: dict[str, _Rows]) -> bool:
+def _translates(one: Scope, many: Scope, node: Source) -> bool:
     """False for a node that takes only one row. That leaves nothing to mix, but other inputs may have more."""
     try:
         translate(many, node)
     except InputError:
-        call, op = one.call_of(node), node.proto.op_type
-        in_depth = _is_product(op) and any(_is_crossed(call, place, found) for place, found in _operands(node, rows))
+        op = node.proto.op_type
+        in_depth = _is_product(op) and _has_rows_in_depth(one.call_of(node), many.call_of(node))
         if not (in_depth or "Conv" in op or op in ("Concat", "QLinearConcat", "Reshape", "Squeeze")):
-            raise _Mixed from None
+            raise Mixed from None
         names = [name for name in node.outputs if name]
         results = many.unknown([], [one.values[name] for name in names], Foreign(), node.name, op)
         for name, result in zip(names, results, strict=True):
@@ -76,75 +55,63 @@ def _runs(one: Scope, many: Scope, node: Source, rows: dict[str, _Rows]) -> bool
     return True
 
 
-def _operands(node: Source, rows: dict[str, _Rows]) -> list[tuple[int, _Rows]]:
-    return [(place, rows[name]) for place, name in enumerate(node.inputs) if name in rows]
+def _has_rows_in_depth(one: Call, many: Call) -> bool:
+    axes = growing_axes(_twins(one, many, one.node.inputs), _ROWS)
+    return any(_is_crossed(one, place, Rows(axis)) for place, axis in axes.items())
 
 
-def _follow(one: Call, many: Call, rows: dict[str, _Rows]) -> Iterator[tuple[str, _Rows]]:
-    """Where the rows lie in a node's results."""
-    node, op = one.node, one.node.proto.op_type
-    if node.op in CONTROL:  # whose subgraphs are not followed
-        raise _Mixed
-    if op in _IGNORE_VALUES:
-        return
-    operands = _operands(node, rows)[: 1 if op == "CastLike" else None]
-    kinds = {(one[place].dims[found.axis], found.runs) for place, found in operands}
-    if len(kinds) > 1 or any(_is_crossed(one, place, found) for place, found in operands):
-        raise _Mixed
-    for name in filter(None, node.outputs[: 1 if op == "DynamicQuantizeLinear" else None]):
-        result, axis = one.scope.values[name], _growing_axis(one.scope.values[name], many.scope.values[name])
-        if result.known is None and result.origin is not Origin.SHAPE and _reads_row_count(one, many):
-            raise _Mixed
-        if axis is None:
-            into_a_free_length = result.loose or result.shape is None or (op in _RESHAPES and None in result.shape)
-            if operands and not into_a_free_length:
-                raise _Mixed
-        elif not operands:
-            yield name, _Rows(axis)
-        elif op in _RESHAPES:
-            yield name, _reshaped(operands[0][1], one[0].dims, axis, result.dims)
-        elif kinds == {(result.dims[axis], operands[0][1].runs)}:
-            yield name, _Rows(axis, operands[0][1].runs)
-        else:
-            raise _Mixed
+def _twins(one: Call, many: Call, names: tuple[str, ...]) -> dict[int, Twin]:
+    values = {place: (one.scope.values[name], many.scope.values[name]) for place, name in enumerate(names) if name}
+    return {place: Twin(names[place], (a.shape, b.shape), (a.known, b.known)) for place, (a, b) in values.items()}
 
 
-def _growing_axis(one: Value, many: Value) -> int | None:
-    """A free length does not count: what is proved of it holds at any size."""
-    if one.shape == many.shape:
-        return None
-    if one.shape is None or many.shape is None or len(one.shape) != len(many.shape):
-        raise _Mixed
-    (axis, m, n), *others = [(a, m, n) for a, (m, n) in enumerate(zip(one.shape, many.shape, strict=True)) if m != n]
-    if others or m is None or n != m * _ROWS:
-        raise _Mixed
-    return axis
+class _Step:
+    def __init__(self, one: Call, many: Call) -> None:
+        node, self.call, self.op = one.node, one, one.node.proto.op_type
+        if node.op in CONTROL:  # whose subgraphs are not followed
+            raise Mixed
+        self.operands: Mapping[int, Twin] = _twins(one, many, node.inputs[: 1 if self.op == "CastLike" else None])
+        outputs = node.outputs[: 1 if self.op == "DynamicQuantizeLinear" else None]
+        self.results: Mapping[int, Twin] = _twins(one, many, outputs)
+        computes = any(v.known is None and v.origin is not Origin.SHAPE for v in map(self._result, self.results))
+        data = node.inputs[: _LENGTHS_FROM.get(node.op)] if computes else ()
+        self.constants: Iterable[Twin] = _twins(one, many, data).values()
+
+    def _result(self, place: int) -> Value:
+        return self.call.scope.values[self.call.node.outputs[place]]
+
+    def may_hide_rows(self, result: int) -> bool:
+        """In a free length."""
+        value = self._result(result)
+        return value.loose or value.shape is None or (self.op in _RESHAPES and None in value.shape)
+
+    def runs(self, operands: Mapping[int, Rows], axes: Mapping[int, int]) -> dict[int, int]:
+        if not operands:
+            return {}
+        (length, runs), *others = {(self.call[place].dims[rows.axis], rows.runs) for place, rows in operands.items()}
+        if others or any(_is_crossed(self.call, place, rows) for place, rows in operands.items()):
+            raise Mixed
+        if self.op in _RESHAPES:
+            rows, old = operands[min(operands)], self.call[0].dims
+            return {place: _reshaped(rows, old, axis, self._result(place).dims) for place, axis in axes.items()}
+        if any(self._result(place).dims[axis] != length for place, axis in axes.items()):
+            raise Mixed
+        return dict.fromkeys(axes, runs)
 
 
-def _reshaped(rows: _Rows, old: Shape, axis: int, new: Shape) -> _Rows:
+def _reshaped(rows: Rows, old: Shape, axis: int, new: Shape) -> int:
     """The rows keep their place in the order of the elements, which must fall inside the axis that grows."""
     runs, rest = divmod(rows.runs * math.prod(filled(old[: rows.axis], 1)), math.prod(filled(new[:axis], 1)) or 1)
     if rest or not runs or (new[axis] or 1) % runs or old[: rows.axis].count(None) != new[:axis].count(None):
-        raise _Mixed
-    return _Rows(axis, runs)
-
-
-def _reads_row_count(one: Call, many: Call) -> bool:
-    """Whether it computes with a constant that follows from the number of rows, or that tells them apart."""
-    for few, more in list(zip(one.inputs, many.inputs, strict=True))[: _LENGTHS_FROM.get(one.node.op)]:
-        if few and more and few.known is not None:
-            axis = _growing_axis(few, more)
-            alike = few.known if axis is None else np.concatenate([few.known] * _ROWS, axis)
-            if more.known is not few.known and (more.known is None or alike.tobytes() != more.known.tobytes()):
-                return True
-    return False
+        raise Mixed
+    return runs
 
 
 def _is_product(op: str) -> bool:
     return "MatMul" in op or "Gemm" in op
 
 
-def _is_crossed(call: Call, place: int, rows: _Rows) -> bool:
+def _is_crossed(call: Call, place: int, rows: Rows) -> bool:
     """Whether a node works along the axis of an operand that holds the rows, in a way that no length need show."""
     op, rank = call.node.proto.op_type, len(call[place].dims)
     if "Conv" in op or "Pool" in op or op in ("InstanceNormalization", "LRN"):
@@ -161,7 +128,7 @@ def _is_crossed(call: Call, place: int, rows: _Rows) -> bool:
         return True
 
 
-def _mixes_positions(call: Call, place: int, rows: _Rows) -> bool:
+def _mixes_positions(call: Call, place: int, rows: Rows) -> bool:
     """For an operator in which an element's position chooses what it meets."""
     op, rank = call.node.proto.op_type, len(call[place].dims)
     if op == "Trilu":

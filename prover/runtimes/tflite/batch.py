@@ -1,13 +1,12 @@
-"""Whether free first axes are a batch: whether a proof for the stored rows holds for any number of them.
+"""What TFLite's kernels do to the rows of a batch: their stages show it, element by element."""
 
-The model is read again with more rows, and each element is followed back to the row that it depends on.
-"""
-
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.formats.reading.batch import Mixed, Rows, Twin, first_mixing
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover_encodings.operators.indexing import GatherRows
@@ -17,41 +16,76 @@ from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.picks import Largest, Peak, Take
 from prover_encodings.primitives.sources import Float32, Opaque
 from prover_encodings.primitives.sums import Dot
-from prover_encodings.shapes import fixed, size
+from prover_encodings.shapes import fixed
 from prover_encodings.stage import Stage
 from prover_encodings.window import Taps
 
 TIMES = 3
 """How many times more rows the second reading has."""
 
-_Rows = NDArray[np.int32]
+_Labels = NDArray[np.int32]
 """For each element, the row that it depends on, counted from 1; or 0 for none. It broadcasts to its stage."""
 
-_NONE: _Rows = np.zeros((), np.int32)
-
-
-class _Mixed(Exception):
-    pass
+_NONE: _Labels = np.zeros((), np.int32)
 
 
 def mixing_node(few: Graph, many: Graph) -> int | None:
     """The first node that does not keep the rows apart."""
     outlines = tuple(replace(node, operator=node.operator.outline()) for node in many.nodes)
-    program, rows = Program(replace(many, nodes=outlines)), dict[Stage, _Rows]()
-    grown = {i for i in many.inputs if many.tensors[i].shape != few.tensors[i].shape}
-    rows.update({program.tensors[i]: _numbered(program.tensors[i]) for i in grown})
-    for index, lowered in program.nodes.items():
-        try:
-            _compare(few, many, index)
-            fresh = {program.tensors[i] for i in many.nodes[index].outputs if _is_unknown(program.tensors[i])}
-            for stage in (stage for stage in lowered.stages if stage.primitive.stored):
-                rows[stage] = _follow(stage, [rows.get(arg, _NONE) for arg in stage.args])
-            for old, new in zip(few.nodes[index].outputs, many.nodes[index].outputs, strict=True):
-                if program.tensors[new] in fresh and few.tensors[old].shape != many.tensors[new].shape:
-                    rows[program.tensors[new]] = _numbered(program.tensors[new])
-        except _Mixed:
-            return min(index, len(few.nodes) - 1)
-    return None
+    program = Program(replace(many, nodes=outlines))
+    grown = [program.tensors[i] for i in many.inputs if many.tensors[i].shape != few.tensors[i].shape]
+    count = max((fixed(stage.shape)[0] for stage in grown), default=TIMES)
+    labels = {stage: _labelled(stage, Rows(0), count) for stage in grown}
+    place = first_mixing((_Step(few, many, index, program, labels, count) for index in program.nodes), TIMES)
+    return None if place is None else min(list(program.nodes)[place], len(few.nodes) - 1)
+
+
+class _Step:
+    """`labels` has those of the stages so far, and gets this node's. There are `count` rows."""
+
+    def __init__(
+        self, few: Graph, many: Graph, index: int, program: Program, labels: dict[Stage, _Labels], count: int
+    ) -> None:
+        if len(few.nodes) != len(many.nodes) and index >= min(len(few.nodes), len(many.nodes)) - 1:
+            raise Mixed
+        old, new = few.nodes[index], many.nodes[index]
+        if type(old.operator) is not type(new.operator) or old.operator.modelled != new.operator.modelled:
+            raise Mixed
+
+        def twins(before: tuple[int, ...], after: tuple[int, ...]) -> dict[int, Twin]:
+            pairs = ((j, few.tensors[i], many.tensors[j]) for i, j in zip(before, after, strict=True))
+            return dict(enumerate(Twin(j, (a.shape, b.shape), (a.data, b.data)) for j, a, b in pairs))
+
+        self.node, self.stages, self.tensors = new, program.nodes[index].stages, program.tensors
+        self.labels, self.count = labels, count
+        self.operands: Mapping[int, Twin] = twins(old.inputs, new.inputs)
+        self.results: Mapping[int, Twin] = twins(old.outputs, new.outputs)
+        self.constants: Iterable[Twin] = self.operands.values()
+
+    def may_hide_rows(self, result: int) -> bool:
+        return self.node.operator.name in ("foreign", GatherRows.name)
+
+    def runs(self, operands: Mapping[int, Rows], axes: Mapping[int, int]) -> dict[int, int]:
+        for place, rows in operands.items():
+            _, constant = self.operands[place].values
+            if constant is not None and len(np.unique(constant)) > 1:
+                raise Mixed
+            stage = self.tensors[self.node.inputs[place]]
+            self.labels[stage] = _labelled(stage, rows, self.count)
+        for stage in (stage for stage in self.stages if stage.primitive.stored):
+            self.labels[stage] = _follow(stage, [self.labels.get(arg, _NONE) for arg in stage.args])
+        results = {place: self.tensors[index] for place, index in enumerate(self.node.outputs)}
+        known = {place: stage for place, stage in results.items() if stage in self.labels and not _is_unknown(stage)}
+        if any(self.labels[stage].any() for place, stage in known.items() if place not in axes):
+            raise Mixed
+        return {place: self._runs(stage, axes[place]) for place, stage in known.items() if place in axes}
+
+    def _runs(self, stage: Stage, axis: int) -> int:
+        labels, length = self.labels[stage], fixed(stage.shape)[axis] // TIMES
+        for runs in (n for n in range(1, length + 1) if length % n == 0):
+            if ((labels == 0) | (labels == _labelled(stage, Rows(axis, runs), self.count))).all():
+                return runs
+        raise Mixed
 
 
 def _is_unknown(stage: Stage) -> bool:
@@ -61,42 +95,19 @@ def _is_unknown(stage: Stage) -> bool:
     return isinstance(stage.primitive, Opaque) and not stage.args
 
 
-def _numbered(stage: Stage) -> _Rows:
-    count, *rest = fixed(stage.shape)
-    return np.arange(1, count + 1, dtype=np.int32).reshape(count, *(1,) * len(rest))
+def _labelled(stage: Stage, rows: Rows, count: int) -> _Labels:
+    length, *rest = fixed(stage.shape)[rows.axis :]
+    run = length // rows.runs
+    labels = np.tile(np.arange(run) * count // run + 1, rows.runs).astype(np.int32)
+    return labels.reshape(*(1,) * rows.axis, length, *(1,) * len(rest))
 
 
-def _compare(few: Graph, many: Graph, index: int) -> None:
-    """A node must do the same to each row, however many there are."""
-    if len(few.nodes) != len(many.nodes) and index >= min(len(few.nodes), len(many.nodes)) - 1:
-        raise _Mixed
-    old, new = few.nodes[index], many.nodes[index]
-
-    def growths(before: tuple[int, ...], after: tuple[int, ...]) -> set[float]:
-        return {
-            size(many.tensors[j].shape) / (size(few.tensors[i].shape) or 1) for i, j in zip(before, after, strict=True)
-        }
-
-    if type(old.operator) is not type(new.operator) or old.operator.modelled != new.operator.modelled:
-        raise _Mixed
-    operands, results = growths(old.inputs, new.inputs), growths(old.outputs, new.outputs)
-    takes_rows = TIMES in operands and old.operator.name not in ("foreign", GatherRows.name)
-    if not results <= ({TIMES} if takes_rows else {1, TIMES}):
-        raise _Mixed
-    for i, j in zip(old.inputs, new.inputs, strict=True):
-        before, after = few.tensors[i].data, many.tensors[j].data
-        if before is not None and after is not None and before is not after:
-            alike = np.array_equal(before, after) or len(np.union1d(before, after)) == 1
-            if not alike:
-                raise _Mixed
-
-
-def _follow(stage: Stage, args: list[_Rows]) -> _Rows:
+def _follow(stage: Stage, args: list[_Labels]) -> _Labels:
     primitive, shape = stage.primitive, fixed(stage.shape)
     if not any(map(np.count_nonzero, args)) or isinstance(primitive, Peak):  # which only bounds a float
         return _NONE
     if isinstance(primitive, Final):  # one row may keep a loop turning for all
-        raise _Mixed
+        raise Mixed
     if isinstance(primitive, Move):
         whole = [np.broadcast_to(rows, fixed(arg.shape)) for rows, arg in zip(args, stage.args, strict=True)]
         return _compressed(np.asarray(primitive.rearrange(shape, *whole)))
@@ -113,36 +124,36 @@ def _follow(stage: Stage, args: list[_Rows]) -> _Rows:
     return _of_estimate(stage, args)
 
 
-def _of_estimate(stage: Stage, args: list[_Rows]) -> _Rows:
+def _of_estimate(stage: Stage, args: list[_Labels]) -> _Labels:
     """Its bounds are all that a proof knows of it, so only where its rows lie matters."""
     rows = _joined(args)
     lengths = [n for n in rows.shape if n > 1]
     fits = rows.ndim == len(stage.shape) and all(n in (1, m) for n, m in zip(rows.shape, stage.shape, strict=True))
     if not fits and not (len(lengths) == 1 and (rows.shape[0],) == stage.shape[:1] == tuple(lengths)):
-        raise _Mixed
+        raise Mixed
     return rows if fits else rows.reshape(-1, *(1,) * (len(stage.shape) - 1))
 
 
-def _compressed(rows: _Rows) -> _Rows:
+def _compressed(rows: _Labels) -> _Labels:
     for axis in range(rows.ndim):
         first = rows.take([0], axis)
         rows = first if (rows == first).all() else rows
     return rows
 
 
-def _joined(parts: list[_Rows]) -> _Rows:
+def _joined(parts: list[_Labels]) -> _Labels:
     parts = [rows for rows in parts if rows is not _NONE]
     return parts[0] if len(parts) == 1 else _along_last(np.stack(np.broadcast_arrays(*parts), -1))
 
 
-def _along_last(rows: _Rows) -> _Rows:
-    last: _Rows = rows.max(-1)
+def _along_last(rows: _Labels) -> _Labels:
+    last: _Labels = rows.max(-1)
     if ((rows != last[..., None]) & (rows > 0)).any():
-        raise _Mixed
+        raise Mixed
     return last
 
 
-def _under_window(taps: Taps, rows: _Rows, shape: tuple[int, ...], result: tuple[int, ...]) -> _Rows:
+def _under_window(taps: Taps, rows: _Labels, shape: tuple[int, ...], result: tuple[int, ...]) -> _Labels:
     """However far apart its taps are, a window may not slide along the rows."""
     rows = np.moveaxis(rows.reshape((1,) * (len(shape) - rows.ndim) + rows.shape), taps.axis, -1)
     for axis in range(-1 - len(taps.window), -1):
