@@ -9,7 +9,15 @@ from prover.graph.program import Program
 from prover.graph.run import Run, run_graph
 from tests.support.tflite_cases import CASES, Draw, declined
 from tests.support.tflite_files import Op, T, constant, write
-from tests.support.tflite_runtimes import DEFAULTS, RUNTIMES, assert_same_outputs, assert_same_run, read, sample_inputs
+from tests.support.tflite_runtimes import (
+    DEFAULTS,
+    RUNTIMES,
+    assert_same_outputs,
+    assert_same_run,
+    keeps_every_claim,
+    read,
+    sample_inputs,
+)
 
 KERNELS = [(name, runtime, t) for name, (_, types) in CASES.items() for runtime in types for t in types[runtime]]
 MORE_SEEDS = range(*map(int, os.environ.get("TFLITE_SEEDS", "1:3").split(":")))
@@ -52,11 +60,13 @@ def test_default_kernels(child, name, runtime, seeds):
             dtype = types["litert"][(seed + (twist is declined)) % len(types["litert"])]
             graph = read(data := write(*twist(generator(Draw(name, dtype, "litert", seed)))), runtime)
             (random, *_, ends), kind = sample_inputs(graph, seed, randoms=1), graph.nodes[-1].operator.name
-            results = child.run(runtime, data, random, ends)
+            # Past the limit of DIV's last shift, the result is undefined.
+            inputs = [x for x in (random, ends) if name != "DIV" or keeps_every_claim(Program(graph), x)]
+            results = child.run(runtime, data, *inputs)
             if kind == "kernel_fault":
                 assert isinstance(results, str)
             elif twist is list or kind != "foreign":
-                assert_same_outputs(graph, [random, ends], results)
+                assert_same_outputs(graph, inputs, results)
 
 
 @pytest.mark.parametrize("name", [name for name, (_, types) in CASES.items() if "uint8" in types["litert"]])

@@ -57,7 +57,7 @@ def _assert_live(run, data, runtime):
     if not graph.states:
         program = Program(graph)
         inputs = [arrays for arrays in inputs if keeps_every_claim(program, arrays)]
-    results = run(data, *inputs)
+    results = run(data, *({graph.tensors[i].name: arrays[graph.labels[i]] for i in graph.inputs} for arrays in inputs))
     assert not isinstance(results, str), results
     for arrays, real in zip(inputs, results, strict=True):
         first = (lambda x: x[None]) if graph.states else (lambda x: x)
