@@ -4,7 +4,21 @@ from dataclasses import is_dataclass, replace
 
 import numpy as np
 
-from prover_checker.evidence import Claim, Counterexample, Evidence, Lines, Outcome, Ramp, Tree
+from prover_checker.evidence import (
+    Alignment,
+    Certificate,
+    Claim,
+    Counterexample,
+    Evidence,
+    Lines,
+    Outcome,
+    Pieces,
+    Ramp,
+    Same,
+    Size,
+    Tree,
+    Windows,
+)
 from prover_checker.integers import array, span, uniform
 from tests.support.evidence import Stages
 
@@ -117,7 +131,51 @@ def primitives(less=0):
     return evidence(program, 7 - less)
 
 
+def linked(program, links, most, **stated):
+    """That the last stage, a difference, is at most `most` by some links."""
+    ranges, top = program.ranges(**stated), len(program) - 1
+    known = ranges.pop(top)
+    bounds = uniform((span(known)[0], most), known.lo.ndim)
+    certificate = Certificate(Alignment(tuple(links)), top, bounds, known, ranges, (), (Size({}, ()),))
+    return evidence(program, most, [certificate], **stated)
+
+
+def windows(a, b, positions, channels, taps, times=(1, 1)):
+    return Windows(a, b, array(positions), array(channels), array(taps), array([[t] * len(channels) for t in times]))
+
+
+def layers(less=0):
+    """A sum, halved and pooled; against twice that sum, which rounds halves up."""
+    program, pool = Stages(), FLAT | {"window": ((2, 1, 1, 0, 0, False),), "groups": 2}
+    x = program.input([2, 2], 0, 5)
+    total = program.stage("dot", [x, program.constant([[1, 2], [3, -1]])], [2, 2], **FLAT)
+    half = program.stage("shift_right", [total, program.constant(1)], [2, 2])
+    a = program.stage("largest", [half], [1, 2], **pool)
+    twice = program.stage("dot", [x, program.constant([[2, 4], [6, -2]])], [2, 2], **FLAT)
+    two = program.constant(2)
+    rounded = program.stage("shift_right", [program.stage("add", [twice, two], [2, 2]), two], [2, 2])
+    b = program.stage("largest", [rounded], [1, 2], **pool)
+    program.stage("subtract", [b, a], [1, 2])
+    links = [
+        windows(total, twice, [0, 1], [0, 1], [[0, 1]], (2, 1)),
+        Pieces(half, rounded, array([0, 1, 2, 3]), ((total, twice),), (1,), (0, 1), 999),
+        windows(a, b, [0], [0, 1], [[0, 1], [0, 1]]),
+    ]
+    return linked(program, links, 1 - less)
+
+
+def counters(less=0):
+    """Two states that start at 0, and each take `min(state + x, 3)`."""
+    program = Stages()
+    x, zero, three = program.input([1], 0, 1), program.constant([0]), program.constant([3])
+    for _ in range(2):
+        state = program.stage("carry", [zero, len(program) + 2], [1])
+        program.stage("minimum", [program.stage("add", [state, x], [1]), three], [1])
+    program.stage("subtract", [6, 3], [1])
+    return linked(program, [Same(3, 6), Same(4, 7), Same(5, 8)], -less, at3=(0, 3), at6=(0, 3))
+
+
 SPECIMENS = {
     **{m: lambda less=0, m=m: rectified(m, less) for m in ("every input", "enumeration", "solver", "lines")},
-    **{make.__name__: make for make in (state, stream, loop, primitives)},
+    **{make.__name__: make for make in (state, stream, loop, primitives, layers, counters)},
 }
