@@ -114,7 +114,9 @@ def _bit_and_rule(stage: Stage, a: Bounds, b: Bounds) -> Bounds:
     hi = np.maximum(a.hi, b.hi)
     hi = np.where(a.lo >= 0, np.minimum(hi, a.hi), hi)
     hi = np.where(b.lo >= 0, np.minimum(hi, b.hi), hi)
-    return Bounds(np.where((a.lo < 0) & (b.lo < 0), add(a.lo, b.lo), 0), hi)
+    lo = np.where((a.lo < 0) & (b.lo < 0), add(a.lo, b.lo), 0)
+    is_point, value = (a.lo == a.hi) & (b.lo == b.hi), a.lo & b.lo
+    return Bounds(np.where(is_point, value, lo), np.where(is_point, value, hi))
 
 
 def _wrap_rule(stage: Stage, a: Bounds) -> Bounds:

@@ -12,7 +12,7 @@ from prover.claims.audit import Audit
 from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile import Profile
 from prover.claims.profile_files import built_in, built_in_names, load_profile
-from prover.claims.targets import Targets, native_claims, premises
+from prover.claims.targets import Targets, native_claims, premises, unguarded
 from prover.errors import InputError
 from prover.graph.model import Graph
 from prover.graph.program import Program, lowered
@@ -24,7 +24,7 @@ from prover_encodings.sites import Recorder, Role
 class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, eq=False):
     """With nothing set, the format's own claims. `widths` asks for every site's range instead.
 
-    With a `tolerance`, the graph joins two models, and the only claim is that they are at most so many steps apart.
+    With a `tolerance`, the graph joins two models, and the claim is that they are at most so many steps apart.
 
     `ignore` holds the patterns of what is set aside. Each must match something in the model, unless the request
     `is_shared` by several.
@@ -127,9 +127,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             )
         if self.tolerance is not None:
             limit, rule = (-self.tolerance, self.tolerance), "the two sides must be within the tolerance"
-            return Demands(
-                [Claim(node, s.name, limit, "compare", rule) for node, s in program.sites() if s.name == SITE]
-            )
+            apart = [Claim(node, s.name, limit, "compare", rule) for node, s in program.sites() if s.name == SITE]
+            return Demands([*apart, *unguarded(program)])
         if self.asks_nothing:
             return Demands(native_claims(program))
         demands = Targets(self.profiles).demands(program)

@@ -30,6 +30,17 @@ def premises(program: Program) -> list[Claim]:
     return _own_claims(((node, site) for node, site in program.sites() if site.premise), "native")
 
 
+def unguarded(program: Program) -> list[Claim]:
+    """The claims without which a device does not compute what the program does, and which no register answers for."""
+    guards = {guard for stage in program.stages for guard in stage.guards}
+
+    def is_relied_on(node: int, site: Site) -> bool:
+        is_declared = not program.graph.nodes[node].outputs or bool(site.sizing and site.sizing.declared)
+        return (site.fatal or is_declared) and (site.stage, site.limit) not in guards
+
+    return _own_claims(((node, site) for node, site in program.sites() if is_relied_on(node, site)), "native")
+
+
 def _own_claims(sites: Iterable[tuple[int, Site]], source: str) -> list[Claim]:
     return [
         Claim(node, site.name, site.limit, source, site.rule, site.remedy, saturates=site.saturates)

@@ -13,6 +13,7 @@ from prover.claims.request import Request
 from prover.clock import Deadline, Progress
 from prover.comparison.aligning import Aligner, Twins, aligned
 from prover.comparison.certifying import admit, gap_of
+from prover.comparison.confirming import confirmed
 from prover.comparison.hunting import Found, Hunt
 from prover.comparison.results import DataShare, First, LayerGap, Pair
 from prover.comparison.sides import Sides
@@ -101,7 +102,16 @@ class PairWork:
 
     @property
     def _failures(self) -> dict[Claim, Counterexample]:
-        return (self._rounds.witnesses.broken if self._rounds else {}) | self._broken
+        """A broken claim of one side's own shows no difference, unless it is a premise of the question."""
+        found = (self._rounds.witnesses.broken if self._rounds else {}) | self._broken
+        sites = {claim: self.program.nodes[claim.node].site(claim.site) for claim in found}
+        return {claim: found[claim] for claim, site in sites.items() if site.name == SITE or site.premise}
+
+    @property
+    def _unmet(self) -> Claim | None:
+        """The first of the sides' own claims that their ranges do not prove."""
+        claims = (claim for claim in self.judge.demands.claims if claim.site != SITE)
+        return next((claim for claim in claims if not self._ledger.meets(claim)), None)
 
     def _align(self) -> None:
         """Layer by layer first. If that finds nothing but equal layers, it is the proof."""
@@ -112,11 +122,13 @@ class PairWork:
         ranges, tick = self.judge.sealed.checked.ranges, self._deadline.check
         local = aligned(self._sides, ranges, tick, isolates=True)
         whole = aligned(self._sides, ranges, tick, isolates=False) if local.has_supposed else local
-        self._local, self._whole = local, whole
+        gaps = {stage: gap for stage in self._sides.differences if (gap := gap_of(whole.relations, stage))}
+        equal = [stage for stage, gap in gaps.items() if span(gap) == (0, 0)]
+        doubted = set(equal) - confirmed(self._ledger.ranges, whole.links, equal, self._deadline)
+        self._local, self._whole = local, None if doubted else whole
         for stage, claim in zip(self._sides.differences, self._claims, strict=True):
-            gap = gap_of(whole.relations, stage)
-            if gap and claim.limit and contains(claim.limit, span(gap)):
-                admit(self._ledger, whole.links, stage, gap)
+            if stage in gaps.keys() - doubted and claim.limit and contains(claim.limit, span(gaps[stage])):
+                admit(self._ledger, whole.links, stage, gaps[stage])
         self._ledger.seal()
 
     def _begin_hunt(self) -> None:
@@ -319,7 +331,9 @@ class PairWork:
         if report.not_modelled:
             return report.reason.removeprefix(f"{len(report.claims)} of {len(report.claims)} claims are open; ")
         reasons = ["no input was found that takes the outputs further apart than the tolerance"]
-        if pair.first:
+        if unmet := self._unmet:
+            reasons.append(f"but a claim of one side is not proved, which `prove` decides: {unmet.rule}")
+        elif pair.first:
             reasons.append(f"but node {pair.first.node} can differ")
         elif self._untrusted:
             reasons.append("but a register may overflow, which `prove` decides")

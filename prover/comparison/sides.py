@@ -25,9 +25,10 @@ class Sides:
         self.contents = cache(self._contents)
 
         self.tensors: dict[int, int] = {}
-        """For each stage that is a tensor, the first such."""
+        """For each stage that is a tensor, the first such. Floats that an input's integers become are seen through."""
+        fed = {tensor for node in graph.nodes if node.source_op == "INPUT" for tensor in node.outputs}
         for tensor, stage in program.tensors.items():
-            if stage.data is None and stage.index >= 0:
+            if stage.data is None and stage.index >= 0 and not (stage.is_float and tensor in fed):
                 self.tensors.setdefault(stage.index, tensor)
         self.compared = {program.tensors[graph.nodes[index].inputs[1]].index for index in self.nodes}
 

@@ -5,21 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+import msgspec
+import numpy as np
+
 from prover.errors import InputError
-from prover.graph.model import Assumption, Graph, Node, State, Tensor
+from prover.graph.model import Assumption, Graph, Grid, Node, State, Tensor
 from prover.graph.program import checked
+from prover.sources import grids
 from prover.sources.renumbering import free_inputs, moved_node, moved_state
-from prover_encodings.algebra import contains
+from prover_encodings.algebra import Interval, Ints
+from prover_encodings.exact import integers, thresholds
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.difference import Difference
-from prover_encodings.operators.faults import NoKernel
+from prover_encodings.operators.faults import KernelFault, NoKernel
 from prover_encodings.operators.feedback import Fed
 from prover_encodings.operators.movement import Reshape, Transpose
 from prover_encodings.operators.pointwise import Requantise
 from prover_encodings.operators.requantisers import Shift
 from prover_encodings.shapes import describe, fixed, is_fixed, size
 from prover_encodings.sites import INTEGER_TYPES
+from prover_encodings.stage import constant, ieee
 
 _OFFSETS = {
     ("int8", "uint8"): 128,
@@ -54,6 +60,8 @@ class _Joiner:
         self.tensors = [*a.tensors, *b.tensors]
         self.assumptions = [*a.assumptions, *b.assumptions]
         self.inputs: list[int] = []
+        self.rounded: dict[int, int] = {}
+        """For each input that keeps to a grid, the tensor that both sides read in its place."""
         self.feeders: tuple[list[Node], list[Node]] = [], []
         """For each side, the nodes that make its inputs from the other's."""
 
@@ -65,16 +73,18 @@ class _Joiner:
             pairs = [(_tensor_called(a, name, 0), _tensor_called(b, name, -1)) for name in at]
         else:
             pairs = _paired(a, b, a.outputs, b.outputs, "output")
-        differences = [self._difference(x, y) for x, y in pairs]
+        differences = [self._moved(self._difference(x, y), 0) for x, y in pairs]
 
-        first = [*((None, node) for node in self.feeders[0]), *((n, a.nodes[n]) for n in a.order)]
-        second = [
-            *((None, node) for node in self.feeders[1]),
-            *((n, moved_node(b.nodes[n], self.shift)) for n in b.order),
-        ]
-        states = [*a.states, *(moved_state(state, self.shift) for state in b.states)]
-        needed = _needed([node for _, node in (*first, *second)], states, differences)
-        first, second = ([(n, node) for n, node in side if _is_needed(node, needed)] for side in (first, second))
+        first, second = (
+            [*((None, node) for node in feeders), *((n, self._moved(side.nodes[n], shift)) for n in side.order)]
+            for side, feeders, shift in zip((a, b), self.feeders, (0, self.shift), strict=True)
+        )
+        states = [*(self._moved_state(s, 0) for s in a.states), *(self._moved_state(s, self.shift) for s in b.states)]
+        every = [node for _, node in (*first, *second)]
+        kept = _kept(every, differences if at else ())
+        needed = _needed(every, states, [*differences, *kept])
+        kept |= {node for node in every if _is_needed(node, needed)}
+        first, second = ([(n, node) for n, node in side if node in kept] for side in (first, second))
         numbers, nodes = zip(*first, *second, *((None, node) for node in differences), strict=True)
         graph = Graph(
             tuple(self.tensors),
@@ -90,6 +100,14 @@ class _Joiner:
             checked(graph), len(first), self.shift, numbers, {b.labels[y]: y + self.shift for y in free_inputs(b)}
         )
 
+    def _moved(self, node: Node, shift: int) -> Node:
+        node = moved_node(node, shift)
+        return replace(node, inputs=tuple(self.rounded.get(index, index) for index in node.inputs))
+
+    def _moved_state(self, state: State, shift: int) -> State:
+        state = moved_state(state, shift)
+        return msgspec.structs.replace(state, next=self.rounded.get(state.next, state.next))
+
     def _share(self, x: int, y: int) -> None:
         """One of two inputs is the joint graph's, and the other is made from it. Integers come before floats."""
         is_swapped = self.tensors[y].is_integer and not self.tensors[x].is_integer
@@ -103,41 +121,78 @@ class _Joiner:
         self.inputs.append(given)
         self.tensors[made] = replace(target, limit=None, grid=None)
 
-        value = given
-        if conversion := self._conversion(given, target):
+        conversion = self._conversion(given, target)
+        value = self._on_grid(given) if self.tensors[given].grid else given
+        if conversion:
             value = self._added(nodes, conversion, value, replace(target, shape=source.shape))
         if axes := self._layout(source, target, "input"):
             shape = tuple(source.shape[axis] for axis in axes)
             value = self._added(nodes, Transpose(axes), value, replace(target, shape=shape))
         nodes.append(Node(Reshape(fixed(target.shape)), (value,), (made,), target.name, "INPUT"))
 
-    def _added(self, nodes: list[Node], operator: Operator, operand: int, like: Tensor) -> int:
+    def _added(self, nodes: list[Node], operator: Operator, operand: int, like: Tensor, *constants: Ints) -> int:
+        first = len(self.tensors)
+        self.tensors += [Tensor("", "int64", data.shape, data.astype(np.int64)) for data in constants]
         self.tensors.append(Tensor("", like.dtype, like.shape, zero_point=like.zero_point))
-        nodes.append(Node(operator, (operand,), (len(self.tensors) - 1,), like.name, "INPUT"))
-        return len(self.tensors) - 1
+        result = len(self.tensors) - 1
+        nodes.append(Node(operator, (operand, *range(first, result)), (result,), like.name, "INPUT"))
+        return result
+
+    def _on_grid(self, given: int) -> int:
+        """A proof covers every float in an input's range, so both sides get the nearest value of its grid."""
+        tensor, nodes = self.tensors[given], self.feeders[0]
+        operator, constants = grids.to_steps(tensor)
+        steps = self._added(nodes, operator, given, replace(tensor, dtype="int64"), *constants)
+        operator, constants = grids.from_steps(tensor)
+        self.rounded[given] = self._added(nodes, operator, steps, tensor, *constants)
+        return self.rounded[given]
 
     def _conversion(self, given: int, target: Tensor) -> Operator | None:
         """The input keeps to what both sides take."""
         source, names = self.tensors[given], f"{self.tensors[given].name!r} and {target.name!r}"
         if source.is_integer != target.is_integer:
-            if source.scale is None:
-                raise InputError(f"the inputs {names} are {source.dtype} and {target.dtype}, and no scale relates them")
-            self._assume(f"input {target.name!r} is the other side's {source.name!r}, dequantised", source.name)
-            return Dequantise((source.scale,), (source.zero_point,))
+            return self._dequantisation(given, target)
         if source.scale and target.scale and source.scale != target.scale:
             self._assume(f"the inputs {names} get the same integers, though their scales differ", source.name)
         offset = _OFFSETS.get((source.dtype, target.dtype), 0)
         if offset:
             self._assume(f"the {target.dtype} input is the {source.dtype} one plus {offset}", source.name)
-        (lo, hi), (least, most) = source.input_range, target.input_range
-        both = max(lo, least - offset), min(hi, most - offset)
-        if both[0] > both[1]:
-            raise InputError(f"the inputs {names} have no value in common")
-        if source.is_integer and not (contains(both, (lo, hi)) and contains(both, (least - offset, most - offset))):
-            self._assume(f"input {source.name!r} lies in {both[0]}..{both[1]}, which both sides take", source.name)
-        grid = source.grid or target.grid
-        self.tensors[given] = replace(source, limit=both if both != (lo, hi) else source.limit, grid=grid)
+        if source.scale and target.scale and source.zero_point + offset != target.zero_point:
+            self._assume(f"the integers of the inputs {names} go together, though their zero points differ")
+        least, most = target.input_range
+        self._narrow(given, target, (least - offset, most - offset))
+        if grid := grids.common(source, target):
+            self.tensors[given] = grids.kept_to(self.tensors[given], grid)
+            if source.grid != target.grid:
+                self._assume(f"input {source.name!r} moves in steps of {grid.step:g}, as one side's type does")
         return Requantise(Shift(zero_point=offset), -1) if source.dtype != target.dtype and source.is_integer else None
+
+    def _dequantisation(self, given: int, target: Tensor) -> Operator:
+        source, names = self.tensors[given], f"{self.tensors[given].name!r} and {target.name!r}"
+        if (scale := source.scale) is None:
+            raise InputError(f"the inputs {names} are {source.dtype} and {target.dtype}, and no scale relates them")
+        if target.grid and not grids.lies_on(Grid(scale), target.grid):
+            raise InputError(f"the inputs {names} move in steps of {scale:g} and {target.grid.step:g}")
+
+        def dequantised(values: Ints) -> Ints:
+            return ieee(constant(values) - source.zero_point, ("multiply", scale)).known
+
+        (lo, hi), (least, most) = source.input_range, target.input_range
+        first, past = thresholds(dequantised, (lo, hi + 1), integers([least, most + 1])).tolist()
+        self._narrow(given, target, (first, past - 1))
+        self._assume(f"input {target.name!r} is the other side's {source.name!r}, dequantised", source.name)
+        return Dequantise((scale,), (source.zero_point,))
+
+    def _narrow(self, given: int, target: Tensor, taken: Interval) -> None:
+        """To the values that the other side takes."""
+        source = self.tensors[given]
+        both = max(source.input_range[0], taken[0]), min(source.input_range[1], taken[1])
+        if both[0] > both[1]:
+            raise InputError(f"the inputs {source.name!r} and {target.name!r} have no value in common")
+        if source.is_integer and not both == source.input_range == taken:
+            self._assume(f"input {source.name!r} lies in {both[0]}..{both[1]}, which both sides take", source.name)
+        if both != source.input_range:
+            self.tensors[given] = replace(source, limit=both)
 
     def _assume(self, text: str, subject: str = "") -> None:
         self.assumptions.append(Assumption("pairing", text, subject))
@@ -223,11 +278,24 @@ def _undone(graph: Graph, index: int) -> tuple[int, Dequantise | None]:
     return index, None
 
 
-def _needed(nodes: Sequence[Node], states: Sequence[State], differences: Sequence[Node]) -> set[int]:
-    """The tensors on which a difference or a premise depends, in this step or an earlier one."""
+def _kept(nodes: Sequence[Node], cuts: Sequence[Node]) -> set[Node]:
+    """The nodes that count even if no difference reads them: premises, and those that may say that their model
+    does not run as it was read. The last are left out behind the `cuts`."""
+    compared, behind = {index for node in cuts for index in node.inputs}, set[int]()
+    kept = {node for node in nodes if node.source_op == "INPUT" or isinstance(node.operator, Fed | NoKernel)}
+    for node in nodes:
+        if not behind.isdisjoint(node.inputs) or (node.outputs and not compared.isdisjoint(node.inputs)):
+            behind.update(node.outputs)
+        elif not node.outputs or isinstance(node.operator, KernelFault):
+            kept.add(node)
+    return kept
+
+
+def _needed(nodes: Sequence[Node], states: Sequence[State], readers: Sequence[Node]) -> set[int]:
+    """The tensors on which some readers depend, in this step or an earlier one."""
     sources = {index: node.inputs + node.outputs for node in nodes for index in node.outputs}
     sources |= {state.tensor: (state.next,) for state in states}
-    pending = [index for node in (*differences, *filter(_is_premise, nodes)) for index in node.inputs]
+    pending = [index for node in readers for index in node.inputs]
     needed = set(pending)
     while pending:
         fresh = set(sources.get(pending.pop(), ())) - needed
@@ -236,11 +304,5 @@ def _needed(nodes: Sequence[Node], states: Sequence[State], differences: Sequenc
     return needed
 
 
-def _is_premise(node: Node) -> bool:
-    return isinstance(node.operator, Fed | NoKernel)
-
-
 def _is_needed(node: Node, needed: set[int]) -> bool:
-    """One with no result may say that its whole model does not load, or is not modelled."""
-    is_about_all = not node.outputs and not node.operator.modelled and needed.issuperset(node.inputs)
-    return node.source_op == "INPUT" or _is_premise(node) or is_about_all or not needed.isdisjoint(node.outputs)
+    return not needed.isdisjoint(node.outputs) if node.outputs else needed.issuperset(node.inputs)
