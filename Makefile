@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLES := proofs/examples
 
-.PHONY: demo test test-slow test-all lint
+.PHONY: demo test test-slow test-all lint docs
 
 demo: $(VENV)/installed
 	$(BIN)/prove audit $(EXAMPLES)/synth.cert.json $(EXAMPLES)/synth.whg
@@ -23,6 +23,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/generate.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -12,6 +12,7 @@ import click
 import pytest
 
 import prover
+from docs import generate
 from prover.cli.commands import commands
 from tests.support.documents import EXAMPLES, command
 
@@ -66,6 +67,12 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_generated_tables_are_those_of_the_code():
+    texts = {page: path.read_text() for page, path in PAGES.items()}
+    assert sorted(name for text in texts.values() for name in generate.REGION.findall(text)) == sorted(generate.TABLES)
+    assert not [page for page, text in texts.items() if generate.rewritten(text) != text], "run `make docs`"
 
 
 def test_commands_on_the_readers_own_files_are_well_formed():

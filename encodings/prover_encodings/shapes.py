@@ -10,7 +10,10 @@ from .errors import GeometryMismatch, NeedsShape
 Shape = tuple[int | None, ...]
 
 MOST_ELEMENTS = 1 << 28
+"""Refused past it: elements of a tensor or of a stage."""
+
 MOST_AXES = 12
+"""Refused past it: axes of a tensor."""
 
 
 class Shapes(NamedTuple):

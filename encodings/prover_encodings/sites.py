@@ -16,6 +16,9 @@ from .shapes import Shape
 from .stage import Stage, apply, wrap
 from .window import Taps
 
+_MOST_BITS = 64
+"""Refused past it: bits of a tensor or of a register."""
+
 INTEGER_TYPES: dict[str, Interval] = {
     "bool": unsigned(1),
     **{f"int{bits}": signed(bits) for bits in (4, 8, 16, 32, 48, 64)},
@@ -171,7 +174,7 @@ class Recorder:
 
         `after` are the sites that passed through the register on the way.
         """
-        expect(1 <= bits <= 64, f"a register has 1 to 64 bits, not {bits}")
+        expect(1 <= bits <= _MOST_BITS, f"a register has 1 to {_MOST_BITS} bits, not {bits}")
         self.mark(name, stage, role, signed(bits), rule)
         return hold(stage, signed(bits), after)
 

@@ -15,9 +15,16 @@ from .errors import GeometryMismatch, NeedsShape, expect
 from .shapes import Shape, describe, fixed
 
 _LONGEST = 1 << 20
+"""Refused past it: a window's span, stride, dilation or padding, along one axis."""
+
 _LONGEST_FREE = 256
+"""Refused past it: on an axis that `--shape` does not fix, a padded window's span, padding and two strides."""
+
 _MOST_TAPS = 1 << 22
+"""Refused past it: taps of a window."""
+
 _MOST_BORDER_TAPS = 1 << 22
+"""Refused past it: taps of all the windows at the borders of one padded axis."""
 
 
 class Slide(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -20,7 +20,8 @@ from prover_encodings.shapes import size
 from prover_encodings.stage import Stage
 
 MOST_INPUTS = 1 << 16
-"""In one step. With more, there is no end to the states."""
+"""Given up past it: different inputs to one step, for visiting every reachable state."""
+
 _ELEMENTS_AT_ONCE = 1 << 20
 _CALL, _ROW = 30_000, 2000  # what a numpy call and a row of Python cost, in operations on elements
 

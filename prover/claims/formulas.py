@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 _LONGEST = 400
+"""Refused past it: characters of a profile's formula."""
+
 _ARITHMETIC: dict[type[ast.AST], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -67,7 +67,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: float) -
     return value
 
 
-def timeout(default: float = 60, help: str = "The whole budget for a model.") -> Decorator:
+def timeout(default: float = 60, help: str = "The whole budget for a model, reading it included.") -> Decorator:
     return click.option(
         "--timeout",
         type=float,
@@ -100,7 +100,7 @@ reading = together(
         multiple=True,
         type=click.Choice(list(FORMATS)),
         metavar="NAME",
-        help=f"Cover only this one, and not every usual one: {', '.join(FORMATS)}.",
+        help=f"Cover only this runtime, and not every usual one: {', '.join(FORMATS)}.",
     ),
     click.option(
         "--shape",
@@ -116,7 +116,7 @@ reading = together(
         multiple=True,
         callback=_by_name(_bounds),
         metavar="[NAME=]LO:HI",
-        help="The values that an input may take.",
+        help="The values that the named input, or every input, may take, in its own type.",
     ),
     click.option(
         "--state",
@@ -158,13 +158,20 @@ verbose = click.option("-v", "--verbose", is_flag=True, help="Show every row.")
 junit = click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit XML.")
 html = click.option("--html", type=PATH, metavar="FILE", help="Write a self-contained page.")
 out = click.option(
-    "--out", type=PATH, default="out", metavar="DIR", show_default=True, help="Where the inputs found go."
+    "--out",
+    type=PATH,
+    default="out",
+    metavar="DIR",
+    show_default=True,
+    help="Where the inputs found go, with a folder for each of several models.",
 )
 proof = click.option("--proof", type=PATH, metavar="DIR", help="Write a bundle for `prove check`.")
 at = click.option(
     "--at", multiple=True, metavar="TENSOR", help="Compare there, or in front of an operator such as SOFTMAX."
 )
-seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the search.")
+seed = click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed the search for counterexamples."
+)
 data = click.option(
     "--data",
     type=PATH,
@@ -177,7 +184,7 @@ deciding = together(
     data,
     timeout(),
     seed,
-    click.option("--exhaustive", is_flag=True, help="Pose every channel to Z3, not only the extreme ones."),
+    click.option("--exhaustive", is_flag=True, help="Give Z3 every channel, not only those nearest the limits."),
     click.option("--jobs", type=click.IntRange(1, 1024), default=1, metavar="N", help="Use N processes."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster."),
     out,

@@ -39,6 +39,8 @@ _GROWTH = 2.5
 _FIRST_STAGE_STEPS = 3000  # stages times steps, in the first streams that are guessed
 _MOST_HELD = 1 << 24
 _LONGEST_CLIMB = 64
+"""Given up past it: steps of a stream through which the search follows a gradient."""
+
 _SIGNS = 32  # elements of a transform whose forms are worked out in the first round
 _AT_ONCE = 4  # not the number of workers, so that the moves do not depend on it
 _SEARCH = "a search"

@@ -21,8 +21,15 @@ from prover_encodings.stage import Stage
 
 _FEW_LEAVES, _MOST_SPLIT_LEAVES = 16, 256
 _MOST_POSITIONS = 1 << 10
-_MOST_ELEMENTS = 1024  # of one stage in one cone
+_MOST_ELEMENTS = 1024
+"""Given up past it: for a linear bound, elements that it reads of one stage, unless one pixel has more."""
+
+_MOST_LAYERS = 16
+"""Given up past it: for a linear bound, layers that it looks back through."""
+
 _MOST_RAMPS = 1500
+"""Given up past it: for a linear bound, ramps."""
+
 _FIRST_SPLITS = 1e5
 _WORTHWHILE, _NEAR = 0.3, 0.1
 _TRIPLINGS, _PATIENCE = 3, 10
@@ -97,7 +104,7 @@ class Lines:
         assert isinstance(sized.primitive, Dot)
         places = np.moveaxis(np.arange(size(sized.shape)).reshape(fixed(sized.shape)), sized.primitive.taps.axis, -1)
         middle, cuts = places[tuple(n // 2 for n in places.shape[:-1])], []
-        for first in sums[-2::-1][:16]:
+        for first in sums[-2::-1][:_MOST_LAYERS]:
             start = program.nodes[program.owner[first.index] or 0].stages[0].index
             try:
                 outline = Outline(

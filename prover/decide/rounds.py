@@ -38,11 +38,15 @@ from prover_encodings.sites import Role
 from prover_encodings.stage import Stage
 
 _LAST_ROUND = 14
+"""Given up past it: rounds of search and proof, whatever `--timeout` allows."""
+
 _BARREN_ROUNDS = 3
 _ROUNDS_OF_WAITING = 3
 _ROUNDS_WITHOUT_SEARCH = 5
 _ROUNDS_FOR_OTHER_WIDTHS = 2
 _MOST_REFINED = 1 << 24
+"""Given up past it: elements of all stages together, for a range for each element."""
+
 _FIRST_SWEEP = 1 << 29
 _ELEMENTS_AT_ONCE = 1 << 18
 

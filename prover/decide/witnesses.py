@@ -26,7 +26,8 @@ from prover_encodings.shapes import fixed
 from prover_encodings.sites import Role
 from prover_encodings.stage import Stage
 
-_PATIENCE = 1024  # turns of a loop, on an input that is only a try
+_PATIENCE = 1024
+"""Given up past it: turns of a loop in a search, beyond the length of what the loop carries."""
 
 
 def _described(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[Claim]) -> Counterexample | None:

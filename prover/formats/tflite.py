@@ -20,7 +20,11 @@ from prover_encodings.shapes import describe
 from prover_encodings.sites import INTEGER_TYPES
 
 _MOST_OPERANDS = 1 << 12
+"""Refused past it: in TFLite, subgraphs, signatures, or the inputs or outputs of one operator or subgraph."""
+
 _LONGEST_NAME = 1 << 16
+"""Refused past it: in TFLite, bytes of a name."""
+
 _BLOCKWISE = 2
 _SHAPES = ("Shape", "ShapeSignature")
 _DAMAGE = (struct.error, IndexError, TypeError, ValueError, OverflowError)

@@ -18,7 +18,9 @@ from prover.graph.program import Program
 from prover_encodings.shapes import filled, fixed, free_axes, is_fixed
 from prover_encodings.stage import Stage
 
-_LONGEST_COVER = 160
+_LONGEST_COVER = 159
+"""Given up past it: the length of a free axis by which every kind of element must have appeared."""
+
 _LONGEST_SAMPLE = 512
 _SAMPLE_ELEMENTS = 1 << 21
 
@@ -153,8 +155,8 @@ class Sizes:
         """A length and a position for each kind along one axis; none if there would be too many."""
         period = int(self._period * axis.rate)
         kinds: dict[tuple[int, ...], tuple[int, int]] = {}
-        last = _LONGEST_COVER
-        for length in range(1, _LONGEST_COVER):
+        last = _LONGEST_COVER + 1
+        for length in range(1, _LONGEST_COVER + 1):
             sized = self.at((*usual[:place], length, *usual[place + 1 :]))
             if sized and not self._alike(sized):
                 break

@@ -28,6 +28,9 @@ from ..window import Taps
 from .base import Operator, Parameters
 from .logic import width
 
+_LONGEST_RESIZED = 1 << 20
+"""Refused past it: the length of a resized axis."""
+
 
 class Tile(Operator, frozen=True):
     name = "tile"
@@ -153,7 +156,7 @@ class Sampling(Parameters, frozen=True):
     offset: int = 0
 
     def __post_init__(self) -> None:
-        expect(1 <= self.outputs <= 1 << 20, "a resized axis has 1 to 2^20 elements")
+        expect(1 <= self.outputs <= _LONGEST_RESIZED, "a resized axis has 1 to 2^20 elements")
         expect(min(self.unit, self.step) >= 1, "a scale must be positive")
         expect(max(self.unit, self.step, abs(self.offset)) <= 1 << 31, "a scale and an offset must fit 32 bits")
 

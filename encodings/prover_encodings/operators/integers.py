@@ -14,6 +14,7 @@ from .logic import width
 from .requantisers import Double, Reduced, divide_away
 
 MOST_FACTORS = 256
+"""Not modelled past it: in TFLite, factors of a product along an axis."""
 
 
 class FloorDivide(Operator, frozen=True):

@@ -12,6 +12,9 @@ from ..sites import Recorder
 from ..stage import Stage, concatenate, constant, gather, move, reshape, transpose
 from .base import Operator
 
+_MOST_JOINED = 255
+"""Not modelled past it: inputs of a concatenation or an ADD_N; a WHG or TOSA file with more is refused."""
+
 
 class _Movement(Operator, frozen=True):
     takes_floats = True
@@ -67,7 +70,7 @@ class PixelShuffle(_Movement, frozen=True):
 class Concat(_Movement, frozen=True):
     name = "concat"
     opcode = 0x8F
-    arity = (1, 255)
+    arity = (1, _MOST_JOINED)
 
     axis: int = 0
 

@@ -22,7 +22,10 @@ _FLOAT64 = Accumulator(bits=54, term_bits=0)
 """The integers that a float64 holds without a gap."""
 
 MOST_FACTORS = 16
+"""Not modelled past it: in ONNX, factors of a ReduceProd."""
+
 MOST_RUNNING_FACTORS = 64
+"""Not modelled past it: in ONNX, factors of a CumProd."""
 
 Reduction = Literal["sum", "mean", "l1", "sum_square", "product"]
 

@@ -10,6 +10,8 @@ from prover_encodings.operators.fixed_types import Overflow, Quantisation
 from prover_encodings.sites import register_bits
 
 _MOST_BITS = 1024
+"""Refused past it: in QONNX, bits of an hls4ml type."""
+
 _FLOATS = "float", "double", "half", "bfloat16", "ap_float", "ac_float", "ac_std_float", "std_float"
 _SPELLING = re.compile(r"(ap_|ac_|)(u?)(fixed|int)<(-?\d{1,5})(?:,(-?\d{1,5}))?((?:,\w+)*)>")
 

@@ -16,6 +16,7 @@ from .scope import Call, Handler, Scope, from_end
 from .values import Origin, Value
 
 _MOST_CHOICES = 1 << 22
+"""Given up past it: in ONNX, elements of a OneHot or of a Trilu's matrix, for an exact result."""
 
 _PREDICATES: dict[str, Operator] = {
     **dict.fromkeys(("Greater", "Less"), Compare(">")),

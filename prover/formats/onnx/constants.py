@@ -22,7 +22,10 @@ from .scope import Call, Handler, Scope
 from .values import FREE, Value
 
 _MOST_FOLDED = 1 << 16
+"""Given up past it: in ONNX, elements of a constant that is worked out from shapes while reading."""
+
 _MOST_FILLED = 1 << 20
+"""Given up past it: in ONNX, elements of a ConstantOfShape whose value is kept."""
 
 
 def stored_value(tensor: TensorProto, raw: memoryview | None, folder: Path | None) -> Value:

@@ -26,7 +26,7 @@ Subgraph = Callable[[Call, onnx.GraphProto, list[Value]], list[Value]]
 """Translates a subgraph of a node, on some inputs."""
 
 _MOST_STACKED = 16 * MOST_UNROLLED
-"""A loop that stacks its turns' results has no other translation, so it is unrolled further."""
+"""Not modelled past it: in ONNX, turns and nodes of a Scan, or of a Loop that stacks its results."""
 
 
 def translate(call: Call, subgraph: Subgraph) -> list[Value]:

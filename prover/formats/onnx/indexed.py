@@ -21,8 +21,10 @@ from .scope import Call, Handler, from_end
 from .values import BYTES, Origin, Value
 
 _MOST_ENTRIES = 1 << 24
+"""Given up past it: in ONNX, entries of a table that a proof follows at variable indices."""
+
 _MOST_PAIRS = 1 << 22
-"""Of an update and an element that it may change."""
+"""Given up past it: in ONNX, elements of a scatter's data times its updates, for an exact result."""
 
 _KEEP_ALL = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _KEEP_SOME = ("Expand", "Gather", "Slice", "Split", "Tile")

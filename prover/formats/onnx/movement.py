@@ -23,6 +23,7 @@ from .values import FREE, Origin, Value
 from .windows import layout, pool_window
 
 _MOST_PLACES = 1 << 16
+"""Not modelled past it: in ONNX, an axis of a Resize; an Expand, or a Gather at constants, is no longer exact."""
 
 
 def lengths(value: Value) -> Shape:

@@ -35,7 +35,7 @@ from .protos import text
 from .scope import Call, File, Handler, Scope, Source
 from .values import NARROW, HidesIntegers, Origin, Value
 
-_HANDLERS: dict[str, Handler] = {
+HANDLERS: dict[str, Handler] = {
     **constants.HANDLERS,
     **movement.HANDLERS,
     **indexed.HANDLERS,
@@ -169,8 +169,8 @@ def _handler(call: Call) -> Handler:
         return lambda call: control.translate(call, _subgraph)
     if conditions.is_exact(call):
         return conditions.HANDLERS[op]
-    if op in _HANDLERS:
-        return _HANDLERS[op]
+    if op in HANDLERS:
+        return HANDLERS[op]
     if op in integers.HANDLERS and call[0].is_integer:
         return integers.HANDLERS[op]
     data = given[:1] if op.startswith("Reduce") else given

@@ -12,6 +12,7 @@ from prover_encodings.floats import to_ordinals
 from prover_encodings.sites import Budget, register_bits
 
 _MOST_BITS = 128
+"""Refused past it: in QONNX, bits of a FINN type."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from .signals import Signal
 
 _REARRANGING = "DepthToSpace Dropout Expand Flatten Gather Identity Reshape Resize Slice SpaceToDepth Split Squeeze"
 _MOST_PLACES = 1 << 22
+"""Not modelled past it: in QONNX, pixels times the kernel's positions of an Im2Col or one of FINN's windows."""
 
 
 def _results(call: Call, op: str, x: Value) -> Sequence[Value]:

@@ -15,6 +15,7 @@ from .steps import rounded
 
 _MOST_LEVELS = 1 << 20
 _WIDEST_RATIO = 1 << 32
+"""Not modelled past it: in QONNX, the ratio of the scales within one sum."""
 
 
 def scaled(call: Call, x: Signal) -> tuple[Signal, Array] | None:

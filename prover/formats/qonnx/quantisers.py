@@ -25,6 +25,8 @@ _MODES = {
     "CEIL": "ceil",
 }
 _MOST_BITS = 64
+"""Refused past it: in QONNX, bits of a quantiser."""
+
 _UNCLAMPED = 2.0**52  # past this a float64 has no fraction to round
 
 

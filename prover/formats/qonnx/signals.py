@@ -21,7 +21,7 @@ from prover_encodings.operators.fpga import Combine
 from .curves import Curve
 
 MOST = 1 << 61
-"""No integers that a curve is taken of are larger."""
+"""Not modelled past it: in QONNX, the magnitude of any integer."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,9 @@ from prover_encodings.operators.fpga import Affine, Staircase
 from .curves import AFFINE, CLAMPS, ROUNDINGS
 from .signals import MOST, Signal, constant, emit
 
-_FEW_THRESHOLDS, _MOST_THRESHOLDS = 1 << 18, 1 << 24
+_FEW_THRESHOLDS = 1 << 18
+_MOST_THRESHOLDS = 1 << 24
+"""Not modelled past it: in QONNX, thresholds of one step function, over all its channels."""
 
 
 def counted(call: Call, x: Signal, levels: Array, first: int = 0, stride: int = 1) -> Signal:

@@ -12,6 +12,9 @@ from prover_encodings.operators.flow import Guarded
 from prover_encodings.operators.loops import LoopBegin, LoopEnd
 from prover_encodings.shapes import describe, is_fixed
 
+_MOST_CARRIED = (LoopEnd.arity[1] - 1) // 2
+"""Not modelled past it: tensors that a branch or loop carries or reads, constants aside."""
+
 
 @dataclass(frozen=True)
 class Carried:
@@ -42,7 +45,7 @@ def enclose(
     draft = origin.draft
     captured = _captured(draft, body, carried, facts)
     initials = [*(value.initial for value in carried), *captured]
-    need(1 + 2 * len(initials) <= LoopEnd.arity[1], f"it would have to carry {len(initials)} tensors")
+    need(len(initials) <= _MOST_CARRIED, f"it would have to carry {len(initials)} tensors")
     for tensor in (draft.tensors[index] for index in initials):
         need(is_fixed(tensor.shape), f"it would have to carry a tensor of the free shape {describe(tensor.shape)}")
     begun = origin.add(LoopBegin(), initials, initials)

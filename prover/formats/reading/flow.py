@@ -24,11 +24,13 @@ from prover_encodings.shapes import describe, fixed, is_fixed
 Body = Callable[[list[int]], list[int]]
 
 MOST_UNROLLED = 1 << 10
-"""Nodes and turns of one loop, together."""
+"""Given up past it: turns and nodes, together, of a loop that is unrolled."""
 
 _DEEPEST = 8
+"""Not modelled past it: branches and loops inside one another."""
+
 _MOST_WORK = 1 << 17
-"""Nodes and bodies that are translated for one file, those that are taken back included."""
+"""Not modelled past it: nodes and bodies translated for a file's branches and loops, even if taken back."""
 
 
 class Flow:

@@ -23,6 +23,7 @@ _SCALARS = {
 }
 _OFFSET_BYTES = 4
 _MOST_SHARING = 32
+"""Refused past it: in TOSA, how many times its size a binary file that shares bytes may be, once read."""
 
 
 def parse_binary(data: bytes) -> dict[str, Any]:

@@ -26,6 +26,8 @@ from prover_encodings.shapes import describe, is_fixed
 
 _ALIGNMENT = 8
 _MOST_AXES = 6
+"""Refused past it: in TOSA, axes of a tensor."""
+
 _TYPES = {*EARLY.types, *STABLE.types} - {"UNKNOWN"}
 
 

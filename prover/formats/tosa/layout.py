@@ -12,7 +12,8 @@ from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.ranking import ExtremeAlong
 from prover_encodings.shapes import describe
 
-_LONGEST_RESIZED = 16384
+_LONGEST_RESIZED = 16383
+"""Refused past it: in TOSA, the length of a resized axis."""
 
 
 def _shape(op: Operation) -> tuple[int, ...]:
@@ -148,7 +149,7 @@ def _sampling(length: int, unit: int, step: int, offset: int, border: int) -> in
     error_if(travel < 0, "the offset and the border leave no output")
     error_if(travel % step, f"scale_d {step} must divide the scaled input less offset plus border, {travel}")
     outputs = travel // step + 1
-    error_if(max(length, outputs) >= _LONGEST_RESIZED, f"heights and widths must be below {_LONGEST_RESIZED}")
+    error_if(max(length, outputs) > _LONGEST_RESIZED, f"heights and widths must be below {_LONGEST_RESIZED + 1}")
     return indexing.Sampling(outputs, unit, step, offset)
 
 

@@ -34,6 +34,7 @@ class LiteRt(Runtime):
     name = "litert"
     title = "LiteRT"
     resizes = True
+    builtins = frozenset(catalogue.VERSIONS)
     kernels: ClassVar[Mapping[str, Kernel]] = {
         **REFERENCE,
         **kernels.KERNELS,

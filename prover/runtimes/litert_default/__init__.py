@@ -1,4 +1,4 @@
-"""A LiteRT interpreter with no options, as of ai-edge-litert 2.4.1 on x86-64.
+"""A LiteRT interpreter with no options, as of ai-edge-litert 2.4.1 on x86-64: XNNPACK, and the optimised kernels.
 
 XNNPACK runs each operator that its delegate takes, and LiteRT's optimised kernels run the rest.
 """

@@ -32,6 +32,7 @@ class Micro(Runtime):
     name = "micro"
     title = "TFLite Micro"
     resizes = False
+    builtins = catalogue.OPERATORS
     kernels: ClassVar[Mapping[str, Kernel]] = {
         **REFERENCE,
         **kernels.KERNELS,

@@ -41,6 +41,8 @@ _UNTYPED = names(
 )
 """These take any type."""
 
+OPERATORS = _UNTYPED | set(TYPES)
+
 _TENSOR_TYPES = names(
     """bool int4 int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 complex64
     complex128 resource type21 type22"""
@@ -72,7 +74,7 @@ def check_codes(file: File) -> None:
 def _check_name(name: str) -> None:
     """A user may bring a kernel for a custom operator, but not for one that runs TensorFlow."""
     is_custom = name.startswith("CUSTOM:") and not name.startswith("CUSTOM:Flex")
-    has_kernel(name in TYPES or name in _UNTYPED or is_custom, name)
+    has_kernel(name in OPERATORS or is_custom, name)
 
 
 def check_kernel(call: Call) -> None:

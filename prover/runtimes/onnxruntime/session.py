@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from prover.runtimes.onnxruntime import OnnxRuntime
 
 _VOCABULARY = Vocabulary(QUANTISE, DEQUANTISE, moves=CROSSED, clamps=ACTIVATIONS)
-_HANDLERS: dict[str, Handler] = {
+HANDLERS: dict[str, Handler] = {
     **qoperators.HANDLERS,
     **compound.HANDLERS,
     **dict.fromkeys(DEQUANTISE, groups.dequantise),
@@ -41,8 +41,8 @@ class Session(Dialect):
             groups.check_quantiser(call)
         if fused := fuse(call):
             return fused
-        if op in _HANDLERS:
-            return _HANDLERS[op](call)
+        if op in HANDLERS:
+            return HANDLERS[op](call)
         return integers.HANDLERS[op](call) if op in integers.HANDLERS and call[0].is_integer else None
 
     def rewritten(self, scope: Scope) -> File | None:

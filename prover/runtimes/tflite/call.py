@@ -31,10 +31,10 @@ _DATA_PLACES = dict.fromkeys(("EMBEDDING_LOOKUP", "FILL", "SCATTER_ND", "SELECT"
 _DATA_PLACES |= dict.fromkeys(("CONV_3D_TRANSPOSE", "ONE_HOT", "SPARSE_TO_DENSE", "TRANSPOSE_CONV"), 2)
 
 _STRAY = 1 << 20
-"""The kernels take a zero point off in int32, so it may lie outside its type."""
+"""Not modelled past it: in TFLite, how far a zero point lies outside its type."""
 
 LONGEST_LIST = 1 << 20
-"""For the axes of an operator that lists every place along them."""
+"""Not modelled past it: in TFLite, an axis of a resize, which lists every place along it."""
 
 
 def valid(condition: object, complaint: str) -> None:

@@ -11,6 +11,7 @@ from prover.graph.model import Tensor
 from prover.runtimes.tflite.call import Operand, Translation
 
 _MOST_ELEMENTS = 1 << 12
+"""Given up past it: in TFLite, elements of a constant that is worked out from shapes while reading."""
 
 
 def _constant(operand: Operand | NDArray[Any] | Translation, dtype: str) -> Tensor:

@@ -26,6 +26,8 @@ _FLOAT_MATHS = frozenset(
 )
 """These are purely float if their tensors are. With quantised weights many are hybrid kernels."""
 
+OPERATORS = _SELECTING | _FLOAT_MATHS
+
 _BETWEEN_FLOATS = ("CAST", "COMPLEX_ABS", "DEQUANTIZE", "IMAG", "REAL", "RFFT2D")
 
 

@@ -1,6 +1,6 @@
 """What a TFLite runtime is made of."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -30,6 +30,9 @@ class Runtime:
 
     kernels: ClassVar[Mapping[str, Kernel]]
     """By operator, for all but arithmetic on floats."""
+
+    builtins: ClassVar[Collection[str]]
+    """The builtin operators that it has, on any type, whether or not we model them."""
 
     resizes: ClassVar[bool]
     """Whether it works out the shapes of results itself. If not, it goes by those that the file stores."""

@@ -20,9 +20,11 @@ from prover.runtimes.tflite.translation import Translator
 if TYPE_CHECKING:
     from prover.runtimes.tflite.runtime import Runtime
 
-_ON_VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
+ON_VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 
-_DEEPEST, _MOST_CALLS = 8, 1 << 10
+_DEEPEST = 8
+_MOST_CALLS = 1 << 10
+"""Not modelled past it: in TFLite, subgraphs that are followed for their variables."""
 
 _Name = tuple[bytes, bytes]
 """A variable's container, and its name there."""
@@ -60,14 +62,14 @@ class _Variables:
             self._renew(name, (outer or self).tensors[index], _said(name))
         self.given = dict(self.current)
         self.operators = tuple(self._rewritten(number, operator) for number, operator in enumerate(file.operators))
-        passed = {i for op in self.operators if op.name not in _ON_VARIABLES for i in op.inputs}
+        passed = {i for op in self.operators if op.name not in ON_VARIABLES for i in op.inputs}
         need(passed.union(() if outer else file.outputs).isdisjoint(self.handles), "a handle is passed on")
 
     def lifted(self) -> File:
-        if all(operator.name not in _ON_VARIABLES for operator in self.operators):
+        if all(operator.name not in ON_VARIABLES for operator in self.operators):
             return self.file
         for number in set(range(1, self.file.subgraph_count)) - set(self.followed):
-            shares = any(operator.name in _ON_VARIABLES for operator in self.file.subgraph(number).operators)
+            shares = any(operator.name in ON_VARIABLES for operator in self.file.subgraph(number).operators)
             need(not shares, f"subgraph {number} uses them too")
         read = {index for operator in self.operators for index in operator.inputs}
         states = []
@@ -110,7 +112,7 @@ class _Variables:
         handles = {place: self.handles[x] for place, x in enumerate(operands) if x in self.handles}
         self.followed += subgraph_numbers(operator)
         inners = [_Variables(f, self.run, self, {f.inputs[p]: n for p, n in handles.items()}) for f in files]
-        if not handles and not any(op.name in _ON_VARIABLES or op.subgraphs for i in inners for op in i.operators):
+        if not handles and not any(op.name in ON_VARIABLES or op.subgraphs for i in inners for op in i.operators):
             return operator
         need(all(list(inner.current) == list(self.current) for inner in inners), "a branch or a loop sets one up")
         need(not loops or inners[0].current == inners[0].given, "a loop's condition assigns one")

@@ -26,6 +26,8 @@ from ..signals import MOST, Signal, constant, emit
 from .datapath import Datapath, Fixed
 
 _MOST_PRODUCTS = 1 << 22
+"""Not modelled past it: in QONNX, products of an hls4ml sum that rounds or may saturate."""
+
 _MOST_SATURATING_TAPS = 1 << 12
 
 

@@ -26,7 +26,7 @@ _FUNCTIONS |= {name: name.lower() for name in ("RSQRT", "SIN", "SQRT", "SQUARE",
 _FUNCTIONS |= {"LOGISTIC": "sigmoid", "NEG": "negative", "ROUND": "rint"}
 
 _MOST_REPLAYED = 1 << 22
-"""The values that a run of a convolution holds, over all its taps."""
+"""Given up past it: in TFLite, taps times values of a float convolution that is run as the runtime does."""
 
 _Value = Operand | Translation | NDArray[Any]
 

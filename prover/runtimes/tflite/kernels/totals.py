@@ -18,6 +18,8 @@ from prover_encodings.operators.pointwise import Multiply, Requantise
 from prover_encodings.operators.reduction import ReduceSum
 
 _LONGEST = 1 << 12
+"""Not modelled past it: in TFLite, the axis of a CUMSUM."""
+
 _HEADROOM = 19
 _ONCE_TOO_OFTEN = "the kernel takes its input's zero point off once too often"
 
