@@ -30,7 +30,7 @@ import prover_checker
 from prover import solver
 from prover.analysis.rules.sums import sum_bounds
 from prover.cli import execute
-from prover.decide import attacks, cones, induction, ledger, lines, rounds, witnesses
+from prover.decide import attacks, cone_queue, cones, every_input, induction, ledger, lines, rounds, witnesses
 from prover.verdicts.judge import Judge
 from prover_checker.checker import Checker
 from prover_checker.integers import span
@@ -51,13 +51,13 @@ OUTCOMES = "exit 0", "rejected", "crashed", "unknown"
 """Of a mutant's outcomes, the first in this list counts. "rejected" is by the checker or Z3; a hang is a crash."""
 
 _STEPS = {
-    "sweep": (rounds.Rounds, "_sweep"),
-    "states": (rounds.Rounds, "_explore"),
+    "sweep": (every_input.EveryInput, "sweep"),
+    "states": (every_input.EveryInput, "explore"),
     "induction": (induction.Induction, "by_solver"),
     "elements": (ledger.Ledger, "refine"),
     "lines": (lines.Lines, "tighten"),
     "splitting": (lines.Lines, "split"),
-    "cones": (rounds.Rounds, "_prove_with_cones"),
+    "cones": (cone_queue.ConeQueue, "prove"),
 }
 _SEARCH = [(attacks.Attacks, name) for name in ("guess", "attack", "attack_alone")] + [(witnesses.Witnesses, "offer")]
 _CHECKS = [

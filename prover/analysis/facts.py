@@ -8,7 +8,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
-from prover.verdicts.export import frozen, shapes_at
+from prover.verdicts.export import shapes_at, stated
 from prover_checker import evidence, integers
 from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.stage import Stage
@@ -63,10 +63,6 @@ class Fact:
             return "Euclidean norm"
         is_split = any(len(tree.splits) > 1 for tree in self.method.trees)
         return "linear bounds with splitting" if is_split else "linear bounds"
-
-
-def stated(bounds: Bounds[Ints]) -> integers.Bounds:
-    return integers.Bounds(frozen(bounds.lo), frozen(bounds.hi))
 
 
 class Statement:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from prover.analysis.facts import stated
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain
+from prover.verdicts.export import stated
 from prover_checker.evidence import Ramp
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, magnitude, narrow

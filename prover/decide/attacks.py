@@ -235,6 +235,8 @@ class Attacks:
                 ):
                     started.append((goal, task, workers.submit(self._work(search, task, workers))))
         for goal, task, pending in started:
+            if goal.key not in self._agenda.watched():  # an earlier climb has settled it, so this one need not run
+                continue
             with self._spares.attempt(_SEARCH, (search, goal.stage)):
                 self._learn(search, goal, task, workers.result(pending, self._deadline))
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from prover.graph.program import Program
-from prover_checker import evidence
-from prover_encodings.algebra import Interval, Ints
+from prover_checker import evidence, integers
+from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.primitives import elementwise, loops, moves, picks, sources, steps, subsums, sums
 from prover_encodings.primitives.base import Primitive
 from prover_encodings.shapes import is_fixed
@@ -69,6 +69,10 @@ def frozen(values: Ints) -> Ints:
     array = integer_array(values)
     array.flags.writeable = False
     return array
+
+
+def stated(bounds: Bounds[Ints]) -> integers.Bounds:
+    return integers.Bounds(frozen(bounds.lo), frozen(bounds.hi))
 
 
 def _plain(value: Any) -> Any:
