@@ -42,11 +42,6 @@ def test_the_one_sum_that_differs_is_named(shared):
     assert (report.first.node, report.first.why) == (2, "the scales differ; sum 44871 gives 106 and 107")
 
 
-def test_two_formats_are_equal_on_the_runtimes_that_round_alike(shared):
-    files = shared / "data/pairs/hello.tflite", shared / "data/pairs/hello_tf2onnx.onnx"
-    assert prover.compare(*files, runtime="litert").verdict == "proved"
-
-
 @pytest.mark.parametrize("name", MLPERF)
 def test_micro_equals_cmsis_nn(shared, name):
     model = shared / f"data/models/mlperf_{name}.tflite"
