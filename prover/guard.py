@@ -24,6 +24,8 @@ class _Guard:
     """The files that outputs are going to replace, each with the option that says so."""
     kept: dict[Identity, str] = field(default_factory=dict)
     """The files that nothing may replace, each with what it is."""
+    inputs: dict[Path, None] = field(default_factory=dict)
+    """The inputs' names, in the order of reading."""
     piped: dict[Path, bytes] = field(default_factory=dict)
     """What came from pipes, which cannot be read twice."""
 
@@ -72,7 +74,7 @@ def keep_inputs(paths: Iterable[Path | str | None]) -> None:
     guard = _guard.get(_Guard())
     for path in paths:
         if path and (identity := _identity(path)):
-            guard.kept[identity] = "an input"
+            guard.kept[identity], guard.inputs[Path(path)] = "an input", None
             if identity in guard.planned:
                 raise Clash(f"{guard.planned[identity]} would overwrite an input")
 
@@ -85,6 +87,10 @@ def keep_output(path: Path) -> None:
 def expect_unused(path: Path) -> None:
     if (identity := _identity(path)) and (what := _guard.get(_Guard()).kept.get(identity)):
         raise Clash(f"writing {path} would overwrite {what}")
+
+
+def inputs() -> list[Path]:
+    return list(_guard.get(_Guard()).inputs)
 
 
 def piped() -> dict[Path, bytes]:

@@ -16,6 +16,12 @@ def digest(*packages: str) -> str:
     return hashed.hexdigest()[:16]
 
 
+def release() -> str:
+    from importlib.metadata import version
+
+    return version("whg-prover")
+
+
 def fingerprint() -> str:
     """Of all the code behind a verdict."""
     return digest("prover", "prover_encodings", "prover_checker")

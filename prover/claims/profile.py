@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
@@ -20,6 +20,7 @@ STAGE_KINDS = tuple(role.value for role in Role if role is not Role.PROBE)
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Operands = Literal["centred", "stored", "signed", "unsigned"]
+Format = Literal["whg", "tflite", "onnx", "qonnx", "tosa", "pt2", "pte"]
 Sums = Literal["wrapping", "saturating"]
 
 
@@ -40,7 +41,7 @@ class Condition(_Table, frozen=True):
     shared: bool | None = None
     kernel: tuple[int, ...] | None = None
     most_taps: int | None = None
-    formats: tuple[Literal["whg", "tflite", "onnx", "qonnx", "tosa", "pt2", "pte"], ...] | None = None
+    formats: tuple[Format, ...] | None = None
     other_source_ops: tuple[str, ...] = ()
     formula: str | None = None
 
@@ -175,6 +176,7 @@ class Profile(_Table, frozen=True, eq=False):
     about: str = ""
     source: str = ""
     not_covered: tuple[str, ...] = ()
+    not_covered_in: dict[str, tuple[str, ...]] = {}
     include: tuple[str, ...] = ()
     native: bool = False
     sums: Sums = "wrapping"
@@ -188,6 +190,13 @@ class Profile(_Table, frozen=True, eq=False):
     def __post_init__(self) -> None:
         if self.runtime is not None:
             _expect_among(self.runtime, list(FORMATS), "runtime")
+        for name in self.not_covered_in:
+            _expect_among(name, list(get_args(Format)), "format")
+
+    def leaves_out(self, format: str | None = None) -> tuple[str, ...]:
+        """What it does not cover in a model of that format or, with none, of any."""
+        own = (line for name, lines in self.not_covered_in.items() if format in (None, name) for line in lines)
+        return *self.not_covered, *own
 
     def _meaning(self) -> tuple[object, ...]:
         rules = tuple(rule.without_words() for rule in self.rule)

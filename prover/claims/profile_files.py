@@ -84,6 +84,10 @@ def _on_top_of(base: Profile, profile: Profile) -> Profile:
         fallback=base.fallback + profile.fallback,
         unknown=base.unknown + profile.unknown,
         not_covered=profile.not_covered + base.not_covered,
+        not_covered_in={
+            name: profile.not_covered_in.get(name, ()) + base.not_covered_in.get(name, ())
+            for name in profile.not_covered_in | base.not_covered_in
+        },
     )
 
 

@@ -117,8 +117,8 @@ class Targets:
             if profile.native or profile.runtime == program.graph.runtime:
                 demands.claims += native_claims(program, profile.name)
             demands.findings += _misfits(profile, program)
-            if profile.not_covered:
-                demands.notes.append(f"{profile.name} does not cover: {'; '.join(profile.not_covered)}")
+            if left_out := profile.leaves_out(program.graph.source):
+                demands.notes.append(f"{profile.name} does not cover: {'; '.join(left_out)}")
         for index in program.nodes:
             demands.extend(self._node_demands(program, index))
         demands.findings = list(dict.fromkeys(demands.findings))

@@ -30,7 +30,7 @@ def execute(arguments: Sequence[str]) -> int:
 def _execute(arguments: Sequence[str]) -> int:
     try:
         with guarded():
-            return int(commands.main(list(arguments), "prove", standalone_mode=False) or 0)
+            return int(commands.main(list(arguments), "prove", standalone_mode=False, obj=arguments) or 0)
     except SystemExit:  # click's answer to a broken pipe
         if {"-h", "--help", "--version"} & set(arguments):
             return 0

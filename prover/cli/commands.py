@@ -1,6 +1,7 @@
 """The commands and their arguments. Each returns its exit code."""
 
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -8,12 +9,15 @@ from prover.cli import options
 from prover.cli.options import PATH
 from prover.solver import warm_up
 
+if TYPE_CHECKING:
+    from prover.cli.configuration import Configuration
+
 
 class _Commands(click.Group):
     """`prove MODEL` is short for `prove model MODEL`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        named = not args or args[0] in (*self.commands, "--version", *ctx.help_option_names)
+        named = args and args[0] in (*self.commands, "--version", *ctx.help_option_names)
         return super().parse_args(ctx, args if named else ["model", *args])
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -30,27 +34,41 @@ class _Commands(click.Group):
 def commands() -> None:
     """Prove that an integer network (WHG, TFLite, ONNX or TOSA) cannot overflow, or find the input that makes it.
 
-    A MODEL may also be a C array or a folder.
+    A MODEL may also be a C array or a folder. With none, prove.toml or [tool.prove] names them.
     With no --cert, --profile, --bits or --kernels, the claims are the format's own.
 
     Exit codes: 0 proved, 1 refuted, 2 bad input, 3 unknown, 4 internal error.
     """
 
 
-def _verify(**arguments: Any) -> int:
+def _verify(arguments: options.Options, configuration: "Configuration | None" = None) -> int:
     warm_up()
-    from prover.cli.verify import Verification
+    from prover.cli.asking import Wishes
+    from prover.cli.verify import verify
 
-    return Verification(**arguments).run()
+    context = click.get_current_context()
+    typed = (name for name in arguments if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE)
+    return verify(Wishes(arguments, {name: arguments[name] for name in typed}, configuration))
 
 
 @commands.command(hidden=True)
-@click.argument("models", type=PATH, nargs=-1, required=True)
+@click.argument("models", type=PATH, nargs=-1)
+@click.option("--config", type=PATH, metavar="FILE", help="Read this configuration, even if models are named.")
 @options.claims
 @options.deciding
-def model(**arguments: Any) -> int:
+@options.baselines
+@click.pass_context
+def model(context: click.Context, /, config: Path | None, **arguments: Any) -> int:
     """Decide claims about some models."""
-    return _verify(**arguments)
+    if arguments["models"] and not config:
+        return _verify(arguments)
+    from prover.cli.configuration import find_configuration, read_configuration
+
+    if configuration := read_configuration(config, model) if config else find_configuration(model):
+        return _verify(arguments, configuration)
+    if not context.obj:
+        raise click.exceptions.NoArgsIsHelpError(context.find_root())
+    raise click.UsageError("Missing argument 'MODELS...', and there is no prove.toml or [tool.prove] to name them.")
 
 
 @commands.command()
@@ -58,12 +76,13 @@ def model(**arguments: Any) -> int:
 @click.argument("models", type=PATH, nargs=-1)
 @options.ignore
 @options.deciding
+@options.baselines
 def audit(**arguments: Any) -> int:
     """Decide all that a certificate claims.
 
     With no model, it checks what the certificate implies about itself.
     """
-    return _verify(**arguments)
+    return _verify(arguments)
 
 
 @commands.command()
@@ -73,7 +92,7 @@ def audit(**arguments: Any) -> int:
 @options.deciding
 def widths(**arguments: Any) -> int:
     """Find the fewest bits that each stage needs."""
-    return _verify(widths=True, **arguments)
+    return _verify(arguments | {"widths": True})
 
 
 @commands.command()
@@ -112,6 +131,7 @@ def explain(**arguments: Any) -> int:
 @options.as_json
 @options.html
 @options.junit
+@options.findings
 @options.verbose
 def compare(**arguments: Any) -> int:
     """Prove that two runtimes or two models give the same answer, or find an input that differs.

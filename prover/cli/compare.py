@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from prover.bundles.bundle import contents, expect_replaceable, write_bundle
+from prover.cli.documents import Documents
 from prover.cli.output import print_json, print_report, print_rich, progress_bar
 from prover.clock import OutOfTime
 from prover.comparison import comparing
@@ -12,7 +13,8 @@ from prover.formats.models import file_and_array
 from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
 from prover.outputs.found import save_inputs
-from prover.report.comparison import show
+from prover.report.cases import Case, Record
+from prover.report.comparison import case_of, show
 from prover.sources.pairing import pairings
 from prover.sources.source import reading_of
 from prover.verdicts.results import Report
@@ -21,9 +23,10 @@ from prover.verdicts.results import Report
 def compare(
     model: Path, other: Path | None, tolerance: int, at: tuple[str, ...], data: tuple[Path, ...], timeout: float,
     seed: int, out: Path, proof: Path | None, as_json: bool, html: Path | None, junit: Path | None, verbose: bool,
-    **options: Any,
+    sarif: Path | None, markdown: Path | None, **options: Any,
 ) -> int:  # fmt: skip
-    plan_outputs({"--html": html, "--junit": junit}, {"--out": out, "--proof": proof})
+    documents = Documents(html, junit, sarif, markdown)
+    plan_outputs(documents.by_option, {"--out": out, "--proof": proof})
     keep_inputs(file_and_array(each)[0] for each in (model, other) if each)
     if proof:
         expect_replaceable(proof)
@@ -34,6 +37,7 @@ def compare(
             compared = comparing.compare(sides, tolerance, settings, progress)
     except OutOfTime:
         print_report(unread := Report.cut_short(sides.name, "timeout"), as_json, verbose)
+        _write_files(documents, Case.of(unread, str(model)))
         return unread.exit_code
 
     report = compared.report
@@ -49,17 +53,10 @@ def compare(
             print_rich(lambda console: show(console, report, verbose))
     if proof and is_sealed:
         write_bundle(proof, contents(compared.coverage, compared.decisions))
-    _write_files(report, html, junit)
+    _write_files(documents, case_of(report, str(model)))
     return report.exit_code
 
 
-def _write_files(report: Report, html: Path | None, junit: Path | None) -> None:
-    if html:
-        from prover.report.page import Section, page
-        from prover.report.sketch import Sketch
-
-        write_bytes(html, page([Section(report, Sketch())]))
-    if junit:
-        from prover.report.junit import junit as junit_xml
-
-        write_bytes(junit, junit_xml([report]))
+def _write_files(documents: Documents, case: Case) -> None:
+    for _, path, make in documents.makers(Record.of(case), [None], verbose=False):
+        write_bytes(path, make())

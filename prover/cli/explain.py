@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from prover.claims.request import claims_request
+from prover.cli.documents import Documents
 from prover.cli.output import print_json, print_report, print_rich, progress_bar
 from prover.clock import OutOfTime
 from prover.decide.decider import Settings
@@ -13,6 +14,7 @@ from prover.formats.certificate import read_certificate
 from prover.formats.npz import read_arrays
 from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
+from prover.report.cases import Case, Record
 from prover.report.explanation import show
 from prover.sources.source import reading_of
 from prover.verdicts.results import Report
@@ -44,10 +46,13 @@ def explain_input(
     else:
         print_rich(lambda console: show(console, report, report.explanation, verbose))
     if html:
-        from prover.report.page import Section, page
         from prover.report.sketch import sketch_of_run
 
-        write_bytes(html, page([Section(report, sketch_of_run(report, replay), report.explanation)]))
+        record = Record.of(Case(report, str(model), (), question="Does this input break a claim, and why?"))
+        for _, path, make in Documents(html).makers(
+            record, [sketch_of_run(report, replay)], verbose, report.explanation
+        ):
+            write_bytes(path, make())
     if unsaved:  # which is no reason to lose the explanation
         raise unsaved
     return report.exit_code

@@ -11,6 +11,15 @@ import click
 from prover.runtimes import FORMATS
 
 Decorator = Callable[[Any], Any]
+Options = dict[str, Any]
+"""Parsed, by the names of their parameters."""
+
+FOR_THE_RUN = frozenset(
+    {"jobs", "scheduler", "as_json", "verbose", "baseline", "save_baseline"}
+    | {"out", "output", "proof", "html", "junit", "sarif", "markdown"}
+)
+"""The other options may differ from model to model."""
+
 PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -21,6 +30,29 @@ def together(*decorators: Decorator) -> Decorator:
         return command
 
     return decorate
+
+
+def long_name(option: click.Parameter) -> str:
+    return max(option.opts, key=len)
+
+
+def spelled(options: Options) -> list[str]:
+    """The words that give those of some options which choose the claims or say how to read a model."""
+    words = []
+    for option in together(claims, reading)(click.Command(None)).params[::-1]:
+        name, value = long_name(option), options.get(str(option.name))
+        for text in _texts(name, value) if value else ():
+            words += [f"{name}={text}"] if text.startswith("-") or name == "--runtime" else [name, text]
+    return words
+
+
+def _texts(name: str, value: Any) -> list[str]:
+    if name == "--state":
+        return [f"{output}={fed}" for fed, output in value.items()]
+    if isinstance(value, dict):
+        joint = "x" if name == "--shape" else ":"
+        return [f"{key}=" * bool(key) + joint.join(map(str, each)) for key, each in value.items()]
+    return list(map(str, value)) if isinstance(value, tuple) else [str(value)]
 
 
 def _number(text: str) -> int | float:
@@ -157,6 +189,14 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print only the r
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show every row.")
 junit = click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit XML.")
 html = click.option("--html", type=PATH, metavar="FILE", help="Write a self-contained page.")
+findings = together(
+    click.option("--sarif", type=PATH, metavar="FILE", help="Write the findings as SARIF, for code scanning."),
+    click.option("--markdown", type=PATH, metavar="FILE", help="Write the findings as Markdown, for a job's summary."),
+)
+baselines = together(
+    click.option("--baseline", type=PATH, metavar="FILE", help="Fail only on findings that are not in this file."),
+    click.option("--save-baseline", type=PATH, metavar="FILE", help="Record this run's findings as a baseline."),
+)
 out = click.option(
     "--out",
     type=PATH,
@@ -192,5 +232,6 @@ deciding = together(
     as_json,
     html,
     junit,
+    findings,
     verbose,
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 from prover import clock
 from prover.cli.streams import write
+from prover.report.cases import Case
 from prover.verdicts.results import Report
 
 _PRECEDENCE = 4, 2, 1, 3, 0
@@ -55,12 +56,16 @@ def print_other_files(names: list[str], verbose: bool) -> None:
 
 
 def print_report(report: Report, as_json: bool, verbose: bool) -> None:
+    print_case(Case.of(report), as_json, verbose)
+
+
+def print_case(case: Case, as_json: bool, verbose: bool) -> None:
     if as_json:
-        print_json(report.to_dict() | other_files(report.other_files, verbose))
+        print_json(case.to_dict() | other_files(case.report.other_files, verbose))
     else:
         from prover.report.terminal import show
 
-        print_rich(lambda console: show(console, report, verbose))
+        print_rich(lambda console: show(console, case, verbose))
 
 
 @contextmanager

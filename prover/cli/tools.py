@@ -28,6 +28,7 @@ from prover.graph.program import Program
 from prover.graph.run import run_calls
 from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
+from prover.report.cases import Case, Record
 from prover.report.junit import junit as junit_xml
 from prover.report.text import counted, under
 from prover.sources.convertible import unassumed
@@ -162,7 +163,7 @@ def check(
     report = checking.check(bundle, expected.comparing(other, tolerance, at), solver == "cvc5", timeout)
     print_report(report, as_json, verbose)
     if junit:
-        write_bytes(junit, junit_xml([report]))
+        write_bytes(junit, junit_xml(Record.of(Case.of(report))))
     return report.exit_code
 
 
@@ -173,15 +174,15 @@ def profiles(as_json: bool) -> int:
         unconfirmed = list(dict.fromkeys(rule.unconfirmed for rule in profile.rule if rule.unconfirmed))
         if as_json:
             print_json(
-                {key: getattr(profile, key) for key in ("name", "about", "source", "not_covered")}
-                | {"unconfirmed": unconfirmed}
+                {key: getattr(profile, key) for key in ("name", "about", "source")}
+                | {"not_covered": profile.leaves_out(), "unconfirmed": unconfirmed}
             )
             continue
         print_line(profile.name)
         facts = {
             "": profile.about,
             "Source: ": profile.source,
-            "Not covered: ": "; ".join(profile.not_covered),
+            "Not covered: ": "; ".join(profile.leaves_out()),
             "Unconfirmed: ": "; ".join(unconfirmed),
         }
         for label, text in facts.items():

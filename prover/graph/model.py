@@ -74,6 +74,7 @@ class Tensor:
     `limit` narrows a graph input's range; for floats it is in ordinals. `zero_point` is the value
     that stands for nothing. `scale` is what one step of an integer input or output is worth, if the
     model's file says so; it serves to quantise a user's floats and to join models, and a `.whg` file does not keep it.
+    Nor does it keep `number`, which is the file's own for a tensor that has no name.
     """
 
     name: str
@@ -84,6 +85,7 @@ class Tensor:
     zero_point: int = 0
     grid: Grid | None = None
     scale: float | None = None
+    number: int | None = None
 
     @property
     def is_integer(self) -> bool:

@@ -7,10 +7,29 @@ from rich.text import Text
 
 from prover.comparison.results import Comparison, LayerGap, Pair
 from prover.comparison.wording import counted_steps
+from prover.report.cases import Case
+from prover.report.names import shortened
 from prover.report.terminal import STYLES, Column, more, remarks, say, table
-from prover.report.text import counted, listed, printable, scope, shortened, stop_words, under
+from prover.report.text import counted, listed, printable, scope, stop_words, under
+from prover.report.troubles import Trouble, troubles_of
 
 _ROWS = 16
+
+
+def case_of(report: Comparison, file: str) -> Case:
+    """Its troubles are its pairs, which stand in place of its claims."""
+    troubles = [
+        Trouble("difference", pair.verdict, sides, site=sides, remark="; ".join([pair.reason, *_shown_by(pair)]))
+        for pair in report.pairs
+        if pair.verdict != "proved" and (sides := " against ".join(pair.sides))
+    ]
+    within = f"within {counted_steps(report.tolerance)} of each other" if report.tolerance else "the same"
+    question = f"Are the outputs of the two sides {within}, for every input?"
+    return Case(report, file, troubles or troubles_of(report), question=question)
+
+
+def _shown_by(pair: Pair) -> list[str]:
+    return [f"{label}: {text}" for label, text in facts(pair) if label in ("first", "input")]
 
 
 def facts(pair: Pair) -> list[tuple[str, str]]:
@@ -87,7 +106,7 @@ def _layers(console: Console, pair: Pair, everything: bool) -> None:
     columns += [("local", "right"), ("proved", "right"), ("reached", "right")]
     if shown:
         console.print()
-        table(console, columns, map(cells, shown), name=1)
+        table(console, columns, map(cells, shown), name=1, among=(layer.name for layer in pair.layers))
         more(console, len(layers) - len(shown), "layer")
         say(console, "steps apart: local for equal operands, the others from the input on", "dim")
         console.print()

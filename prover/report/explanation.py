@@ -18,7 +18,8 @@ from prover.explanation.story import (
     Step,
     Sum,
 )
-from prover.report.text import counted, place, printable, shortened, span, under
+from prover.report.names import shortened
+from prover.report.text import counted, place, printable, span, under
 from prover.verdicts.results import Report
 from prover_encodings.sites import Role
 

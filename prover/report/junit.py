@@ -1,61 +1,78 @@
 """JUnit XML: a suite for each model, and a test for each claim. An open claim is an error, not a pass.
 
-Those that the run did not get to are skipped, and share one error.
+Those that the run did not get to are skipped, and share one error. What a baseline knows is skipped too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from prover.report.text import cut_short, details, printable
-from prover.verdicts.results import Report
+from prover.report.cases import Case, Record
+from prover.report.text import details, listed, printable
+from prover.report.troubles import Trouble
+from prover.verdicts.results import Result
 
 _TAGS = {"refuted": "failure", "rejected": "failure", "unknown": "error", "skipped": "skipped"}
 
+Test = tuple[str, str, str, str]
+"""Its name, verdict, message and text."""
 
-def _cases(report: Report) -> Iterator[tuple[str, str, str, str]]:
-    """Each test's name, verdict, message and text."""
-    for result in report.claims:
+
+def _name(result: Result) -> str:
+    return f"node {result.node} {result.name} {result.site} [{result.claim.source}]"
+
+
+def _of_claims(case: Case) -> Iterator[Test]:
+    names = Counter(map(_name, case.report.claims))
+    known = {(each.claim, name) for t in case.known for each in t.results for name in each.runtimes or [""]}
+    for result in case.report.claims:
         lines = [printable(f"{label}: {text}") for label, text in details(result)] if result.verdict != "proved" else []
-        name = f"node {result.node} {result.name} {result.site} [{result.claim.source}]"
+        name, message = _name(result), "; ".join(lines[:2])
+        if names[name] > 1 and result.runtimes:
+            name += f" on {listed(result.runtimes)}"
         if result.was_cut_short:
             yield name, "skipped", result.reason, ""
+        elif all((result.claim, runtime) in known for runtime in result.runtimes or [""]):
+            yield name, "skipped", f"known to be {result.verdict}: {message}", "\n".join(lines)
         else:
-            yield name, result.verdict, "; ".join(lines[:2]), "\n".join(lines)
-    for line in cut_short(report):
-        yield "finished", "unknown", line, ""
-    for finding in report.findings:
-        yield f"{finding.source or 'finding'}: {finding.message}", finding.verdict, finding.message, ""
-    for node in report.not_modelled:
-        yield (
-            f"node {node.node} {node.name}",
-            "unknown",
-            f"{node.op} is not modelled{node.reason and f': {node.reason}'}",
-            "",
-        )
-    if not (report.claims or report.findings):
-        yield "claims", "unknown", report.reason, ""
+            yield name, result.verdict, message, "\n".join(lines)
 
 
-def junit(
-    reports: Sequence[Report],
-    unread: Sequence[tuple[str, str]] = (),
-    other_files: Sequence[str] = (),
-    verbose: bool = False,
-) -> bytes:
-    """`unread` are the models that could not be opened, each with its message."""
-    suites = [(report.model, list(_cases(report)), report.assumptions) for report in reports]
-    suites += [(model, [("open", "unknown", message, "")], []) for model, message in unread]
+def _title(trouble: Trouble) -> str:
+    if trouble.kind == "not-modelled":
+        return trouble.place
+    return "finished" if trouble.site == "unfinished" else f"{trouble.source or 'finding'}: {trouble.sentence}"
+
+
+def _tests(case: Case) -> Iterator[Test]:
+    yield from _of_claims(case)
+    for finding in (each for each in case.report.findings if each.verdict == "proved"):
+        yield f"{finding.source or 'finding'}: {finding.message}", "proved", "", ""
+    for trouble in (each for each in case.new if not each.results):
+        yield _title(trouble), trouble.verdict, trouble.sentence, ""
+    for trouble in (each for each in case.known if not each.results):
+        yield _title(trouble), "skipped", f"known to be {trouble.verdict}: {trouble.sentence}", ""
+
+
+def _facts(case: Case) -> list[tuple[str, str]]:
+    facts: list[tuple[str, str]] = [(f"runtime:{row.name}", row.verdict) for row in case.report.runtimes]
+    facts += [(f"assumption:{each.kind}", each.text) for each in case.report.assumptions]
+    return facts + [("stale", line) for line in case.stale]
+
+
+def junit(record: Record, verbose: bool = False) -> bytes:
+    suites = [(case.report.model, list(_tests(case)), _facts(case)) for case in record.cases]
+    suites += [(model, [("open", "unknown", message, "")], []) for model, message in record.unread + record.errors]
     root = ElementTree.Element("testsuites", name="prove")
-    for model, cases, assumptions in suites:
+    for model, tests, facts in suites:
         suite = ElementTree.SubElement(root, "testsuite", name=printable(model))
-        facts = [(f"assumption:{each.kind}", each.text) for each in assumptions]
-        facts += [("other_files", str(len(other_files)))] if other_files else []
-        facts += [("other_file", name) for name in other_files if verbose]
+        facts += [("other_files", str(len(record.other_files)))] if record.other_files else []
+        facts += [("other_file", name) for name in record.other_files if verbose]
         if facts:
             properties = ElementTree.SubElement(suite, "properties")
             for name, value in facts:
                 ElementTree.SubElement(properties, "property", name=name, value=printable(value))
-        for name, verdict, message, text in cases:
+        for name, verdict, message, text in tests:
             case = ElementTree.SubElement(suite, "testcase", classname=printable(model), name=printable(name))
             if verdict in _TAGS:
                 ElementTree.SubElement(case, _TAGS[verdict], type=verdict, message=printable(message)).text = text

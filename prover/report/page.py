@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,22 +14,40 @@ from markupsafe import Markup
 from prover.claims.claim import worst
 from prover.comparison.results import Comparison, LayerGap, Pair
 from prover.explanation.story import Explanation
+from prover.formats.models import file_and_array
 from prover.formats.npz import Arrays
 from prover.report import comparison, text
 from prover.report import explanation as words
+from prover.report.cases import Case, Record
 from prover.report.charts import Band, Chart, Column, bits
 from prover.report.diagram import Diagram
+from prover.report.names import shortened
 from prover.report.pictures import Picture, picture
 from prover.report.savings import SAVINGS, savings
 from prover.report.sketch import Sketch, layers
-from prover.report.text import counted, invariants, shortened, span
-from prover.verdicts.results import Report, Result
+from prover.report.text import counted, invariants, span
+from prover.report.troubles import Trouble, first_of_each_layer, more_troubles
+from prover.verdicts.results import Report, Result, RuntimeVerdict
+from prover.version import fingerprint, release
 from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.shapes import describe
 
 _WIDTH, _PANEL = 1040, 500
 _MOST_NODES, _MOST_ROWS, _MOST_FAILURES = 5000, 2000, 12
+_MOST_FILES = 40
 _MOST_BARS, _MOST_INPUTS, _MOST_LISTED = 128, 4, 24
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What makes a run again. `digests` has the SHA-256 of each file that it read."""
+
+    command: str
+    digests: dict[Path, str]
+
+    @cached_property
+    def tool(self) -> str:
+        return f"whg-prover {release()}, code {fingerprint()}"
 
 
 @dataclass(frozen=True)
@@ -82,9 +101,45 @@ def _shown(arrays: Arrays, what: str = "", kept: Arrays | None = None) -> Iterat
 class Section:
     """One model's part of the page."""
 
-    report: Report
+    case: Case
     sketch: Sketch
     explanation: Explanation | None = None
+
+    @property
+    def report(self) -> Report:
+        return self.case.report
+
+    @property
+    def file(self) -> Path:
+        return file_and_array(Path(self.case.file))[0]
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        return text.layer_labels(self.report, 32)
+
+    def reason_on(self, row: RuntimeVerdict) -> str:
+        """A runtime's first trouble says more than a count of claims."""
+        own = (each for each in (*self.failures, *self.case.new, *self.case.known) if row.name in each.runtimes)
+        first = next((each.on([row.name]) for each in own if each.verdict == row.verdict), None)
+        return ": ".join(filter(None, [first.place, first.cause])) if first else row.reason
+
+    @cached_property
+    def limits(self) -> list[tuple[str, list[str]]]:
+        """What one who signs must know besides the verdict."""
+        report = self.report
+        left_out = [*text.cut_short(report), *filter(text.limits_a_proof, report.notes)]
+        left_out += [f"{text.layer_place(node, self.labels)} is not modelled" for node in report.not_modelled]
+        left_out += ["anything but the width of the finished sums"] * report.only_widths
+        left_out += ["the model's accuracy, and runtimes that are not named above"] * bool(report.runtimes)
+        unconfirmed = (f"{r.claim.source}: {r.claim.unconfirmed}" for r in report.claims if r.claim.unconfirmed)
+        sections = {
+            "Known": [f"{each.verdict}: {each.sentence}" for each in self.case.known],
+            "Stale": list(self.case.stale),
+            "Assumed": [each.text for each in report.assumptions] or ["nothing"],
+            "Unconfirmed": list(dict.fromkeys(unconfirmed)),
+            "Not covered": list(dict.fromkeys(left_out)) or ["the model's accuracy"],
+        }
+        return [(title, lines) for title, lines in sections.items() if lines]
 
     @property
     def badge(self) -> str:
@@ -135,7 +190,7 @@ class Section:
             "claimed": result.claim.limit,
         }
         ranges = (f"{name} {span(limit)} ({bits(limit)} bits)" for name, limit in figures.items() if limit)
-        return f"{text.place(result)}: {'; '.join(ranges)}"
+        return f"{text.place(result, self.labels)}: {'; '.join(ranges)}"
 
     @cached_property
     def chart(self) -> Chart | None:
@@ -151,15 +206,17 @@ class Section:
                 bits(r.reached_by_data),
             )
             for r in self.layers
+            if not text.is_fault(r)
         ]
         for node, (site, limit) in islice(self.sketch.stated.items(), _MOST_NODES):
             title = f"node {node} ({self.sketch.nodes[node][0]}), stage {site}: claimed {span(limit)}"
             columns.append(Column(str(node), title, "unknown", claimed=bits(limit)))
-        return Chart(columns, _WIDTH, 250) if any(column.height for column in columns) else None
+        says_something = sum(bool(column.height) for column in columns) > 1
+        return Chart(columns, _WIDTH, 250) if says_something else None
 
     @cached_property
     def diagram(self) -> Diagram | None:
-        if self.sketch.stated or not self.sketch.nodes:
+        if self.sketch.stated or len(self.sketch.nodes) < 2:
             return None
         return Diagram(islice(self.sketch.nodes, _MOST_NODES), self.sketch.edges, _WIDTH)
 
@@ -190,10 +247,7 @@ class Section:
 
     @cached_property
     def panels(self) -> list[Panel]:
-        results = {(result.node, result.site): result for result in layers(self.report)}
-        return [
-            self._panel(results[channels.node, channels.site], channels.ranges) for channels in self.sketch.channels
-        ]
+        return [self._panel(channels.result, channels.ranges) for channels in self.sketch.channels]
 
     def _panel(self, result: Result, ranges: list[Interval]) -> Panel:
         """Where there are too many channels, a bar stands for several."""
@@ -227,10 +281,10 @@ class Section:
         return "refuted" if self.explanation or (failure and failure.channel in channels) else "unknown"
 
     @cached_property
-    def failures(self) -> list[Result]:
-        return text.first_troubles(
-            r for r in self.report.claims if r.claim.limit and not (self.explanation or self.pairs)
-        )
+    def failures(self) -> list[Trouble]:
+        """The new ones first."""
+        found = [*first_of_each_layer(self.case.new), *first_of_each_layer(self.case.known)]
+        return [] if self.explanation or self.pairs else [each for each in found if each.results[0].claim.limit]
 
     @cached_property
     def bands(self) -> list[Band]:
@@ -241,16 +295,24 @@ class Section:
             Band(course, None if course.is_state else failure.result.claim.limit) for course in failure.courses or ()
         ]
 
-    def cards(self) -> Iterator[tuple[Result, list[tuple[str, str]], list[Shown]]]:
-        """An input that breaks several claims is drawn once."""
+    def cards(self) -> Iterator[tuple[Result, str, list[tuple[str, str]], list[Shown]]]:
+        """Each has a title. An input that breaks several claims is drawn once, and not for a fault that any shows."""
         if self.explanation and (failure := self.explanation.failure) and failure.result.counterexample:
             given = _shown(failure.result.counterexample.inputs, "given: ")
             shrunk = _shown(failure.shrunk.input.arrays, "shrunk: ", failure.shrunk.kept)
-            yield failure.result, words.lines(failure, everything=True), [*given, *shrunk]
+            yield failure.result, "first failure", words.lines(failure, everything=True), [*given, *shrunk]
         drawn = set()
-        for result in self.failures[:_MOST_FAILURES]:
-            sample = result.counterexample.sample if result.counterexample else None
-            yield result, text.details(result), list(_shown(sample.arrays)) if sample and sample not in drawn else []
+        for trouble in self.failures[:_MOST_FAILURES]:
+            result = trouble.results[0]
+            sample = result.counterexample.sample if result.counterexample and not text.is_fault(result) else None
+            is_known = any(trouble is each for each in self.case.known)
+            title = trouble.verdict + (" (known)" if is_known else " (new)") * self.case.has_baseline
+            yield (
+                result,
+                title,
+                trouble.details(),
+                list(_shown(sample.arrays)) if sample and sample not in drawn else [],
+            )
             drawn.add(sample)
 
     @cached_property
@@ -260,19 +322,12 @@ class Section:
             (f.verdict, f"{'' if f.node is None else f'node {f.node}: '}{f.message}{f.source and f' ({f.source})'}")
             for f in report.findings
         )
-        unconfirmed = dict.fromkeys(
-            f"{r.claim.source}: {r.claim.unconfirmed}" for r in report.claims if r.claim.unconfirmed
-        )
         return [
-            *(("unknown", line) for line in text.cut_short(report)),
             *findings,
-            *(("assumed", assumption.text) for assumption in report.assumptions),
-            *(("not modelled", f"node {n.node} ({n.op} {shortened(n.name, 60)!r})") for n in report.not_modelled),
             *(("invariant", line) for line in invariants(report)),
-            *(("unconfirmed", remark) for remark in unconfirmed),
             *(("data", line) for line in text.data_words(report)),
             *(("warning", warning) for warning in report.warnings),
-            *(("note", note) for note in report.notes),
+            *(("note", note) for note in report.notes if not text.limits_a_proof(note)),
         ]
 
 
@@ -288,8 +343,7 @@ def _printable(value: Any) -> Any:
     return text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def page(sections: Sequence[Section], unread: Sequence[tuple[str, str]] = (), other_files: Sequence[str] = ()) -> bytes:
-    """`unread` are the models that could not be opened, each with its message."""
+def page(sections: Sequence[Section], record: Record, provenance: Provenance) -> bytes:
     environment = Environment(
         loader=PackageLoader("prover.report"),
         autoescape=True,
@@ -299,7 +353,9 @@ def page(sections: Sequence[Section], unread: Sequence[tuple[str, str]] = (), ot
         lstrip_blocks=True,
     )
     environment.filters |= {"span": span, "bits": lambda limit: bits(limit) or "-", "shortened": shortened}
-    environment.globals |= {"text": text, "most_failures": _MOST_FAILURES, "most_rows": _MOST_ROWS}
-    return (
-        environment.get_template("page.html").render(sections=sections, unread=unread, other_files=other_files).encode()
-    )
+    environment.globals |= {"text": text, "more_troubles": more_troubles}
+    environment.globals |= {"most_failures": _MOST_FAILURES, "most_rows": _MOST_ROWS, "most_files": _MOST_FILES}
+    models = {section.file for section in sections}
+    others = [(str(path), digest) for path, digest in provenance.digests.items() if path not in models]
+    template = environment.get_template("page.html")
+    return template.render(sections=sections, record=record, provenance=provenance, other_inputs=others).encode()

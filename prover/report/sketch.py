@@ -17,15 +17,14 @@ from prover_encodings.exact import hull
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.sites import Role, Site
 
-_TIGHT_LAYERS = 6
+_TIGHT_LAYERS, _TIGHT_BITS = 6, 2
 
 
 @dataclass(frozen=True)
 class Channels:
     """One claim's stage, with a range for each channel."""
 
-    node: int
-    site: str
+    result: Result
     ranges: list[Interval]
 
 
@@ -68,6 +67,13 @@ def _tight(result: Result) -> tuple[object, ...]:
     return urgency(result)[0], signed_bits(*result.claim.limit) - bits
 
 
+def _says_something(result: Result, ranges: list[Interval]) -> bool:
+    """Channels that all have the same width, or bits to spare, tell nothing that the layer's own range does not."""
+    widths = {signed_bits(*each) for each in ranges}
+    is_tight = not result.claim.limit or signed_bits(*result.claim.limit) - max(widths) <= _TIGHT_BITS
+    return result.verdict == "refuted" or (is_tight and len(widths) > 1)
+
+
 def _sketch(graph: Graph, channels: list[Channels]) -> Sketch:
     nodes = {i: (graph.nodes[i].operator.name, graph.node_name(i)) for i in graph.order}
     return Sketch(nodes, list(dict.fromkeys(graph.edges)), channels)
@@ -85,7 +91,8 @@ def _channels(
         if count > 1 and bounds:
             merged = hull(bounds, [axis for axis in range(-bounds.lo.ndim, 0) if axis != site.axis])
             lo, hi = (np.broadcast_to(end.ravel(), count).tolist() for end in (merged.lo, merged.hi))
-            found.append(Channels(result.node, result.site, list(zip(lo, hi, strict=True))))
+            if _says_something(result, ranges := list(zip(lo, hi, strict=True))):
+                found.append(Channels(result, ranges))
     return found
 
 

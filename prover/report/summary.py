@@ -1,42 +1,51 @@
-"""How a run over several models ends: a row for each, and one verdict."""
+"""How a run over several models ends: a row for each, where each holds, and one verdict."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from rich.console import Console
 
-from prover.report.terminal import STYLES, Column, table
-from prover.report.text import counted, under
-from prover.verdicts.results import Report
+from prover.report.cases import Case, Record
+from prover.report.terminal import STYLES, Column, say, table
+from prover.report.text import counted, listed, where
 
-_VERDICTS = {0: "proved", 1: "refuted", 3: "unknown"}
+_MOST_NAMED = 3
 
 
-def show_summary(console: Console, models: Sequence[Report | str], other_errors: int, code: int) -> None:
-    """A model that has no report is only named. `other_errors` are those that belong to no model."""
-    reports = [model for model in models if isinstance(model, Report)]
-    is_widths = any(report.measures_widths for report in reports)
+def show_summary(console: Console, record: Record, order: list[Case | str]) -> None:
+    """In `order`, a model that has no report is only named."""
+    is_widths = any(case.report.measures_widths for case in record.cases)
+    has_baseline = any(case.has_baseline for case in record.cases)
     titles = ("MAC bits", "open bits") if is_widths else ("claims", "refuted", "open")
+    titles = ("claims", "new", "known") if has_baseline else titles
     columns: list[Column] = [("model", "left"), ("verdict", "left")]
     columns += [(title, "right") for title in (*titles, "not modelled", "assumed")]
     rows = [
         [model, "error", *"-" * (len(columns) - 2)] if isinstance(model, str) else _row(model, is_widths)
-        for model in models
+        for model in order
     ]
     console.print()
     table(console, columns, rows, name=0)
-    tally = Counter(row[1] for row in rows)
-    parts = [f"{tally[verdict]} {verdict}" for verdict in ("refuted", "unknown", "proved") if tally[verdict]]
-    parts[:0] = [f"{tally['error']} with no verdict"] * bool(tally["error"])
-    line = f"all {len(rows)} models" if code == 0 else f"of {len(rows)} models, {', '.join(parts)}"
-    line += under([each for report in reports for each in report.assumptions])
-    line += f"; {counted(other_errors, 'error')} in the options or outputs" * bool(other_errors)
-    verdict = _VERDICTS.get(code, "error")
-    console.print(f"{verdict}: {line}", style=STYLES[verdict], soft_wrap=True)
+    for line in () if is_widths else _by_runtime(record):
+        say(console, line)
+    console.print(f"{record.word}: {record.summary}", style=STYLES[record.word], soft_wrap=True)
 
 
-def _row(report: Report, is_widths: bool) -> list[str]:
+def _row(case: Case, is_widths: bool) -> list[str]:
+    report = case.report
     verdicts = Counter(result.verdict for result in report.claims)
     widths = [mac.bits if (mac := report.mac_width) else "-", report.open_bits]
-    counts = widths if is_widths else [len(report.claims), verdicts["refuted"], verdicts["unknown"]]
+    failing = [len(case.new), len(case.known)] if case.has_baseline else [verdicts["refuted"], verdicts["unknown"]]
+    counts = widths if is_widths else [len(report.claims), *failing]
     return [report.model, report.verdict, *map(str, (*counts, len(report.not_modelled), len(report.assumptions)))]
+
+
+def _by_runtime(record: Record) -> Iterator[str]:
+    """Models that fare alike share a line. Many that are proved on every runtime are only counted."""
+    groups: dict[tuple[str, bool], list[str]] = {}
+    for report in (case.report for case in record.cases if case.report.runtimes):
+        is_clean = all(row.verdict == "proved" for row in report.runtimes)
+        groups.setdefault((where(report, only_the_rest=report.verdict != "proved"), is_clean), []).append(report.model)
+    for (verdicts, is_clean), models in groups.items():
+        named = counted(len(models), "model") if is_clean and len(models) > _MOST_NAMED else listed(models)
+        yield f"{named}: {verdicts}"

@@ -1,5 +1,6 @@
 """A report for a person, at 80 columns or in a pipe. Text from a file is never read as markup."""
 
+import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -10,33 +11,38 @@ from rich.table import Table
 from rich.text import Text
 
 from prover.claims.claim import worst
+from prover.report.cases import Case
+from prover.report.names import shortened, told_apart
 from prover.report.savings import SAVINGS, needed_bits, savings
 from prover.report.text import (
+    PLACE_WIDTH,
     by_node,
     counted,
     cut_short,
     data_words,
-    details,
-    first_troubles,
     invariants,
+    is_fault,
     last_lines,
+    layer_labels,
+    layer_place,
+    limits_a_proof,
+    listed,
     mac_words,
-    more_troubles,
     most_urgent,
-    place,
+    numbered,
     printable,
     scope,
-    shortened,
     stop_words,
     tightest,
-    troubles,
     under,
 )
+from prover.report.troubles import first_of_each_layer, more_troubles
 from prover.verdicts.results import Report
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 
 STYLES = {"proved": "green", "refuted": "bold red", "rejected": "bold red", "unknown": "yellow", "error": "bold red"}
+STYLES["passed"] = "blue"
 _ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
 _SHORTEST_NAME = 8
 
@@ -64,12 +70,21 @@ def _least_width(columns: Sequence[Column], cells: Sequence[Sequence[str]], name
     return sum(widths) - max(widths[name] - _SHORTEST_NAME, 0) + 2 * (len(columns) - 1)
 
 
-def table(console: Console, columns: Sequence[Column], rows: Iterable[Sequence[str]], name: int | None = None) -> None:
-    """The `name` column is shortened to fit."""
+def table(
+    console: Console,
+    columns: Sequence[Column],
+    rows: Iterable[Sequence[str]],
+    name: int | None = None,
+    among: Iterable[str] = (),
+) -> None:
+    """The `name` column is shortened to fit. `among` are names that are not shown, to tell them from."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = _column_widths(columns, cells)
     if name is not None:
         widths[name] = min(widths[name], _SHORTEST_NAME + max(console.width - _least_width(columns, cells, name), 0))
+        labels = told_apart([*(row[name] for row in cells), *map(printable, among)], widths[name])
+        for row in cells:
+            row[name] = labels[row[name]]
     grid = Table(box=None, pad_edge=False, header_style="bold", width=sum(widths) + 2 * (len(columns) - 1))
     for (title, justify), width in zip(columns, widths, strict=True):
         grid.add_column(Text(printable(title)), justify=justify, width=width, no_wrap=True)
@@ -85,22 +100,35 @@ def table(console: Console, columns: Sequence[Column], rows: Iterable[Sequence[s
         console.print(Segments(lines), soft_wrap=True)
 
 
-def show(console: Console, report: Report, everything: bool = False) -> None:
-    console.print(Text(printable(report.model), "bold"), soft_wrap=True)
+def show(console: Console, case: Case, everything: bool = False) -> None:
+    """The answer and the next step, then the failures, then the figures. Scripts read the verdict at the end."""
+    report = case.report
+    _headline(console, case)
     if report.inputs:
         say(console, f"for {scope(report)}", "dim")
     sources = dict.fromkeys(result.claim.source for result in report.claims)
     targets = list(dict.fromkeys([*(name for name in report.profiles if name in sources), *sources]))
     if report.measures_widths:
         _widths(console, report, everything)
-    elif len(targets) > 1:
-        _targets(console, report, targets, everything)
     else:
-        _nodes(console, report, everything)
-    if not report.measures_widths:
+        _failures(console, case, everything)
+        if len(targets) > 1:
+            _targets(console, report, targets, everything)
+        else:
+            _nodes(console, report, everything)
         _slack(console, report, everything)
-        _failures(console, report, everything)
+    if any(result.locator.tensor is not None for result in report.claims):
+        say(console, "a tensor with no name has our number, and the file's own after #", "dim")
     remarks(console, report, everything)
+    _some(
+        console,
+        [
+            f"known: {each.verdict} at {each.whereabouts}" if each.place else f"known: {each.sentence}"
+            for each in case.known
+        ],
+        everything,
+    )
+    _some(console, [f"stale in the baseline: {line}" for line in case.stale], everything)
     assumed, stopped, mac = under(report.assumptions), stop_words(report), mac_words(report)
     if report.measures_widths and report.verdict == "proved":
         open_bits = f"{counted(report.open_bits, 'open bit')} over the accumulators"
@@ -110,7 +138,7 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
     else:
         if mac:
             say(console, mac)
-        _runtimes(console, report)
+        _runtimes(console, case)
         lines, style = last_lines(report), STYLES[report.verdict]
         # A script may read the last line, so it stays whole unless it has a reason of any length.
         whole = lines.pop() if report.runtimes or report.verdict == "proved" else ""
@@ -118,10 +146,51 @@ def show(console: Console, report: Report, everything: bool = False) -> None:
             say(console, line, style)
         if whole:
             console.print(Text(printable(whole), style), soft_wrap=True)
+        if line := case.gate_line:
+            console.print(Text(line, STYLES[line.partition(":")[0]]), soft_wrap=True)
+
+
+def _headline(console: Console, case: Case) -> None:
+    report = case.report
+    if report.measures_widths and report.verdict == "proved":
+        console.print(Text(printable(report.model), "bold"), soft_wrap=True)
+        return
+    names = [row.name for row in report.runtimes if row.verdict == report.verdict]
+    answer = report.verdict + f" on {listed(names)}" * bool(names)
+    answer += ", as the baseline knows" * bool(case.known and not case.new)
+    style = f"bold {STYLES[report.verdict]}"
+    if len(line := printable(f"{report.model}: {answer}")) <= console.width:
+        console.print(Text(line, style), soft_wrap=True)
+    else:
+        console.print(Text(printable(f"{report.model}:"), style), soft_wrap=True)
+        say(console, f"  {answer}", style)
+    if case.next_command:
+        _command(console, "next:", case.next_command)
+    elif case.next_step:
+        say(console, f"next: {case.next_step}", "bold")
+
+
+def _command(console: Console, label: str, words: Sequence[str]) -> None:
+    """Wraps as a shell reads it, so that it can be copied."""
+    lines = [label]
+    for word in map(shlex.quote, words):
+        if len(f"{lines[-1]} {word} \\") > console.width:
+            lines[-1:] = f"{lines[-1]} \\", " "
+        lines[-1] += f" {word}"
+    for line in lines:
+        console.print(Text(printable(line), "bold"), soft_wrap=True)
+
+
+def _some(console: Console, lines: Sequence[str], everything: bool) -> None:
+    for line in lines if everything else lines[:_LINES]:
+        say(console, line)
+    more(console, 0 if everything else len(lines) - _LINES, "such line")
 
 
 def remarks(console: Console, report: Report, everything: bool) -> None:
-    """What is assumed, left out or worth a note."""
+    """What is assumed, left out or worth a note. What a proof would not cover is no concern of a refutation."""
+    labels = layer_labels(report, PLACE_WIDTH) if report.not_modelled else {}
+    notes = [note for note in report.notes if everything or report.verdict != "refuted" or not limits_a_proof(note)]
     kernels = {
         (r.node, r.claim.source): f"node {r.node} ({r.op}), {r.claim.source}: {r.claim.option}"
         for r in report.claims
@@ -139,25 +208,23 @@ def remarks(console: Console, report: Report, everything: bool) -> None:
         cut_short(report),
         list(findings),
         [f"assumed: {assumption.text}" for assumption in report.assumptions],
-        [f"not modelled: node {node.node} ({node.op} {shortened(node.name, 40)!r})" for node in report.not_modelled],
+        list(dict.fromkeys(f"not modelled: {layer_place(node, labels)}" for node in report.not_modelled)),
         [f"invariant: {line}" for line in invariants(report)],
         list(kernels.values()),
         list(dict.fromkeys(unconfirmed)),
         [f"data: {line}" for line in data_words(report)],
-        [f"note: {note}" for note in report.notes],
+        [f"note: {note}" for note in notes],
         [f"warning: {warning}" for warning in report.warnings],
     ):
-        for line in lines if everything else lines[:_LINES]:
-            say(console, line)
-        more(console, 0 if everything else len(lines) - _LINES, "such line")
+        _some(console, lines, everything)
 
 
-def _runtimes(console: Console, report: Report) -> None:
-    """A row for each."""
-    width = max((len(row.name) for row in report.runtimes), default=0)
-    for row in report.runtimes if len(report.runtimes) > 1 else ():
-        reason = "" if row.verdict == "proved" else row.reason
-        say(console, f"{row.name:<{width}}  {row.verdict:<11}  {reason}", STYLES.get(row.verdict, "dim"), width + 15)
+def _runtimes(console: Console, case: Case) -> None:
+    """Why a runtime does not count, or has a verdict that no claim accounts for."""
+    for row in case.report.runtimes:
+        is_untold = any(each.site == row.reason and row.name in each.runtimes for each in case.new)
+        if len(case.report.runtimes) > 1 and (row.verdict == "unsupported" or is_untold):
+            say(console, f"{row.name} is {row.verdict}: {row.reason}", STYLES.get(row.verdict, "dim"))
 
 
 def more(console: Console, count: int, noun: str) -> None:
@@ -185,16 +252,16 @@ def _nodes(console: Console, report: Report, everything: bool) -> None:
     cells = (
         [
             str(r.node),
-            r.name,
+            numbered(r),
             r.site,
-            _brief(r.proved),
-            _bits(r.proved),
+            "-" if is_fault(r) else _brief(r.proved),
+            "-" if is_fault(r) else _bits(r.proved),
             "-" if r.headroom is None else str(r.headroom),
             r.verdict,
         ]
         for r in shown
     )
-    table(console, columns, cells, name=1)
+    table(console, columns, cells, name=1, among=map(numbered, report.claims))
     more(console, len(rows) - len(shown), "node")
 
 
@@ -207,7 +274,7 @@ def _targets(console: Console, report: Report, targets: list[str], everything: b
         verdicts = [result.verdict for result in nodes[node] if result.claim.source == target]
         return worst(verdicts) if verdicts else "-"
 
-    rows = [[str(r.node), r.name, *(verdict(r.node, target) for target in targets)] for r in shown]
+    rows = [[str(r.node), numbered(r), *(verdict(r.node, target) for target in targets)] for r in shown]
     totals = ["", "all", *(worst(c.verdict for c in report.claims if c.claim.source == t) for t in targets)]
     for finding in (f for f in report.findings if f.source in targets):
         place = 2 + targets.index(finding.source)
@@ -217,6 +284,7 @@ def _targets(console: Console, report: Report, targets: list[str], everything: b
         [("node", "right"), ("name", "left"), *((target, "left") for target in targets)],
         [*rows, totals],
         name=1,
+        among=map(numbered, each),
     )
     more(console, len(nodes) - len(shown), "node")
     for remedy in dict.fromkeys(
@@ -237,7 +305,7 @@ def _widths(console: Console, report: Report, everything: bool) -> None:
         ("proved", "right"),
         ("bits", "right"),
     ]
-    cells = [[str(r.node), r.name, r.site, _brief(r.reached), _brief(r.proved), needed_bits(r)] for r in shown]
+    cells = [[str(r.node), numbered(r), r.site, _brief(r.reached), _brief(r.proved), needed_bits(r)] for r in shown]
     if report.data_run:
         columns.insert(3, ("data", "right"))
         for row, r in zip(cells, shown, strict=True):
@@ -246,7 +314,7 @@ def _widths(console: Console, report: Report, everything: bool) -> None:
             columns[3] = "data", "right"
             for row, r in zip(cells, shown, strict=True):
                 row[3] = str(r.bits(r.reached_by_data)) if r.reached_by_data else "-"
-    table(console, columns, cells, name=1)
+    table(console, columns, cells, name=1, among=map(numbered, report.claims))
     more(console, len(report.claims) - len(shown), "stage")
     if rows := savings(report):
         console.print()
@@ -283,13 +351,13 @@ def _slack(console: Console, report: Report, everything: bool) -> None:
     more(console, len(loose) - len(shown), "range")
 
 
-def _failures(console: Console, report: Report, everything: bool) -> None:
-    failed = troubles(report.claims) if everything else first_troubles(report.claims)
+def _failures(console: Console, case: Case, everything: bool) -> None:
+    failed = [each for each in case.new if each.results] if everything else first_of_each_layer(case.new)
     shown = failed if everything else failed[:_DETAILS]
-    for result in shown:
+    for trouble in shown:
         console.print()
-        say(console, f"{result.verdict}: {place(result)}", STYLES[result.verdict])
-        for label, text in details(result):
+        say(console, f"{trouble.verdict}{' (new)' * case.has_baseline}: {trouble.place}", STYLES[trouble.verdict])
+        for label, text in trouble.details():
             say(console, f"  {label:<11} {text}", indent=14)
     if rest := more_troubles(failed[len(shown) :]):
         say(console, f"… and {rest}; --verbose shows all", "dim")

@@ -1,10 +1,13 @@
 """Words and numbers that every form of a report shares."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 
-from prover.verdicts.results import STOPPED, Report, Result
+from prover.report.names import shortened, told_apart
+from prover.verdicts.results import STOPPED, InputScope, Report, Result, Unmodelled
 from prover_encodings.algebra import Interval
 from prover_encodings.sites import Role
+
+PLACE_WIDTH = 40
 
 _PLAIN_ROLES = Role.INPUT, Role.OPERAND, Role.OUTPUT, Role.ACTIVATION, Role.WEIGHT, Role.BIAS, Role.CONDITION
 _SEVERITY = {"refuted": 0, "unknown": 1, "proved": 2}
@@ -17,11 +20,6 @@ def printable(text: str) -> str:
 
 def span(limit: Interval | None) -> str:
     return f"{limit[0]}..{limit[1]}" if limit else "-"
-
-
-def shortened(name: str, width: int) -> str:
-    """Keeps the end, which is where exporters put what tells layers apart."""
-    return name if len(name) <= width else "…" + name[1 - width :]
 
 
 def counted(count: int, noun: str) -> str:
@@ -48,19 +46,6 @@ def cut_short(report: Report) -> list[str]:
 def troubles(results: Iterable[Result]) -> list[Result]:
     """The claims that are refuted, or open for a reason of their own."""
     return [result for result in results if result.verdict != "proved" and not result.was_cut_short]
-
-
-def first_troubles(results: Iterable[Result]) -> list[Result]:
-    """The first of each node, which is the cause of its others."""
-    firsts = {(r.node, r.claim.source, r.verdict, r.runtimes): r for r in reversed(troubles(results))}
-    return sorted(firsts.values(), key=prominence)
-
-
-def more_troubles(results: Sequence[Result]) -> str:
-    """An open claim is no failure."""
-    refuted = sum(result.verdict == "refuted" for result in results)
-    counts = {"more failure": refuted, "more open claim": len(results) - refuted}
-    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
 def urgency(result: Result) -> tuple[int, bool, bool, float, bool]:
@@ -93,8 +78,12 @@ def tightest(results: Sequence[Result]) -> Result:
     return min(results, key=urgency)
 
 
+def _input_name(scope: InputScope) -> str:
+    return shortened(scope.name, 24) + ("" if scope.tensor is None else f" (tensor {scope.tensor} in the file)")
+
+
 def scope(report: Report) -> str:
-    inputs = [f"{shortened(i.name, 24)}: {i.dtype} {i.shape} in {i.lo}..{i.hi}" for i in report.inputs[:4]]
+    inputs = [f"{_input_name(i)}: {i.dtype} {i.shape} in {i.lo}..{i.hi}" for i in report.inputs[:4]]
     more = [f"{len(report.inputs) - 4} more"] if len(report.inputs) > 4 else []
     return "; ".join(inputs + more + [f"runtime {report.runtime}"] * bool(report.runtime and len(report.runtimes) < 2))
 
@@ -103,10 +92,10 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def where(report: Report) -> str:
-    """What was proved on which runtimes."""
+def where(report: Report, only_the_rest: bool = False) -> str:
+    """What was proved on which runtimes, and what became of the rest."""
     verdicts = {row.verdict: [r.name for r in report.runtimes if r.verdict == row.verdict] for row in report.runtimes}
-    order = "proved", "refuted", "rejected", "unknown", "unsupported"
+    order = ("proved", "refuted", "rejected", "unknown", "unsupported")[only_the_rest:]
     return "; ".join(f"{verdict} on {listed(verdicts[verdict])}" for verdict in order if verdict in verdicts)
 
 
@@ -141,8 +130,52 @@ def data_words(report: Report) -> list[str]:
     return [f"{report.data_run} of {given} run"] * bool(report.data_given)
 
 
-def place(result: Result) -> str:
-    return f"node {result.node} ({result.source_op or result.op} {shortened(result.name, 40)!r}), stage {result.site}"
+def layers_of(report: Report) -> list[Result | Unmodelled]:
+    return [*report.claims, *report.not_modelled]
+
+
+def layer_labels(report: Report, width: int) -> dict[str, str]:
+    return told_apart((each.name for each in layers_of(report)), width)
+
+
+def numbered(result: Result) -> str:
+    """For a table: a layer's name or, if it has none, our number for its result and the file's."""
+    return result.name + ("" if result.locator.tensor is None else f" (#{result.locator.tensor})")
+
+
+def layer_place(layer: Result | Unmodelled, labels: Mapping[str, str] = {}) -> str:
+    op, tensor = layer.locator.op or layer.op, layer.locator.tensor
+    label = labels.get(layer.name) or shortened(layer.name, PLACE_WIDTH)
+    return f"node {layer.node} ({op} {label!r}{'' if tensor is None else f', tensor {tensor} in the file'})"
+
+
+def place(result: Result, labels: Mapping[str, str] = {}) -> str:
+    return f"{layer_place(result, labels)}, stage {result.site}"
+
+
+def is_fault(result: Result) -> bool:
+    """Whether it is a condition on a kernel's constants that fails, and so fails whatever the input."""
+    is_constant = result.proved is None or result.proved[0] == result.proved[1]
+    is_kernels = result.op in ("kernel_fault", "no_kernel") or result.site.startswith(("kernel.", "meaning."))
+    return result.verdict == "refuted" and is_kernels and is_constant and bool(result.claim.rule)
+
+
+def _is_flag(result: Result) -> bool:
+    """Its value says only yes or no."""
+    return result.role is Role.CONDITION and result.claim.limit in ((0, 0), (1, 1)) and bool(result.claim.rule)
+
+
+def cause(result: Result) -> str:
+    """In one sentence, what is wrong with a claim that is refuted or open."""
+    claim, failure = result.claim, result.counterexample
+    if not failure:
+        return f"it must stay in {span(claim.limit)}, but {result.reason}" if claim.limit else result.reason
+    if _is_flag(result):
+        return claim.rule
+    if is_fault(result):
+        return f"{claim.rule} (it is {failure.value}, and must lie in {span(claim.limit)})"
+    rule = ", ".join(filter(None, [claim.source, claim.option, claim.rule]))
+    return f"it reaches {failure.value}, outside {span(claim.limit)} ({rule})"
 
 
 def prominence(result: Result) -> tuple[bool, bool, int]:
@@ -157,14 +190,20 @@ def details(result: Result) -> list[tuple[str, str]]:
     lines = [("allowed", f"{span(claim.limit)} ({source})"), ("on", listed(result.runtimes))]
     if failure:
         channel = "" if failure.channel is None else f"channel {failure.channel}, "
-        lines.insert(0, ("value", f"{failure.value} at {channel}index {list(failure.index)}"))
-        if failure.steps:
+        if is_fault(result) or _is_flag(result):
+            lines[0] = "cause", cause(result) + f" ({claim.source})" * (claim.source != "native")
+        else:
+            at = f" at {channel}index {list(failure.index)}" * bool(failure.index)
+            lines.insert(0, ("value", f"{failure.value}{at}"))
+        if is_fault(result):
+            lines.insert(1, ("when", "on every input"))
+        elif failure.steps:
             lines.insert(1, ("when", f"in the last step of a stream of {failure.steps}"))
         held = (
             "" if failure.held is None else f"{failure.held}{' (its width holds it)' * (failure.held == failure.value)}"
         )
         lines.append((failure.fate, held))
-        sooner = ", ".join(f"{site} of node {node}" for node, site in failure.after[:3])
+        sooner = ", ".join(f"{site} of node {node}" for node, site in failure.after[:3] if not is_fault(result))
         others = " and others" * (len(failure.after) > 3)
         lines.append(("after", sooner and f"a failure at {sooner}{others}; a device may differ from there on"))
         origin, start = failure.sample.origin, "the start of " * bool(failure.steps)
@@ -198,6 +237,11 @@ def invariants(report: Report) -> list[str]:
     ]
     whole = len(report.state) - len(lines)
     return lines + [f"{counted(whole, 'state')} may hold any value of the type"] * bool(whole)
+
+
+def limits_a_proof(note: str) -> bool:
+    """Whether a note says what a profile or a kernel table leaves out."""
+    return " does not cover: " in note or note.startswith("not covered by ")
 
 
 def passed_over(files: Sequence[str]) -> str:

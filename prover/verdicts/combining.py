@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from prover.verdicts.results import Invariant, Report, Result, RuntimeVerdict, Sample
+from prover.claims.claim import Finding
+from prover.verdicts.results import Invariant, Report, Result, RuntimeVerdict, Sample, Unmodelled
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequenc
         claims=_claims(parts, places),
         findings=_distinct(each for report in reports for each in report.findings),
         not_modelled=_distinct(each for report in reports for each in report.not_modelled),
+        made_for=_made_for(parts),
         notes=_distinct(each for report in reports for each in report.notes),
         warnings=_distinct(each for report in reports for each in report.warnings),
         assumptions=_distinct(each for report in reports for each in report.assumptions),
@@ -41,6 +43,14 @@ def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequenc
 
 def _distinct(values: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(values))
+
+
+def _made_for(parts: Sequence[Part]) -> dict[Finding | Unmodelled, tuple[str, ...]]:
+    runtimes: dict[Finding | Unmodelled, tuple[str, ...]] = {}
+    for names, report in parts:
+        for each in report.findings + report.not_modelled:
+            runtimes[each] = runtimes.get(each, ()) + names
+    return runtimes
 
 
 def _row(name: str, report: Report) -> RuntimeVerdict:
@@ -63,7 +73,8 @@ def _claims(parts: Sequence[Part], places: dict[str, int]) -> list[Result]:
         for result in report.claims:
             result = _with_known_samples(result, samples) if len(parts) > 1 else result
             failure = result.counterexample
-            key = result.claim, result.name, result.verdict, failure and (failure.sample, failure.value, failure.index)
+            shown_by = failure and (failure.sample, failure.value, failure.index)
+            key = result.claim, result.name, result.locator, result.verdict, shown_by
             earlier = merged.get(key)
             runtimes = sorted({*(earlier.runtimes if earlier else ()), *names}, key=lambda name: places.get(name, 0))
             merged[key] = replace(_widened(earlier, result) if earlier else result, runtimes=tuple(runtimes))

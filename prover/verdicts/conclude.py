@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from prover.claims.claim import Claim, Demands, Verdict, worst
+from prover.graph.locators import Locator, locators
 from prover.graph.model import Assumption, Graph
 from prover.verdicts.judge import Judge
 from prover.verdicts.observed import OBSERVED
@@ -34,11 +35,13 @@ _AT_SOME_SIZES = "the checker confirmed it at a list of sizes; that these stand 
 def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], methods: Mapping[Claim, str]) -> Report:
     """`broken` and `methods` describe what was found. They decide nothing."""
     program, demands, sealed = judge.program, judge.demands, judge.sealed
-    results = [_result(judge, claim, broken.get(claim), methods.get(claim, "bounds")) for claim in demands.claims]
+    layers = locators(program.graph)
+    results = [_result(judge, c, layers[c.node], broken.get(c), methods.get(c, "bounds")) for c in demands.claims]
     report = _outline(model, program.graph, demands)
     report.claims = list(_chosen(results))
     excused = {node for each in demands.ignored for node in each.nodes}
-    report.not_modelled = [node for node in _not_modelled(program.graph, report.claims) if node.node not in excused]
+    left_out = _not_modelled(program.graph, layers, report.claims)
+    report.not_modelled = [node for node in left_out if node.node not in excused]
     chosen = {result.claim for result in report.claims}
     report.passed_over = [result for result in results if result.counterexample and result.claim not in chosen]
     if any(result.counterexample and _is_enclosed(judge, result.claim) for result in report.claims):
@@ -84,7 +87,7 @@ def _doubt(judge: Judge, claim: Claim) -> str:
     return f"{STOPPED['timeout']} {UNREACHED}"
 
 
-def _result(judge: Judge, claim: Claim, failure: Counterexample | None, method: str) -> Result:
+def _result(judge: Judge, claim: Claim, locator: Locator, failure: Counterexample | None, method: str) -> Result:
     graph, site = judge.program.graph, judge.program.nodes[claim.node].site(claim.site)
     bounds, reason, unchecked = judge.span(claim), "", ""
     verdict: Verdict = "unknown"
@@ -113,6 +116,7 @@ def _result(judge: Judge, claim: Claim, failure: Counterexample | None, method: 
         counterexample=failure if verdict == "refuted" else None,
         source_op=node.source_op,
         unchecked=unchecked,
+        locator=locator,
         is_mac=site.role is Role.ACC and _is_mac(judge.program.nodes[claim.node].recorder, site.name),
     )
 
@@ -137,20 +141,20 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
     )
 
 
-def _not_modelled(graph: Graph, results: Sequence[Result]) -> Iterator[Unmodelled]:
+def _not_modelled(graph: Graph, layers: Sequence[Locator], results: Sequence[Result]) -> Iterator[Unmodelled]:
     """A kernel's fault is left out only if its claim was not refuted."""
     refuted = {result.node for result in results if result.verdict == "refuted"}
     for index, node in enumerate(graph.nodes):
         operator = node.operator
         if not operator.modelled and not (isinstance(operator, FAILURES) and index in refuted):
             cause = operator.rule if isinstance(operator, FAILURES) else getattr(operator, "reason", "")
-            yield Unmodelled(index, graph.node_name(index), node.source_op or operator.name, cause)
+            yield Unmodelled(index, graph.node_name(index), node.source_op or operator.name, cause, layers[index])
 
 
 def _scope(graph: Graph, index: int) -> InputScope:
     tensor = graph.tensors[index]
     lo, hi = tensor.input_range if tensor.is_integer else from_ordinals(np.array(tensor.input_range))
-    return InputScope(graph.labels[index], tensor.dtype, describe(tensor.shape), str(lo), str(hi))
+    return InputScope(graph.labels[index], tensor.dtype, describe(tensor.shape), str(lo), str(hi), tensor=tensor.number)
 
 
 def _invariant(graph: Graph, index: int, bounds: Bounds) -> Invariant:

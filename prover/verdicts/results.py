@@ -9,6 +9,7 @@ import msgspec
 
 from prover.claims.claim import Claim, Finding, Ignored, Verdict, worst
 from prover.formats.npz import Arrays
+from prover.graph.locators import Locator
 from prover.graph.model import Assumption
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role, register_bits
@@ -91,6 +92,7 @@ class Result:
     """Whether it is a finished sum of products, as of a convolution or a dense layer."""
     runtimes: tuple[str, ...] = ()
     """Those that it is made for, if the model's format has any."""
+    locator: Locator = Locator()
 
     @property
     def node(self) -> int:
@@ -148,6 +150,7 @@ class Result:
             "node": claim.node,
             "name": self.name,
             "op": self.op,
+            "tensor": self.locator.tensor,
             "source_op": self.source_op,
             "site": claim.site,
             "verdict": self.verdict,
@@ -212,6 +215,10 @@ class Unmodelled:
     name: str
     op: str
     reason: str = ""
+    locator: Locator = Locator()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"node": self.node, "name": self.name} | _present({"op": self.op, "reason": self.reason})
 
 
 @dataclass(frozen=True)
@@ -230,6 +237,8 @@ class InputScope:
     shape: str
     lo: str
     hi: str
+    tensor: int | None = field(default=None, kw_only=True)
+    """The file's own number for it, if it has no name."""
 
 
 @dataclass(frozen=True)
@@ -293,6 +302,8 @@ class Report:
     ignored: list[Ignored] = field(default_factory=list)
     other_files: list[str] = field(default_factory=list)
     """Those in the run's folders that were not taken for models."""
+    made_for: dict[Finding | Unmodelled, tuple[str, ...]] = field(default_factory=dict)
+    """The runtimes of each finding, and of each node that is not modelled."""
 
     @staticmethod
     def cut_short(model: str, stopped: str) -> "Report":
@@ -399,10 +410,10 @@ class Report:
             "reason": self.reason,
             "runtime": self.runtime,
             "runtimes": [vars(row) for row in self.runtimes] or None,
-            "inputs": [vars(scope) for scope in self.inputs],
+            "inputs": [_present(vars(scope)) for scope in self.inputs],
             "assumptions": [msgspec.to_builtins(each) for each in self.assumptions],
             "state": [_present(vars(invariant)) for invariant in self.state] or None,
-            "not_modelled": [_present(vars(node)) | {"name": node.name} for node in self.not_modelled],
+            "not_modelled": [node.to_dict() for node in self.not_modelled],
             "ignored": [_ignored(each) for each in self.ignored] or None,
             "mac": (mac := self.mac_width) and mac.to_dict(),
             "open_bits": self.open_bits if self.measures_widths else None,

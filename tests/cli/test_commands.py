@@ -96,7 +96,7 @@ def test_a_refutation_as_a_person_reads_it(prove):
     ran = prove(NEEDLE, "--bits", 16, "--input-range", "40:210")
     for words in "headroom", "spike", "dense.acc", "channel 0", "100000", "-32768..32767", "-31072":
         assert words in ran.out
-    (saved,) = (word for word in ran.out.split() if word.endswith(".npz"))
+    (saved,) = {word for word in ran.out.split() if word.endswith(".npz")}
     assert np.load(saved)["x"].tolist() == [167, 42, 201, 90]
 
 

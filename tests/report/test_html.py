@@ -136,7 +136,7 @@ def test_the_graph_and_the_channels_are_coloured_by_verdict(seen):
     nodes = seen["prove"]["nodes"]
     assert [node["mood"] for node in nodes] == ["proved", "unclaimed", "refuted"]
     assert len({node["fill"] for node in nodes}) == 3
-    assert seen["prove"]["panels"] == [["proved", "proved", "refuted"], ["proved", "proved"]]
+    assert seen["prove"]["panels"] == [["proved", "proved", "refuted"]]  # the first layer has bits to spare
     assert {node["mood"] for node in seen["audit"]["nodes"]} == {"proved"}
 
 
@@ -172,7 +172,7 @@ def test_a_short_hostile_name_is_shown_whole(tmp_path):
 
 def test_several_models_share_a_page_with_the_one_that_cannot_be_read(seen):
     page = seen["several"]
-    assert (page["sections"], len(page["panels"])) == (2, 4)
+    assert (page["sections"], len(page["panels"])) == (2, 2)
     assert "3 models" in page["text"] and "it is not a WHG" in page["text"]
 
 

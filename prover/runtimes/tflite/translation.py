@@ -134,6 +134,9 @@ class Translator:
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
         for number, index in zip(outputs, self.file.outputs, strict=True):
             self.draft.tensors[number] = replace(self.draft.tensors[number], scale=_scale(self.tensors[index]))
+        for number, index in reversed(self.ids.items()):
+            if not self.draft.tensors[index].name:
+                self.draft.tensors[index] = replace(self.draft.tensors[index], number=number)
         return self.draft.finish(outputs, source="tflite", runtime=self.runtime.name)
 
     def _read_inputs(self, shapes: Mapping[str, tuple[int, ...]], fed: Collection[str]) -> None:
