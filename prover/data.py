@@ -17,6 +17,7 @@ from prover.formats.npz import Arrays, read_arrays
 from prover.formats.reading.inputs import fits
 from prover.graph.inputs import bind_inputs, named_inputs
 from prover.graph.model import Graph, Tensor
+from prover.sources.source import Model, Reading, open_model
 from prover_encodings.algebra import contains
 from prover_encodings.shapes import Shape, describe, fixed, is_fixed, size
 from prover_encodings.sites import INTEGER_TYPES
@@ -119,8 +120,12 @@ def _framed(graph: Graph, file: Named) -> list[Named]:
     ]
 
 
-def calls_of(graph: Graph, recording: Named) -> Arrays:
-    """Its frames, as the steps of a stream or a stack of calls."""
+def arrays_in(path: Path, model: Model, reading: Reading) -> Arrays:
+    """For one run. A recording's frames are the steps of a stream, or a stack of calls."""
+    recording = load_file(path)
+    if not recording.is_recording:
+        return recording.arrays
+    graph = open_model(model, reading).graph
     if (count := len(recording.arrays[""])) > 1:
         raise InputError(f"{recording.name}: it has {count} channels, and a run takes one")
     data = data_for(graph, [recording])

@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import SHARED
 from tests.support.documents import command
 
-TOPICS = ["verdicts", "runtimes", "fpga"]
+TOPICS = ["verdicts", "runtimes", "fpga", "signal"]
 
 FOLDER = SHARED / "data/reported"
 INDEX = json.loads((FOLDER / "index.json").read_text()) if FOLDER.is_dir() else []

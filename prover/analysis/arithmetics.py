@@ -12,10 +12,11 @@ from prover.graph.program import Program
 from prover.graph.run import Run
 from prover_encodings.algebra import Interval, Ints, clamp, signed, signed_bits
 from prover_encodings.exact import EXACT, summed
-from prover_encodings.primitives.elementwise import Add, Multiply, Subtract
+from prover_encodings.primitives.elementwise import Add, Multiply, Subtract, Wrap
+from prover_encodings.primitives.moves import Move
 from prover_encodings.primitives.subsums import AnyOrder, Groups, Prefixes, Subsums, Terms
 from prover_encodings.shapes import fixed
-from prover_encodings.sites import Mac, Role
+from prover_encodings.sites import Mac, Role, Site
 from prover_encodings.stage import Stage
 
 Change = Callable[[Run, Ints], Ints]
@@ -68,7 +69,24 @@ def _unchanged(run: Run, values: Ints) -> Ints:
 
 def exact_run(program: Program, inputs: Inputs) -> Run:
     as_it_was = {site.kept: partial(_value_of, site.stage) for _, site in program.sites() if site.kept}
-    return Run.single(program, inputs, _lifting(program, lambda _: True) | as_it_was)
+    wraps = {wrap: partial(_value_of, wrap.args[0]) for _, site in program.sites() for wrap in _gathered(program, site)}
+    return Run.single(program, inputs, _lifting(program, lambda _: True) | as_it_was | wraps)
+
+
+def _gathered(program: Program, site: Site) -> list[Stage]:
+    """The wraps of a node that one claim covers together, by being about all their values side by side."""
+    if not (site.limit and site.role is Role.VALUE and isinstance(site.stage.primitive, Move)):
+        return []
+    parts, owner = set(program.ancestors([site.stage], lambda s: not isinstance(s.primitive, Move))), program.owner
+    wraps = (s for s in program.stages if isinstance(s.primitive, Wrap) and s.primitive.register == site.limit)
+    return [s for s in wraps if not s.guards and s.args[0] in parts and owner[s.index] == owner[site.stage.index]]
+
+
+def is_held(program: Program, claim: Claim) -> bool:
+    """Whether it is known what a target makes of a value that breaks the claim."""
+    site = program.nodes[claim.node].site(claim.site)
+    is_own = claim.limit == site.limit and not claim.saturates
+    return bool(finished_sum(program, claim) or own_stage(program, claim) or (is_own and _gathered(program, site)))
 
 
 def kept_by_format(program: Program, claim: Claim) -> Stage | None:

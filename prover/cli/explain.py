@@ -7,11 +7,11 @@ from prover.claims.request import claims_request
 from prover.cli.documents import Documents
 from prover.cli.output import print_json, print_report, print_rich, progress_bar
 from prover.clock import OutOfTime
+from prover.data import arrays_in
 from prover.decide.decider import Settings
 from prover.errors import InputError
 from prover.explanation.explaining import claim_options, explain_model
 from prover.formats.certificate import read_certificate
-from prover.formats.npz import read_arrays
 from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
 from prover.report.cases import Case, Record
@@ -27,8 +27,9 @@ def explain_input(
 ) -> int:  # fmt: skip
     plan_outputs({"--html": html}, {"--out": out})
     keep_inputs([model, inputs, cert])
-    request, arrays = claims_request(profiles, bits, kernels, ignore), read_arrays(inputs)
-    asked = reading_of(**options), request, read_certificate(cert) if cert else None
+    request, reading = claims_request(profiles, bits, kernels, ignore), reading_of(**options)
+    arrays = arrays_in(inputs, model, reading)
+    asked = reading, request, read_certificate(cert) if cert else None
     words = claim_options(profile=profiles, bits=bits, kernels=kernels, ignore=ignore)
     try:
         with progress_bar() as progress:

@@ -9,7 +9,7 @@ from prover.analysis.replay import Replay
 from prover.claims.profile_files import built_in, built_in_names
 from prover.claims.request import claims_request
 from prover.cli.output import exit_code, print_json, print_line, print_other_files, print_report
-from prover.data import calls_of, load_file
+from prover.data import arrays_in
 from prover.decide import certify as certifier
 from prover.decide.conform import mismatches
 from prover.decide.decider import Settings
@@ -66,8 +66,8 @@ def convert(model: Path, output: Path, **reading: Any) -> int:
 
 def run(model: Path, inputs: Path, output: Path, every_tensor: bool, **reading: Any) -> int:
     plan_outputs({"-o": output})
-    file, asked = load_file(inputs), reading_of(**reading)
-    arrays = calls_of(unassumed(open_model(model, asked).graph), file) if file.is_recording else file.arrays
+    asked = reading_of(**reading)
+    arrays = arrays_in(inputs, model, asked)
     graph = unassumed(open_for_inputs(model, asked, arrays).first().graph)
     with within(inputs):
         stacked = stacked_calls(graph, arrays)

@@ -22,6 +22,7 @@ from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
 from prover.graph.run import Run
 from prover.search.climb import Climb, Climber, ClimbResult, Leaves
+from prover.search.entries import reaching
 from prover.search.peaks import peaks
 from prover.search.signs import Silence, following_signs
 from prover.search.space import Box, input_boxes
@@ -29,6 +30,7 @@ from prover.search.streams import likely_streams
 from prover.verdicts.results import Sample, Witness
 from prover.workers import Workers
 from prover_encodings.primitives.base import Fidelity
+from prover_encodings.primitives.elementwise import Lookup
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import Shape, fixed, is_fixed, size
 from prover_encodings.sites import Role
@@ -197,7 +199,9 @@ class Attacks:
         for search in self.searches[: 1 + round_number % 2]:
             for goal in filter(self._agenda.current, goals):
                 with self._spares.attempt(_SEARCH):
-                    self._follow_signs(search, goal, round_number)
+                    if self._is_exact(search, goal):
+                        self._follow_signs(search, goal, round_number)
+                        self._aim_at_entry(search, goal, round_number)
             if search.program.states and round_number:
                 with self._spares.attempt(_SEARCH):
                     self._guess_streams(search, round_number)
@@ -205,13 +209,34 @@ class Attacks:
                 still = [(now, shares[g]) for g in goals[first : first + _AT_ONCE] if (now := self._agenda.current(g))]
                 self._climb(search, still, round_number, self._workers)
 
+    def _is_exact(self, search: SizedSearch, goal: Goal) -> bool:
+        """Whether the goal's stage follows from integer inputs, with no loop."""
+        program, stage = search.program, goal.stage
+        is_plain = search.boxes and not (program.loops.ended_by or any(b.stage.is_float for b in search.boxes.values()))
+        return bool(is_plain) and stage.primitive.stored and program.fidelity[stage.index] >= Fidelity.ALLOWED
+
+    def _aim_at_entry(self, search: SizedSearch, goal: Goal, round_number: int) -> None:
+        """For a claim on what a table gives. The first ray spans the ranges, and later ones start from rest."""
+        stage, rng = search.program.stages[goal.stage.index], np.random.default_rng((self._seed, round_number))
+        if not (isinstance(stage.primitive, Lookup) and self._agenda.current(goal)):
+            return
+        lo, hi = self._ledger.ranges.ends(stage.args[0])
+        entries = [n for n in np.flatnonzero(beyond(stage.primitive.table, goal.side, goal.reach)) if lo <= n <= hi]
+        if entries:
+            guesses, first = (
+                {tensor: box.first_guesses(rng) for tensor, box in search.boxes.items()},
+                2 * bool(round_number),
+            )
+            ray = {tensor: (some[first, ...], some[first + 1, ...]) for tensor, some in guesses.items()}
+            steps = max(self._length(goal.stage, round_number), 1)
+            batch = reaching(search.program, stage.args[0], rng.choice(entries), ray, steps, self._deadline)
+            self._witnesses.offer(search.program, batch, [goal.key])
+
     def _follow_signs(self, search: SizedSearch, goal: Goal, round_number: int) -> None:
         """In a transform. Its first doubtful elements have the tightest ranges, since nothing before them wraps."""
         program, ranges = search.program, self._ledger.ranges
         stage, boxes = program.stages[goal.stage.index], search.boxes
-        is_plain = boxes and not program.loops.ended_by and not any(box.stage.is_float for box in boxes.values())
-        can_run = stage.primitive.stored and program.fidelity[stage.index] >= Fidelity.ALLOWED
-        if not (is_plain and can_run and Region(goal.stage, ranges).is_deep):
+        if not Region(goal.stage, ranges).is_deep:
             return
         is_doubtful = beyond(end(ranges, stage, goal.side), goal.side, goal.reach)
         doubtful = np.flatnonzero(np.broadcast_to(is_doubtful, fixed(stage.shape)))

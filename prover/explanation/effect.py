@@ -7,10 +7,9 @@ import numpy as np
 from prover.analysis.arithmetics import (
     Register,
     exact_run,
-    finished_sum,
+    is_held,
     is_register,
     kept_by_format,
-    own_stage,
     target_run,
 )
 from prover.claims.claim import Claim
@@ -33,7 +32,7 @@ def effect_of(program: Program, inputs: Inputs, failed: Claim, index: Index, dou
     site, register, results = node.site(failed.site), Register.of(failed), graph.nodes[failed.node].outputs
     if site.role is Role.CONDITION:
         return Effect(None, "", caveat="nothing is defined after this failure, and a runtime may abort")
-    if not (finished_sum(program, failed) or own_stage(program, failed)):
+    if not is_held(program, failed):
         return Effect(None, "", caveat="the model does not say what the target makes of this value")
     peers = [
         claim

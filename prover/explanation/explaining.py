@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from prover import interrupts
+from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.replay import Replay
 from prover.claims.audit import audit_of
 from prover.claims.request import Request
@@ -19,8 +20,10 @@ from prover.errors import InputError
 from prover.explanation.explainer import Explained, explain
 from prover.explanation.story import Explanation
 from prover.formats.certificate import Certificate
+from prover.graph.inputs import bind_inputs, stacked_calls
 from prover.mend.mender import Mender
 from prover.outputs.found import save_input
+from prover.plugins.loading import operators_of
 from prover.sources.source import Model, Reading, Source, open_for_inputs, open_model, open_runtimes
 from prover.verdicts.coverage import Question, coverage
 from prover.verdicts.results import STOPPED, Report
@@ -53,6 +56,9 @@ def explain_model(
         if certificate:
             audit = audit_of(certificate, open_model(model, reading, hashed=True))
             questions[0] = replace(questions[0], request=questions[0].request.auditing(audit))
+        if calls := stacked_calls(questions[0].source.graph, arrays):
+            place = _first_failing(questions, calls) if len(calls) > 1 else 0
+            arrays, file = calls[place], f"{file}[{place}]" if len(calls) > 1 else file
     path = None if certificate else questions[0].source.path  # of a file that `prove fix` might mend
     found, source = _on_first_to_fail(
         questions, arrays, file, settings, deadline.left * (1 - _MENDING_SHARE * bool(path)), progress
@@ -69,6 +75,18 @@ def explain_model(
     if explanation.failure and explanation.failure.remedies and source.reading.shapes != reading.shapes:
         report.warnings.append("the remedies are proved only for inputs of this one's shape")
     return report.extended(ExplainedReport, explanation=explanation), found.replay
+
+
+def _first_failing(questions: Sequence[Question], calls: Sequence[Mapping[str, ArrayLike]]) -> int:
+    """The first of some calls that breaks a claim, on the first runtime on which any does; or else 0."""
+    for question in questions:
+        program = question.request.lower(question.source.graph)
+        claims, ranges = question.request.demands(program).claims, RangeAnalysis(program)
+        for place, call in enumerate(calls):
+            replay = Replay.of(program, ranges, bind_inputs(program.graph, call))
+            if any(replay.violation(claim.key, claim.limit) for claim in claims if claim.limit):
+                return place
+    return 0
 
 
 def _on_first_to_fail(
@@ -113,6 +131,7 @@ def _reading(reading: Reading) -> list[str]:
         *(f"--shape={named(name, 'x'.join(map(str, shape)))}" for name, shape in reading.shapes.items()),
         *(f"--input-range={named(name, f'{lo}:{hi}')}" for name, (lo, hi) in reading.input_ranges.items()),
         *(f"--state={output}={name}" for name, output in reading.feedback.items()),
+        *dict.fromkeys(f"--plugin={plugged.path}" for plugged in operators_of(reading.plugins).values()),
     ]
 
 

@@ -161,6 +161,9 @@ class Value:
     def __rfloordiv__(self, other: Any) -> Value:
         return self.op.value(other) // self
 
+    def __rmod__(self, other: Any) -> Value:
+        return self.op.value(other) % self
+
     def __rlshift__(self, other: Any) -> Value:
         return self.op.value(other) << self
 

@@ -33,6 +33,7 @@ PRIMITIVES = [
     ("minimum", {}, 2, min),
     ("maximum", {}, 2, max),
     ("absolute", {}, 1, abs),
+    ("square_root", {}, 1, lambda a: math.isqrt(max(a, 0))),
     ("less", {}, 2, lambda a, b: int(a < b)),
     ("select", {}, 3, lambda condition, a, b: a if condition > 0 else b),
     ("bit_and", {}, 2, lambda a, b: a & b),

@@ -24,12 +24,13 @@ def auto_scale(op: Op, x: Value) -> tuple[Value, Value]:
     (length,) = op.outputs[0].shape or ()
     op.insist(length <= x.size, f"its input must have the {length} samples of its output")
     x = x[:length]
-    sizes = op.claim("peak", abs(x), -32768, _LOUDEST, "a sample's size must fit the int16 that holds the peak")
+    sizes = abs(x)
+    held = op.register("peak", sizes, "int16", "a sample's size must fit the int16 that holds the peak")
 
     # -32768 makes the running peak negative, which erases all before it. Negative samples that rise from there are
     # each taken for a new peak as they are, so counting starts again only with the first that does not.
     places = np.arange(1, length + 1)
-    erased = op.max((sizes > _LOUDEST) * places)
+    erased = op.max((held < 0) * places)
     rises = (x < 0) * (x > op.concatenate([[0], x])[:-1])
     counted = op.max((places > erased) * (1 - rises) * places[::-1])
     peak = op.max(op.select(erased, sizes * (places[::-1] <= counted), sizes))
@@ -37,5 +38,5 @@ def auto_scale(op: Op, x: Value) -> tuple[Value, Value]:
     shift = op.select(peak, op.maximum(15 - op.bit_length(op.maximum(peak, 1)), 0), 0)
     scaled = x << shift
     # Under the true peak, a sample has at most 15 - shift bits. So this clamp cuts nothing, but ranges can see it.
-    in_scale = op.minimum(op.maximum(scaled, -_LOUDEST), _LOUDEST)
+    in_scale = op.minimum(op.maximum(scaled, -op.maximum(peak, _LOUDEST)), _LOUDEST)
     return op.select(erased, op.wrap(scaled, "int16"), in_scale), shift
