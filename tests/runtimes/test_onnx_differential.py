@@ -66,6 +66,9 @@ def outcome(model, inputs, real, runtime):
     if not all(node.operator.modelled for node in graph.nodes):
         return "faulty or not modelled"
     assert not isinstance(real, str), real
+    casts = [graph.tensors[node.outputs[0]].dtype for node in graph.nodes if node.operator.name == "truncate"]
+    if "uint32" in casts and prover.prove(graph, timeout=5).verdict != "proved":
+        return "undefined"  # x86's vectors and their tail give different values for a float that does not fit
     for arrays, theirs in zip(inputs, real, strict=True):
         try:
             ours = run_graph(graph, arrays)
