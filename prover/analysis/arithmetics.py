@@ -134,7 +134,8 @@ def target_run(program: Program, inputs: Inputs, claims: Iterable[Claim]) -> Run
         if found := finished_sum(program, claim):
             sums.setdefault(found[1], (found[0], []))[1].append(stage)
     held = {t: registers[s].hold(inputs[t]) if s in registers else inputs[t] for t, s in program.inputs.items()}
-    changes = _lifting(program, registers.__contains__)
+    # One with a loss stays, since that is the target's own.
+    changes = {stage: lifted for stage, lifted in _lifting(program, registers.__contains__).items() if not stage.loss}
     for stage, register in registers.items():
         changes[stage] = partial(_held, register, changes.get(stage, _unchanged))
     for acc, (mac, stages) in sums.items():

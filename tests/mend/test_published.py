@@ -134,7 +134,7 @@ def test_all_the_rest_are_refused(shared, prove, tmp_path):
 
 @pytest.mark.slow
 def test_shufflenet_is_mended_without_loss(shared, tmp_path):
-    report = prover.fix(model := shared / SHUFFLENET, tmp_path / "out.onnx")
+    report = prover.fix(model := shared / SHUFFLENET, tmp_path / "out.onnx", runtime="onnxruntime")
     assert [(change.kind, change.steps) for change in report.changes] == [("bias", 0)] * 5
     assert_same_on_seeded_inputs(model, tmp_path / "out.onnx")
 
