@@ -98,8 +98,9 @@ def test_the_manual_lists_the_kernels_of_micros_that_are_not_modelled():
     no_integer_arithmetic = {"BROADCAST_ARGS", "DYNAMIC_UPDATE_SLICE", "CALL_ONCE", "L2_POOL_2D", "VAR_HANDLE"}
     left = kernels - {*Micro.kernels, *floats.KERNELS, *control.ROLES, *renamed, *no_integer_arithmetic}
     assert not left & set(vars(schema.BuiltinOperator))
-    (listed,) = re.findall(r"custom kernels, those left are\s([^.]*)\.", (ROOT / "docs" / "tflite.md").read_text())
-    assert set(re.findall(r"[A-Z_]+", listed)) == left
+    custom = {re.sub("^CUSTOM:(SIGNAL|TFLM_)?", "", name.upper()) for name in Micro.kernels}
+    (listed,) = re.findall(r"custom kernels, only\s([^.]*) is left\.", (ROOT / "docs" / "runtimes.md").read_text())
+    assert {name for name in left if name.replace("_", "") not in custom} == {listed}
 
 
 @pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])
