@@ -63,6 +63,8 @@ def _account(evidence: Evidence, doubts: list[Claim]) -> Iterator[str]:
     given = [evidence.program[index] for example in evidence.counterexamples for index in example.inputs]
     if any(stage.op == "opaque" for stage in given):
         yield "not checked in full: a counterexample was replayed with float results that the bundle states"
+    if any(stage.guards for stage in given):
+        yield "not checked in full: the bundle states what a register holds after it overflows"
 
 
 def _outcome(folder: Path, seconds: float) -> tuple[list[str], str, str]:

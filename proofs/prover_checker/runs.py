@@ -128,6 +128,17 @@ class Replay:
                 carried = Run(self._program, {}, tick).carried(known_states, INITIAL)
             given = {index: values[step, None] for index, values in streams.items()}
             self.steps.append(Run(self._program, given | carried, tick))
+            for index in given:
+                if program[index].guards:
+                    self._check_register(index, self.steps[-1])
+
+    def _check_register(self, index: int, step: Run) -> None:
+        """A counterexample may state what a register holds, but not while that holds its value."""
+        stage = self._program[index]
+        is_held = np.array_equal(step.value(index), _value(stage, [step.value(stage.args[0])]))
+        reached = ((step.reach(guard), limit) for guard, limit in stage.guards)
+        overflows = any(bounds and not fits(span(bounds), limit) for bounds, limit in reached)
+        require(is_held or overflows, f"a counterexample changes register {index}, which does not overflow")
 
     def _is_sure(self, index: int) -> bool:
         """Whether the stage follows from what the counterexample gives."""

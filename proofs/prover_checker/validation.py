@@ -473,11 +473,12 @@ def check_counterexample(program: Program, example: Counterexample) -> None:
     has_state = any(stage.op == "carry" and stage.loop is None for stage in program)
     for index, values in example.inputs.items():
         stage, what = program[index], f"a counterexample's input for stage {index}"
-        require(stage.op in ("input", "opaque"), f"stage {index} is no input")
+        is_register = bool(stage.guards) and stage.loop is None
+        require(stage.op in ("input", "opaque") or is_register, f"stage {index} is no input")
         _array(values, what, len(stage.shape) + has_state)
         step_shape = values.shape[1:] if has_state else values.shape
         require(step_shape == example.shapes.get(index, stage.shape), f"stage {index} is no input of that shape")
-        lo, hi = stage.params["limit"]
+        lo, hi = stage.params["register" if is_register else "limit"]
         inside = lo <= int(values.min()) and int(values.max()) <= hi
         require(inside, f"a counterexample lies outside the range of its input, stage {index}")
     if has_state:

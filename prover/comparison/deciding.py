@@ -93,12 +93,7 @@ class PairWork:
 
     @property
     def _is_decided(self) -> bool:
-        return self._ledger.meets_every_limit or bool(self._failures) or self._is_past_the_checker
-
-    @property
-    def _is_past_the_checker(self) -> bool:
-        """Whether the outputs were seen to differ only by what a register lost, which the checker does not replay."""
-        return bool(self._refuted_by and not self._failures and any(stage.loss for stage in self.program.stages))
+        return self._ledger.meets_every_limit or bool(self._failures)
 
     @property
     def _failures(self) -> dict[Claim, Counterexample]:
@@ -203,7 +198,7 @@ class PairWork:
             for claim in self._claims:
                 if failure := refuter.refute(claim, ()):
                     self._broken[claim] = failure
-        return bool(self._broken) or self._is_past_the_checker
+        return bool(self._broken)
 
     def _sample(self, found: Found) -> Sample:
         """One for each input, which is then saved once."""
@@ -325,9 +320,6 @@ class PairWork:
             return f"an input takes the outputs {counted_steps(pair.reached).replace(' ', f' {unit}')} apart"
         if report.verdict == "refuted":
             return next(result.claim.rule for result in report.claims if result.verdict == "refuted")
-        if self._is_past_the_checker:
-            seen = f"an input takes the outputs {counted_steps(pair.reached or 0)} apart by overflowing a pair"
-            return f"{seen}, which the checker cannot replay; `prove` refutes that pair"
         if report.not_modelled:
             return report.reason.removeprefix(f"{len(report.claims)} of {len(report.claims)} claims are open; ")
         reasons = ["no input was found that takes the outputs further apart than the tolerance"]

@@ -20,7 +20,7 @@ from prover.verdicts.export import integer_array
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Sample
 from prover_checker import evidence
-from prover_encodings.algebra import contains, signed, signed_bits
+from prover_encodings.algebra import Interval, contains, signed, signed_bits
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import Role
@@ -72,36 +72,46 @@ class Refuter:
         self._judge, self.sample = judge, sample
         self.replay = Replay.of(judge.program, ranges, inputs)
         self._example = judge.export.run(self.replay.program, bind_inputs(judge.program.graph, sample.arrays))
-        self._likely: evidence.Counterexample | None = None
 
     def refute(self, claim: Claim, refuted: Iterable[Claim]) -> Counterexample | None:
         """If the input breaks the claim."""
         failure = _described(self.replay, claim, self.sample, refuted)
-        if failure and failure.after and claim.limit and not self._lossless.violation(claim.key, claim.limit):
+        if failure is None:
             return None
-        if failure:
-            is_enclosed = self.replay.program.fidelity[self.replay.site(claim.key).stage.index] is Fidelity.ENCLOSED
-            self._judge.refute(claim, self._with_floats() if is_enclosed else self._example, self.replay.program)
+        is_enclosed = self.replay.program.fidelity[self.replay.site(claim.key).stage.index] is Fidelity.ENCLOSED
+        needs_loss = bool(self._lossy and claim.limit and not self._lossless.violation(claim.key, claim.limit))
+        if needs_loss and (is_enclosed or not self._lossy.isdisjoint(self.replay.program.loops.around)):
+            return None
+        self._judge.refute(
+            claim, self._with_results if is_enclosed or needs_loss else self._example, self.replay.program
+        )
         return failure
 
     @cached_property
-    def _lossless(self) -> Replay:
-        """The checker leaves out what earlier registers have lost, and the input must break the claim there too."""
-        return self.replay.lossless() if any(stage.loss for stage in self.replay.program.stages) else self.replay
+    def _lossy(self) -> set[Stage]:
+        """The registers that lose something on this input, in a way that only the prover's interpreter works out."""
 
-    def _with_floats(self) -> evidence.Counterexample:
-        """The checker works out no float operator, so it is given their likely results."""
-        if self._likely is None:
-            program, run = self.replay.program, self.replay.every_step.run
-            floats = (
-                s for s in program.stages if s.primitive.fidelity is program.fidelity[s.index] is Fidelity.ENCLOSED
-            )
-            results = {s.index: np.broadcast_to(run.value(s), (self.replay.steps, *fixed(s.shape))) for s in floats}
-            given = {
-                index: integer_array(steps if program.states else steps[0, ...]) for index, steps in results.items()
-            }
-            self._likely = self._example._replace(inputs={**self._example.inputs, **given})
-        return self._likely
+        def overflows(guard: Stage, limit: Interval) -> bool:
+            found = self.replay.every_step.run.extremes(guard)
+            return found is not None and not contains(limit, (int(found.lo.min()), int(found.hi.max())))
+
+        program = self.replay.program
+        lossy = (stage for stage in program.stages if stage.loss and program.fidelity[stage.index] >= Fidelity.ENCLOSED)
+        return {stage for stage in lossy if any(overflows(*guard) for guard in stage.guards)}
+
+    @cached_property
+    def _lossless(self) -> Replay:
+        return self.replay.lossless()
+
+    @cached_property
+    def _with_results(self) -> evidence.Counterexample:
+        """The checker works out no float operator and no such register, so it is given their results."""
+        program, run = self.replay.program, self.replay.every_step.run
+        floats = [s for s in program.stages if s.primitive.fidelity is program.fidelity[s.index] is Fidelity.ENCLOSED]
+        stated = [*floats, *(stage for stage in self._lossy if stage not in program.loops.around)]
+        results = {s.index: np.broadcast_to(run.value(s), (self.replay.steps, *fixed(s.shape))) for s in stated}
+        given = {index: integer_array(steps if program.states else steps[0, ...]) for index, steps in results.items()}
+        return self._example._replace(inputs={**self._example.inputs, **dict(sorted(given.items()))})
 
 
 @dataclass(frozen=True)
