@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLES := proofs/examples
+# Many tests start a process, which must not compile the package again.
+PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 
 .PHONY: demo test test-slow test-all lint docs
 
@@ -11,10 +13,10 @@ demo: $(VENV)/installed
 	$(BIN)/prove audit $(EXAMPLES)/synth.wrong.cert.json $(EXAMPLES)/synth.whg; test $$? -eq 1
 
 test: $(VENV)/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m slow
+	$(PYTEST) -m slow
 
 test-all: test test-slow
 

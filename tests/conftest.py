@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
+
+gc.set_threshold(200_000)  # as the command does: lowering makes many objects and next to no garbage
 
 
 @pytest.fixture(scope="session")

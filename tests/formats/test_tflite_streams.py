@@ -31,7 +31,7 @@ def test_a_stream_is_the_runtimes(shared, name, runtime):
 
 @pytest.mark.parametrize("name", PROVED)
 def test_it_is_proved_for_every_stream(shared, name):
-    report = prover.prove(path_of(shared, name))
+    report = prover.prove(path_of(shared, name), runtime=["micro", "litert"])
     assert report.verdict == "proved" and not report.to_dict()["assumptions"]
 
 
