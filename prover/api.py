@@ -1,5 +1,5 @@
-"""The public functions. A model is a `Graph`, or the path of a WHG, TFLite, ONNX or TOSA file,
-of a C array that holds one, or of a folder of them."""
+"""The public functions. A model is a `Graph` or PyTorch's `ExportedProgram`; or the path of a WHG, TFLite, ONNX, TOSA,
+`.pt2` or `.pte` file, of a C array that holds one, or of a folder of them."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -30,7 +30,7 @@ from prover.outputs.files import write_bytes
 from prover.outputs.found import save_inputs
 from prover.plugins.description import operator
 from prover.sources.convertible import unassumed
-from prover.sources.source import Model, Paths, Runtimes, load_graph, open_for_inputs, reading_of
+from prover.sources.source import AnyModel, Model, Paths, Runtimes, as_model, load_graph, open_for_inputs, reading_of
 from prover.verdicts.results import Report
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ OwnData = DataSource | list[DataSource] | tuple[DataSource, ...]
 
 
 def load(
-    model: Model,
+    model: AnyModel,
     *,
     runtime: Runtimes = None,
     shapes: Shapes | None = None,
@@ -79,7 +79,7 @@ def load(
     The graph has the arithmetic of one runtime, but `prove` on it covers all that it would on the file.
     """
     reading = reading_of(runtime, hls4ml, plugins, then, shapes=shapes, input_ranges=input_ranges, feedback=feedback)
-    return load_graph(model, reading)
+    return load_graph(as_model(model), reading)
 
 
 def save(graph: Graph, path: str | Path) -> None:
@@ -88,15 +88,17 @@ def save(graph: Graph, path: str | Path) -> None:
 
 
 def run(
-    model: Model, inputs: Mapping[str, ArrayLike], *, every_tensor: bool = False, runtime: Runtimes = None
+    model: AnyModel, inputs: Mapping[str, ArrayLike], *, every_tensor: bool = False, runtime: Runtimes = None
 ) -> dict[str, NDArray[Any]]:
     """The outputs by name, computed exactly."""
-    return run_graph(unassumed(open_for_inputs(model, reading_of(runtime), inputs).first().graph), inputs, every_tensor)
+    return run_graph(
+        unassumed(open_for_inputs(as_model(model), reading_of(runtime), inputs).first().graph), inputs, every_tensor
+    )
 
 
 @guarded()
 def prove(
-    model: Model,
+    model: AnyModel,
     *,
     profiles: Iterable[str | Path] = (),
     bits: int | None = None,
@@ -116,12 +118,12 @@ def prove(
     `ignore` holds patterns, as `--ignore` takes them.
     """
     request = claims_request(_listed(profiles), bits, kernels, _patterns(ignore))
-    return _saved(_decided(model, runtime, Order(request, _settings(timeout, seed, data, exhaustive))), out)
+    return _saved(_decided(as_model(model), runtime, Order(request, _settings(timeout, seed, data, exhaustive))), out)
 
 
 @guarded()
 def widths(
-    model: Model,
+    model: AnyModel,
     *,
     timeout: float = 60,
     seed: int = 0,
@@ -132,12 +134,12 @@ def widths(
 ) -> Report:
     """For every site, the range that is proved and the range that inputs are known to reach."""
     request = Request(widths=True).ignoring(_patterns(ignore))
-    return _saved(_decided(model, runtime, Order(request, _settings(timeout, seed, data))), out)
+    return _saved(_decided(as_model(model), runtime, Order(request, _settings(timeout, seed, data))), out)
 
 
 @guarded()
 def certify(
-    *models: Model, timeout: float = 60, runtime: Runtimes = None, out: str | Path | None = None
+    *models: AnyModel, timeout: float = 60, runtime: Runtimes = None, out: str | Path | None = None
 ) -> dict[str, Any]:
     """A certificate for a set of models. It is also written, in canonical form, if `out` names a file."""
     plan_outputs({"out": Path(out) if out else None})
@@ -150,7 +152,7 @@ def certify(
 @guarded()
 def audit(
     certificate: Mapping[str, Any] | str | Path,
-    *models: Model,
+    *models: AnyModel,
     timeout: float = 60,
     seed: int = 0,
     runtime: Runtimes = None,
@@ -191,7 +193,7 @@ def audit(
 
 @guarded()
 def explain(
-    model: Model,
+    model: AnyModel,
     inputs: Mapping[str, ArrayLike] | str | Path,
     *,
     profiles: Iterable[str | Path] = (),
@@ -206,6 +208,7 @@ def explain(
     """Why a claim fails on an input, which is an `.npz` file or arrays by name. `to_dict()` has the "explanation"."""
     from prover.explanation.explaining import claim_options, explain_model
 
+    model = as_model(model)
     arrays, name = (inputs, "the input") if isinstance(inputs, Mapping) else (read_arrays(Path(inputs)), str(inputs))
     profiles = _listed(profiles)
     request = claims_request(profiles, bits, kernels, _patterns(ignore))
@@ -223,8 +226,8 @@ def explain(
 
 @guarded()
 def compare(
-    model: Model,
-    other: Model | None = None,
+    model: AnyModel,
+    other: AnyModel | None = None,
     *,
     runtime: Runtimes = None,
     tolerance: int = 0,
@@ -241,7 +244,7 @@ def compare(
     from prover.comparison import comparing
     from prover.sources.pairing import pairings
 
-    sides = pairings(model, other, reading_of(runtime), _patterns(at))
+    sides = pairings(as_model(model), None if other is None else as_model(other), reading_of(runtime), _patterns(at))
     try:
         return _saved(comparing.compare(sides, tolerance, _settings(timeout, seed, data)).report, out)
     except OutOfTime:
@@ -250,7 +253,7 @@ def compare(
 
 @guarded()
 def fix(
-    model: Model,
+    model: AnyModel,
     output: str | Path,
     *,
     profiles: Iterable[str | Path] = (),
@@ -280,7 +283,7 @@ def fix(
         reading_of(runtime, shapes=shapes, input_ranges=input_ranges),
     )
     settings, agreement = _settings(timeout, seed, data), Agreement.asked(agree, _patterns(at))
-    return fix_model(model, reading, request, None, Path(output), settings, max_steps, agreement=agreement)
+    return fix_model(as_model(model), reading, request, None, Path(output), settings, max_steps, agreement=agreement)
 
 
 @guarded()
@@ -317,11 +320,11 @@ def _listed(profiles: Iterable[str | Path]) -> list[str | Path]:
     return [profiles] if isinstance(profiles, str | Path) else list(profiles)
 
 
-def _each(models: Iterable[Model]) -> tuple[list[Model], list[str]]:
+def _each(models: Iterable[AnyModel]) -> tuple[list[Model], list[str]]:
     """With the other files in their folders."""
     each: list[Model] = []
     others: list[str] = []
-    for model in models:
+    for model in map(as_model, models):
         found = Found() if isinstance(model, Graph) else find_models([Path(model)])
         each += found.models or [model]
         others += map(str, found.others)

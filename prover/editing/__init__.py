@@ -6,7 +6,7 @@ from pathlib import Path
 from prover.editing.layer import Editor, NotEditable
 from prover.formats.models import format_of
 
-_FORMATS = "onnx", "tflite", "whg"
+_FORMATS = "onnx", "pt2", "tflite", "whg"
 
 
 def container_of(data: bytes) -> str:
@@ -17,7 +17,7 @@ def container_of(data: bytes) -> str:
 def editor_of(data: bytes, folder: Path | None) -> Editor:
     """Each format is a module with a class `FileEditor`. External data is read from `folder`."""
     if (name := container_of(data)) not in _FORMATS:
-        reason = f"only TFLite, ONNX and WHG files can be changed, and this one is {name.upper()}"
+        reason = f"only TFLite, ONNX, PT2 and WHG files can be changed, and this one is {name.upper()}"
         raise NotEditable(reason, "mend the model that it was made from, and convert that again")
     editor: Editor = import_module(f"{__name__}.{name}").FileEditor(data, folder)
     return editor

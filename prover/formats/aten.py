@@ -126,6 +126,10 @@ class Method:
     outputs: tuple[Value, ...]
     resizable: frozenset[str] = frozenset()
 
+    def output_names(self, is_alone: bool) -> list[str]:
+        """The file has none that a user would know."""
+        return [f"{'' if is_alone else f'{self.name}.'}output_{place}" for place in range(len(self.outputs))]
+
 
 def unmodelled(what: str, reason: str, operands: Sequence[Value], results: Sequence[Value], name: str) -> Step:
     """For a part of which the file does not tell what it computes."""

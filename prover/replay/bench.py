@@ -24,6 +24,11 @@ from prover.sources.source import Source
 from prover_encodings.primitives.base import Fidelity
 
 
+def _with_no_back_end(graph: Graph) -> str:
+    """ExecuTorch runs a file on its portable kernels, but has no back end for TOSA, which is what is strict."""
+    return "portable" if graph.source == "pte" and not graph.strict else ""
+
+
 class Bench:
     """The `trials` have the same shapes. `others` gives the model's graphs for its other runtimes.
 
@@ -48,7 +53,7 @@ class Bench:
     def against_real(self, configuration: str = "") -> list[Attempt]:
         """With a `configuration`, that is hls4ml's C simulation. Raises `NotInstalled`."""
         graph, model = self.graph, self.source.contents()
-        runtime = "hls4ml" if configuration else graph.runtime
+        runtime = "hls4ml" if configuration else graph.runtime or _with_no_back_end(graph)
         if format_of(model) != graph.source or not runtime:
             raise NotInstalled("no real runtime is known for this format; see --c and --recorded")
         names = real_names(graph, model, [state.tensor for state in self._fed])

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -23,12 +23,14 @@ from prover.formats.models import ReadOptions, read_model
 from prover.graph.model import Assumption, Graph
 from prover.plugins.loading import Plugin, load_plugin, operators_of
 from prover.sources import chaining
+from prover.sources.exported import ExportedProgram, saved
 from prover.sources.feedback import unrestrained, with_feedback
 from prover.sources.overrides import with_ranges, with_shapes
 from prover.sources.parsing import ModelFile
 from prover_encodings.shapes import is_fixed
 
 Model = Graph | str | Path
+AnyModel = Model | ExportedProgram
 Runtimes = str | Iterable[str] | None
 Paths = str | Path | Iterable[str | Path]
 
@@ -147,11 +149,21 @@ _LOADED: "WeakKeyDictionary[Graph, Opened]" = WeakKeyDictionary()
 
 
 def load_graph(model: Model, reading: Reading) -> Graph:
-    opened = open_runtimes(model, reading)
+    return _held(open_runtimes(model, reading))
+
+
+def _held(opened: Opened) -> Graph:
     graph = replace(opened.first().graph)  # not the one that `opened` keeps, or it would never be freed
     if len(opened.possible) > 1:
         _LOADED[graph] = opened
     return graph
+
+
+def as_model(model: AnyModel) -> Model:
+    """An exported program becomes a graph, which stands for all its runtimes."""
+    if (data := saved(model)) is None:
+        return cast(Model, model)
+    return _held(of_bytes(data, None, Reading()))
 
 
 def open_model(

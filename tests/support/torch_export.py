@@ -93,7 +93,7 @@ MODELS = {
     "plain": (
         lambda: nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), nn.ReLU()),
         IMAGE,
-        "xnnpack cortex_m dynamic ethos_u",
+        "xnnpack cortex_m tosa16 ethos_u",
     ),
     "resnet18": (resnet18, [(1, 3, 224, 224)], "xnnpack cortex_m onnx"),
 }

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -60,22 +61,33 @@ class Archive:
         if mark is None:
             raise InputError(_what_else(names))
         self.top = mark.removesuffix("archive_format")
-        self._names = {name.removeprefix(self.top) for name in names if name.startswith(self.top)}
+        self.names = {name.removeprefix(self.top) for name in names if name.startswith(self.top)}
         for name, wanted in ("archive_format", b"pt2"), ("archive_version", b"0"), ("byteorder", b"little"):
-            if name in self._names and (found := self.read(name).strip()) != wanted:
+            if name in self.names and (found := self.read(name).strip()) != wanted:
                 raise InputError(f"its {name} is {found[:20].decode(errors='replace')!r}, not {wanted.decode()!r}")
-        self.programs = sorted(m[1] for name in self._names if (m := re.fullmatch(r"models/([^/]+)\.json", name)))
+        self.programs = sorted(m[1] for name in self.names if (m := re.fullmatch(r"models/([^/]+)\.json", name)))
         if not self.programs:
             raise InputError("it holds no exported program; save one with torch.export.save, before it is compiled")
         self.payloads = cache(self._payloads)
 
     def read(self, name: str) -> bytes:
-        if name not in self._names:
+        if name not in self.names:
             raise InputError(f"it lacks the member {name!r}")
         try:
             return self.zip.read(self.top + name)
         except _DAMAGE:
             raise InputError(f"its member {name!r} is cut short or corrupt") from None
+
+    def rewritten(self, changes: Mapping[str, bytes | None]) -> bytes:
+        """With other contents for some members, and without those that get None. Torch reads it uncompressed."""
+        file = io.BytesIO()
+        with zipfile.ZipFile(file, "w") as copy:
+            for member in self.zip.infolist():
+                name = member.filename.removeprefix(self.top)
+                if member.filename.startswith(self.top) and changes.get(name, b"") is not None:
+                    contents = changes[name] if name in changes else self.read(name)
+                    copy.writestr(zipfile.ZipInfo(member.filename), contents or b"")
+        return file.getvalue()
 
     def decoded(self, name: str, schema: type[T]) -> T:
         try:
@@ -87,7 +99,7 @@ class Archive:
         """For each weight or constant, its member and how it lies there."""
         found = {}
         for kind in "weights", "constants":
-            if (pickled := f"data/{kind}/{program}.pt") in self._names:
+            if (pickled := f"data/{kind}/{program}.pt") in self.names:
                 raise InputError(f"its {kind} are pickled in {pickled!r}, which is not loaded; {_SAVE_AGAIN}")
             with within(config := f"data/{kind}/{program}_{kind}_config.json"):
                 entries = self.decoded(config, Payloads).config

@@ -11,6 +11,15 @@ from prover.formats.pte.storage import Storage
 
 def parse(data: bytes, folder: Path | None = None) -> tuple[Method, ...]:
     """Those that run anything. The others only give out a constant, such as a vocabulary's size."""
+    return _read(data, folder)[0]
+
+
+def external_files(data: bytes, folder: Path | None) -> list[Path]:
+    """Those that have its weights."""
+    return sorted(_read(data, folder)[1].files)
+
+
+def _read(data: bytes, folder: Path | None) -> tuple[tuple[Method, ...], Storage]:
     with guarded():
         storage = Storage(data, folder)
         plans = [plan for plan in storage.program.tables(1) if any(chain.length(2) for chain in plan.tables(5))]
@@ -22,4 +31,4 @@ def parse(data: bytes, folder: Path | None = None) -> tuple[Method, ...]:
         for plan in plans:
             with within(f"method {name_of(plan)!r}"):
                 methods.append(MethodReader(plan, storage, is_alone=len(plans) == 1).method())
-        return tuple(methods)
+        return tuple(methods), storage

@@ -73,7 +73,12 @@ class MethodReader:
 
     def name(self, op: str) -> str:
         """As in "conv2d_0"."""
-        word = re.sub("(?<=[a-z])(?=[A-Z])", "_", op.rpartition("::")[2]).lower().strip("_").replace(" ", "_")
+        word = (
+            re.sub("(?<=[a-z])(?=[A-Z])", "_", op.rpartition("::")[2].removesuffix("Backend"))
+            .lower()
+            .strip("_")
+            .replace(" ", "_")
+        )
         self._counts[word] += 1
         return f"{self._prefix}{word}_{self._counts[word] - 1}"
 
@@ -99,8 +104,8 @@ class MethodReader:
         backend, blob = delegate.text(0), self._storage.blob(delegate.table(1))
         if backend == "XnnpackBackend":
             subgraph = Subgraph(blob, self._storage, self.name)
-            operands = [self._read(index) for index in args[: subgraph.input_count]]
-            results = self._results(args[subgraph.input_count :], self.name("xnnpack"))
+            operands = [self._read(item(args, place)) for place in subgraph.inputs]
+            results = self._results([item(args, place) for place in subgraph.outputs], self.name("xnnpack"))
             self._steps += subgraph.steps(operands, results)
         elif backend == "TOSABackend":
             with within("its TOSA delegate"):

@@ -46,6 +46,8 @@ class Storage:
         self._named = _named(self._segments, self.program.tables(7))
         self._offsets = self.program.table(5).numbers(1, "Q", limits.MOST_TENSORS)
         self._inline = self.program.tables(2)
+        self.files: set[Path] = set()
+        """The external ones that have been needed so far."""
 
     def constant(self, index: int) -> memoryview:
         """From its start on."""
@@ -65,16 +67,18 @@ class Storage:
         holders = self._beside[key]
         if not holders:
             raise InputError(f"its weights {key!r} are external, and no .ptd file beside it has them")
-        (name, first), *others = holders.items()
+        (path, first), *others = holders.items()
         if other := next((other for other, data in others if data != first), None):
-            raise InputError(f"{name} and {other} have different weights {key!r}; keep only the model's own beside it")
+            advice = "keep only the model's own beside it"
+            raise InputError(f"{path.name} and {other.name} have different weights {key!r}; {advice}")
+        self.files.add(path)
         return first
 
     @cached_property
-    def _beside(self) -> defaultdict[str, dict[str, memoryview]]:
+    def _beside(self) -> defaultdict[str, dict[Path, memoryview]]:
         """By key, and then by file. A program does not name its files."""
-        found: defaultdict[str, dict[str, memoryview]] = defaultdict(dict)
+        found: defaultdict[str, dict[Path, memoryview]] = defaultdict(dict)
         for path in sorted(self._folder.glob("[!.]*.ptd")) if self._folder else ():
             for key, data in _external(path).items():
-                found[key][path.name] = data
+                found[key][path] = data
         return found

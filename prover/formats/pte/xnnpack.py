@@ -52,13 +52,10 @@ class Subgraph:
             tensor, quantised = (value.table(0), value) if kind == 2 else (value, Table(blob, None))
             self._tables.setdefault(tensor.number(6), (tensor, quantised))
         self._known: dict[int, Value] = {}
-        self.input_count = len(self._external(_INPUT))
+        self.inputs, self.outputs = self._external(_INPUT), self._external(_OUTPUT)
 
     def steps(self, operands: Sequence[Value], results: Sequence[Value]) -> list[Step]:
-        inputs, outputs, nodes = self._external(_INPUT), self._external(_OUTPUT), self._graph.tables(1)
-        places = [self._tables[number][0].number(4) for number in inputs + outputs]
-        if places != list(range(len(operands) + len(results))) or len(operands) != len(inputs):
-            raise InputError("its arguments are not those of its XNNPACK delegate")
+        inputs, outputs, nodes = self.inputs.values(), self.outputs.values(), self._graph.tables(1)
         if reason := self._doubt(nodes):
             return [unmodelled("XnnpackBackend", reason, operands, results, self._name("xnnpack"))]
         steps = []
@@ -71,9 +68,10 @@ class Subgraph:
             steps.append(Step("aten::permute", y.name, (inner, np.argsort(y.layout).tolist()), (y,)))
         return steps
 
-    def _external(self, flag: int) -> list[int]:
-        flagged = (number for number, (tensor, _) in self._tables.items() if tensor.number(5) & flag)
-        return sorted(flagged, key=lambda number: self._tables[number][0].number(4))
+    def _external(self, flag: int) -> dict[int, int]:
+        """Values by their places among the delegate's arguments."""
+        flagged = ((tensor.number(4), n) for n, (tensor, _) in self._tables.items() if tensor.number(5) & flag)
+        return dict(sorted(flagged))
 
     def _doubt(self, nodes: list[Table]) -> str:
         if any(not 0 < node.number(0, "B") <= len(_NODES) for node in nodes):

@@ -179,7 +179,9 @@ class _Reader:
         if value.type in BITS:
             value.data = unpack(raw, value.type, value.dims)
             needed = stored_size(value.type, value.dims)
-            if len(raw) > math.ceil(needed / _ALIGNMENT) * _ALIGNMENT:
+            # ExecuTorch stores a weights' zero point once for each channel, and the first is all that counts.
+            is_repeated = raw.rstrip(b"\0") == (raw[:needed] * (len(raw) // max(needed, 1)))[: len(raw.rstrip(b"\0"))]
+            if len(raw) > math.ceil(needed / _ALIGNMENT) * _ALIGNMENT and not is_repeated:
                 op.warn(f"its shape needs {needed} bytes of data, so {len(raw) - needed} more are ignored")
 
     def _output(self, value: Value) -> int:

@@ -20,6 +20,8 @@ _MODULES = {
     "onnxruntime": "onnxruntime",
     "x86-avx2": "onnxruntime",
     "arm-neon": "onnxruntime",
+    "xnnpack": "executorch",
+    "portable": "executorch",
     "hls4ml": "hls4ml",
 }
 

@@ -25,10 +25,10 @@ from prover_encodings.window import Slide
 
 _REALS = *FLOAT_TYPES, "bfloat16"
 _SELECTING = names(
-    """aten::argmax aten::argmin aten::max aten::max_pool2d_with_indices aten::min aten::sort aten::topk
-    quantized_decomposed::choose_qparams xnnpack::ArgMaxPooling2d"""
+    """aten::arange aten::argmax aten::argmin aten::full aten::max aten::max_pool2d_with_indices aten::min aten::sort
+    aten::topk quantized_decomposed::choose_qparams xnnpack::ArgMaxPooling2d"""
 )
-"""Their integer results are places or zero points, which are no arithmetic of the network's."""
+"""Their integer results are places, constants or zero points, which are no arithmetic of the network's."""
 _IN_FLOATS = "aten::", "dim_order_ops::", "quantized_decomposed::", "xnnpack::"
 
 

@@ -55,6 +55,8 @@ class _Fuser:
         self._writers = {name: step for step in method.steps for name in step.outputs}
         outputs = [y.name for y in method.outputs]
         self._groups = Groups(method.steps, outputs, Vocabulary(QUANTISERS, DEQUANTISERS, clamps=CLAMPS))
+        dequantisers = {step.op for step in method.steps if "dequantize" in step.op}
+        self._across_moves = Groups(method.steps, outputs, Vocabulary((), dequantisers, MOVES))
         self._absorbed: set[Step] = set()
 
     def method(self) -> Method:
@@ -68,6 +70,8 @@ class _Fuser:
 
     def _lowered(self, step: Step) -> Step:
         stored = {x.name: found for x in step.operands if (found := self._stored(x))}
+        if step.op in _SUMS and any(self._hides_integers(x) for x in step.operands if x.name not in stored):
+            return _declined(step, "an operand is quantised in a way that is not read, so it may be an integer sum")
         if not stored or step.op in (*QUANTISERS, *DEQUANTISERS):
             return step
         group = replace(
@@ -90,6 +94,12 @@ class _Fuser:
             ended = replace(ended, op=step.op)
         self._absorbed.update(tail)
         return ended
+
+    def _hides_integers(self, x: Value) -> bool:
+        """Whether it is moved weights, or comes from a dequantiser that is not understood."""
+        source = self._across_moves.dequantiser(x.name)
+        found = self._stored(source.results[0]) if source else None
+        return bool(source) and (not found or found.data is not None)
 
     def _takes(self, step: Step, group: Step) -> bool:
         is_plain_move = step.op in MOVES and group.ends == UNBOUNDED and _keeps_quantisation(group)
@@ -129,14 +139,10 @@ class _Fuser:
 
 
 def _keeps_quantisation(group: Step) -> bool:
-    (y,) = group.results
-    scaling = y.quantisation
-    return all(
-        x.dtype == y.dtype
-        and are_alike(x.quantisation, scaling)
-        and getattr(x.quantisation, "limit", 0) == getattr(scaling, "limit", 1)
-        for x in group.operands
-    )
+    """Whether its quantiser would give back just the integers that were dequantised."""
+    tensors = [*group.operands, *group.results]
+    kinds = {(x.dtype, x.quantisation and x.quantisation.limit) for x in tensors}
+    return len(kinds) == 1 and all(are_alike(x.quantisation, tensors[-1].quantisation) for x in tensors)
 
 
 def _declined(step: Step, reason: str) -> Step:

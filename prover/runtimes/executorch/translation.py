@@ -12,7 +12,6 @@ from prover.formats.reading.call import NotModelled, need
 from prover.formats.reading.inputs import narrowing, shapes_by_name
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Graph, Tensor
-from prover.graph.program import checked
 from prover.runtimes.executorch import floats, moves, quantising
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result
 from prover.runtimes.tflite.call import valid
@@ -44,11 +43,11 @@ class Translator:
             for step in method.steps:
                 with within(f"{step.op} {step.name!r}"), np.errstate(all="ignore"):  # scales of any size may meet
                     self._step(step)
-            prefix = f"{method.name}." * (len(methods) > 1)
-            for place, y in enumerate(method.outputs):
-                outputs.append(self._output(y, f"{prefix}output_{place}", outputs))
+            for y, name in zip(method.outputs, method.output_names(len(methods) == 1), strict=True):
+                outputs.append(self._output(y, name, outputs))
         is_strict = any(step.op == "tosa::graph" for method in methods for step in method.steps)
-        return checked(self.draft.finish(outputs, source=source, runtime=runtime, strict=is_strict))
+        valid(outputs, "it gives no tensor")
+        return self.draft.finish(outputs, source=source, runtime=runtime, strict=is_strict)
 
     def _input(self, x: Value, given: tuple[int, ...] | None, is_resizable: bool) -> None:
         if is_resizable:

@@ -218,7 +218,12 @@ def _softmax(call: Call, x: Value, dim: int, widened: object = None) -> Held:
 
 
 def _takes(group: Step) -> bool:
-    return group.is_marked is not False
+    """With no marks to go by, only what every quantiser leaves fit for a kernel."""
+    if group.is_marked is not None:
+        return group.is_marked
+    is_pool = group.op in ("fused::adaptive_avg_pool2d", "fused::avg_pool2d")
+    is_pool = is_pool and are_alike(group.operands[0].quantisation, group.results[0].quantisation)
+    return is_pool or (group.op in ("fused::add", "fused::mul", "fused::sub") and len(group.operands) == 2)
 
 
 _KERNELS: dict[str, Kernel] = {

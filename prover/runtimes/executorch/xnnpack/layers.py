@@ -15,7 +15,14 @@ from prover.runtimes.executorch.layers import Layer
 from prover.runtimes.executorch.moves import clamped
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, BrokenLimit, fit
 from prover.runtimes.tflite.kernels.meaning import off_by
-from prover.runtimes.xnnpack.arithmetic import LOST_IN_FLOATS, Xnnpack, check_factors, factors, lost_in_floats
+from prover.runtimes.xnnpack.arithmetic import (
+    LOST_IN_FLOATS,
+    ArmXnnpack,
+    Xnnpack,
+    check_factors,
+    factors,
+    lost_in_floats,
+)
 from prover.runtimes.xnnpack.values import Refused, Value, check_scales
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.hybrid import Hybrid
@@ -26,6 +33,7 @@ P = ParamSpec("P")
 
 XNNPACK = Xnnpack()
 
+_ON_X86 = "XNNPACK runs on x86-64; on Arm it may add two products in an int16, which weights of -128 can overflow"
 _ASSERTS = "XNNPACK is built without C's assert, which stops at the scales of an addition or a product of this model"
 
 
@@ -59,6 +67,9 @@ def weighted_sum(layer: Layer, bias: NDArray[Any] | None, checks: Sequence[Check
     found = factors(x, scales, y)
     check_factors(found)
     requantiser = XNNPACK.requantiser(found, y, call.step.ends)
+    bare = layer.operator(-1) if len(layer.window) == 2 else Dense()
+    if ArmXnnpack().with_lanes(bare, weights.dtype, call.constant(weights)) != bare:
+        call.draft.assume("runtime", _ON_X86)
     return layer.summed(x.zero, bias, XNNPACK.accumulator(weights.dtype), requantiser, checks)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from prover.formats.aten import Quantisation, Step, Value
+from prover.formats.aten import UNBOUNDED, Quantisation, Step, Value
 from prover.formats.reading.call import need
 from prover.runtimes.executorch import quantising
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result
@@ -67,6 +67,12 @@ def _mean(call: Call, x: Value, *options: object, **keywords: object) -> Held:
     return layers.mean(call, x, None)
 
 
+def _elu(call: Call, x: Value, alpha: float = 1) -> Held:
+    _check_types(call)
+    need(alpha == 1 and call.step.ends == UNBOUNDED, "its alpha is not 1, or an activation follows it")
+    return call.elementwise(XNNPACK.table("elu", value(x), value(call.y)), x)
+
+
 def _quantise(call: Call, x: Value, *options: object) -> Result:
     """The delegate takes it even with no integer layer beside it, and then clamps to the whole type."""
     scaling = quantising.quantisation_of(call.step)
@@ -91,6 +97,7 @@ _KERNELS: dict[str, Kernel] = {
     **dict.fromkeys((op.replace("aten::", "fused::") for op in CLAMPS), _clamp),
     **dict.fromkeys(("fused::adaptive_avg_pool2d", "fused::mean"), _mean),
     "fused::add": partial(_add, False),
+    "fused::elu": _elu,
     "fused::mul": _multiply,
     "fused::sub": partial(_add, True),
     "quantized_decomposed::quantize_per_tensor": _quantise,
