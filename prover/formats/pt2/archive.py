@@ -19,6 +19,7 @@ from prover.formats.pt2.schema import Meta, Payloads, Union
 
 T = TypeVar("T")
 
+_NO_DIRECTORY = "the file is cut short or corrupt: its zip directory cannot be read"
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OverflowError
 
 
@@ -53,7 +54,9 @@ class Archive:
         try:
             self.zip = zipfile.ZipFile(io.BytesIO(data))
         except _DAMAGE:
-            raise InputError("the file is cut short or corrupt: its zip directory cannot be read") from None
+            raise InputError(_NO_DIRECTORY) from None
+        if all(member.header_offset for member in self.zip.infolist()):  # that of the sample inputs, a zip file too
+            raise InputError(_NO_DIRECTORY)
         names = self.zip.namelist()
         if sum(member.file_size for member in self.zip.infolist()) > limits.MOST_MODEL_BYTES:
             raise InputError(f"unpacked, it is larger than the limit of {limits.MOST_MODEL_BYTES >> 20} MiB")

@@ -170,11 +170,9 @@ def _check_pair(call: Call, a: Value, b: Value, *shifts: int) -> None:
     for shift in shifts:
         fit("exponent", shift, (-31, 31), "its shifts must lie between -31 and 31", STOPS)
     small, large = sorted((a, b), key=lambda x: x.size)
-    order = large.layout
-    if a.shape != b.shape:
-        is_plain = a.rank == b.rank == 4 and large.lies_as(plain(4)) and small.size == small.shape[3] == large.shape[3]
-        need(is_plain or (a.rank == b.rank == 4 and small.size == small.shape[1]), "it broadcasts, and not by channel")
-        order = plain(4) if is_plain else CHANNELS_LAST
+    by_channel = a.rank == b.rank == 4 and small.size == small.shape[1] == large.shape[1]
+    need(a.shape == b.shape or by_channel, "it broadcasts, and not by channel")
+    order = large.layout if a.shape == b.shape else CHANNELS_LAST
     need(
         all(x.rank == len(order) and x.lies_as(order) for x in (a, b, call.y)), "its tensors lie differently in memory"
     )
