@@ -30,7 +30,18 @@ import prover_checker
 from prover import solver
 from prover.analysis.rules.sums import sum_bounds
 from prover.cli import execute
-from prover.decide import attacks, cone_queue, cones, every_input, induction, ledger, lines, rounds, witnesses
+from prover.decide import (
+    attacks,
+    cone_queue,
+    cones,
+    every_input,
+    induction,
+    ledger,
+    lines,
+    quadratics,
+    rounds,
+    witnesses,
+)
 from prover.verdicts.judge import Judge
 from prover_checker.checker import Checker
 from prover_checker.integers import span
@@ -57,6 +68,7 @@ _STEPS = {
     "elements": (ledger.Ledger, "refine"),
     "lines": (lines.Lines, "tighten"),
     "splitting": (lines.Lines, "split"),
+    "quadratics": (quadratics.Quadratics, "tighten"),
     "cones": (cone_queue.ConeQueue, "prove"),
 }
 _SEARCH = [(attacks.Attacks, name) for name in ("guess", "attack", "attack_alone")] + [(witnesses.Witnesses, "offer")]

@@ -21,7 +21,7 @@ from .integers import Array, array
 FORMAT, FORMAT_WITH_PARTS = "prover-bundle/2", "prover-bundle/3"
 DOCUMENTS = "program.json", "claims.json", "ranges.json", "certificates.json"
 _RECORDS = {"Bounds", "Certificate", "Claim", "Counterexample", "Outcome", "Size", "Stage"}
-_RECORDS |= {"Lines", "Norm", "Ramp", "Tree", "Alignment", "Pieces", "Same", "Windows"}
+_RECORDS |= {"Lines", "Norm", "Quadratic", "Ramp", "Tree", "Alignment", "Pieces", "Same", "Windows"}
 
 
 def read_files(folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:

@@ -48,11 +48,20 @@ class Ramp(NamedTuple):
     segments: int  # it is checked on so many even pieces between the knees, and one more at either end
 
 
+class Quadratic(NamedTuple):
+    """Bounds one row in one box of a tree, where the lines do not suffice."""
+
+    box: int  # its place in the tree's splits
+    row: int
+    multipliers: Array  # as (fact, variable): the ordinals of float32s
+
+
 class Tree(NamedTuple):
-    """How one cone is bounded with lines."""
+    """How one cone is bounded."""
 
     slopes: Mapping[int, Array]  # of each ramp, as (above or below, row, element), in 255ths of the steepest
     splits: Array  # for each box, breadth first and lower halves first: the leaf element to halve, or -1
+    quadratics: tuple[Quadratic, ...] = ()
 
 
 class Lines(NamedTuple):

@@ -5,21 +5,24 @@ The argument has four steps, each in a module of its own but for the last:
 1. `ramps`: each requantisation in the sum's cone lies within a *ramp*, a rising line with an error between two clamps.
 2. `forms`: all else in the cone is linear, so the sum and each ramp's root are linear forms of leaves and ramps.
 3. `relaxation`: with a line in the place of each ramp, such a form has an upper bound over a box of the leaves.
-4. Here: a tree of boxes covers the leaves' ranges, and in each box that bound meets the certificate's.
+4. Here: a tree of boxes covers the leaves' ranges, and in each box that bound meets the certificate's. Where it
+   does not, a bound from `quadratics` must.
 
 A *row* is one channel of the sum and one side. A lower bound is an upper bound on minus the sum, so each row has a
 *goal* that its side times the sum must not pass.
 """
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from .cones import Cone, sizes
 from .errors import Tick, require
-from .evidence import Certificate, Lines, Program, Ramp, Tree
+from .evidence import Certificate, Lines, Program, Quadratic, Ramp, Tree
 from .forms import Form
 from .integers import Array, Bounds, add, array
+from .quadratics import Facts
 from .ramps import CheckedRamps
 from .relaxation import Relaxation, ramp_arrays
 
@@ -112,6 +115,9 @@ class _Boxes:
         level, unmet = self._whole(), is_open[None]  # `unmet` is (box, row)
         require(int(tree.splits.max()) < level.lo.shape[1], f"a split of {where} names no element of a leaf")
         shares = self._shares(tree)
+        quadratics = defaultdict(list)
+        for quadratic in tree.quadratics:
+            quadratics[quadratic.box].append(quadratic)
 
         done = 0  # boxes of the levels above
         while count := len(level.lo):
@@ -122,6 +128,10 @@ class _Boxes:
                 some = slice(first, first + self._batch)
                 leaves = Bounds(level.lo[some], level.hi[some])
                 unmet[some] = self._still_unmet(leaves, unmet[some], shares, is_split=done > 0)
+            for box in range(count):
+                if needed := [each for each in quadratics.get(done + box, ()) if unmet[box, each.row]]:
+                    self._check_quadratics(Bounds(level.lo[[box]], level.hi[[box]]), needed, is_split=done > 0)
+                    unmet[box, [each.row for each in needed]] = False
 
             goes_on = splits >= 0
             require(not unmet[~goes_on].any(), f"the lines let {where} pass its bound")
@@ -160,6 +170,12 @@ class _Boxes:
         still = unmet.copy()
         still[:, rows] &= np.floor(bounds).astype(object) > self._goals[rows]
         return still
+
+    def _check_quadratics(self, leaves: Bounds, quadratics: Sequence[Quadratic], is_split: bool) -> None:
+        facts = Facts(self._relaxation, self._relaxation.boxes(leaves, tighten=is_split))
+        for _, row, multipliers in quadratics:
+            self._tick()
+            facts.check(self._rows.in_floats(np.array([row]), np.ones(1)), self._goals[row], multipliers)
 
 
 def _halves(boxes: Bounds, elements: Array) -> Bounds:

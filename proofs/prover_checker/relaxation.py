@@ -47,41 +47,41 @@ class Relaxation:
     """Of one cone. `top` is the exact form of its sum."""
 
     def __init__(self, cone: Cone, ramps: Mapping[int, Ramp]) -> None:
-        self._cone = cone
-        self._magnitudes: dict[int, Array] = {}  # that each variable can have
+        self.cone = cone
+        self.magnitudes: dict[int, Array] = {}  # that each variable can have
         self.units: dict[int, _Unit] = {}  # in running order
 
         forms = forms_of(cone, {*cone.leaves, *ramps})
         self.top = forms[cone.top]
         for index in cone.order:
             if index in cone.leaves:
-                self._magnitudes[index] = np.abs(np.stack(cone.bounds(index)).astype(float)).max(0)
+                self.magnitudes[index] = np.abs(np.stack(cone.bounds(index)).astype(float)).max(0)
             elif index in ramps:
                 self._add_unit(index, ramps[index], forms[ramps[index].root])
-        self.widest = max(map(len, self._magnitudes.values()), default=1)
-        count = sum(map(len, self._magnitudes.values()))
+        self.widest = max(map(len, self.magnitudes.values()), default=1)
+        count = sum(map(len, self.magnitudes.values()))
         require(count <= MOST_VARIABLES, f"a cone of stage {cone.top} is too large")
 
     def _add_unit(self, index: int, ramp: Ramp, root_form: Form) -> None:
-        cone = self._cone
+        cone = self.cone
         rows = cone.steps[index][0].places[:, 0]  # which of the root's elements each of the ramp's reads
         root = root_form.in_floats(rows, np.ones_like(rows))
         whole = Bounds(*(end[rows].astype(float) for end in cone.bounds(ramp.root)))
         scaled = (values.astype(float) / 2.0**ramp.scale for values in ramp_arrays(cone, index, ramp))
         slope, error_lo, error_hi, floor, ceiling = scaled
 
-        root_magnitude = np.maximum(root.magnitude(self._magnitudes), np.abs(whole).max(0))
+        root_magnitude = np.maximum(root.magnitude(self.magnitudes), np.abs(whole).max(0))
         constants = np.abs([error_lo, error_hi, floor, ceiling]).sum(0)
         allowance = ROUNDING * (constants + slope * root_magnitude)
 
         upper, lower = Edge(slope, error_hi, floor, ceiling), Edge(slope, error_lo, floor, ceiling)
         self.units[index] = _Unit(root, whole, upper, lower, allowance)
-        self._magnitudes[index] = np.maximum(np.abs(floor), np.abs(ceiling))
+        self.magnitudes[index] = np.maximum(np.abs(floor), np.abs(ceiling))
 
     def upper_bounds(self, form: Form, boxes: Boxes, shares: Mapping[int, Array]) -> Array:
         """As (box, row). `shares` choose some ramps' slopes, as (above or below, row, element); the rest are usual."""
         weights = {index: matrix[None] for index, matrix in form.matrices.items()}  # each as (box, row, element)
-        total = (form.offset + ROUNDING * form.magnitude(self._magnitudes))[None]
+        total = (form.offset + ROUNDING * form.magnitude(self.magnitudes))[None]
         while weights:
             index = max(weights)
             weight, x = weights.pop(index), boxes[index]
@@ -103,7 +103,7 @@ class Relaxation:
                 product = on_root.reshape(-1, len(matrix)) @ matrix
                 product = product.reshape(*on_root.shape[:2], matrix.shape[1])
                 weights[earlier] = weights[earlier] + product if earlier in weights else product
-        require(np.isfinite(total).all(), f"the lines for stage {self._cone.top} overflow")
+        require(np.isfinite(total).all(), f"the lines for stage {self.cone.top} overflow")
         return total
 
     def boxes(self, leaves: Bounds, tighten: bool) -> Boxes:
@@ -113,8 +113,8 @@ class Relaxation:
         """
         boxes: Boxes = {}
         first = 0
-        for leaf in self._cone.leaves:
-            own = slice(first, first + len(self._cone.elements[leaf]))
+        for leaf in self.cone.leaves:
+            own = slice(first, first + len(self.cone.elements[leaf]))
             boxes[leaf] = Bounds(leaves.lo[:, None, own].astype(float), leaves.hi[:, None, own].astype(float))
             first = own.stop
         for index, unit in self.units.items():

@@ -25,6 +25,7 @@ from .evidence import (
     Outcome,
     Pieces,
     Program,
+    Quadratic,
     Ramp,
     Same,
     Shape,
@@ -400,6 +401,15 @@ def _tree(program: Program, lines: Lines, tree: Any, what: str) -> None:
         require(index in lines.ramps, f"{what} has slopes for stage {index}, which is no ramp")
         _array(slopes, f"the slopes of {what}", 3, 0, 255)
         require(slopes.shape[:2] == (2, len(lines.rows)), f"{what} must have two slopes for each row")
+    _list_of(partial(_quadratic, lines, tree))(tree.quadratics, f"the quadratic bounds of {what}")
+
+
+def _quadratic(lines: Lines, tree: Tree, quadratic: Any, what: str) -> None:
+    _exactly(Quadratic, quadratic, what)
+    _integer(quadratic.box, f"the box of {what}", 0, len(tree.splits) - 1)
+    _integer(quadratic.row, f"the row of {what}", 0, len(lines.rows) - 1)
+    _array(quadratic.multipliers, f"the multipliers of {what}", 2, 0, elementwise.INFINITY - 1)
+    require(len(quadratic.multipliers) == 6, f"{what} must have multipliers for each of the six facts")
 
 
 def _alignment(program: Program, top: int, alignment: Alignment, what: str) -> None:

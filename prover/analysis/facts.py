@@ -62,7 +62,8 @@ class Fact:
         if isinstance(self.method, evidence.Norm):
             return "Euclidean norm"
         is_split = any(len(tree.splits) > 1 for tree in self.method.trees)
-        return "linear bounds with splitting" if is_split else "linear bounds"
+        kind = "quadratic bounds" if any(tree.quadratics for tree in self.method.trees) else "linear bounds"
+        return f"{kind} with splitting" if is_split else kind
 
 
 class Statement:

@@ -45,6 +45,8 @@ class Block:
     bounds: Bounds[Ints]
     source: Form | None = None
     ramp: Ramp | None = None
+    own: Bounds[Ints] | None = None
+    """The range of the ramps themselves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,7 +238,7 @@ class Outline:
                 source, known = forms[root], self._known(root)
                 picked = Form({block: matrix[rows] for block, matrix in source.matrices.items()}, source.offset[rows])
                 inputs = Bounds(known.lo[rows], known.hi[rows])
-                blocks.append(Block(stage.index, inputs, picked, self._ramp(stage, enclosure)))
+                blocks.append(Block(stage.index, inputs, picked, self._ramp(stage, enclosure), bounds))
         return Relaxation(blocks, forms[self._top], self._known(self._top))
 
     def _linear(self, links: list[_Link], forms: dict[Stage, Form], count: int) -> Form:

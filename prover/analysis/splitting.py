@@ -5,14 +5,16 @@ which leaf to halve matters only for speed.
 """
 
 import heapq
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from prover.analysis.quadratic import Problem, Values
 from prover.analysis.relaxation import Relaxation
 from prover.analysis.substitution import Slopes, Substitution
 from prover.clock import Deadline
-from prover_checker.evidence import Tree
+from prover_checker.evidence import Quadratic, Tree
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, narrow
 from prover_encodings.floats import Floats
@@ -44,6 +46,8 @@ class Splitter:
         self._boxes: list[_Box] = []
         self._halved: dict[int, tuple[int, int, int]] = {}
         """For a box's number: the leaf element, and the numbers of its halves."""
+        self._quadratics: dict[tuple[int, int], tuple[int, Ints]] = {}
+        """For a box's number and a row: the bound, and its multipliers."""
 
     def begin(self, slopes: Slopes) -> "Splitter":
         self._slopes, nothing = slopes, [np.zeros(0, np.int64)]
@@ -82,40 +86,80 @@ class Splitter:
 
     @property
     def tree(self) -> Tree:
-        splits, level = [], [0]
+        order, level = [], [0]
         while level:
-            splits += [self._halved[box][0] if box in self._halved else -1 for box in level]
+            order += level
             level = [self._halved[box][half] for half in (1, 2) for box in level if box in self._halved]
         slopes = {self.substitution.blocks[index].stage: some for index, some in self._slopes.items()}
-        return Tree(slopes, narrow(np.array(splits)))
+        splits = [self._halved[box][0] if box in self._halved else -1 for box in order]
+        places, tops = {box: place for place, box in enumerate(order)}, self.tops
+        quadratics = tuple(
+            Quadratic(places[box], row, multipliers)
+            for (box, row), (top, multipliers) in self._quadratics.items()
+            if top <= tops[row]  # the others were bettered in the box's parts
+        )
+        return Tree(slopes, narrow(np.array(splits)), quadratics)
+
+    @property
+    def unmet(self) -> int:
+        """How many rows miss their goals, over all the boxes."""
+        return sum(int((box.tops > self._goals).sum()) for box in self._boxes)
+
+    def problems(self) -> Iterator[tuple[int, int, float, Problem]]:
+        """Each of those, worst first: the box's number, the row, its goal, and what a quadratic bound starts from."""
+        for box in sorted(box for box in self._boxes if box.room < 0):
+            ranges = self._narrowed(Bounds(box.lo[None], box.hi[None])) if box.number else self.substitution.whole
+            values, excess = Values(self.substitution, ranges), box.tops - self._goals
+            for row in np.argsort(-excess, kind="stable")[: (excess > 0).sum()].tolist():
+                yield box.number, row, float(self._goals[row]), values.problem(self.rows, row)
+
+    def take(self, number: int, row: int, top: int, multipliers: Ints) -> None:
+        """A quadratic bound for one of the `problems`."""
+        place, box = next((place, box) for place, box in enumerate(self._boxes) if box.number == number)
+        if top < box.tops[row]:
+            box.tops[row], self._quadratics[number, row] = top, (top, multipliers)
+            self._boxes[place] = box._replace(room=float((self._goals - box.tops).min()))
+            heapq.heapify(self._boxes)
 
     def split_until(self, splits: int, deadline: Deadline) -> None:
         """Stops sooner if the goals are met."""
         while self.splits < splits and self.excess > 0:
             deadline.check()
-            worst = [heapq.heappop(self._boxes)]
-            while self._boxes and self.excess > 0 and len(worst) < _BATCH:
-                worst.append(heapq.heappop(self._boxes))
-            boxes = Bounds(np.stack([box.lo for box in worst]), np.stack([box.hi for box in worst]))
-            chosen = ((boxes.hi.astype(float) - boxes.lo.astype(float)) * self._influence).argmax(1)
-            halves, first = _halves(boxes, chosen), 2 * self.splits + 1
-            for place, (box, element) in enumerate(zip(worst, chosen.tolist(), strict=True)):
-                self._halved[box.number] = element, first + place, first + len(worst) + place
-            self._add(first, halves, self._bound(halves, np.stack([box.tops for box in worst] * 2)))
-            self.splits += len(worst)
+            self._halve(self._take_worst())
+
+    def halve_open_boxes(self) -> None:
+        for worst in list(iter(self._take_worst, [])):
+            self._halve(worst)
+
+    def _take_worst(self) -> list[_Box]:
+        worst: list[_Box] = []
+        while self._boxes and self.excess > 0 and len(worst) < _BATCH:
+            worst.append(heapq.heappop(self._boxes))
+        return worst
+
+    def _halve(self, worst: list[_Box]) -> None:
+        boxes = Bounds(np.stack([box.lo for box in worst]), np.stack([box.hi for box in worst]))
+        chosen = ((boxes.hi.astype(float) - boxes.lo.astype(float)) * self._influence).argmax(1)
+        halves, first = _halves(boxes, chosen), 2 * self.splits + 1
+        for place, (box, element) in enumerate(zip(worst, chosen.tolist(), strict=True)):
+            self._halved[box.number] = element, first + place, first + len(worst) + place
+        self._add(first, halves, self._bound(halves, np.stack([box.tops for box in worst] * 2)))
+        self.splits += len(worst)
 
     def _bound(self, boxes: Bounds[Ints], tops: Floats) -> Floats:
         """Improves on the `tops` of the boxes that these were halved from, in the rows that miss their goals."""
-        edges = np.cumsum([bounds.lo.size for bounds in self._leaves.values()])[:-1]
-        lows, highs = (np.split(end.astype(np.float64)[:, None], edges, 2) for end in (boxes.lo, boxes.hi))
-        leaves = dict(zip(self._leaves, map(Bounds, lows, highs), strict=True))
-        narrowed, (box, row) = self.substitution.narrowed(leaves), np.nonzero(tops > self._goals)
+        narrowed, (box, row) = self._narrowed(boxes), np.nonzero(tops > self._goals)
         rows = self.rows.signed(row[:, None], np.ones((len(row), 1), np.int8))
         found = self.substitution.tops(
             rows, narrowed, {index: every[:, row] for index, every in self._slopes.items()}, box
         )
         tops[box, row] = np.minimum(tops[box, row], found[:, 0])
         return tops
+
+    def _narrowed(self, boxes: Bounds[Ints]) -> list[Bounds[Floats]]:
+        edges = np.cumsum([bounds.lo.size for bounds in self._leaves.values()])[:-1]
+        lows, highs = (np.split(end.astype(np.float64)[:, None], edges, 2) for end in (boxes.lo, boxes.hi))
+        return self.substitution.narrowed(dict(zip(self._leaves, map(Bounds, lows, highs), strict=True)))
 
 
 def _halves(boxes: Bounds[Ints], elements: Ints) -> Bounds[Ints]:

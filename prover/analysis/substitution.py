@@ -82,16 +82,24 @@ class Ramps:
         unit, ramp = 2.0**-block.ramp.scale, block.ramp
         self.source, self.slope = Rows.of(block.source), _floats(ramp.slope) * unit
         self.both_ways = self.source.both_ways()
-        self._error, self._limit = (_floats(np.stack([b.lo, b.hi])) * unit for b in (ramp.error, ramp.limit))
+        self.error, self._limit = (_floats(np.stack([b.lo, b.hi])) * unit for b in (ramp.error, ramp.limit))
         self.magnitude = np.abs(self._limit).max(0)
         reach = np.maximum(_magnitude(self.source, magnitudes), _largest(block.bounds))
-        self.allowance = _ALLOWANCE * (np.abs(self._error).sum(0) + np.abs(self._limit).sum(0) + self.slope * reach)
+        self.allowance = _ALLOWANCE * (np.abs(self.error).sum(0) + np.abs(self._limit).sum(0) + self.slope * reach)
 
     def envelopes(self, x: Bounds[Floats]) -> tuple[Envelope, Envelope]:
         """From above; and from below, as the mirrored ramp's from above."""
-        (error_lo, error_hi), (floor, ceiling) = self._error, self._limit
+        (error_lo, error_hi), (floor, ceiling) = self.error, self._limit
         above = Envelope(self.slope, error_hi, floor, ceiling, x.lo, x.hi)
         return above, Envelope(self.slope, -error_lo, -ceiling, -floor, -x.hi, -x.lo)
+
+    def span(self, x: Bounds[Floats], known: Bounds[Ints] | None) -> Bounds[Floats]:
+        """The whole numbers that the ramps keep to, while their inputs keep to `x`."""
+        assert known
+        above, below = self.envelopes(x)
+        lo = np.maximum(np.ceil(-below.top - self.allowance), _floats(known.lo))
+        hi = np.minimum(np.floor(above.top + self.allowance), _floats(known.hi))
+        return Bounds(lo, np.maximum(lo, hi))
 
 
 def _largest(bounds: Bounds[Ints]) -> Floats:
@@ -134,8 +142,22 @@ class Substitution:
                 self.ramps[index] = Ramps(block, self._magnitudes)
             self._magnitudes.append(self.ramps[index].magnitude if block.ramp else _largest(block.bounds))
 
+    @property
+    def count(self) -> int:
+        """Of its values."""
+        return sum(map(len, self._magnitudes))
+
+    @property
+    def keeps_whole_numbers(self) -> bool:
+        """Whether floats tell each value from the next, as quadratic bounds need."""
+        is_fine = all(ramps.allowance.max() < 0.2 for ramps in self.ramps.values())
+        return is_fine and all(magnitudes.max() < 2.0**51 for magnitudes in self._magnitudes)
+
+    def magnitude(self, rows: Rows) -> Floats:
+        return _magnitude(rows, self._magnitudes)
+
     def _allowance(self, rows: Rows) -> Floats:
-        return _ALLOWANCE * _magnitude(rows, self._magnitudes)
+        return _ALLOWANCE * self.magnitude(rows)
 
     def upper(self, rows: Rows, boxes: Sequence[Bounds[Floats]], slopes: Slopes, owners: Ints | None = None) -> Floats:
         """For each box and each row; or, for rows with a second axis, each in the box that `owners` names."""

@@ -11,12 +11,14 @@ from prover.decide.every_input import EveryInput
 from prover.decide.induction import Induction
 from prover.decide.lines import Lines
 from prover.decide.own_inputs import OwnInputs
+from prover.decide.quadratics import Quadratics
 from prover.decide.real_runs import RealRuns
 from prover.decide.transforms import Transforms
 from prover.sources.source import Source
 from prover_encodings.shapes import filled, size
 
 _FIRST_SWEEP = 1 << 29  # operations
+_ROUNDS_BEFORE_QUADRATICS = 2
 _MOST_REFINED = 1 << 24
 """Given up past it: elements of all stages together, for a range for each element."""
 
@@ -34,6 +36,7 @@ class Tactics:
         self.every_input, self.queue = EveryInput(case), ConeQueue(case)
         self.real, self._induction = RealRuns(source, ledger, witnesses), Induction(ledger, witnesses)
         self._lines, self._transforms = Lines(ledger), Transforms(ledger)
+        self._quadratics = Quadratics(ledger, case.progress)
 
     @property
     def opening(self) -> Sequence[Tactic]:
@@ -59,6 +62,7 @@ class Tactics:
             self.invariants_by_solver,
             self.lines,
             self.splitting,
+            self.quadratics,
             self.queue.prove,
         ]
 
@@ -127,3 +131,9 @@ class Tactics:
     def splitting(self, _: int) -> None:
         self._lines.split(self._case.unproved())
         self._case.seal()
+
+    def quadratics(self, number: int) -> None:
+        """They are dear, so the others go first, and they are not spent on the details of a refutation."""
+        matters = self._case.request.widths or not self._case.agenda.verdict_is_known
+        if matters and number >= _ROUNDS_BEFORE_QUADRATICS:
+            self._quadratics.tighten(self._case.unproved(), number - _ROUNDS_BEFORE_QUADRATICS)

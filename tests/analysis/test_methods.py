@@ -4,6 +4,8 @@ A whole run settles so small a network by trying every input, which would hide a
 """
 
 import itertools
+import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,10 +19,11 @@ from prover.analysis.rules.grain import Grain
 from prover.analysis.sweep import sweep
 from prover.clock import Deadline
 from prover.graph.program import Program
-from prover_encodings.algebra import signed
+from prover_checker.errors import Rejected
+from prover_encodings.algebra import Bounds, signed
 from tests.support import proofs
 from tests.support.networks import Network, layered_network, random_network, seeded
-from tests.support.proofs import admits, linear_fact
+from tests.support.proofs import admits, linear_fact, quadratic_fact
 
 huge_or_not = pytest.mark.parametrize("huge", [False, True], ids=["small values", "past 64 bits"])
 free_or_not = pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
@@ -141,6 +144,45 @@ def test_linear_bounds_hold_for_any_slopes_and_splits(make, free, huge, rng):
                 assert ledger.admit([linear_fact(ledger, stage, start, shares, splits)])
     ledger.seal()
     assert_sound(network, ledger.ranges)
+
+
+@pytest.mark.parametrize("examples", [2, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["small values", "past 64 bits", "free"])
+def test_quadratic_bounds_hold_for_every_input(kind, examples):
+    for rng in map(random.Random, range(examples)):
+        network = layered_network(rng, free=kind == "free", huge=kind == "past 64 bits")
+        ledger = open_ledger(network)
+        stage = rng.choice(list(filter(is_weighted_sum, ledger.program.stages))[1:])
+        if ledger.context.sizes.cover(stage) is not None:
+            start = rng.choice([0, 0, 0, rng.randint(0, stage.index)])
+            assert ledger.admit([quadratic_fact(ledger, stage, start, halvings=rng.choice([0, 0, 1]))])
+        ledger.seal()
+        assert_sound(network, ledger.ranges)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+def test_quadratic_bounds_beat_lines_and_the_checker_takes_nothing_that_an_input_passes(seed):
+    """With rounding, and with units that reach both clamps."""
+    rng = np.random.default_rng(seed)
+    first, second, last = rng.integers(-9, 10, (12, 3)), rng.integers(-9, 10, (12, 12)), rng.integers(-9, 10, (1, 12))
+    net = prover.Builder()
+    hidden = net.clamp(net.dense(net.input([3], -20, 20), first, 3, shift=3), 0, 31)
+    graph = net.build(net.dense(net.clamp(net.dense(hidden, second, -5, shift=4), -4, 27), last))
+    every = np.array(list(itertools.product(range(-20, 21), repeat=3)))
+    sums = np.clip(np.clip(every @ first.T + 3 >> 3, 0, 31) @ second.T - 5 >> 4, -4, 27) @ last.T
+
+    ledger, widths = proofs.open_ledger(graph), []
+    stage = list(filter(is_weighted_sum, ledger.program.stages))[-1]
+    ledger.admit([linear_fact(ledger, stage, 0, steepest)])
+    for halvings in 0, 2:
+        widths.append(np.ptp(ledger.ranges.ends(stage)))
+        fact = quadratic_fact(ledger, stage, 0, halvings)
+        assert fact.title == "quadratic bounds" + " with splitting" * bool(halvings)
+        with pytest.raises(Rejected, match="pass its bound"):
+            ledger.admit([replace(fact, bounds=Bounds(fact.bounds.lo, np.array([sums.max() - 1])))])
+        ledger.admit([fact])
+    lo, hi = ledger.ranges.ends(stage)
+    assert lo <= sums.min() and sums.max() <= hi and hi - lo < widths[1] < widths[0]
 
 
 def test_linear_bounds_and_then_splitting_see_what_intervals_cannot():

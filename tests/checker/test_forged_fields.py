@@ -9,11 +9,13 @@ from prover_checker.evidence import Claim, Counterexample, Lines, Ramp, Size, Tr
 from prover_checker.integers import Bounds, array, uniform
 from prover_checker.runs import Replay
 from tests.support.evidence import Stages, solve
-from tests.support.specimens import FLAT, SPECIMENS, counting, replaced
+from tests.support.specimens import FLAT, SPECIMENS, counting, multipliers, replaced
 
 CERTIFICATE = "certificates", 0
 LINES = *CERTIFICATE, "method"
 RAMP, TREE = (*LINES, "ramps", 3), (*LINES, "trees", 0)
+QUADRATIC = *TREE, "quadratics", 0
+MULTIPLIERS = *QUADRATIC, "multipliers"
 EXAMPLE = "counterexamples", 0
 
 
@@ -52,6 +54,18 @@ FORGED = [
     ("lines", (*TREE, "splits"), array([1, -1, -1]), "names no element of a leaf"),
     ("lines", (*TREE, "slopes", 3), np.zeros((2, 1, 2), np.uint8), "do not suit its cone"),
     ("lines", (*TREE, "slopes", 3), np.full((2, 1, 1), 256), "goes above 255"),
+    ("diamond", (*TREE, "quadratics"), (), "the lines let stage 7 pass its bound"),
+    ("diamond", (*QUADRATIC, "box"), 1, "the box of .* cannot be 1"),
+    ("diamond", (*QUADRATIC, "row"), -1, "the row of .* cannot be -1"),
+    ("diamond", MULTIPLIERS, multipliers(ramps=-0.36), "the multipliers of .* goes below 0"),
+    ("diamond", MULTIPLIERS, multipliers(leaves=np.inf), "the multipliers of .* goes above"),
+    ("diamond", MULTIPLIERS, multipliers()[:5], "each of the six facts"),
+    ("diamond", MULTIPLIERS, multipliers()[:, :1], "multipliers for stage 7 do not suit its cone"),
+    ("diamond", MULTIPLIERS, multipliers(leaves=0.1799999), "the quadratic bound lets stage 7 pass"),
+    ("diamond", MULTIPLIERS, multipliers(leaves=0.21), "quadratic bound lets stage 7 pass its"),
+    ("diamond", MULTIPLIERS, multipliers(0, 0), "quadratic bound lets"),
+    ("diamond", MULTIPLIERS, multipliers(3e38, 3e38), "bound lets stage 7"),
+    ("diamond", (*LINES, "ramps", 4, "error"), uniform((-(1 << 31), 0), 1), "too wide for a quadratic bound"),
     ("stream", ("outcomes", 0), lambda o: o._replace(verdict="unknown", claim=None), "must be of type Claim"),
     ("stream", ("requirements",), ((3, (0, 1)),), "fails an earlier requirement first"),
     ("stream", (*EXAMPLE, "inputs"), lambda given: given | {2: given[0]}, "stage 2 is no input$"),
@@ -114,6 +128,11 @@ def test_too_many_inputs_are_not_tried():
 def test_a_cone_is_no_larger_than_rounding_allows_for(monkeypatch):
     monkeypatch.setattr("prover_checker.relaxation.MOST_VARIABLES", 1)
     rejects("is too large", checker.check, SPECIMENS["lines"](), "proved", solve, lambda: None)
+
+
+def test_a_quadratic_form_is_no_larger_than_rounding_allows_for(monkeypatch):
+    monkeypatch.setattr("prover_checker.quadratics.MOST_VARIABLES", 3)
+    rejects("too large for a quadratic bound", checker.check, SPECIMENS["diamond"](), "proved", solve, lambda: None)
 
 
 def test_a_claim_from_the_prover_is_validated_too():

@@ -3,13 +3,13 @@
 import numpy as np
 
 import prover
-from prover import solver
 from prover.analysis.elements import cone_fact
 from prover.analysis.linear import LinearBound
 from prover.claims.claim import Demands
 from prover.clock import Deadline
 from prover.decide.ledger import Ledger
 from prover.graph.program import Program
+from prover.search.multipliers import Task, solve
 from prover.verdicts.judge import Judge
 from prover_checker.errors import Rejected
 from prover_encodings.algebra import Bounds
@@ -32,6 +32,13 @@ def narrow_waist():
     weights = np.concatenate([rows, rows + rng.integers(-1, 2, rows.shape)])
     hidden = net.relu(net.dense(net.input([3], -30000, 30000), weights, shift=8))
     return net.build(net.dense(hidden, [[20] * 24 + [-20] * 24]))
+
+
+def crowded():
+    """Any unit can be large, but not all at once. Only quadratic bounds keep the last sum within 13 bits."""
+    rng, net = np.random.default_rng(1), prover.Builder()
+    hidden = net.relu(net.dense(net.input([40], -100, 100), rng.integers(-9, 10, (30, 40)), shift=5))
+    return net.build(net.dense(hidden, [[1] * 30]))
 
 
 def twice():
@@ -59,10 +66,15 @@ def leaking():
 def runs(folder):
     """For each way of proving: the method that a report names, and a command line that needs it."""
     graphs = {"correlated": correlated(), "waist": narrow_waist(), "once": twice()}
-    graphs |= {"often": parabola([1, 9, 9]), "free": parabola([1, None, None]), "leaking": leaking()}
+    graphs |= {
+        "often": parabola([1, 9, 9]),
+        "free": parabola([1, None, None]),
+        "leaking": leaking(),
+        "crowded": crowded(),
+    }
     for name, graph in graphs.items():
         prover.save(graph, folder / f"{name}.whg")
-    for bits in 12, 17:
+    for bits in 12, 13, 17:
         (folder / f"last{bits}.toml").write_text(f'[[rule]]\nnodes = [2]\nstages = ["acc"]\nbits = {bits}\n')
     return {
         "bounds": ("bounds", EXAMPLES / "synth.whg", "--profile", "npu"),
@@ -73,6 +85,7 @@ def runs(folder):
         "free": ("every input of its cone", folder / "free.whg", "--bits", 15),
         "linear": ("linear bounds", folder / "correlated.whg", "--profile", folder / "last12.toml"),
         "split": ("linear bounds with splitting", folder / "waist.whg", "--profile", folder / "last17.toml"),
+        "quadratic": ("quadratic bounds", folder / "crowded.whg", "--profile", folder / "last13.toml"),
         "invariant": ("invariant", folder / "leaking.whg", "--bits", 19),
         "stream": ("replay", folder / "leaking.whg", "--bits", 18),
         "widths": ("bounds", "widths", folder / "once.whg"),
@@ -81,9 +94,6 @@ def runs(folder):
 
 
 def open_ledger(graph):
-    def solve(queries):
-        return (solver.solve(query, "sat", Deadline(), effort=3_000_000).status for query in queries)
-
     return Ledger(Judge(Program(graph), Demands(), Deadline()), Deadline())
 
 
@@ -105,4 +115,19 @@ def linear_fact(ledger, stage, start, shares, splits=0, aims=None):
         ramps = splitter.substitution.ramps
         splitter.begin({i: shares((2, 2 * count, len(each.slope))).astype(np.uint8) for i, each in ramps.items()})
         splitter.split_until(splits if cone.leaves and len(splitters) <= 4 else 0, Deadline())
+    return bound.fact(splitters)
+
+
+def quadratic_fact(ledger, stage, start, halvings=0):
+    """On both sides of every channel, as tight as the solver gets it in each box."""
+    count = stage.shape[stage.primitive.taps.axis]
+    bound = LinearBound(ledger.context, stage, [(channel, side) for channel in range(count) for side in (-1, 1)], start)
+    splitters = list(bound.splitters(Bounds(np.full(count, 1 << 60), np.full(count, -1 << 60))))
+    for splitter, cone in zip(splitters, bound.cones, strict=True):
+        splitter.begin({})
+        for _ in range(halvings if cone.leaves else 0):
+            splitter.halve_open_boxes()
+        for box, row, goal, problem in splitter.problems() if splitter.substitution.keeps_whole_numbers else ():
+            if solution := solve(Task(problem, goal, 0.3, Deadline())):
+                splitter.take(box, row, *solution)
     return bound.fact(splitters)

@@ -4,6 +4,7 @@ from dataclasses import is_dataclass, replace
 
 import numpy as np
 
+from prover_checker.elementwise import to_ordinal
 from prover_checker.evidence import (
     Alignment,
     Certificate,
@@ -13,6 +14,7 @@ from prover_checker.evidence import (
     Lines,
     Outcome,
     Pieces,
+    Quadratic,
     Ramp,
     Same,
     Size,
@@ -66,6 +68,26 @@ def rectified(method, less=0):
         tree = Tree({y: np.full((2, 1, 1), 255, np.uint8)}, array([0, -1, -1]))
         method = Lines(((0, 1),), {y: ramp}, (tree,), array([0]))
     return evidence(program, 4 - less, [program.certificate(method, (-5, 4 - less), (x,))])
+
+
+def multipliers(leaves=0.185, ramps=0.36):
+    """For `diamond`. With 0.18 and 0.36 its form is singular."""
+    values = np.zeros((6, 4))
+    values[0, :2], values[1, 2:] = leaves, ramps
+    return to_ordinal(values)
+
+
+def diamond(less=0):
+    """`max(a + b, 0) + max(a - b, 0) - a`, for both from -2 to 2, is 2 at most. Lines give 4, and the facts 2.87."""
+    program = Stages()
+    x = program.input([2], -2, 2)
+    sums = program.dense(x, [[1, 1], [1, -1]])
+    y = program.stage("maximum", [sums, program.constant([0])], [2])
+    program.dense(program.stage("concatenate", [y, x], [4], axis=0), [[1, 1, -1, 0]])
+    ramp = Ramp(sums, 0, array([1]), uniform((0, 0), 1), uniform((0, 4), 1), uniform((0, 4), 1), 4)
+    tree = Tree({}, array([-1]), (Quadratic(0, 0, multipliers()),))
+    method = Lines(((0, 1),), {y: ramp}, (tree,), array([0]))
+    return evidence(program, 2 - less, [program.certificate(method, (-99, 2 - less), (x,))])
 
 
 def counter():
@@ -177,5 +199,5 @@ def counters(less=0):
 
 SPECIMENS = {
     **{m: lambda less=0, m=m: rectified(m, less) for m in ("every input", "enumeration", "solver", "lines")},
-    **{make.__name__: make for make in (state, stream, loop, primitives, layers, counters)},
+    **{make.__name__: make for make in (diamond, state, stream, loop, primitives, layers, counters)},
 }
