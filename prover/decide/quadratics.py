@@ -96,11 +96,13 @@ class Quadratics:
             if trial.excess <= 0:
                 yield from self._all_rows(stage, aims, start, levels=0)
 
-        narrow = [(start, cone) for start, cone in cuts if 0 < cone.leaves <= _FEW_LEAVES]
-        if narrow and (trial := self._worst_row(stage, aims, narrow[0][1])):
+        if not (narrow := [(start, cone) for start, cone in cuts if 0 < cone.leaves <= _FEW_LEAVES]):
+            return
+        start, cone = min(narrow, key=lambda cut: cut[1].leaves)
+        if trial := self._worst_row(stage, aims, cone):
             yield from self._split(stage, [trial], _MOST_LEVELS)
             if trial.excess <= 0:
-                yield from self._all_rows(stage, aims, narrow[0][0], _MOST_LEVELS)
+                yield from self._all_rows(stage, aims, start, _MOST_LEVELS)
 
     def _worst_row(self, stage: Stage, aims: Bounds[Ints], cone: Outline) -> Splitter | None:
         if not (rows := self._sums.doubtful(stage, aims)):
