@@ -162,11 +162,20 @@ class Attacks:
         keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or not round_number]
         held = sum(size(s.shape) for s in program.stages if s.primitive.stored and s.data is None and is_fixed(s.shape))
         steps = int(max(min(_FIRST_STAGE_STEPS * 3**round_number / len(program.stages), _MOST_HELD / held), 2))
+        self._hold_best(search, keys, steps)
         if steps > search.longest_guess and keys:
             search.longest_guess, at_once = steps, max(_MOST_HELD // (held * steps), 1)
             batch = {tensor: likely_streams(box, steps, rng) for tensor, box in search.boxes.items()}
             for first in range(0, max(map(len, batch.values())), at_once):
                 self._witnesses.offer(program, {t: some[first : first + at_once] for t, some in batch.items()}, keys)
+
+    def _hold_best(self, search: SizedSearch, keys: Sequence[SiteKey], steps: int) -> None:
+        """The last step of the stream that has taken a goal furthest, held for long: climbs are too short to drift."""
+        for goal in self._agenda.goals()[:_AT_ONCE]:
+            record = self._witnesses.records.get((goal.key, goal.side))
+            if record and record.program is search.program and self._length(goal.stage, 0) > 1 and goal.key in keys:
+                held = {tensor: np.repeat(values[None, -1:], steps, 1) for tensor, values in record.inputs.items()}
+                self._witnesses.offer(search.program, held, [goal.key])
 
     def _length(self, stage: Stage, round_number: int) -> int:
         """Of the streams along which a stage is pushed."""

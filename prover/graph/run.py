@@ -102,10 +102,23 @@ class Run:
     def _unrolled(self, streams: Values) -> Values:
         runs, steps = max(map(len, streams.values())), next(iter(streams.values())).shape[1]
         moments = []
-        for run, _ in zip(self.steps(streams), range(steps), strict=False):
+        for run, _ in zip(self.steps(streams | self._timeless(streams, runs, steps)), range(steps), strict=False):
             moments.append({state: run.value(state) for state in self._known_states})
         stacked = {s: np.stack([_spread(moment[s], runs) for moment in moments], 1) for s in self._known_states}
         return {stage: _spread(values, runs) for stage, values in streams.items()} | stacked
+
+    def _timeless(self, streams: Values, runs: int, steps: int) -> Values:
+        """What the states read that depends on no state, such as a front end, worked out for all steps at once."""
+        program, timed = self.program, set(self.program.states.values())
+        if program.loops.ended_by or self._changes:
+            return {}
+        for stage in program.ancestors(program.nexts[state] for state in self._known_states):
+            if not timed.isdisjoint(stage.args):
+                timed.add(stage)
+        read = {arg for stage in timed - program.nexts.keys() for arg in stage.args if arg.args} - timed
+        every = self._from({s: _spread(values, runs).reshape(-1, *values.shape[2:]) for s, values in streams.items()})
+        found = {stage: _spread(every.value(stage), runs * steps) for stage in read}
+        return {stage: values.reshape(runs, steps, *values.shape[1:]) for stage, values in found.items()}
 
     @cached_property
     def _known_states(self) -> list[Stage]:

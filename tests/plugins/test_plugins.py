@@ -195,6 +195,7 @@ def test_it_takes_the_place_of_a_built_in_kernel(prove, tmp_path):
     assert prove("m.tflite", "--runtime", "micro").code == 0
     ran = prove("m.tflite", "--plugin", mine)
     assert ran.code == 1 and "stage sum" in ran.out
+    assert [prove("m.tflite", "--plugin", mine, "--bits", bits).code for bits in (16, 17)] == [1, 0]
 
 
 @pytest.mark.parametrize(("leak", "code"), [(3, 0), (5, 1)])

@@ -1,5 +1,6 @@
 """An operator whose arithmetic is data: a list of steps, each on the operands or on earlier steps."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -98,7 +99,7 @@ class Apply(Parameters, frozen=True, tag="apply", tag_field="kind"):
             case "largest", [x], () if x.shape:
                 return reshape(largest(x, Taps()), x.shape[:-1])
             case "dot", [x, weights], () if len(weights.shape) in (2, 3):
-                return _dot(x, weights)
+                return at.mark(_next_sum(at), _dot(x, weights), Role.ACC)
         raise InvalidOperator(f"there is no step {self.function[:40]!r} on such operands")
 
 
@@ -162,6 +163,12 @@ def _pick(flat: Stage, places: Stage) -> Stage:
     if flat.data is not None:
         return lookup(flat.data, places)
     return take(reshape(flat, (1,) * len(places.shape) + flat.shape), places)
+
+
+def _next_sum(at: Recorder) -> str:
+    """A sum has no limit of its own, but `--bits` and profiles ask of it."""
+    names, taken = (f"dot{number or ''}.acc" for number in itertools.count()), {site.name for site in at.sites}
+    return next(name for name in names if name not in taken)
 
 
 def _dot(x: Stage, weights: Stage) -> Stage:

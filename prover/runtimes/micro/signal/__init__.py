@@ -2,12 +2,15 @@
 
 from functools import partial
 
+from flatbuffers import flexbuffers
+
 from prover.formats.reading.call import need
 from prover.plugins.description import Description
 from prover.runtimes.micro.signal import buffers, fft, filter_bank, scaling
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.described import custom_options, described
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, insist
+from prover_encodings.algebra import signed_bits
 
 _TENSORS = {
     scaling.window: "int16 int16/1 -> int16",
@@ -54,7 +57,8 @@ def _options(description: Description, call: Call) -> dict[str, int]:
     assert stored is not None
     insist("options", len(stored) >= len(names), f"it must have the options {', '.join(names)}", MISCOMPUTES)
     values = list(stored.values())[: len(names)]
-    need(all(isinstance(value, int) and abs(value) < 1 << 31 for value in values), "an option is no int32")
+    bits = 8 * min(flexbuffers.GetRoot(call.custom_options).AsMap.ByteWidth, 4)  # each is read as signed, at that width
+    need(all(isinstance(n, int) and signed_bits(n) <= bits for n in values), "an option is not stored as an int32")
     options = dict(zip(names, map(int, values), strict=True))
     if "T" in options:
         options["T"] = stored.get("T", 0)

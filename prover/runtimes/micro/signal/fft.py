@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from prover.plugins.description import operator
 from prover.plugins.op import Op
 from prover.plugins.value import Value
-from prover.runtimes.micro.signal.results import has_axes, written
+from prover.runtimes.micro.signal.unchecked import has_axes, written
 
 _LONGEST = 1 << 16
 _CONJUGATE = np.array([1, -1])

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from prover.plugins.description import operator
 from prover.plugins.op import Op
 from prover.plugins.value import Value
-from prover.runtimes.micro.signal.results import written
+from prover.runtimes.micro.signal.unchecked import shift_count, written
 
-_SHIFT_32, _SHIFT_64 = "the shift of a uint32 must lie in 0..31", "the shift of a uint64 must lie in 0..63"
 _MOST_WEIGHTS = 1 << 24
 _STEPS = 1 << 10  # of the gain in one octave
 _LOG_SEGMENTS = np.rint(65536 * np.log2(1 + np.arange(129) / 128)).astype(np.int64)
@@ -62,7 +61,7 @@ def bank(op: Op, x: Value, *tables: Value, num_channels: int) -> Value:
 def square_root(op: Op, x: Value, shift: Value) -> Value:
     nearest = (op.sqrt(x * 4) + 1) >> 1
     root = op.minimum(nearest, op.select(x < 1 << 32, (1 << 16) - 1, (1 << 32) - 1))
-    return written(op, root >> op.register("shift", shift, "uint5", _SHIFT_32))
+    return written(op, root >> shift_count(op, "shift", shift, 32))
 
 
 @operator("SignalFilterBankSpectralSubtraction")
@@ -74,8 +73,8 @@ def spectral_subtraction(
     (shown,) = op.outputs[1].shape or ()
     op.insist(shown <= num_channels <= x.size, f"its input and its estimate must suit its {num_channels} channels")
     x = x[:num_channels]
-    up = op.register("smoothing_bits", smoothing_bits, "uint5", _SHIFT_32)
-    down = op.register("subtraction_bits", spectral_subtraction_bits, "uint6", _SHIFT_64)
+    up = shift_count(op, "smoothing_bits", smoothing_bits, 32)
+    down = shift_count(op, "subtraction_bits", spectral_subtraction_bits, 64)
     new = op.wrap(np.resize([smoothing, alternate_smoothing], num_channels), "uint32")
     old = op.wrap(np.resize([one_minus_smoothing, alternate_one_minus_smoothing], num_channels), "uint32")
 
@@ -103,7 +102,7 @@ def pcan(op: Op, x: Value, noise: Value, table: Value, *, snr_shift: int) -> Val
 
     found = op.value(_gains(entries))[op.select(is_loud, octave * _STEPS + step, op.minimum(noise, 2))]
     gain = op.claim("gain", found, 0, 32767, "the gain must fit int16 and not be negative, since it is read as uint32")
-    scaled = x * op.wrap(op.wrap(gain, "int16"), "uint32") >> op.register("shift", snr_shift, "uint6", _SHIFT_64)
+    scaled = x * op.wrap(op.wrap(gain, "int16"), "uint32") >> shift_count(op, "shift", snr_shift, 64)
     snr = op.register("snr", scaled, "uint32", "the signal times its gain, shifted down, must fit uint32")
     low = op.minimum(snr, 8191)
     return op.select(snr < 8192, low * low >> 20, op.maximum(snr >> 6, 128) - 64)
@@ -127,7 +126,7 @@ def _gains(entries: NDArray[Any]) -> NDArray[Any]:
 @operator("SignalFilterBankLog")
 def log(op: Op, x: Value, *, input_correction_bits: int, output_scale: int) -> Value:
     """Its interpolation within a segment divides by 2^16 where 2^9 would be right, and so nearly drops the slope."""
-    correction = op.register("correction", input_correction_bits, "uint5", _SHIFT_32)
+    correction = shift_count(op, "correction", input_correction_bits, 32)
     value = op.register("corrected", x << correction, "uint32", "the input, shifted up, must fit uint32")
     place, fraction = _leading_bits(op, value, 16)
     segment, rest = fraction >> 9, fraction & 511

@@ -5,7 +5,7 @@ import numpy as np
 from prover.plugins.description import operator
 from prover.plugins.op import Op
 from prover.plugins.value import Value
-from prover.runtimes.micro.signal.results import has_axes, written
+from prover.runtimes.micro.signal.unchecked import has_axes, shift_count, written
 
 _LOUDEST = 32767
 
@@ -15,7 +15,7 @@ def window(op: Op, x: Value, weights: Value, *, shift: int) -> Value:
     op.insist(x.shape, "its input must have an axis")
     has_axes(op, len(x.shape))
     op.insist(x.size % weights.size == 0, f"its {x.size} samples must be whole windows of {weights.size}")
-    count = op.register("shift", shift, "uint5", "the shift of an int32 must lie in 0..31")
+    count = shift_count(op, "shift", shift, 32)
     return written(op, op.saturate(x.reshape(-1, weights.size) * weights >> count, "int16"))
 
 
