@@ -48,7 +48,10 @@ def _label(name: str, owners: Counter[str], width: int) -> str:
     if own is None or len(name) - own[0] < width:
         return shortened(name, width)
     start, end = own
-    return shortened("…" * (start > 0) + name[start:end] + "…" * (end < len(name)), width)
+    part, head = name[start:end], width // 2
+    if len(marked := "…" * (start > 0) + part + "…" * (end < len(name))) <= width:
+        return marked
+    return part if len(part) <= width else f"{part[:head]}…{part[head + 1 - width :]}"
 
 
 def _window(name: str, start: int, width: int) -> str:

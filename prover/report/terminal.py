@@ -44,7 +44,7 @@ from prover_encodings.sites import Role
 STYLES = {"proved": "green", "refuted": "bold red", "rejected": "bold red", "unknown": "yellow", "error": "bold red"}
 STYLES["passed"] = "blue"
 _ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
-_SHORTEST_NAME = 8
+_SHORTEST_NAME, _ROOMY = 8, 100
 
 Column = tuple[str, Literal["left", "right"]]
 
@@ -56,9 +56,9 @@ def say(console: Console, text: str, style: str = "", indent: int = 2) -> None:
         console.print(Text(line, style), soft_wrap=True)
 
 
-def _brief(limit: Interval | None) -> str:
+def _brief(limit: Interval | None, digits: int = 12) -> str:
     """For a table; the lines about a failure, and the JSON, have every digit."""
-    return "..".join(str(n) if abs(n) < 10**12 else f"{n:.2e}".replace("+", "") for n in limit) if limit else "-"
+    return "..".join(str(n) if abs(n) < 10**digits else f"{n:.2e}".replace("+", "") for n in limit) if limit else "-"
 
 
 def _column_widths(columns: Sequence[Column], cells: Sequence[Sequence[str]]) -> list[int]:
@@ -249,12 +249,15 @@ def _nodes(console: Console, report: Report, everything: bool) -> None:
         ("headroom", "right"),
         ("verdict", "left"),
     ]
+    # Long names need the room more than long numbers do.
+    is_crowded = console.width < _ROOMY and any(len(row.name) > 2 * _SHORTEST_NAME for row in shown)
+    digits = 7 if is_crowded and not everything else 12
     cells = (
         [
             str(r.node),
             numbered(r),
             r.site,
-            "-" if is_fault(r) else _brief(r.proved),
+            "-" if is_fault(r) else _brief(r.proved, digits),
             "-" if is_fault(r) else _bits(r.proved),
             "-" if r.headroom is None else str(r.headroom),
             r.verdict,
