@@ -8,9 +8,9 @@ from rich.text import Text
 from prover.comparison.results import Comparison, LayerGap, Pair
 from prover.comparison.wording import counted_steps
 from prover.report.cases import Case
-from prover.report.names import shortened
+from prover.report.names import told_apart
 from prover.report.terminal import STYLES, Column, more, remarks, say, table
-from prover.report.text import counted, listed, printable, scope, stop_words, under
+from prover.report.text import PLACE_WIDTH, counted, listed, printable, scope, stop_words, under
 from prover.report.troubles import Trouble, troubles_of
 
 _ROWS = 16
@@ -35,8 +35,9 @@ def _shown_by(pair: Pair) -> list[str]:
 def facts(pair: Pair) -> list[tuple[str, str]]:
     """Labelled lines about two sides that are not proved equal."""
     first, data = pair.first, pair.data
+    labels = told_apart([*(layer.name for layer in pair.layers), first.name if first else ""], PLACE_WIDTH)
     lines = [
-        ("first", f"node {first.node} ({first.op} {shortened(first.name, 40)!r}): {first.why}" if first else ""),
+        ("first", f"node {first.node} ({first.op} {labels[first.name]!r}): {first.why}" if first else ""),
         ("reached", counted_steps(pair.reached) if pair.reached else ""),
         ("proved", _bound(pair)),
         ("input", pair.counterexample and pair.counterexample.path),
