@@ -271,12 +271,10 @@ class Relations:
     def _root(self, a: int, of_a: pieces.Expression, b: int, of_b: pieces.Expression) -> pieces.Root:
         require(a in of_a.leaves and b in of_b.leaves, f"stages {a} and {b} are no roots of their link")
         at_a, at_b = of_a.elements[a], of_b.elements[b]
-        if b in self.scaled:
-            found = self.scaled[b]
+        if found := self.scaled.get(self.first(b)):
             linked = at_b if found.elements is None else found.elements[at_b]
-            require(
-                found.a == a and np.array_equal(linked, at_a), f"stage {b} is not linked to stage {a} in that order"
-            )
+            require(self.first(found.a) == self.first(a), f"stage {b} is not linked to stage {a}")
+            require(np.array_equal(linked, at_a), f"stage {b} is linked to stage {a} in another order")
             return pieces.Root(
                 a, b, *(pieces.picked(part, at_b) for part in (*found.gap, found.times_a, found.times_b))
             )

@@ -137,7 +137,7 @@ class Aligner:
     # Symbols
 
     def _symbols(self, index: int) -> Array:
-        if scaled := self.relations.scaled.get(index):
+        if scaled := self.relations.scaled.get(self.relations.first(index)):
             return self.relations.form(scaled.a).at(scaled.elements).symbols
         return self.relations.form(index).symbols
 

@@ -49,8 +49,9 @@ def trial(
             return None
         is_in_place = program[a].shape == program[b].shape and np.array_equal(elements, everywhere)
         constants = [*_constants(relations, of_b), *(picked(row, elements) for row in _constants(relations, of_a))]
-        scaled = [relations.scaled[root] for root in roots_b if root in relations.scaled]
-        constants += [picked(times, of_b.elements[each.b]) for each in scaled for times in (each.times_a, each.times_b)]
+        for root in roots_b:
+            if scaled := relations.scaled.get(relations.first(root)):
+                constants += [picked(times, of_b.elements[root]) for times in (scaled.times_a, scaled.times_b)]
         link = Pieces(a, b, None if is_in_place else elements, roots, _varying(constants, program[b].shape), (0, 0), 0)
         return _aimed(link, relations.comparison(link))
     except Rejected:

@@ -12,6 +12,7 @@ from prover_encodings.floats import to_ordinals
 from prover_encodings.operators import conversion, fpga
 from prover_encodings.operators.faults import KernelFault
 from prover_encodings.operators.pointwise import Add, Clamp
+from tests.formats.test_hls4ml import convolution
 from tests.support.documents import command
 from tests.support.hls4ml_designs import saved
 from tests.support.qonnx_models import Net
@@ -29,11 +30,11 @@ def floats(lo, hi, grid=None):
     return Tensor("x", "float32", (30,), limit=tuple(to_ordinals(np.array([lo, hi])).tolist()), grid=grid)
 
 
-def design(folder, result):
+def design(folder, accum):
     net = Net()
     weights = np.random.default_rng(0).integers(-4, 4, (12, 3)) / 4
     net.quant(net("Relu", net("MatMul", net.quant(net.input((1, 12)), 0.5), net.quant(weights, 0.25, 3))), 0.125, 9)
-    layers = {"MatMul_0": {"Precision": {"accum": result}}}
+    layers = {"MatMul_0": {"Precision": {"accum": accum}}}
     model = {"Precision": {"default": "fixed<16,8>"}, "ReuseFactor": 1}
     return net.save(folder), "--hls4ml", saved(folder, {"Model": model, "LayerName": layers})
 
@@ -43,6 +44,11 @@ def test_a_design_that_is_wide_enough_equals_its_model(tmp_path, capsys):
     ran = command(capsys, "compare", model, *options, "--proof", tmp_path / "proof", "--json")
     assert (ran.code, ran.report["claims"][0]["method"]) == (0, "alignment")
     assert command(capsys, "check", tmp_path / "proof", "--model", model, *options).code == 0
+
+
+def test_a_design_whose_sum_has_the_finer_steps_of_its_bias(tmp_path, capsys):
+    config = saved(tmp_path, {"Model": {"Precision": {"default": "fixed<16,8>"}, "ReuseFactor": 1}})
+    assert command(capsys, "compare", convolution().save(tmp_path), "--hls4ml", config).code == 0
 
 
 @pytest.mark.parametrize("accum", ["fixed<7,4>", "fixed<10,9>"])
