@@ -144,18 +144,18 @@ def _machine() -> tuple[prover.Graph, Extremes]:
     return machine.graph, {(3, "dense.acc"): (min(sums), max(sums))}
 
 
-def _loop() -> tuple[prover.Graph, Extremes]:
-    """`for (i = 0; i < n; i++) total = clamp(total + x, -40, 50)`, with `n` up to 20. The claim is on the sum."""
+def counted_loop(most: int = 50, test: str = ">") -> prover.Graph:
+    """`for (i = 0; n > i; i++) total = clamp(total + x, -40, 50)`, with `n` up to 20. Node 2 is the sum."""
     draft, int8 = Draft(), Output("int8")
     n, x = (draft.input(Tensor(name, "int8", (), limit=limit)) for name, limit in [("n", (0, 20)), ("x", (-3, 7))])
     zero, one = (draft.constant(np.array(value, np.int8)) for value in (0, 1))
     carried = i, count, total, step = draft.node(LoopBegin(), [zero, n, zero, x], *[int8] * 4)
-    (going,) = draft.node(logic.Compare(">"), [count, i], Output("bool"))
+    (going,) = draft.node(logic.Compare(test), [count, i], Output("bool"))
     (more,) = draft.node(pointwise.Add(), [total, step], int8)
-    (held,) = draft.node(pointwise.Clamp(-40, 50), [more], int8)
-    (later,) = draft.node(pointwise.Add(), [i, one], int8)
+    (held,) = draft.node(pointwise.Clamp(-40, most), [more], int8)
+    (later,) = draft.node(pointwise.Clamp(0, 21), draft.node(pointwise.Add(), [i, one], int8), int8)
     finals = draft.node(LoopEnd(), [going, *carried, later, count, held, step], *[int8] * 4)
-    return draft.finish(finals[2:3]), {(2, "out"): (-43, 57)}
+    return draft.finish(finals[2:3])
 
 
 def _asked(folder: Path, name: str, graph: prover.Graph, extremes: Extremes, methods: list[str]) -> Iterator[Question]:
@@ -184,7 +184,7 @@ def questions(folder: Path) -> Iterator[Question]:
     yield from _asked(folder, "leaky", *_leaky(by_subtracting=False), ["rules"])
     yield from _asked(folder, "losing", *_leaky(by_subtracting=True), ["induction"])
     yield from _asked(folder, "machine", *_machine(), ["states"])
-    yield from _asked(folder, "loop", *_loop(), ["rules"])
+    yield from _asked(folder, "loop", counted_loop(), {(2, "out"): (-43, 57)}, ["rules"])
 
 
 def one_bit_short(model: Path) -> Question:

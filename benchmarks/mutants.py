@@ -1,7 +1,7 @@
 """Seeds faults one at a time, and asks claims that are false by one: `python benchmarks/mutants.py`.
 
-No mutant may exit 0. The search is off, so that no refutation hides a fault. Each mutant is also run with no checker
-and no Z3 behind the prover, to show that these are what stops it.
+No mutant may exit 0. The search is off, so that no refutation hides a fault. Each mutant is also run with no checker,
+no Z3 and no second opinion on links, to show that these are what stops it. Pairs that differ are put to `compare`.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import false_pairs
 import faults
 from false_claims import Question, one_bit_short, questions
 from measure import SHARED, print_table
@@ -30,6 +31,7 @@ import prover_checker
 from prover import solver
 from prover.analysis.rules.sums import sum_bounds
 from prover.cli import execute
+from prover.comparison import confirming, deciding
 from prover.decide import (
     attacks,
     cone_queue,
@@ -48,6 +50,7 @@ from prover_checker.integers import span
 from prover_encodings.window import Slide
 
 ROOT = Path(prover.__file__).parents[1]
+_ALIGNER = "aligning", "certifying", "confirming", "deciding", "functions", "matching", "sides", "steps"
 AREAS = {
     "ranges": ["prover/analysis/rules/*.py", "prover/analysis/ranges.py"],
     "windows": ["encodings/prover_encodings/window.py"],
@@ -57,6 +60,8 @@ AREAS = {
     "state and loops": ["prover/analysis/invariants.py", "prover/analysis/reachable.py", "prover/decide/induction.py"],
     "checker": ["proofs/prover_checker/*.py"],
     "checker's state and loops": [f"proofs/prover_checker/{name}.py" for name in ("rules", "runs", "sweeps")],
+    "aligner": [f"prover/comparison/{name}.py" for name in _ALIGNER],
+    "links": ["proofs/prover_checker/alignment.py", "proofs/prover_checker/pieces.py"],
 }
 OUTCOMES = "exit 0", "rejected", "crashed", "unknown"
 """Of a mutant's outcomes, the first in this list counts. "rejected" is by the checker or Z3; a hang is a crash."""
@@ -72,14 +77,16 @@ _STEPS = {
     "cones": (cone_queue.ConeQueue, "prove"),
 }
 _SEARCH = [(attacks.Attacks, name) for name in ("guess", "attack", "attack_alone")] + [(witnesses.Witnesses, "offer")]
+_SEARCH += [(deciding.PairWork, "_begin_hunt"), (deciding.PairWork, "_close_in")]
 _CHECKS = [
     (Checker, "_check_range"),
     (prover_checker.lines, "check"),
     (prover_checker.exact, "check"),
     (prover_checker.sweeps, "check_every_input"),
+    (prover_checker.alignment, "check"),
     (Judge, "_queries"),
 ]
-_SECONDS = 5  # of processor time, for one question
+_SECONDS, _SECONDS_FOR_A_PAIR = 5, 2  # of processor time, for one question
 _MEMORY = 4 << 30
 
 Place = tuple[str, int]
@@ -103,9 +110,15 @@ def _ask(question: Question, checked: bool) -> str:
     idle += [] if checked else _CHECKS
     said = io.StringIO()
     with _without(idle), contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
-        signal.setitimer(signal.ITIMER_PROF, _SECONDS)
+        deciding.confirmed = confirming.confirmed if checked else lambda ranges, links, differences, _: set(differences)
+        signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_A_PAIR if method == "alignment" else _SECONDS)
         code = execute([*question.arguments, "--json"])
     return {0: "exit 0", 3: "unknown"}.get(code, "rejected" if "errors.Rejected" in said.getvalue() else "crashed")
+
+
+def _has_hung() -> bool:
+    """On the last question. Such a mutant is asked little more."""
+    return not signal.getitimer(signal.ITIMER_PROF)[0]
 
 
 def _forked(work: Callable[[], Iterator[object]]) -> list:
@@ -153,10 +166,14 @@ def trial(fault: faults.Fault, asked: Sequence[Question], most: int) -> dict[str
         for question in asked[: 2 * most]:
             alone[question] = _ask(question, checked=False)
             yield "unchecked", alone[question], question.name
+            if _has_hung():
+                break
         for question in sorted(alone, key=lambda q: alone[q] != "exit 0")[
             : max(most, Counter(alone.values())["exit 0"])
         ]:
             yield "checked", _ask(question, checked=True), question.name
+            if _has_hung() and alone[question] != "exit 0":
+                break
 
     found, result = _forked(answers), {"fault": str(fault)}
     for mode in "unchecked", "checked":
@@ -180,9 +197,12 @@ def named(asked: Sequence[Question]) -> Iterator[dict[str, str]]:
         yield trial(faults.on_entry(function, statement), [q for q in exhaustive if q.name.startswith(graph)], 4)
 
 
-def seeded(asked: Sequence[Question], count: int, seed: int, most: int) -> Iterator[tuple[str, dict[str, str]]]:
+def seeded(
+    asked: Sequence[Question], areas: Sequence[str], count: int, seed: int, most: int
+) -> Iterator[tuple[str, dict[str, str]]]:
     """The areas take turns. A fault is on a line that some question runs, and those questions are asked of it."""
-    files = {area: sorted(path for glob in globs for path in ROOT.glob(glob)) for area, globs in AREAS.items()}
+    files = {area: sorted(path for glob in AREAS[area] for path in ROOT.glob(glob)) for area in areas}
+    asked = [question for question in asked if any(_suited(area, [question]) for area in areas)]
     reached = _forked(lambda: _reached(asked, {str(path) for paths in files.values() for path in paths}))
     reaching: dict[Place, list[Question]] = {}
     for question, places in zip(asked, reached, strict=True):
@@ -199,21 +219,24 @@ def seeded(asked: Sequence[Question], count: int, seed: int, most: int) -> Itera
 
 
 def _suited(area: str, asked: Sequence[Question]) -> list[Question]:
-    return [question for question in asked if question.carries or "state" not in area]
+    own = (question for question in asked if (question.method == "alignment") == (area in ("aligner", "links")))
+    return [question for question in own if question.carries or "state" not in area]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=240, help="faults, besides those that are named")
+    parser.add_argument("--area", action="append", choices=AREAS, help="only these, and none of the named faults")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--questions", type=int, default=8, help="for each mutant, and twice as many with no checker")
     parser.add_argument("--json", action="store_true", help="a line for each mutant, in place of the table")
     options, results = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        asked = list(questions(Path(folder)))
-        some = seeded(asked, options.count, options.seed, options.questions)
-        for area, result in itertools.chain((("named", result) for result in named(asked)), some):
+        asked = [*questions(Path(folder)), *false_pairs.questions(Path(folder))]
+        some = seeded(asked, options.area or list(AREAS), options.count, options.seed, options.questions)
+        fixed = () if options.area else named(asked)
+        for area, result in itertools.chain((("named", result) for result in fixed), some):
             results.setdefault(area, []).append(result)
             if options.json or result["checked"] == "exit 0":
                 print(json.dumps({"area": area, **result}), flush=True)

@@ -199,7 +199,7 @@ def test_bundles_of_published_models_check(capsys, tmp_path, shared, model):
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    for version in "version1", "version2", "version3":
+    for version in "version1", "version2", "version3", "comparisons":
         shutil.unpack_archive(STORED / f"{version}.tar.xz", folder / version, filter="data")
     return folder
 
@@ -231,6 +231,22 @@ def test_stored_bundles_with_parts_still_check(capsys, stored, name, bits, code)
         assert (report["verdict"], report["findings"]) == (name, [])
         assert [claim["runtimes"] for claim in report["claims"]] == [["micro", "litert"]]
     assert whg_check(capsys, folder)[0] == code
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "code"),
+    [
+        ("itself", ["--model", "a.whg", "--other", "a.whg"], 0),
+        ("equal", ["--model", "a.whg", "--other", "swapped.whg"], 0),
+        ("within", ["--model", "a.whg", "--other", "biased.whg", "--tolerance", 1], 0),
+        ("apart", ["--model", "a.whg", "--other", "biased.whg"], 1),
+    ],
+)
+def test_stored_comparisons_still_check(capsys, monkeypatch, stored, name, options, code):
+    monkeypatch.chdir(stored / "comparisons")
+    for ran in checked(capsys, name), checked(capsys, name, *options):
+        assert (ran.code, ran.report["findings"]) == (code, [])
+    assert whg_check(capsys, Path(name))[0] == code
 
 
 @pytest.mark.parametrize("model", ["matmul.onnx", "quantised.tflite"])

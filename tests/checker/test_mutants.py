@@ -12,7 +12,7 @@ import prover
 from prover.analysis.rules import sums
 from tests.conftest import ROOT
 
-SEEDED = 8
+SEEDED = 10
 
 
 @pytest.fixture(scope="module")

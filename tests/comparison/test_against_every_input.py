@@ -11,7 +11,7 @@ import pytest
 import prover
 from prover.decide.rounds import Rounds
 from tests.support import reference
-from tests.support.machines import Machine
+from tests.support.machines import Machine, streams_differ
 from tests.support.networks import Network, layered_network, random_network
 
 CHANGEABLE = "weights", "bias", "multiplier", "offset", "zero_point", "entries", "hi", "shift"
@@ -81,20 +81,6 @@ def by_alignment_alone(monkeypatch):
 def test_alignment_alone_proves_a_graph_equal_to_itself(by_alignment_alone, seed):
     graph = (layered_network if seed % 2 else random_network)(random.Random(seed)).graph
     assert prover.compare(graph, graph).verdict == "proved"
-
-
-def streams_differ(a, b):
-    seen, pending = set(), [(a.initial, b.initial)]
-    while pending:
-        states = pending.pop()
-        for x in range(a.inputs[0], a.inputs[1] + 1):
-            (_, one, next_a), (_, other, next_b) = a.step(states[0], x), b.step(states[1], x)
-            if one != other:
-                return True
-            if (next_a, next_b) not in seen:
-                seen.add((next_a, next_b))
-                pending.append((next_a, next_b))
-    return False
 
 
 @pytest.mark.parametrize(("seed", "part"), list(itertools.product(range(3), ["nothing", "initial", "weights"])))

@@ -56,3 +56,17 @@ class Machine:
             if not frontier:
                 return
             seen.update(frontier)
+
+
+def streams_differ(a, b):
+    seen, pending = set(), [(a.initial, b.initial)]
+    while pending:
+        states = pending.pop()
+        for x in range(a.inputs[0], a.inputs[1] + 1):
+            (_, one, next_a), (_, other, next_b) = a.step(states[0], x), b.step(states[1], x)
+            if one != other:
+                return True
+            if (next_a, next_b) not in seen:
+                seen.add((next_a, next_b))
+                pending.append((next_a, next_b))
+    return False
