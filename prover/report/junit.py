@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from prover.report.cases import Case, Record
 from prover.report.text import details, listed, printable
-from prover.report.troubles import Trouble
+from prover.report.troubles import Trouble, troubles_of
 from prover.verdicts.results import Result
 
 _TAGS = {"refuted": "failure", "rejected": "failure", "unknown": "error", "skipped": "skipped"}
@@ -48,7 +48,9 @@ def _tests(case: Case) -> Iterator[Test]:
     yield from _of_claims(case)
     for finding in (each for each in case.report.findings if each.verdict == "proved"):
         yield f"{finding.source or 'finding'}: {finding.message}", "proved", "", ""
-    for trouble in (each for each in case.new if not each.results):
+    # A comparison's pairs say again what its claims do.
+    new = troubles_of(case.report) if any(each.kind == "difference" for each in case.new) else case.new
+    for trouble in (each for each in new if not each.results):
         yield _title(trouble), trouble.verdict, trouble.sentence, ""
     for trouble in (each for each in case.known if not each.results):
         yield _title(trouble), "skipped", f"known to be {trouble.verdict}: {trouble.sentence}", ""
