@@ -12,6 +12,7 @@ from prover.decide.decider import Settings, decide
 from prover.errors import InputError, Refusal
 from prover.formats import whg
 from prover.formats.vectors import Decode, Vector
+from prover.graph.inputs import bind_inputs
 from prover.graph.model import Graph
 from prover.graph.run import run_graph
 
@@ -64,9 +65,9 @@ def _difference(graph: Graph, decode: Decode) -> str | None:
     try:
         if len(decode.inputs) != len(graph.inputs):
             raise InputError(f"the graph has {len(graph.inputs)} inputs, not {len(decode.inputs)}")
-        found = run_graph(
-            graph, {graph.labels[i]: array.values for i, array in zip(graph.inputs, decode.inputs, strict=True)}
-        )
+        arrays = {graph.labels[i]: array.values for i, array in zip(graph.inputs, decode.inputs, strict=True)}
+        bind_inputs(graph, arrays)  # a vector is one call, so one more axis is a mismatch
+        found = run_graph(graph, arrays)
     except InputError as error:
         # No sample shows what WAI calls an input outside its range, so any refusal will do for that.
         agrees = expect.refuse and _code(error) in (expect.refuse, "out_of_range")

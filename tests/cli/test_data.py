@@ -105,7 +105,11 @@ def test_bad_files_are_refused_and_never_unpickled(prove, model):
 
     np.save("objects.npy", np.array([Marker()]), allow_pickle=True)
     Path("none").mkdir()
-    for name, cause in ("objects.npy", "not numbers"), ("none", "no .npz, .npy or .wav"), ("gone.npz", "cannot be read"):
+    for name, cause in (
+        ("objects.npy", "not numbers"),
+        ("none", "no .npz, .npy or .wav"),
+        ("gone.npz", "cannot be read"),
+    ):
         assert prove(model, "--data", name).refuses(name, cause)
     assert not Path("unpickled").exists()
 
