@@ -65,11 +65,14 @@ def _check(folder: Path, expected: Expected, cvc5: bool, deadline: Deadline) -> 
             _cross_check(report, judge.sealed.queries, deadline)
         reports.append((ties.runtimes, report))
         sides += ties.sides
-    if not all(statement.second for statement in statements):
-        _expect_distinct([runtimes for runtimes, _ in reports])
     report = combined(reports)
-    notes = uncovered(expected, sides or [row.name for row in report.runtimes], ties.graph.source)
-    report.notes += [] if sides else notes
+    if any(statement.second for statement in statements):
+        require(all(statement.second for statement in statements), "only some of its parts are comparisons")
+        for name in expected.reading.runtimes:
+            require(name in sides, f"it does not compare the runtime {name}")
+        return report
+    _expect_distinct([runtimes for runtimes, _ in reports])
+    report.notes += uncovered(expected, [row.name for row in report.runtimes], ties.graph.source)
     return report
 
 

@@ -25,11 +25,11 @@ def recurrent_tflite(turns):
     m = TfliteMaker(T("int8", (1, 40), 0.1, 3), *([] if turns else [T("int32", (1,))]))
 
     def body(m, i, x, weights):
-        y = m.add("FULLY_CONNECTED", [x, weights, None], T("int8", (1, 40), 0.3, -2), "FullyConnected")
+        y = m.add("FULLY_CONNECTED", [x, weights, None], T("int8", (1, 40), 0.1, 3), "FullyConnected")
         return [by(m, "sub", i, 1), y, weights]
 
     count = m.const(turns) if turns else by(m, "min", m.inputs[1], 5)
-    weights = constant(random.integers(-127, 128, (40, 40)), "int8", 0.01)
+    weights = constant(random.integers(-127, 128, (40, 40)), "int8", 0.003)
     return m.file(m.loop([count, m.inputs[0], weights], lambda m, i, *_: by(m, "gt", i, 0), body)[1])
 
 

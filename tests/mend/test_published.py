@@ -50,6 +50,7 @@ MENDED = {
     "neon_72_channels.onnx": ("weight_type", 0),
     "neon_depthwise_24_overflow.onnx": ("weight_type", 0),
 }
+ALSO_SATURATE = "dead_channel_qdq_overflow.onnx", "dead_channel_qoperator_overflow.onnx"  # on x86-avx2
 # These have no exact run, since their kernels cannot run at all. The values are worked out from their constants.
 IDEAL = {
     "multiplier8_overflow.tflite": [127],
@@ -90,7 +91,8 @@ def marked(name):
 def test_the_runtime_gives_the_ideal_output_on_the_witness(shared, prove, child, tmp_path, name):
     case, output = CASES[name], tmp_path / name
     done = prove("fix", case["path"], *arguments(case), "-o", output, "--json", "--timeout", 30)
-    assert done.code == 0 and {(change["kind"], change["steps"]) for change in done.report["changes"]} == {MENDED[name]}
+    expected = {MENDED[name], *[("weight_type", 0)] * (name in ALSO_SATURATE)}
+    assert done.code == 0 and {(change["kind"], change["steps"]) for change in done.report["changes"]} == expected
     if not case["witness"]:
         assert_same_on_seeded_inputs(case["path"], output)
         return
