@@ -144,6 +144,24 @@ def test_an_operator_that_writes_over_what_is_read_later_is_not_modelled(tmp_pat
     assert not all(node.operator.modelled for node in prover.load(changed("net.pt2", tmp_path, change)).nodes)
 
 
+def test_xnnpack_merges_a_clamp_into_the_layer_in_front(tmp_path):
+    """So the first layer is as before, though a quantiser of another scale now parts it from its ReLU."""
+
+    def change(members):
+        graph, every = members[GRAPH]["graph_module"]["graph"], nodes(members)
+        place = next(place for place, node in enumerate(every) if ".relu." in node["target"])
+        pair, source = json.loads(json.dumps(every[place + 1 : place + 3])), every[place]["inputs"][0]["arg"]
+        for node, name in zip(pair, ("stored", "real"), strict=True):
+            graph["tensor_values"][name] = graph["tensor_values"][node["outputs"][0]["as_tensor"]["name"]]
+            node["inputs"][0]["arg"], node["inputs"][1]["arg"] = source, {"as_float": 0.25}
+            source = node["outputs"][0] = {"as_tensor": {"name": name}}
+        every[place]["inputs"][0]["arg"] = source
+        every[place:place] = pair
+
+    plain, parted = (prover.load(path) for path in (DATA / "net.pt2", changed("net.pt2", tmp_path, change)))
+    assert [node.operator for node in plain.nodes] == [node.operator for node in parted.nodes]
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("it was unpickled",)

@@ -42,7 +42,8 @@ def folder(tmp_path_factory):
 )
 def test_it_is_proved_and_runs_as_executorch_does(folder, name):
     recorded, runtime = dict(np.load(folder / f"{name[:-4]}.npz")), "cmsis-nn" if name[:-4] in ON_CORTEX_M else None
-    assert prover.prove(folder / name, timeout=300).verdict == "proved"
+    report = prover.prove(folder / name, timeout=300)
+    assert report.verdict == "proved" and not [text for text in report.warnings if "ignored" in text]
     ends_in_floats = name.startswith("dense") and not runtime
     for key, found in prover.run(folder / name, recorded, runtime=runtime).items():
         np.testing.assert_allclose(found, recorded[key], 0, 1e-6 * ends_in_floats)

@@ -177,7 +177,7 @@ def _as_onnx(model, inputs, stem):
             return next(self.left, None)
 
     torch.onnx.export(model, inputs, f"{stem}.float", input_names=["x"], dynamo=False)
-    quantization.quantize_static(f"{stem}.float", stem, Reader(), per_channel=True)
+    quantization.quantize_static(f"{stem}.float", stem, Reader())  # with a scale for each channel, a layer would wrap
 
 
 def export(name, backend, folder):

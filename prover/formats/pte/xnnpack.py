@@ -107,7 +107,8 @@ class Subgraph:
         if number not in self._known:
             self._known[number] = self._value(number, self._name("constant"))
             if not self._tables[number][0].number(3):
-                raise InputError(f"its XNNPACK delegate reads value {number} before anything gives it one")
+                cause = "it is damaged, or was lowered for XNNPACK after another back end's quantiser"
+                raise InputError(f"its XNNPACK delegate reads value {number} before anything gives it one: {cause}")
         return self._known[number]
 
     def _value(self, number: int, name: str) -> Value:

@@ -72,6 +72,27 @@ def _leaky_relu(call: Call, x: Value, negative_slope: float = 0.01) -> Held:
     return function("leaky_relu", call, x, negative_slope)
 
 
+def _elu(call: Call, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Held:
+    need(alpha == scale == input_scale == 1, "it is scaled")
+    return function("elu", call, x)
+
+
+def _layer_norm(
+    call: Call,
+    x: Value,
+    normalized_shape: list[int],
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Held:
+    _in_float32(call)
+    operator = FloatFunction("normalise", tuple(range(-len(normalized_shape), 0)))
+    y = call.emit(operator, call.read(x), call.read(_number(eps)))
+    y = call.emit(FloatArithmetic("multiply"), y, call.read(weight)) if weight else y
+    return Held(call.emit(FloatArithmetic("add"), y, call.read(bias)) if bias else y)
+
+
 def _hard_sigmoid(call: Call, x: Value) -> Held:
     return function("hard_sigmoid", call, x, 1 / 6, 0.5)
 
@@ -158,11 +179,13 @@ KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(("aten::_softmax", "aten::softmax"), partial(softmax, "softmax")),
     **dict.fromkeys(("aten::_adaptive_avg_pool2d", "aten::adaptive_avg_pool2d"), _adaptive_average),
     **dict.fromkeys(("aten::bmm", "aten::matmul"), matmul),
+    **dict.fromkeys(("aten::layer_norm", "aten::native_layer_norm"), _layer_norm),
     "aten::add": partial(arithmetic, "add"),
     "aten::amax": partial(reduce, "max"),
     "aten::amin": partial(reduce, "min"),
     "aten::avg_pool2d": _average_pool,
     "aten::div": partial(arithmetic, "divide"),
+    "aten::elu": _elu,
     "aten::gelu": _gelu,
     "aten::hardsigmoid": _hard_sigmoid,
     "aten::leaky_relu": _leaky_relu,

@@ -33,9 +33,10 @@ class BackEnd:
     title: str
     kernels: dict[str, Kernel]
     takes: Callable[[Step], bool]
+    rewritten: Callable[[Method], Method] = lambda method: method
 
     def graph(self, model: Sequence[Method], options: ReadOptions) -> Graph:
-        methods = [_Fuser(method, self).method() for method in model]
+        methods = [self.rewritten(_Fuser(method, self).method()) for method in model]
         return Translator(self.kernels, self.title).graph(methods, options, "pt2", self.name)
 
 

@@ -10,8 +10,8 @@ from prover.formats.aten import UNBOUNDED, Ends, Step, Value
 from prover.formats.reading.call import need
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result, View, plain
 from prover.runtimes.executorch.layers import window
-from prover.runtimes.tflite.call import axis_of, valid
-from prover_encodings.operators.movement import Concat, Pad, Reshape, Slice
+from prover.runtimes.tflite.call import LONGEST_LIST, axis_of, valid
+from prover_encodings.operators.movement import Concat, Pad, Pick, Reshape, Slice
 from prover_encodings.operators.pointwise import Clamp
 from prover_encodings.operators.pooling import MaxPool
 from prover_encodings.operators.rescaled import Extreme
@@ -63,6 +63,16 @@ def _relaid(call: Call, x: Value, source: View, target: View) -> Result:
     if y.lies_as(plain(y.rank)):
         shape, target = y.shape, plain(y.rank)
     return Held(index if call.shape(index) == shape else call.emit(Reshape(shape), index), target)
+
+
+def _expand(call: Call, x: Value, *options: object, **keywords: object) -> Result:
+    y = call.y
+    if x.size == y.size:
+        return reshape(call, x)
+    need(x.dtype == y.dtype and max(y.shape, default=0) <= LONGEST_LIST, "it changes the type, or is too long")
+    image = call.read(x, plain(y.rank))
+    places = tuple((0,) * new if old == 1 < new else None for old, new in zip(call.shape(image), y.shape, strict=True))
+    return Held(call.emit(Pick(places), image))
 
 
 def sliced(call: Call, x: Value, ranges: Sequence[tuple[int | None, int | None, int]]) -> Held:
@@ -182,6 +192,7 @@ COPIES = {
 MOVES = {
     **COPIES,
     **_named(reshape, "_unsafe_view flatten reshape squeeze unflatten unsqueeze view"),
+    **_named(_expand, "expand"),
     **_named(permute, "permute"),
     **_named(_transpose, "t transpose"),
     **_named(_slice, "slice"),

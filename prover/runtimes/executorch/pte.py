@@ -11,6 +11,7 @@ from prover.runtimes.executorch.call import Call, Held, Result
 from prover.runtimes.executorch.cmsis_nn import cortex_m
 from prover.runtimes.executorch.translation import Translator
 from prover.runtimes.executorch.xnnpack import delegate
+from prover.runtimes.executorch.xnnpack.merging import with_merged_clamps
 from prover.runtimes.tflite.call import valid
 
 _RUNTIMES = {"xnnpack": "xnnpack", "cortex_m": "cmsis-nn"}
@@ -52,7 +53,7 @@ class Lowered:
         translator = Translator({**delegate.KERNELS, **cortex_m.kernels(build), "tosa::graph": _tosa}, "ExecuTorch")
         if "cortex_m" in namespaces:
             translator.draft.assume("runtime", build)
-        return translator.graph(model, options, "pte", runtime)
+        return translator.graph(list(map(with_merged_clamps, model)), options, "pte", runtime)
 
 
 RUNTIME = Lowered()

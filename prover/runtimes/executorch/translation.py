@@ -88,7 +88,7 @@ class Translator:
         except InvalidOperator as error:
             raise InputError(str(error)) from None
         else:
-            for y, result in zip(step.results, results, strict=False):  # a pool's indices stay without a value
+            for y, result in zip(step.results, results, strict=False):  # a pool's indices, say, stay without a value
                 self._define(call, y, result)
 
     def _define(self, call: Call, y: Value, result: Result) -> None:

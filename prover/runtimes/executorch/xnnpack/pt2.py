@@ -14,6 +14,7 @@ from prover.runtimes.executorch.layers import Layer, aten_layers
 from prover.runtimes.executorch.moves import CLAMPS, COPIES, MOVES
 from prover.runtimes.executorch.xnnpack import layers
 from prover.runtimes.executorch.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
+from prover.runtimes.executorch.xnnpack.merging import with_merged_clamps
 from prover.runtimes.tflite.faults import has_kernel
 from prover.runtimes.tflite.kernels.meaning import off_by
 
@@ -103,4 +104,6 @@ _KERNELS: dict[str, Kernel] = {
     "quantized_decomposed::quantize_per_tensor": _quantise,
 }
 
-RUNTIME = BackEnd("xnnpack", "XNNPACK", {op: refusing(kernel) for op, kernel in _KERNELS.items()}, _takes)
+RUNTIME = BackEnd(
+    "xnnpack", "XNNPACK", {op: refusing(kernel) for op, kernel in _KERNELS.items()}, _takes, with_merged_clamps
+)
