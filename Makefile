@@ -5,7 +5,7 @@ EXAMPLES := proofs/examples
 # Many tests start a process, which must not compile the package again.
 PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 
-.PHONY: demo test test-slow test-all lint docs
+.PHONY: demo test test-slow test-long test-all lint docs
 
 demo: $(VENV)/installed
 	$(BIN)/prove audit $(EXAMPLES)/synth.cert.json $(EXAMPLES)/synth.whg
@@ -16,9 +16,12 @@ test: $(VENV)/installed-dev
 	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/installed-dev
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not long"
 
-test-all: test test-slow
+test-long: $(VENV)/installed-dev
+	$(PYTEST) -m "slow and long"
+
+test-all: test test-slow test-long
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
