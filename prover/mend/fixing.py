@@ -26,7 +26,7 @@ from prover.sources.source import Model, Opened, Reading, open_runtimes
 from prover.verdicts.coverage import coverage
 from prover.verdicts.results import Report
 
-_SUFFIXES = ".onnx", ".tflite", ".tosa", ".whg"
+_SUFFIXES = ".onnx", ".pt2", ".pte", ".tflite", ".tosa", ".whg"
 
 
 def fix_model(

@@ -162,7 +162,9 @@ class Mender:
             expect_editable(place in self._mends, reason)
         changes = list(self._changes(bench, version, look))
         compared = self._compared(bench, version) if compares else []
-        return report.extended(Mending, changes=changes, comparisons=compared), files
+        # A warning may say that the original's constants were already wrong, which no mend undoes.
+        warnings = list(dict.fromkeys([*self._source.graph.warnings, *report.warnings]))
+        return report.extended(Mending, changes=changes, comparisons=compared, warnings=warnings), files
 
     def _compared(self, bench: Bench, version: Version) -> list[Cost]:
         """On the first runtime that failed."""
