@@ -13,7 +13,7 @@ from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.decider import Decision, Settings, cause_of, decide_covered
 from prover.decide.ledger import ranges_alone
 from prover.errors import within
-from prover.formats.certificate import Certificate
+from prover.formats.certificate import BoundsCertificate
 from prover.sources.source import Model, Reading, Source, as_certified, open_runtimes
 from prover.verdicts.coverage import Coverage, coverage
 from prover.verdicts.results import STOPPED, Report
@@ -109,7 +109,7 @@ def expect_ignored(request: Request, reports: Sequence[Report], models: int) -> 
         expect_matches(request.ignore, (each for report in listed for each in report.ignored))
 
 
-def with_certificate(jobs: Sequence[Job], certificate: Certificate) -> tuple[list[Job], Iterator[Report]]:
+def with_certificate(jobs: Sequence[Job], certificate: BoundsCertificate) -> tuple[list[Job], Iterator[Report]]:
     """The jobs, each also auditing its entry; and reports on the entries that have no model."""
     hashes = [entry.graph_sha256.lower() for entry in certificate.graphs]
     sources = [as_certified(job.source, hashes) for job in jobs]

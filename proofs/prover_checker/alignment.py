@@ -256,12 +256,12 @@ class Relations:
         gap, strays = comparison.bound(link.aim, link.effort, self._tick)
         return Relation(link.a, link.b, link.elements, gap), strays
 
-    def comparison(self, link: Pieces) -> pieces.Comparison:
+    def comparison(self, link: Pieces) -> pieces.FunctionPair:
         everywhere = np.arange(math.prod(self.program[link.b].shape))
         a = self.expression(link.a, everywhere if link.elements is None else link.elements, {a for a, _ in link.roots})
         b = self.expression(link.b, everywhere, {b for _, b in link.roots})
         roots = [self._root(root_a, a, root_b, b) for root_a, root_b in link.roots]
-        return pieces.Comparison(a, b, roots, self.program[link.b].shape, link.axes, self.range)
+        return pieces.FunctionPair(a, b, roots, self.program[link.b].shape, link.axes, self.range)
 
     def expression(self, top: int, elements: Array, roots: set[int]) -> pieces.Expression:
         return pieces.Expression(

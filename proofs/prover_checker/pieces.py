@@ -101,7 +101,7 @@ class Strays(NamedTuple):
     roots: Array
 
 
-class Comparison:
+class FunctionPair:
     """The elements that share their place along the `axes` of the result are a class, and are bounded together."""
 
     def __init__(

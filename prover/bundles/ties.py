@@ -18,7 +18,7 @@ from prover.claims.profile_files import built_in, built_in_names
 from prover.claims.request import Request
 from prover.errors import InputError
 from prover.formats import whg
-from prover.formats.certificate import Certificate
+from prover.formats.certificate import BoundsCertificate
 from prover.formats.documents import canonical_json
 from prover.graph.likeness import are_alike
 from prover.graph.model import Graph
@@ -34,7 +34,7 @@ class Expected:
 
     model: Path | None = None
     request: Request | None = None
-    certificate: Certificate | None = None
+    certificate: BoundsCertificate | None = None
     reading: Reading = field(default_factory=Reading)
     ignore: tuple[str, ...] = ()
     other: Path | None = None

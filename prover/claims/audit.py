@@ -10,7 +10,7 @@ from prover.claims.claim import Claim, Demands, Finding
 from prover.claims.profile_files import built_in
 from prover.claims.renumbering import renumbered
 from prover.claims.targets import Targets
-from prover.formats.certificate import Certificate, GraphEntry, NodeEntry, SetVerdict, Span, spans_of
+from prover.formats.certificate import BoundsCertificate, GraphEntry, NodeEntry, SetVerdict, Span, spans_of
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
 from prover.sources.source import Source, as_certified
@@ -171,7 +171,7 @@ def _may_widen(graph: Graph, index: int) -> bool:
     return tensor.is_integer and tensor.data is None and not is_narrowed
 
 
-def audits(certificate: Certificate, hashes: list[str]) -> tuple[list[Audit], list[Audit]]:
+def audits(certificate: BoundsCertificate, hashes: list[str]) -> tuple[list[Audit], list[Audit]]:
     """An audit for each file, paired by hash or else in order; and those left without a file."""
     unmatched = [entry for entry in certificate.graphs if entry.graph_sha256.lower() not in hashes]
     by_hash: dict[str, list[GraphEntry]] = {}
@@ -259,7 +259,7 @@ def output_sites(program: Program, lowered: Lowered) -> dict[int, str]:
     return {tensor: name for place, tensor in outputs if (name := f"out.{place}" if place else "out") in names}
 
 
-def audit_of(certificate: Certificate, source: Source) -> Audit:
+def audit_of(certificate: BoundsCertificate, source: Source) -> Audit:
     """Of the entry for one model, which was opened with its hash."""
     hashes = [entry.graph_sha256.lower() for entry in certificate.graphs]
     return audits(certificate, [as_certified(source, hashes).sha256])[0][0]

@@ -29,7 +29,7 @@ class Undecided(Exception):
 
 
 @dataclass(frozen=True)
-class Layer:
+class ClaimedNode:
     graph: Graph
     index: int
     at: Recorder
@@ -104,15 +104,15 @@ def _present(part: Any) -> Any:
     return part
 
 
-def _operand(layer: Layer, place: int) -> Shape:
+def _operand(layer: ClaimedNode, place: int) -> Shape:
     return _present(layer.at.inputs[place].shape if place < len(layer.at.inputs) else None)
 
 
-def _result(layer: Layer) -> Shape:
+def _result(layer: ClaimedNode) -> Shape:
     return _present(next(iter(layer.at.outputs), None)).shape
 
 
-def _length(layer: Layer, axis: int, place: int = 0) -> int:
+def _length(layer: ClaimedNode, axis: int, place: int = 0) -> int:
     """Axes that an operand lacks have length 1."""
     shape = _operand(layer, place)
     length = shape[axis] if -len(shape) <= axis else 1
@@ -121,17 +121,17 @@ def _length(layer: Layer, axis: int, place: int = 0) -> int:
     return length
 
 
-def _elements(layer: Layer) -> int:
+def _elements(layer: ClaimedNode) -> int:
     layer.expect_fixed()
     return size(_operand(layer, 0))
 
 
-def _output_elements(layer: Layer) -> int:
+def _output_elements(layer: ClaimedNode) -> int:
     layer.expect_fixed()
     return size(_result(layer))
 
 
-def _kept_axes(layer: Layer) -> int:
+def _kept_axes(layer: ClaimedNode) -> int:
     """How many of the first axes a transposition leaves in place."""
     operator = layer.node.operator
     if not isinstance(operator, Transpose):
@@ -139,7 +139,7 @@ def _kept_axes(layer: Layer) -> int:
     return next((place for place, axis in enumerate(operator.axes) if axis != place), len(operator.axes))
 
 
-def _reduced(layer: Layer, axis: int) -> int:
+def _reduced(layer: ClaimedNode, axis: int) -> int:
     """The length of an axis that a mean or sum runs along, and 1 for any other."""
     operator = layer.node.operator
     if not isinstance(operator, RescaledSum):
@@ -147,58 +147,58 @@ def _reduced(layer: Layer, axis: int) -> int:
     return _length(layer, axis) if axis + len(_operand(layer, 0)) in operator.axes else 1
 
 
-def _taps(layer: Layer) -> Taps:
+def _taps(layer: ClaimedNode) -> Taps:
     """Of the sum, or of a pool that has none."""
     if layer.at.sums:
         return layer.sum.taps
     return Taps(_present(getattr(layer.node.operator, "window", None)), getattr(layer.node.operator, "axis", -1))
 
 
-def _slide(layer: Layer, axis: int) -> Slide:
+def _slide(layer: ClaimedNode, axis: int) -> Slide:
     """The operator's own, since a sum may be written in a mirror."""
     window = getattr(layer.node.operator, "window", None) or _taps(layer).window
     return _present((Slide(1), *window)[axis] if window else None)
 
 
-def _of_slide(layer: Layer, axis: int, field: str) -> int:
+def _of_slide(layer: ClaimedNode, axis: int, field: str) -> int:
     return getattr(_slide(layer, axis), field)
 
 
-def _side(layer: Layer, axis: int) -> int:
+def _side(layer: ClaimedNode, axis: int) -> int:
     """A window along one axis has a height of 1."""
     _slide(layer, axis)
     layer.expect_fixed()
     return (1, *_taps(layer).spatial(_operand(layer, 0)))[axis] or 1
 
 
-def _output_side(layer: Layer, axis: int) -> int:
+def _output_side(layer: ClaimedNode, axis: int) -> int:
     return _slide(layer, axis).outputs(_side(layer, axis))
 
 
-def _channels(layer: Layer) -> int:
+def _channels(layer: ClaimedNode) -> int:
     return _taps(layer).channels(layer.sum.x.shape if layer.at.sums else _operand(layer, 0))
 
 
-def _pixels(layer: Layer) -> int:
+def _pixels(layer: ClaimedNode) -> int:
     layer.expect_fixed()
     taps = _taps(layer)
     lengths = taps.spatial(_operand(layer, 0)) if taps.window else ()
     return math.prod(slide.outputs(n or 1) for slide, n in zip(taps.window, lengths, strict=True))
 
 
-def _batch(layer: Layer) -> int:
+def _batch(layer: ClaimedNode) -> int:
     layer.expect_fixed()
     taps = _taps(layer)
     return size(taps.channels_last(layer.sum.x.shape if layer.at.sums else _operand(layer, 0))[: -1 - len(taps.window)])
 
 
-def _has_bias(layer: Layer) -> bool:
+def _has_bias(layer: ClaimedNode) -> bool:
     """A reader stands a lone 0 in for a bias that the file does not have."""
     bias = layer.mac.bias.data
     return len(layer.at.inputs) > 2 and (_operand(layer, 2) != () or bias is None or bool(bias.any()))
 
 
-def _bias_bits(layer: Layer) -> int:
+def _bias_bits(layer: ClaimedNode) -> int:
     has_operand = layer.mac and len(layer.at.inputs) > 2
     return signed_bits(*type_limit(layer.at.inputs[2].dtype)) if has_operand else 0
 
@@ -207,19 +207,19 @@ def _is_offset(zero: Stage) -> bool:
     return zero.data is None or bool(np.any(zero.data))
 
 
-def _weight_zero(layer: Layer) -> list[Stage]:
+def _weight_zero(layer: ClaimedNode) -> list[Stage]:
     return list(layer.at.operands[4:5]) if isinstance(layer.node.operator, Linear) else []
 
 
-def _is_clamped(layer: Layer) -> bool:
+def _is_clamped(layer: ClaimedNode) -> bool:
     return layer.requantiser.clamp not in (None, type_limit(layer.at.outputs[0].dtype))
 
 
-def _along_both_axes(name: str, function: Callable[..., int]) -> dict[str, Callable[[Layer], int]]:
+def _along_both_axes(name: str, function: Callable[..., int]) -> dict[str, Callable[[ClaimedNode], int]]:
     return {name.format(side): partial(function, axis=axis) for side, axis in (("height", -2), ("width", -1))}
 
 
-SIZES: dict[str, Callable[[Layer], int]] = {
+SIZES: dict[str, Callable[[ClaimedNode], int]] = {
     # Of the operands, whatever the node.
     "rank": lambda layer: len(_operand(layer, 0)),
     "elements": _elements,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prover.claims.layer import Lacking, Layer
+from prover.claims.layer import ClaimedNode, Lacking
 from prover.claims.profile import Operands, Probe
 from prover_encodings.operators.accumulation import subsums
 from prover_encodings.operators.inner_registers import grouped_taps
@@ -18,7 +18,7 @@ from prover_encodings.window import Taps
 _AFTER_THE_SUM = ("reduced-product", "shifted-sum", "normalised-sum")
 
 
-def add_probe(layer: Layer, name: str, probe: Probe, mac: Mac | None) -> None:
+def add_probe(layer: ClaimedNode, name: str, probe: Probe, mac: Mac | None) -> None:
     """Adds nothing where the node's arithmetic has no such intermediate, or it cannot be stated."""
     try:
         stage, axis = _of_sum(layer, probe, mac) if mac else (constant([layer.value(probe.formula)]), None)
@@ -30,7 +30,7 @@ def add_probe(layer: Layer, name: str, probe: Probe, mac: Mac | None) -> None:
     layer.at.sites.insert(place, Site(name, Role.PROBE, stage, axis=axis))
 
 
-def _of_sum(layer: Layer, probe: Probe, mac: Mac) -> tuple[Stage, int | None]:
+def _of_sum(layer: ClaimedNode, probe: Probe, mac: Mac) -> tuple[Stage, int | None]:
     """The stage, and its channel axis."""
     acc, axis = next(site.stage for site in layer.at.sites if site.name == f"{mac.prefix}.acc"), mac.taps.axis
     match probe.kind:
@@ -51,7 +51,7 @@ def _of_sum(layer: Layer, probe: Probe, mac: Mac) -> tuple[Stage, int | None]:
     return _inside(layer, probe, mac), axis - 1
 
 
-def _inside(layer: Layer, probe: Probe, mac: Mac) -> Stage:
+def _inside(layer: ClaimedNode, probe: Probe, mac: Mac) -> Stage:
     x, weights, fill = mac.x, mac.weights, 0
     if probe.weights != "centred" and mac.weighted:
         weights = mac.stored_weights + _offset(probe.weights, layer.at.inputs[1].dtype)

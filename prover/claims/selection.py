@@ -4,7 +4,7 @@ import math
 import re
 from functools import cache
 
-from prover.claims.layer import Lacking, Layer
+from prover.claims.layer import ClaimedNode, Lacking
 from prover.claims.profile import STAGE_KINDS, Condition, Rule
 from prover_encodings.sites import Role, Site
 
@@ -32,7 +32,7 @@ def selects(stage: str, site: Site) -> bool:
     return site.role not in (Role.PROBE, Role.OPERAND) and named(site.name, stage)
 
 
-def meets(layer: Layer, condition: Condition) -> bool:
+def meets(layer: ClaimedNode, condition: Condition) -> bool:
     """Raises `Undecided` if all depends on a formula that has no one value there."""
     if condition == _ALWAYS:
         return True
@@ -63,7 +63,7 @@ def meets(layer: Layer, condition: Condition) -> bool:
         return False
 
 
-def applies(rule: Rule, layer: Layer) -> bool:
+def applies(rule: Rule, layer: ClaimedNode) -> bool:
     return (
         (rule.nodes is None or layer.index in rule.nodes)
         and (rule.layers is None or named(layer.graph.node_name(layer.index), *rule.layers))

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from prover.claims.layer import Layer, Undecided
+from prover.claims.layer import ClaimedNode, Undecided
 from prover.claims.profile import STAGE_KINDS, Condition, Probe, Rule, nearest
 from prover.claims.profile_files import is_required
 from prover.claims.selection import applies, meets, named, selects
@@ -22,12 +22,12 @@ _HOW_TO_PICK = {
 
 
 def slips(rules: Iterable[Rule], program: Program) -> Iterator[str]:
-    layers = [Layer(program.graph, index, node.recorder) for index, node in program.nodes.items()]
+    layers = [ClaimedNode(program.graph, index, node.recorder) for index, node in program.nodes.items()]
     for rule in rules:
         yield from _slips_of(rule, program, layers)
 
 
-def _slips_of(rule: Rule, program: Program, layers: Sequence[Layer]) -> Iterator[str]:
+def _slips_of(rule: Rule, program: Program, layers: Sequence[ClaimedNode]) -> Iterator[str]:
     required = is_required(rule)
     found = [*_wrong_places(rule, program), *(_wrong_stages(rule, program) if required else ())]
     yield from found
@@ -50,13 +50,13 @@ def _subject(rule: Rule) -> str:
     return f"probe {rule.probe.name!r}" if rule.probe else f"stage {' or '.join(map(repr, rule.stages))}"
 
 
-def _may_apply(rule: Rule, layer: Layer) -> bool:
+def _may_apply(rule: Rule, layer: ClaimedNode) -> bool:
     with suppress(Undecided):
         return applies(rule, layer)
     return True
 
 
-def _may_meet(layer: Layer, condition: Condition) -> bool:
+def _may_meet(layer: ClaimedNode, condition: Condition) -> bool:
     with suppress(Undecided):
         return meets(layer, condition)
     return True
@@ -113,7 +113,7 @@ def _plain(word: str) -> str:
     return word.replace("_", "").lower()
 
 
-def _wrong_operators(conditions: Iterable[Condition], layers: Sequence[Layer]) -> Iterator[str]:
+def _wrong_operators(conditions: Iterable[Condition], layers: Sequence[ClaimedNode]) -> Iterator[str]:
     """A list may name real operators that this model lacks, but not another format's spelling of one that it has."""
     for words in (words for c in conditions for words in (c.source_ops, c.other_source_ops) if words):
         present = {layer.node.source_op for layer in layers if layer.node.source_op}
@@ -124,7 +124,7 @@ def _wrong_operators(conditions: Iterable[Condition], layers: Sequence[Layer]) -
                 yield f"no operator is called {word!r}; did you mean {advice!r}?"
 
 
-def _why_no_node(rule: Rule, layers: Sequence[Layer]) -> str:
+def _why_no_node(rule: Rule, layers: Sequence[ClaimedNode]) -> str:
     start = f"the rule for {_subject(rule)} picks out no node"
     for key in "nodes", "layers":
         if getattr(rule, key) == ():
@@ -143,7 +143,7 @@ def _why_no_node(rule: Rule, layers: Sequence[Layer]) -> str:
     return f"{start}: none meets all its conditions together"
 
 
-def _taps_past_the_end(probe: Probe, layers: Sequence[Layer]) -> Iterator[str]:
+def _taps_past_the_end(probe: Probe, layers: Sequence[ClaimedNode]) -> Iterator[str]:
     if probe.kind != "pairs":
         return
     longest = max(size(layer.mac.weights.shape[1:]) for layer in layers)

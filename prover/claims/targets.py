@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from prover.claims.claim import Claim, Demands, Finding
-from prover.claims.layer import Layer, Undecided
+from prover.claims.layer import ClaimedNode, Undecided
 from prover.claims.probes import add_probe
 from prover.claims.profile import Probe, Profile, Rule
 from prover.claims.selection import applies, meets, selects
@@ -73,7 +73,7 @@ class _Ruling:
                 yield rule, _RUNNING[rule.order], mac
 
 
-def _ruling(profile: Profile, layer: Layer) -> _Ruling:
+def _ruling(profile: Profile, layer: ClaimedNode) -> _Ruling:
     try:
         if layer.at.mac and profile.requires and not any(meets(layer, c) for c in profile.requires):
             types = " by ".join(operand.dtype for operand in layer.at.inputs[:2])
@@ -101,11 +101,11 @@ class Targets:
     def __init__(self, profiles: Sequence[Profile]) -> None:
         self._profiles = [part for profile in profiles for part in (profile, *profile.beside)]
 
-    def _rulings(self, layer: Layer) -> list[_Ruling]:
+    def _rulings(self, layer: ClaimedNode) -> list[_Ruling]:
         return [_ruling(profile, layer) for profile in self._profiles]
 
     def add_probes(self, graph: Graph, index: int, at: Recorder) -> None:
-        layer = Layer(graph, index, at)
+        layer = ClaimedNode(graph, index, at)
         probes = {name: (probe, mac) for name, _, _, probe, mac in _named_probes(self._rulings(layer), at)}
         for name, (probe, mac) in probes.items():
             with suppress(Undecided):  # its claim then finds no site, and says so
@@ -127,7 +127,7 @@ class Targets:
 
     def _node_demands(self, program: Program, index: int) -> Demands:
         node, demands = program.nodes[index], Demands()
-        layer = Layer(program.graph, index, node.recorder)
+        layer = ClaimedNode(program.graph, index, node.recorder)
         rulings = self._rulings(layer)
         for ruling in rulings:
             if ruling.doubt:
@@ -148,7 +148,7 @@ class Targets:
         return demands
 
 
-def _remedy(rule: Rule, layer: Layer) -> str:
+def _remedy(rule: Rule, layer: ClaimedNode) -> str:
     with suppress(Undecided):
         if rule.also and meets(layer, rule.also.when):
             return ", or ".join(filter(None, (rule.remedy, rule.also.remedy)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from prover.claims.request import Request, claims_request
 from prover.cli.options import FOR_THE_RUN, Options, spelled
 from prover.decide.decider import Settings
-from prover.formats.certificate import Certificate, read_certificate
+from prover.formats.certificate import BoundsCertificate, read_certificate
 from prover.formats.folders import Found, find_models
 from prover.sources.source import Reading, reading_of
 
@@ -23,7 +23,7 @@ class Asked:
 
     models: list[Path]
     request: Request
-    certificate: Certificate | None
+    certificate: BoundsCertificate | None
     reading: Reading
     settings: Settings
     words: list[str]

@@ -26,7 +26,7 @@ from prover.cli.output import (
 )
 from prover.cli.streams import complain
 from prover.errors import InputError
-from prover.formats.certificate import Certificate
+from prover.formats.certificate import BoundsCertificate
 from prover.formats.models import file_and_array
 from prover.graph.model import Graph
 from prover.guard import keep_inputs, plan_outputs
@@ -295,7 +295,7 @@ def _expect_ignored(groups: list[Asked], reports: list[list[Report]]) -> None:
         expect_ignored(Request(ignore=(pattern,)), theirs, sum(len(groups[place].models) for place in given))
 
 
-def _audited(read: list[Job | Ending], certificate: Certificate) -> tuple[list[Job | Ending], Iterable[Report]]:
+def _audited(read: list[Job | Ending], certificate: BoundsCertificate) -> tuple[list[Job | Ending], Iterable[Report]]:
     """An entry that seems to have no model is reported only if every model was read."""
     jobs, alone = with_certificate([job for job in read if isinstance(job, Job)], certificate)
     audited = iter(jobs)

@@ -11,7 +11,7 @@ from prover_checker.alignment import Relations
 from prover_checker.errors import Rejected
 from prover_checker.evidence import Pieces
 from prover_checker.integers import Array, Bounds
-from prover_checker.pieces import Comparison, Expression, Strays, picked
+from prover_checker.pieces import Expression, FunctionPair, Strays, picked
 
 _SAMPLES = 256
 _MOST_BOXES = 1 << 22
@@ -24,7 +24,7 @@ class Trial:
     """A link, and what some points on the steps of its functions have shown of it."""
 
     link: Pieces
-    comparison: Comparison
+    comparison: FunctionPair
     spread: int
     """How far the difference went from its usual value. If that is 0, it may be the same everywhere."""
     strays: Strays
@@ -81,7 +81,7 @@ def _varying(rows: Sequence[Array], shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(axis for axis in range(len(shape)) if any((t != t.take([0], axis)).any() for t in tensors))
 
 
-def _aimed(link: Pieces, comparison: Comparison) -> Trial:
+def _aimed(link: Pieces, comparison: FunctionPair) -> Trial:
     classes, points = _on_steps(comparison)
     least, most, is_possible = comparison.gaps(classes, Bounds(points, points))
     classes, points, least, most = (each[..., is_possible] for each in (classes, points, least, most))
@@ -101,7 +101,7 @@ def _aimed(link: Pieces, comparison: Comparison) -> Trial:
     )
 
 
-def _on_steps(comparison: Comparison) -> tuple[Array, Array]:
+def _on_steps(comparison: FunctionPair) -> tuple[Array, Array]:
     """Random points beside the steps of either function, which is where two roundings differ.
 
     Each comes from halving its class's box, and taking if it can a half in which a function moves.

@@ -15,7 +15,7 @@ from prover.decide.ledger import Ledger
 from prover.errors import InputError
 from prover.formats.certificate import (
     KIND,
-    Certificate,
+    BoundsCertificate,
     GraphEntry,
     InputEntry,
     NodeEntry,
@@ -57,7 +57,7 @@ def read_in_time(models: Sequence[Model], reading: Reading, timeout: float) -> t
     return sources, timeout - (time.monotonic() - started) / max(len(models), 1)
 
 
-def certify(sources: Sequence[Source], timeout: float) -> Certificate:
+def certify(sources: Sequence[Source], timeout: float) -> BoundsCertificate:
     if not sources:
         raise InputError("there is no model to certify")
     entries, misfits = [], set()
@@ -80,7 +80,7 @@ def certify(sources: Sequence[Source], timeout: float) -> Certificate:
         inputs = tuple(_input(graph, index) for index in program.inputs if graph.tensors[index].is_integer)
         entries.append(GraphEntry(graph_sha256=sha256, inputs=inputs, name=name, nodes=tuple(nodes), scalars=()))
     fits = {profile: profile not in misfits for profile in (*NODE_PROFILES, "npu")}
-    return Certificate(
+    return BoundsCertificate(
         capability="whg-prover.graph",
         certificate=KIND,
         graphs=tuple(entries),

@@ -28,7 +28,7 @@ def expect_editable(condition: object, reason: str) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Constants:
     """`weights` are (output channel, tap), in the type that they are stored in. `zero`, `bias` and `scales` have a
     value for each output channel. The bias is in units of the sum."""
 
@@ -66,10 +66,10 @@ class Editor(Protocol):
     def place(self, graph: Graph, node: int) -> Place:
         """Of a node of the graph that was read from the file, or from a changed one."""
 
-    def layer(self, place: Place) -> Layer:
+    def layer(self, place: Place) -> Constants:
         """Raises `NotEditable` unless a convolution or matrix product with constant weights stands there."""
 
-    def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
+    def write(self, layers: Mapping[Place, Constants], name: str) -> Files:
         """With other constants for some layers. The model is going to have that file name."""
 
 

@@ -12,8 +12,8 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from prover.editing.layer import (
+    Constants,
     Files,
-    Layer,
     NotEditable,
     Place,
     as_rows,
@@ -26,7 +26,7 @@ from prover.editing.layer import (
 from prover.formats.files import read_bytes
 from prover.formats.onnx import protos
 from prover.formats.onnx.protos import Array
-from prover.formats.onnx.scope import Source
+from prover.formats.onnx.scope import FileNode
 from prover.graph.model import Graph
 
 _PAGE = 1 << 16  # a runtime maps external data into memory if it starts on one
@@ -136,13 +136,13 @@ class _Model:
             tensor.external_data.add(key=key, value=str(value))
 
     def node(self, place: Place) -> NodeProto:
-        found = [node for _, node in self.nodes if (Source.of(node).name, node.op_type) == place]
+        found = [node for _, node in self.nodes if (FileNode.of(node).name, node.op_type) == place]
         expect_editable(len(found) == 1, "it is not one node of the file with a name of its own")
         return found[0]
 
     def ports(self, node: NodeProto, to_change: bool = False) -> _Ports:
         """`to_change` first gives the node its own copy of a DequantizeLinear that it shares."""
-        source, op = Source.of(node), node.op_type
+        source, op = FileNode.of(node), node.op_type
         expect_editable(op in _INPUTS or op in _IN_FLOATS, "it is no convolution or matrix product")
         axis = 0 if "Conv" in op or source.get("transB", 0) else -1
         if op in _INPUTS:
@@ -250,8 +250,8 @@ class FileEditor:
     def __init__(self, data: bytes, folder: Path | None) -> None:
         self._data, self._folder, self._model = data, folder, _Model(data, folder)
         self._beside = self._model.data_files()
-        self._outer = {Source.of(node).name for node in self._model.proto.graph.node}
-        inner = {Source.of(node).name for graph in self._model.graphs[1:] for node in graph.node}
+        self._outer = {FileNode.of(node).name for node in self._model.proto.graph.node}
+        inner = {FileNode.of(node).name for graph in self._model.graphs[1:] for node in graph.node}
         self._inner = sorted(inner, key=len, reverse=True)
 
     def place(self, graph: Graph, node: int) -> Place:
@@ -259,7 +259,7 @@ class FileEditor:
         name, op = graph.nodes[node].name, graph.nodes[node].source_op
         return name if name in self._outer else next((n for n in self._inner if name.endswith(f"/{n}")), name), op
 
-    def layer(self, place: Place) -> Layer:
+    def layer(self, place: Place) -> Constants:
         model = self._model
         ports = model.ports(node := model.node(place))
         weights, scales, zero = map(model.get, (ports.weights, ports.scale, ports.zero))
@@ -270,7 +270,7 @@ class FileEditor:
         is_scaled = scales is not None and scales.dtype == np.float32
         scales = by_channel(scales, len(rows), np.float64) if scales is not None and is_scaled else None
         opset = max(entry.version for entry in model.proto.opset_import if entry.domain in ("", "ai.onnx"))
-        return Layer(
+        return Constants(
             rows,
             by_channel(np.zeros(1) if zero is None else zero, len(rows), np.int64),
             self._bias(ports, scales, len(rows)),
@@ -301,7 +301,7 @@ class FileEditor:
             raise NotEditable("its bias is a float, and the scale of its sum is not known")
         return x_scale.item() * scales
 
-    def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
+    def write(self, layers: Mapping[Place, Constants], name: str) -> Files:
         # Beside another file, a location such as `../models/weights` leads somewhere else.
         if not layers and not any(".." in Path(location).parts for location in self._beside):
             return Files(self._data, self._beside)
@@ -311,7 +311,7 @@ class FileEditor:
             self._change(model, place, layer)
         return Files(model.proto.SerializeToString(), {f"{name}.data": bytes(model.data)} if model.data else {})
 
-    def _change(self, model: _Model, place: Place, new: Layer) -> None:
+    def _change(self, model: _Model, place: Place, new: Constants) -> None:
         old, before = self.layer(place), self._model.ports(self._model.node(place))
         ports = model.ports(model.node(place), to_change=True)
         stored: list[Any] = [self._model.get(port) for port in (before.weights, before.scale, before.zero)]
@@ -332,7 +332,7 @@ class FileEditor:
         if new.bias is not None and (is_rescaled or differ(old.bias, new.bias)):
             self._change_bias(model, before, ports, old, new)
 
-    def _change_bias(self, model: _Model, before: _Ports, ports: _Ports, old: Layer, new: Layer) -> None:
+    def _change_bias(self, model: _Model, before: _Ports, ports: _Ports, old: Constants, new: Constants) -> None:
         bias = self._model.get(before.bias)
         assert ports.bias and bias is not None and old.bias is not None and new.bias is not None
         if bias.dtype.kind == "f":  # a larger scale leaves its value as it is

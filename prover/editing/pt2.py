@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.editing.layer import (
+    Constants,
     Files,
-    Layer,
     NotEditable,
     Place,
     as_rows,
@@ -85,12 +85,12 @@ class FileEditor:
             )
         return _AXES[step.op], float(x.scaling.scales[0]), weights, next(iter(bias), None)
 
-    def layer(self, place: Place) -> Layer:
+    def layer(self, place: Place) -> Constants:
         axis, input_scale, weights, bias = self._operands(place)
         assert weights.scaling
         rows = as_rows(np.asarray(weights.stored.data), axis)
         scales = by_channel(weights.scaling.scales, len(rows), np.float64)
-        return Layer(
+        return Constants(
             rows,
             by_channel(weights.scaling.zeros, len(rows), np.int64),
             by_channel(_in_units(bias, input_scale * scales), len(rows), np.int64) if bias else None,
@@ -101,7 +101,7 @@ class FileEditor:
             has_one_scale=weights.scaling.scales.size == 1,
         )
 
-    def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
+    def write(self, layers: Mapping[Place, Constants], name: str) -> Files:
         if not layers:
             return Files(self._data)
         changes = _Changes(self._archive, self._program)

@@ -16,8 +16,8 @@ from tflite import TensorType
 from prover.editing.archive import with_true_offsets
 from prover.editing.flatbuffer import Front, child, children, field_at, target
 from prover.editing.layer import (
+    Constants,
     Files,
-    Layer,
     Place,
     as_rows,
     as_stored,
@@ -92,7 +92,7 @@ class FileEditor:
         x, weights, bias = ((*operator.inputs, -1, -1, -1, -1)[slot] for slot in (kind.x, _WEIGHTS, kind.bias))
         return operator, file.tensors[x], file.tensors[weights], file.tensors[bias] if bias >= 0 else None
 
-    def layer(self, place: Place) -> Layer:
+    def layer(self, place: Place) -> Constants:
         operator, x, weights, bias = self._operands(place)
         expect_editable(x.dtype in ("int8", "uint8", "int16") and len(x.scales), "its input is not quantised")
         expect_editable(weights.data is not None and (not bias or bias.data is not None), "its constants are variable")
@@ -103,7 +103,7 @@ class FileEditor:
         axis = _KINDS[operator.name].axis
         expect_editable(axis < len(weights.shape), "its weights have too few axes")
         rows, is_dense = as_rows(np.asarray(weights.data), axis), operator.name == "FULLY_CONNECTED"
-        return Layer(
+        return Constants(
             rows,
             by_channel(weights.zero_points, len(rows), np.int64),
             by_channel(np.asarray(bias.data), len(rows), np.int64) if bias else None,
@@ -116,7 +116,7 @@ class FileEditor:
             has_one_scale=len(weights.scales) == 1 and (is_dense or weights.dtype == "uint8"),
         )
 
-    def _edits(self, place: Place, new: Layer) -> Iterator[_Edit]:
+    def _edits(self, place: Place, new: Constants) -> Iterator[_Edit]:
         old, (operator, x, weights, bias) = self.layer(place), self._operands(place)
         kind, (subgraph, number) = _KINDS[operator.name], cast(tuple[int, int], place)
         assert old.scales is not None and new.scales is not None
@@ -135,7 +135,7 @@ class FileEditor:
             subgraph, number, kind.bias, operator.inputs[kind.bias] if bias else -1, _scaled(changed, scales, 0)
         )
 
-    def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
+    def write(self, layers: Mapping[Place, Constants], name: str) -> Files:
         data, others = bytearray(self._data), []
         for edit in (edit for place, layer in layers.items() for edit in self._edits(place, layer)):
             self._name_bias_type(data, edit)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.editing.layer import (
+    Constants,
     Files,
-    Layer,
     Place,
     as_rows,
     as_stored,
@@ -57,13 +57,13 @@ class FileEditor:
         expect_editable(is_constant, "its constants are variable")
         return node, cast(Linear, node.operator), operands + [None] * (_WEIGHT_ZERO + 1 - len(operands))
 
-    def layer(self, place: Place) -> Layer:
+    def layer(self, place: Place) -> Constants:
         node, operator, (_, weights, bias, _, zero) = self._node(place)
         tensors, labels, requantiser = self._graph.tensors, self._graph.labels, operator.requantiser
         expect_editable(weights.ndim == 2 or not isinstance(operator, MatMul), "its weights are not one matrix")
         expect_editable(tensors[node.inputs[_WEIGHTS]].dtype == weights.dtype.name, "its weights have 4 bits")
         rows = as_rows(weights, _axis(operator))
-        return Layer(
+        return Constants(
             rows,
             by_channel(np.zeros(1) if zero is None else zero, len(rows), np.int64),
             None if bias is None else by_channel(bias, len(rows), np.int64),
@@ -75,7 +75,7 @@ class FileEditor:
             is_coarse=isinstance(requantiser, Shift) and min(map(abs, requantiser.multiplier)) < _FINE,
         )
 
-    def write(self, layers: Mapping[Place, Layer], name: str) -> Files:
+    def write(self, layers: Mapping[Place, Constants], name: str) -> Files:
         graph = self._graph
         tensors, nodes = list(graph.tensors), list(graph.nodes)
         uses = Counter(index for node in nodes for index in node.inputs)
@@ -97,7 +97,7 @@ class FileEditor:
             nodes[cast(int, place)] = replace(node, operator=operator, inputs=tuple(inputs))
         return Files(whg.write(replace(graph, tensors=tuple(tensors), nodes=tuple(nodes))) if layers else self._data)
 
-    def _changed(self, place: Place, new: Layer) -> dict[int, NDArray[Any]]:
+    def _changed(self, place: Place, new: Constants) -> dict[int, NDArray[Any]]:
         old, (_, operator, (_, weights, bias, _, zero)) = self.layer(place), self._node(place)
         changed = {}
         if differ(old.weights, new.weights):

@@ -1,7 +1,7 @@
 """Writes out how a node comes to one element of one of its sites, and names the cause."""
 
 from prover.explanation.elements import SUMS, index_of, number, summands, value_at
-from prover.explanation.story import Cause, Step, Sum, Term
+from prover.explanation.story import Breakdown, Cause, Step, Term
 from prover.graph.program import Lowered
 from prover.graph.run import Run
 from prover_encodings.algebra import Interval, contains
@@ -31,7 +31,7 @@ class Working:
         self._names |= {s.stage: s for s in node.sites if s.role is Role.ACC}
         self._operands = {s.stage: s.name for s in node.sites if s.role in (Role.OPERAND, Role.INPUT)}
         self._steps: dict[tuple[Stage, int], Step] = {}
-        self.sum: Sum | None = None
+        self.sum: Breakdown | None = None
         self._write(site, element)
         self.steps = tuple(self._steps.values())
 
@@ -50,7 +50,7 @@ class Working:
             formula, numbers = self._expand(stage, element, 0)
         self._steps[stage, element] = Step(site.name, formula, numbers, value_at(self._run, stage, element))
 
-    def _sum(self, site: Site, element: int) -> Sum | None:
+    def _sum(self, site: Site, element: int) -> Breakdown | None:
         stage, run = site.stage, self._run
         mac = next((mac for mac in self._node.recorder.sums if site.name == f"{mac.prefix}.acc"), None)
         if mac:
@@ -69,7 +69,7 @@ class Working:
             Term(None if p.source is None else index_of(stage.args[0], p.source), p.x, p.weight, p.value)
             for p in largest
         )
-        return Sum(site.name, channel, len(products), total, bias, terms)
+        return Breakdown(site.name, channel, len(products), total, bias, terms)
 
     def _operand(self, stage: Stage, element: int, depth: int) -> tuple[str, str]:
         site = self._names.get(stage)

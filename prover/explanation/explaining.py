@@ -19,7 +19,7 @@ from prover.decide.decider import STOPS, Settings, cause_of
 from prover.errors import InputError
 from prover.explanation.explainer import Explained, explain
 from prover.explanation.story import Explanation
-from prover.formats.certificate import Certificate
+from prover.formats.certificate import BoundsCertificate
 from prover.graph.inputs import bind_inputs, stacked_calls
 from prover.mend.mender import Mender
 from prover.outputs.found import save_input
@@ -46,7 +46,7 @@ class ExplainedReport(Report):
 
 
 def explain_model(
-    model: Model, reading: Reading, request: Request, certificate: Certificate | None, options: Sequence[str],
+    model: Model, reading: Reading, request: Request, certificate: BoundsCertificate | None, options: Sequence[str],
     arrays: Mapping[str, ArrayLike], file: str, settings: Settings, progress: Progress | None = None,
 ) -> tuple[ExplainedReport, Replay]:  # fmt: skip
     """`options` ask for the request on a command line. Raises `OutOfTime` if the model is not read in time."""

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from prover.editing.layer import Layer
+from prover.editing.layer import Constants
 from prover.explanation.story import Remedy
 from prover.explanation.trial import Trial, Unproved
 from prover.formats import whg
@@ -19,7 +19,7 @@ from prover_encodings.sites import Role
 _IN_THE_SUM = Role.WEIGHT, Role.BIAS, Role.TERM, Role.PARTIAL, Role.ACC
 
 
-def _proved(trial: Trial, strategy: Callable[[Tried], Search[Tried | None]]) -> tuple[Layer, Tried, int] | None:
+def _proved(trial: Trial, strategy: Callable[[Tried], Search[Tried | None]]) -> tuple[Constants, Tried, int] | None:
     """The failing layer before and after, and how many claims on its sum are then proved."""
     failed = trial.failed
     sites = trial.ranges(trial.graph, [failed]).program.nodes[failed.node].sites

@@ -47,7 +47,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Sum:
+class Breakdown:
     """`products` is the total of `count` terms, of which `terms` push furthest its way."""
 
     site: str
@@ -154,7 +154,7 @@ class Failure:
     count: int | None
     size: int
     steps: tuple[Step, ...]
-    sum: Sum | None
+    sum: Breakdown | None
     cause: Cause
     path: tuple[Link, ...]
     effect: Effect

@@ -45,7 +45,7 @@ _CHUNK, _REACH = 1 << 20, 400
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceText:
     """`text.encode(encoding)` gives the file back. `code` is that text, place for place, with comments,
     attributes and the insides of strings blank, and with characters as numbers."""
 
@@ -54,12 +54,12 @@ class Source:
     code: str = field(repr=False)
 
     @staticmethod
-    def of(raw: bytes) -> "Source":
+    def of(raw: bytes) -> "SourceText":
         """PowerShell's `>` writes UTF-16. In any other file, a character is a byte."""
         encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(raw[:2], "latin-1")
         text = raw.decode(encoding, "replace")
         mark = len(text[:3]) - len(text[:3].lstrip("\ufeff\xef\xbb\xbf"))
-        return Source(text, encoding, " " * mark + _NOT_CODE.sub(_blank, text[mark:]))
+        return SourceText(text, encoding, " " * mark + _NOT_CODE.sub(_blank, text[mark:]))
 
     @cached_property
     def macros(self) -> list[Span]:
@@ -79,7 +79,7 @@ class CArray:
     """`span` is where its bytes stand in the source's text: between the braces, or from the first quote of its
     strings to just past the last. Its declaration ends at `opening`."""
 
-    source: Source
+    source: SourceText
     opening: int
     span: Span
     is_string: bool = False
@@ -189,7 +189,7 @@ class CArray:
             start = stop + 1
 
 
-def arrays_in(source: Source) -> list[CArray]:
+def arrays_in(source: SourceText) -> list[CArray]:
     """Every list in braces or in a macro, every string, and the whole file if it is a list for an `#include`."""
     code = source.code
     arrays = [CArray(source, found.start(), found.span(), True) for found in _STRINGS.finditer(code)]

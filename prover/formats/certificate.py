@@ -81,7 +81,7 @@ class SetVerdict(_Object, frozen=True, kw_only=True):
         return [name for name in ("acc64", "acc32", "npu") if getattr(self, name)]
 
 
-class Certificate(_Object, frozen=True, kw_only=True):
+class BoundsCertificate(_Object, frozen=True, kw_only=True):
     capability: str
     certificate: str
     graphs: tuple[GraphEntry, ...]
@@ -90,8 +90,8 @@ class Certificate(_Object, frozen=True, kw_only=True):
     verdict: SetVerdict
 
 
-def parse_certificate(text: str) -> Certificate:
-    certificate = parse_json(text, Certificate)
+def parse_certificate(text: str) -> BoundsCertificate:
+    certificate = parse_json(text, BoundsCertificate)
     if certificate.certificate != KIND:
         raise InputError(f"it is a {certificate.certificate!r} certificate, and this release reads {KIND!r}")
     if not certificate.graphs:
@@ -113,6 +113,6 @@ def spans_of(node: NodeEntry) -> list[tuple[str, Span]]:
     return spans
 
 
-def read_certificate(path: Path) -> Certificate:
+def read_certificate(path: Path) -> BoundsCertificate:
     with within(path):
         return parse_certificate(read_text(path))

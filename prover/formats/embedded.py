@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from prover.errors import InputError
-from prover.formats.c_array import CArray, Source, arrays_in
+from prover.formats.c_array import CArray, SourceText, arrays_in
 from prover.formats.signatures import (
     HEAD_BYTES,
     is_named_as_a_model,
@@ -51,7 +51,7 @@ _LISTED_SIGNATURE = re.compile(rf'(?=\d)(?:{"|".join(_SIGNATURES)})(?:[^,;="]{{0
 
 def embedded_models(raw: bytes) -> dict[str, CArray]:
     """By name. A name that comes again, as in the branches of an `#if`, gets a number."""
-    source = Source.of(raw)
+    source = SourceText.of(raw)
     for format, mark in _COMPILED.items():
         if mark.search(source.code):
             raise unread(format)
@@ -94,7 +94,7 @@ def included_models(raw: bytes) -> list[str]:
     """The files of models that the compiler or the assembler is to take in."""
     if _is_no_source(raw) or not re.search(rb"embed|include|incbin", raw.replace(b"\0", b""), re.IGNORECASE):
         return []
-    source = Source.of(raw)
+    source = SourceText.of(raw)
     arrays = (array for array in arrays_in(source) if source.code.find("#", *array.span) >= 0)
     spans = [array.span for array in arrays if _MODEL_NAME.search(array.name)]
     return [
@@ -113,7 +113,7 @@ def _is_model(array: CArray) -> bool:
     return starts_a_model(head) and array.width == 1 and not array.is_later_row
 
 
-def _unreadable(source: Source, arrays: list[CArray], models: list[CArray]) -> Iterator[tuple[int, str]]:
+def _unreadable(source: SourceText, arrays: list[CArray], models: list[CArray]) -> Iterator[tuple[int, str]]:
     edges = [0, *(edge for array in models for edge in array.span), len(source.code)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         if found := _LISTED_SIGNATURE.search(source.code, start, end):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from prover.claims.request import Request
 from prover.editing import editor_of
-from prover.editing.layer import Files, Layer, Place, differ, expect_editable
+from prover.editing.layer import Constants, Files, Place, differ, expect_editable
 from prover.errors import InputError
 from prover.graph.model import Graph, Node
 from prover.guard import guarded
@@ -55,7 +55,7 @@ class Bench:
     def views(self, version: Version) -> list[View]:
         return list(map(version, self.watched))
 
-    def _layer(self, place: Place) -> Layer:
+    def _layer(self, place: Place) -> Constants:
         layer = self.editor.layer(place)
         for mac in filter(None, (view.mac(place) for view in self.views(self.original))):
             suits = mac.weights.data is not None and len(mac.weights.data) == len(layer.weights)
@@ -66,7 +66,7 @@ class Bench:
                 layer = replace(layer, bias=None)
         return layer
 
-    def files(self, layers: Mapping[Place, Layer]) -> Files:
+    def files(self, layers: Mapping[Place, Constants]) -> Files:
         if not all(layer.scales is None or np.isfinite(layer.scales).all() for layer in layers.values()):
             raise InputError("a scale would not fit a float32")
         return self.editor.write(layers, self._name)
@@ -96,13 +96,13 @@ class Bench:
                         found[place] = old
         return found
 
-    def movements(self, place: Place, layer: Layer, version: Version, channels: Sequence[int]) -> list[Movement]:
+    def movements(self, place: Place, layer: Constants, version: Version, channels: Sequence[int]) -> list[Movement]:
         """Of some channels of a changed layer: the most on any runtime."""
         effects = list(filter(None, (self.effect(place, layer, version, runtime) for runtime in self.watched)))
         return [max((effect.movement(channel) for effect in effects), default=Movement()) for channel in channels]
 
     def effect(
-        self, place: Place, layer: Layer, version: Version, runtime: str, x: Bounds[Ints] | None = None
+        self, place: Place, layer: Constants, version: Version, runtime: str, x: Bounds[Ints] | None = None
     ) -> Effect | None:
         """A changed layer beside the original; None if it is plain that they compute the same.
 
@@ -138,14 +138,14 @@ def _are_same(graph: Graph, node: Node, other_graph: Graph, other: Node) -> bool
     return not any(differ(graph.tensors[a].data, other_graph.tensors[b].data) for a, b in operands)
 
 
-def _ratio(old: Layer, new: Layer, channel: int) -> Fraction:
+def _ratio(old: Constants, new: Constants, channel: int) -> Fraction:
     if old.scales is None or new.scales is None or old.scales[channel] == new.scales[channel]:
         return Fraction(1)
     expect_editable(new.scales[channel] != 0, "its scale would be 0")
     return Fraction(new.scales[channel]) / Fraction(old.scales[channel])
 
 
-def _bias(layer: Layer) -> Ints:
+def _bias(layer: Constants) -> Ints:
     return np.zeros(len(layer.weights), np.int64) if layer.bias is None else layer.bias
 
 

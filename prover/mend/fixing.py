@@ -12,7 +12,7 @@ from prover.editing import container_of
 from prover.editing.c_source import with_contents
 from prover.editing.layer import Files
 from prover.errors import InputError, within
-from prover.formats.certificate import Certificate
+from prover.formats.certificate import BoundsCertificate
 from prover.formats.embedded import embedded_model
 from prover.formats.files import read_bytes
 from prover.formats.models import C_SUFFIXES, file_and_array
@@ -30,8 +30,8 @@ _SUFFIXES = ".onnx", ".pt2", ".pte", ".tflite", ".tosa", ".whg"
 
 
 def fix_model(
-    model: Model, reading: Reading, request: Request, certificate: Certificate | None, output: Path, settings: Settings,
-    max_steps: int, progress: Progress | None = None, agreement: Agreement | None = None,
+    model: Model, reading: Reading, request: Request, certificate: BoundsCertificate | None, output: Path,
+    settings: Settings, max_steps: int, progress: Progress | None = None, agreement: Agreement | None = None,
 ) -> Mending:  # fmt: skip
     """Writes `output` only if the model in it is proved. With an `agreement`, that its runtimes agree."""
     if max_steps < 0:

@@ -12,7 +12,7 @@ from prover.comparison.wording import counted_steps
 from prover.data import data_for
 from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide_covered
 from prover.editing import editor_of
-from prover.editing.layer import Files, Layer, NotEditable, Place, expect_editable
+from prover.editing.layer import Constants, Files, NotEditable, Place, expect_editable
 from prover.formats.models import format_of
 from prover.graph.model import Graph
 from prover.graph.program import Program
@@ -74,7 +74,7 @@ class Mender:
         """The latest on the model as it was, unless that is a proof."""
 
     @property
-    def _layers(self) -> dict[Place, Layer]:
+    def _layers(self) -> dict[Place, Constants]:
         return {place: found.layer for place, found in self._mends.items()}
 
     def _decide_within(self, covered: Coverage, seconds: float) -> Look:

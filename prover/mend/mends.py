@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.editing.layer import Layer, differ
+from prover.editing.layer import Constants, differ
 from prover.mend.effect import Movement
 from prover.mend.version import Excess
 from prover_encodings.algebra import Ints
@@ -33,7 +33,7 @@ _ADDED_TO = Role.ACC, Role.BIAS
 class Tried:
     """A layer, the claims that are still not met, and a way to learn how far some of its channels have moved."""
 
-    layer: Layer
+    layer: Constants
     excesses: Sequence[Excess]
     movements: Callable[[Sequence[int]], list[Movement]]
     output_span: int | None
@@ -47,7 +47,7 @@ class Tried:
         return np.any([np.zeros(len(self.layer.weights), bool), *(excess.channels for excess in self.excesses)], 0)
 
 
-Search = Generator[Layer, Tried | None, T]
+Search = Generator[Constants, Tried | None, T]
 """It is sent None for a layer that the runtime would not take."""
 
 
@@ -55,7 +55,7 @@ Search = Generator[Layer, Tried | None, T]
 class Mend:
     """A changed layer, and the channels that each kind of change was made to. Others may still be `failing`."""
 
-    layer: Layer
+    layer: Constants
     changes: dict[Kind, list[int]]
     failing: Mask
     steps: int
@@ -69,7 +69,7 @@ def mend(start: Tried) -> Search[Mend]:
         layer = retype(start.layer) if start.excesses else None
         if layer and (tried := (yield layer)) and _claims(tried) < _claims(start):
             start, changes[kind] = tried, every
-    best: dict[int, tuple[Movement, Kind, Layer]] = {}
+    best: dict[int, tuple[Movement, Kind, Constants]] = {}
     for kind, search in _SEARCHES.items():
         wanted = [c for c in np.flatnonzero(start.failing).tolist() if c not in best or best[c][0].steps]
         tried = (yield from search(start)) if wanted else None
@@ -88,7 +88,7 @@ def mend(start: Tried) -> Search[Mend]:
     return Mend(layer, {kind: channels for kind, channels in changes.items() if channels}, final.failing, steps)
 
 
-def _differing(old: Layer, new: Layer) -> list[int]:
+def _differing(old: Constants, new: Constants) -> list[int]:
     pairs = (old.weights, new.weights), (old.bias, new.bias), (old.scales, new.scales)
     masks = [(a != b).reshape(len(a), -1).any(1) for a, b in pairs if a is not None]
     return np.flatnonzero(np.any(masks, 0)).tolist()
@@ -115,7 +115,7 @@ def _claims(tried: Tried) -> tuple[bool, int]:
 
 
 def _keep_the_best(
-    best: dict[int, tuple[Movement, Kind, Layer]], start: Tried, tried: Tried, kind: Kind, wanted: list[int]
+    best: dict[int, tuple[Movement, Kind, Constants]], start: Tried, tried: Tried, kind: Kind, wanted: list[int]
 ) -> None:
     fitting = ~tried.failing
     if start.layer.has_one_scale and differ(start.layer.scales, tried.layer.scales):  # all channels change, or none
@@ -130,7 +130,7 @@ def _keep_the_best(
             best[channel] = movement, kind, tried.layer
 
 
-def _with_rows(layer: Layer, other: Layer, channels: list[int]) -> Layer:
+def _with_rows(layer: Constants, other: Constants, channels: list[int]) -> Constants:
     def mixed(ours: Any, theirs: Any) -> Any:
         if ours is not None:
             ours = ours.copy()
@@ -141,7 +141,7 @@ def _with_rows(layer: Layer, other: Layer, channels: list[int]) -> Layer:
     return replace(layer, **parts)
 
 
-def _with_kernels_bias(layer: Layer) -> Layer | None:
+def _with_kernels_bias(layer: Constants) -> Constants | None:
     """A missing bias is all 0."""
     bias = np.zeros(len(layer.weights), np.int64) if layer.bias is None else layer.bias
     if layer.kernel_bias in ("", layer.bias_type) or not _fits(bias, layer.kernel_bias).all():
@@ -149,7 +149,7 @@ def _with_kernels_bias(layer: Layer) -> Layer | None:
     return replace(layer, bias=bias, bias_type=layer.kernel_bias)
 
 
-def _with_other_sign(layer: Layer) -> Layer | None:
+def _with_other_sign(layer: Constants) -> Constants | None:
     """Weights and zero point move by 128 together, which gives the layer to other kernels."""
     if not layer.takes_either_sign or layer.weights.itemsize > 1:
         return None
@@ -285,7 +285,7 @@ def _scaled(scales: NDArray[np.float64], ratios: Any) -> NDArray[np.float64]:
         return np.asarray(scales * ratios).astype(np.float32).astype(np.float64)
 
 
-def _divided(layer: Layer, ratios: NDArray[np.float64], rounding: Callable[[Fraction], int]) -> Layer:
+def _divided(layer: Constants, ratios: NDArray[np.float64], rounding: Callable[[Fraction], int]) -> Constants:
     old = np.ones(len(ratios)) if layer.scales is None else layer.scales
     scales, centred = np.where(ratios == 1, old, _scaled(old, ratios)), layer.centred
     weights, bias = layer.weights.copy(), None if layer.bias is None else layer.bias.copy()
@@ -298,7 +298,7 @@ def _divided(layer: Layer, ratios: NDArray[np.float64], rounding: Callable[[Frac
     return replace(layer, weights=weights, bias=bias, scales=None if layer.scales is None else scales)
 
 
-_RETYPINGS: dict[Kind, Callable[[Layer], Layer | None]] = {
+_RETYPINGS: dict[Kind, Callable[[Constants], Constants | None]] = {
     "bias_type": _with_kernels_bias,
     "weight_type": _with_other_sign,
 }

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from prover.clock import Deadline
-from prover.editing.layer import Layer, NotEditable, Place
+from prover.editing.layer import Constants, NotEditable, Place
 from prover.errors import InputError
 from prover.mend.bench import Bench
 from prover.mend.effect import Line
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 def search(
     bench: Bench,
-    settled: Mapping[Place, Layer],
+    settled: Mapping[Place, Constants],
     places: Iterable[Place],
     strategy: Callable[[Tried], Search[T]],
     deadline: Deadline,
@@ -52,7 +52,9 @@ def search(
     return results
 
 
-def _answers(bench: Bench, layers: Mapping[Place, Layer], asked: Mapping[Place, Layer]) -> dict[Place, Tried | None]:
+def _answers(
+    bench: Bench, layers: Mapping[Place, Constants], asked: Mapping[Place, Constants]
+) -> dict[Place, Tried | None]:
     answers: dict[Place, Tried | None] = dict.fromkeys(asked)
     try:
         version = bench.read(bench.files(layers)) if asked else None
@@ -69,7 +71,7 @@ def _answers(bench: Bench, layers: Mapping[Place, Layer], asked: Mapping[Place, 
     return answers
 
 
-def _tried(bench: Bench, version: Version, place: Place, layer: Layer) -> Tried:
+def _tried(bench: Bench, version: Version, place: Place, layer: Constants) -> Tried:
     views, count = bench.views(version), len(layer.weights)
     excesses = [excess for view in views for excess in view.excesses(place, count)]
     movements = partial(bench.movements, place, layer, version)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from prover.analysis.ranges import RangeAnalysis
 from prover.claims.claim import Claim
 from prover.claims.request import Request
-from prover.editing.layer import Editor, Layer, Place, expect_editable
+from prover.editing.layer import Constants, Editor, Place, expect_editable
 from prover.graph.model import Graph, Node
 from prover_encodings.algebra import Bounds, Ints, contains
 from prover_encodings.exact import hull
@@ -75,7 +75,7 @@ class View:
         """None if its kernel cannot run."""
         return self.program.nodes[self.node(place)].recorder.mac
 
-    def misreads(self, place: Place, layer: Layer) -> bool:
+    def misreads(self, place: Place, layer: Constants) -> bool:
         """Whether the kernel takes the file's bias for other numbers."""
         mac, has_checks = self.mac(place), bool(self.graph.nodes[self.node(place)].checks)
         return bool(mac and has_checks and layer.bias is not None and np.any(mac.bias.data != layer.bias))

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from prover.claims.claim import Claim
-from prover.editing.layer import Layer
+from prover.editing.layer import Constants
 from prover.mend.mends import Kind, Mend
 
 _NAMED = 4
@@ -42,7 +42,7 @@ def channel_words(channels: Sequence[int], total: int) -> str:
     return f"channel{'s' * (len(channels) > 1)} {listed(channels)}"
 
 
-def change_words(kind: Kind, old: Layer, new: Layer, channels: list[int]) -> tuple[str, str]:
+def change_words(kind: Kind, old: Constants, new: Constants, channels: list[int]) -> tuple[str, str]:
     """The tensor that changes most, and what happens to it."""
     match kind:
         case "bias_type":
@@ -64,7 +64,7 @@ def change_words(kind: Kind, old: Layer, new: Layer, channels: list[int]) -> tup
     return new.weights_name, f"rescale by {'up to ' * (len(set(ratios)) > 1)}{ratios.max():.6g}"
 
 
-def agreement_words(old: Layer, new: Layer) -> str:
+def agreement_words(old: Constants, new: Constants) -> str:
     assert old.scales is not None and new.scales is not None
     moved, weights = np.abs(new.scales / old.scales - 1).max(), np.count_nonzero(old.weights != new.weights)
     if not moved:

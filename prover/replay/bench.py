@@ -14,7 +14,7 @@ from prover.graph.run import Endless
 from prover.replay import expectation
 from prover.replay.drivers import Arrays, NotInstalled
 from prover.replay.header import c_header
-from prover.replay.judging import Judge, Judgement, Shown, can_compare, misshapen
+from prover.replay.judging import Judgement, Referee, Shown, can_compare, misshapen
 from prover.replay.names import real_names
 from prover.replay.real import Failed, run_real
 from prover.replay.recorded import recorded_tensors
@@ -29,7 +29,7 @@ def _with_no_back_end(graph: Graph) -> str:
     return "portable" if graph.source == "pte" and not graph.strict else ""
 
 
-class Bench:
+class Rig:
     """The `trials` have the same shapes. `others` gives the model's graphs for its other runtimes.
 
     Each input may take `seconds` on the real runtime, and as long again in our own run.
@@ -47,7 +47,7 @@ class Bench:
         self._seconds = seconds
         self._inputs = [bind_inputs(graph, trial.arrays) for trial in trials]
         self._program = Program(graph, step_shapes(graph, self._inputs[0]))
-        self._judge = cache(lambda shown: Judge(self._program, shown))
+        self._judge = cache(lambda shown: Referee(self._program, shown))
         self._fed = [state for state in graph.states if graph.labels[state.tensor] in source.reading.feedback]
 
     def against_real(self, configuration: str = "") -> list[Attempt]:

@@ -1,7 +1,7 @@
 """What we say of whether a runtime loads and runs a model, against what it did."""
 
 from prover.graph.model import Graph
-from prover.replay.judging import Judge, Judgement
+from prover.replay.judging import Judgement, Referee
 from prover.replay.real import Failed
 from prover.replay.results import Outcome
 from prover.runtimes.tflite.faults import STOPS
@@ -25,7 +25,7 @@ def deed(failed: Failed) -> str:
     return "it does not load the model" if failed.phase == "loading" else "it fails while running"
 
 
-def of_failure(failed: Failed, judge: Judge, judgement: Judgement) -> tuple[Outcome, str]:
+def of_failure(failed: Failed, judge: Referee, judgement: Judgement) -> tuple[Outcome, str]:
     graph = judge.graph
     faults = [node.operator.rule for node in graph.nodes if isinstance(node.operator, FAILURES)]
     if failed.timed_out:

@@ -76,7 +76,7 @@ def number(values: NDArray[Any], at: int) -> Number:
     return str(values.flat[at] if values.dtype.kind == "f" else int(values.flat[at]))
 
 
-class Judge:
+class Referee:
     """For a program with fixed shapes, and the tensors of which a runtime gives values of the right form."""
 
     def __init__(self, whole: Program, shown: Iterable[int]) -> None:

@@ -12,7 +12,7 @@ from prover.formats.hls4ml.config import build_options
 from prover.formats.npz import pack_arrays
 from prover.graph.model import Graph
 from prover.outputs.files import write_bytes, write_new
-from prover.replay.bench import Bench
+from prover.replay.bench import Rig
 from prover.replay.drivers import NotInstalled
 from prover.replay.results import Attempt, Outcome, Replayed, Row, worst
 from prover.replay.trials import made_trials, own_trials
@@ -55,7 +55,7 @@ class Replaying:
         has_shapes = self.inputs and not self.inputs.is_recording
         return open_for_inputs(self.model, self.reading, self.inputs.arrays) if self.inputs and has_shapes else opened
 
-    def _bench(self, opened: Opened, runtime: str) -> Bench:
+    def _bench(self, opened: Opened, runtime: str) -> Rig:
         source = opened.source(runtime)
         if self.inputs:
             graph = unassumed(source.graph)
@@ -64,7 +64,7 @@ class Replaying:
             with within(opened.name):
                 graph, trials = source.graph, made_trials(source.graph, self.seed)
         with within(opened.name):
-            return Bench(source, graph, trials, partial(_others, opened, runtime), self.seconds)
+            return Rig(source, graph, trials, partial(_others, opened, runtime), self.seconds)
 
     def _row(self, opened: Opened, runtime: str) -> Row:
         try:
@@ -87,7 +87,7 @@ class Replaying:
         has_one_story = outcome != "agrees" or all(attempt.reason for attempt in attempts)
         return Row(name, outcome, first.reason if has_one_story else "", attempts)
 
-    def _save(self, bench: Bench, attempt: Attempt, runtime: str) -> None:
+    def _save(self, bench: Rig, attempt: Attempt, runtime: str) -> None:
         arrays = next(trial.arrays for trial in bench.trials if trial.name == attempt.input)
         try:
             attempt.saved = str(write_new(self.out / f"replay-{runtime}.npz", pack_arrays(arrays)))

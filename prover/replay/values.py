@@ -14,7 +14,7 @@ from prover.graph.inputs import Inputs, step_shapes
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.graph.run import Run
-from prover.replay.judging import Judge, Shown, can_compare, number, numbers
+from prover.replay.judging import Referee, Shown, can_compare, number, numbers
 from prover.replay.results import Broken, Contrast, Place
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.sites import Role
@@ -59,7 +59,7 @@ def _outputs_on(other: Graph, program: Program, inputs: Inputs) -> Known:
     if (other.inputs, bool(other.states)) != (graph.inputs, bool(graph.states)):
         return {}
     theirs = Program(other, step_shapes(other, inputs))
-    if _is_meaningless(theirs, Judge(theirs, ()).judged(inputs, {}).broken):
+    if _is_meaningless(theirs, Referee(theirs, ()).judged(inputs, {}).broken):
         return {}
     found = _computed(exact_run(theirs, inputs), inputs, other.outputs)
     pairs = zip(graph.outputs, other.outputs, strict=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from prover.explanation.story import (
+    Breakdown,
     Course,
     Difference,
     Effect,
@@ -16,7 +17,6 @@ from prover.explanation.story import (
     Number,
     Shrunk,
     Step,
-    Sum,
 )
 from prover.report.names import shortened
 from prover.report.text import counted, place, printable, span, under
@@ -78,7 +78,7 @@ def _step(step: Step) -> str:
     return " = ".join(dict.fromkeys([step.site, step.formula, step.numbers, str(step.value)]))
 
 
-def _terms(total: Sum, everything: bool) -> Iterator[str]:
+def _terms(total: Breakdown, everything: bool) -> Iterator[str]:
     if everything:
         yield f"the largest of {total.count} in {total.site}, as input * weight:"
         yield from (f"{t.x} * {t.weight} = {t.product} at {at(t.index) or 'the padding'}" for t in total.terms)

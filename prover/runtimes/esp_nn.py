@@ -10,11 +10,11 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.micro import Micro, portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
-from prover.runtimes.tflite.kernels.linear import Layer, fixed_point
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.runtimes.tflite.kernels.linear import WeightedLayer, fixed_point
 from prover.runtimes.tflite.kernels.preparation import check_static_shapes, need_zero_points_in_type
 from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift
 from prover_encodings.algebra import signed, unsigned
@@ -27,11 +27,13 @@ _KIB = 1024
 
 
 def _fit_sizes(*sizes: int) -> None:
-    fit("size", max(sizes), unsigned(16), "its sizes must fit the uint16 that the kernels hold them in", MISCOMPUTES)
+    refuted_outside(
+        "size", max(sizes), unsigned(16), "its sizes must fit the uint16 that the kernels hold them in", MISCOMPUTES
+    )
 
 
 def weighted_sum(call: Call) -> Translation:
-    layer = Layer(call)
+    layer = WeightedLayer(call)
     layer.check_types()
     if layer.x.dtype == "int16":
         return _on_int16(layer)
@@ -41,29 +43,31 @@ def weighted_sum(call: Call) -> Translation:
     if layer.is_dense:
         _fit_sizes(layer.taps, layer.channels)
         return _adding_half(layer, found)
-    insist("bias", layer.bias, "with int8 weights it must have a bias", STOPS)
+    refuted_unless("bias", layer.bias, "with int8 weights it must have a bias", STOPS)
     if any(slide.dilation > 1 for slide in layer.window):  # the reference kernel takes it
         return found
     _fit_sizes(*layer.x.shape[1:], *layer.weights.shape)
     for slide, length in zip(layer.window, layer.x.shape[1:3], strict=True):
         last = (slide.outputs(length) - 1) * slide.stride - slide.before
-        fit("position", last, signed(16), "a window's position must fit the int16 that ANSI C holds it in", MISCOMPUTES)
+        refuted_outside(
+            "position", last, signed(16), "a window's position must fit the int16 that ANSI C holds it in", MISCOMPUTES
+        )
     faults = _of_conv(layer) if call.name == "CONV_2D" else _of_depthwise(layer)
     return _adding_half(layer, found).checking(*(Miscomputation(f"kernel.{site}", rule) for site, rule in faults))
 
 
-def _on_int16(layer: Layer) -> Translation:
+def _on_int16(layer: WeightedLayer) -> Translation:
     """These are the reference kernels, but chosen by other rules."""
     is_narrow = layer.call.name == "CONV_2D" and (not layer.bias or layer.bias.dtype == "int32")
     bits = 32 if is_narrow else 64
     layer.check_bias_type(bits)
     layer.check_scales(on_wrong_axis=MISCOMPUTES)
     rule = "on int16 it must have one scale, since the kernel's multiplier is otherwise never set"
-    insist("scales", not layer.is_dense or len(layer.factors) == 1, rule, MISCOMPUTES)
+    refuted_unless("scales", not layer.is_dense or len(layer.factors) == 1, rule, MISCOMPUTES)
     return layer.summed(Accumulator(bits, 32), fixed_point(layer.call, bits, layer.factors))
 
 
-def _adding_half(layer: Layer, found: Translation) -> Translation:
+def _adding_half(layer: WeightedLayer, found: Translation) -> Translation:
     """The S3 and the P4 add the last rounding's half in int32. That is claimed where the sums may leave it no room."""
     requantiser, bias = fixed_point(layer.call, 32, layer.factors), layer.bias
     assert isinstance(requantiser, Double)
@@ -75,9 +79,9 @@ def _adding_half(layer: Layer, found: Translation) -> Translation:
     return found.changed(requantiser=msgspec.structs.replace(requantiser, adds_half=True))
 
 
-def _of_conv(layer: Layer) -> Iterator[tuple[str, str]]:
+def _of_conv(layer: WeightedLayer) -> Iterator[tuple[str, str]]:
     (_, height, width, channels), (down, along) = layer.x.shape, layer.window
-    insist("groups", channels == layer.weights.shape[3], "with no dilation it must have one group", STOPS)
+    refuted_unless("groups", channels == layer.weights.shape[3], "with no dilation it must have one group", STOPS)
     is_short_row, is_padded = along.kernel * channels < 16, down.before or along.before
     if is_short_row and layer.taps >= 16:
         is_small = height < down.kernel or width < along.kernel
@@ -92,7 +96,9 @@ def _of_conv(layer: Layer) -> Iterator[tuple[str, str]]:
         yield "padding", "the ESP32-P4 takes a last row of windows that is padded below to cover two rows"
     if is_padded and layer.taps < 16:
         size = (height + 2 * down.before) * (width + 2 * along.before) * channels
-        need(size <= 16 * _KIB, "the ESP32-P4 cuts such a convolution into tiles, which may not fit its scratch buffer")
+        unknown_unless(
+            size <= 16 * _KIB, "the ESP32-P4 cuts such a convolution into tiles, which may not fit its scratch buffer"
+        )
         yield "scratch", "the ESP32-P4 widens a padded window of under 16 taps, and writes past its scratch buffer"
 
 
@@ -101,14 +107,16 @@ def _seems_inside(slide: Slide, length: int) -> bool:
     return math.ceil(slide.before / slide.stride) <= math.trunc((length - slide.kernel + slide.before) / slide.stride)
 
 
-def _of_depthwise(layer: Layer) -> Iterator[tuple[str, str]]:
+def _of_depthwise(layer: WeightedLayer) -> Iterator[tuple[str, str]]:
     (_, height, width, channels), (down, along), bias = layer.x.shape, layer.window, layer.bias
     if layer.channels != channels:
         return
     assert bias
     if bias.data is not None and layer.weights.data is not None:
         starts = np.ravel(bias.data) - layer.x.zero * layer.weights.data.astype(np.int64).sum((0, 1, 2))
-        need(np.abs(starts).max() < 1 << 31, "the ESP32-S3 may saturate where it adds the zero point's share to a bias")
+        unknown_unless(
+            np.abs(starts).max() < 1 << 31, "the ESP32-S3 may saturate where it adds the zero point's share to a bias"
+        )
     if channels > 256 and (layer.x.zero or bias.data is None or bias.data.any()):
         yield "channels", "with over 256 channels, the ESP32-P4 leaves out the bias and the input's zero point"
     if (down.kernel, along.kernel) != (3, 3):
@@ -133,7 +141,7 @@ def softmax(call: Call) -> Translation:
     found, shape = portable(call), call[0].shape
     if call.output.dtype != "int8":
         return found
-    need(len(shape) > 1, "ESP-NN sizes its scratch buffer by a second axis that it does not have")
+    unknown_unless(len(shape) > 1, "ESP-NN sizes its scratch buffer by a second axis that it does not have")
     found = with_unchecked_shift(call, found)
     rule = "the optimised softmax sizes its scratch buffer by the second axis, and writes the last one past it"
     is_short = math.ceil(shape[1] / 4) * 4 < shape[-1]  # a buffer has a multiple of 16 bytes

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from msgspec.structs import replace as changed
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.litert_default import LiteRtDefault, optimised
 from prover.runtimes.litert_default.linear import WRAPPING, Sums
 from prover.runtimes.litert_default.partition import BYTES
 from prover.runtimes.litert_default.vectors import lanes
 from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
-from prover.runtimes.tflite.kernels.linear import LAYERS, Layer
+from prover.runtimes.tflite.kernels.linear import LAYERS, WeightedLayer
 from prover.runtimes.tflite.kernels.lstm import CELL, HIDDEN
 from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.xnnpack.arithmetic import ArmXnnpack
@@ -31,18 +31,20 @@ from prover_encodings.operators.table_softmax import ShortSoftmax
 
 
 class ArmSums(Sums):
-    def product(self, layer: Layer, requantiser: Requantiser) -> Translation:
+    def product(self, layer: WeightedLayer, requantiser: Requantiser) -> Translation:
         """The library ruy takes a uint8 less 128, and pairs taps across a whole window."""
         found, x, weights = super().product(layer, requantiser), layer.x, layer.weights
         if x.dtype == "int16" or weights.dtype == "int4" or _is_one_row(layer):
             return found
-        need((x.zero, layer.weight_zero) != (x.limit[0],) * 2, "both its zero points are the least of their type")
+        unknown_unless(
+            (x.zero, layer.weight_zero) != (x.limit[0],) * 2, "both its zero points are the least of their type"
+        )
         assert isinstance(found.operator, Linear)
         offset, restart = -128 * (x.dtype == "uint8"), layer.call.name == "TRANSPOSE_CONV"
         pairs = changed(IN_PRODUCTS, x_offset=offset, weight_offset=offset, restart=restart)
         return replace(found, operator=with_pairs(found.operator, pairs, x.limit, weights.data))
 
-    def after_product(self, layer: Layer, scaling: Double) -> Requantiser:
+    def after_product(self, layer: WeightedLayer, scaling: Double) -> Requantiser:
         """The library ruy rounds once. LiteRT has a kernel of its own for one row, which sends ties upwards."""
         single = partial(
             Single, scaling.multiplier, scaling.exponent, zero_point=scaling.zero_point, clamp=scaling.clamp
@@ -53,7 +55,7 @@ class ArmSums(Sums):
             return changed(scaling, upward=Lanes())
         return single("shift")
 
-    def depthwise(self, layer: Layer, scaling: Double) -> Translation:
+    def depthwise(self, layer: WeightedLayer, scaling: Double) -> Translation:
         if not _is_3x3(layer) or (layer.x.dtype == "uint8" and scaling.exponent[0] > 0):
             return super().depthwise(layer, scaling)
         coarse = changed(scaling, upward=Lanes(), coarse=max(scaling.exponent) > 0 or None)
@@ -66,10 +68,12 @@ def _check_no_pair(weights: Operand) -> None:
     """For a kernel whose int16 lanes are not modelled. Only two weights of -128 can overflow one."""
     if weights.dtype == "int8" and weights.data is not None and weights.data.ndim > 1:
         most = np.count_nonzero(weights.data.reshape(len(weights.data), -1) == -128, 1).max()
-        need(most < 2, f"tensor {weights.name!r} has two weights of -128 in a row, which may overflow an int16")
+        unknown_unless(
+            most < 2, f"tensor {weights.name!r} has two weights of -128 in a row, which may overflow an int16"
+        )
 
 
-def _is_one_row(layer: Layer) -> bool:
+def _is_one_row(layer: WeightedLayer) -> bool:
     """Whether LiteRT's own kernel for a matrix times a vector takes it."""
     if layer.call.name == "TRANSPOSE_CONV" or layer.channels < 4 or layer.taps < 8:
         return False
@@ -80,7 +84,7 @@ def _is_one_row(layer: Layer) -> bool:
     )
 
 
-def _is_3x3(layer: Layer) -> bool:
+def _is_3x3(layer: WeightedLayer) -> bool:
     """Whether the kernel for 3 x 3 windows takes a depthwise layer."""
     (_, height, width, channels), (rows, columns) = layer.x.shape, layer.window
     if (rows.stride, rows.before) != (columns.stride, columns.before) or rows.stride > 2:
@@ -117,7 +121,7 @@ def softmax(call: Call) -> Translation:
     if y.dtype not in BYTES or x.dtype not in BYTES:
         return optimised.softmax(call)
     table = (optimised.exponentials(call) * np.float32(0xFFFF)).astype(float) + 0.5
-    need(y.scale >= 2**-15, "its output's scale is far from the usual one")
+    unknown_unless(y.scale >= 2**-15, "its output's scale is far from the usual one")
     if x.shape[-1] > 0x20000 * y.scale:
         call.draft.assume(
             "unclaimed", "on Arm, a long SOFTMAX is meant to be its 16-bit table, which may lose over a step"

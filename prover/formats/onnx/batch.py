@@ -13,7 +13,7 @@ from prover_encodings.shapes import Shape, filled
 
 from .catalogue import CONTROL
 from .origins import is_data
-from .scope import Call, Scope, Source
+from .scope import Call, FileNode, Scope
 from .translation import define, ordered, translate, with_inputs
 from .values import Origin, Value
 
@@ -37,7 +37,7 @@ def mixes_rows(one: Scope, options: ReadOptions) -> bool:
         return True
 
 
-def _translates(one: Scope, many: Scope, node: Source) -> bool:
+def _translates(one: Scope, many: Scope, node: FileNode) -> bool:
     """False for a node that takes only one row. That leaves nothing to mix, but other inputs may have more."""
     try:
         translate(many, node)

@@ -4,7 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.logic import Bitwise, Compare, Not, Select
@@ -60,7 +60,7 @@ def is_exact(call: Call) -> bool:
 
 def _need_integers(call: Call, alike: list[Value]) -> None:
     plain = all(value.is_integer and value.shape is not None for value in call.given)
-    need(plain and len({value.dtype for value in alike}) == 1 and call.opset >= 7, "of its operands")
+    unknown_unless(plain and len({value.dtype for value in alike}) == 1 and call.opset >= 7, "of its operands")
 
 
 def _predicate(call: Call) -> Value:
@@ -76,7 +76,7 @@ def _bitwise(call: Call) -> Value:
 
 def _triangle(call: Call) -> Value:
     x, diagonal = call[0], call.constant(1).item() if call.optional(1) else 0
-    need(is_data(x) and size(x.dims[-2:]) <= _MOST_CHOICES, "it makes a mask")
+    unknown_unless(is_data(x) and size(x.dims[-2:]) <= _MOST_CHOICES, "it makes a mask")
     expect(len(x.dims) >= 2, "a matrix has at least two axes")
     rows, columns = np.indices(fixed(x.dims)[-2:], sparse=True)
     kept = columns - rows >= diagonal if call.get("upper", 1) else columns - rows <= diagonal
@@ -88,7 +88,7 @@ def _one_hot(call: Call) -> Value:
     index, depth, values = call[0], call.constant(1), call.constant(2)
     expect(depth.size == 1 and depth.item() >= 1 and values.size == 2, "it needs a positive depth and two values")
     shape, count = fixed(index.dims), depth.item()
-    need(size(shape) * count <= _MOST_CHOICES, "of its size")
+    unknown_unless(size(shape) * count <= _MOST_CHOICES, "of its size")
     after = -1 - from_end(call.get("axis", -1), len(shape) + 1)
     index = call.reshaped(index, (*shape[: len(shape) - after], 1, *shape[len(shape) - after :]))
     places = np.arange(count).reshape(-1, *(1,) * after)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.shapes import filled, fixed, is_fixed
 from prover_encodings.sites import INTEGER_TYPES
 
 from . import protos
-from .faults import require, require_within
+from .faults import refuted_outside, refuted_unless
 from .movement import lengths
 from .origins import leave_unclaimed
 from .protos import TYPE_NAMES, Array
@@ -42,7 +42,7 @@ def _attribute_value(scope: Scope, attribute: AttributeProto) -> Value:
         AttributeProto.FLOAT: (attribute.f, np.float32),
         AttributeProto.FLOATS: (attribute.floats, np.float32),
     }
-    need(attribute.type in plain, "it is sparse, or text")
+    unknown_unless(attribute.type in plain, "it is sparse, or text")
     return Value.of(np.array(*plain[attribute.type]))
 
 
@@ -74,7 +74,9 @@ def _range(call: Call) -> Value:
     ends = [call.constant(place) for place in range(3)]
     expect(all(a.size == 1 for a in ends) and ends[2].all(), "it needs a start, a limit and a step that is not 0")
     start, limit, step = (a.item() for a in ends)
-    need(ends[0].dtype.kind == "i" and abs((limit - start) / step) <= _MOST_FOLDED, "it is long, or not whole")
+    unknown_unless(
+        ends[0].dtype.kind == "i" and abs((limit - start) / step) <= _MOST_FOLDED, "it is long, or not whole"
+    )
     return Value.of(np.arange(start, limit, step).astype(ends[0].dtype))
 
 
@@ -121,7 +123,9 @@ def fold(call: Call) -> Value | None:
         if math.prod(shape) > max(_MOST_FOLDED, *(a.size for a in arrays)):
             return None
         divides_integers = op in ("Div", "Mod") and arrays[-1].dtype.kind != "f"
-        require("divisor.nonzero", not divides_integers or arrays[-1].all(), "a constant divisor must not be zero")
+        refuted_unless(
+            "divisor.nonzero", not divides_integers or arrays[-1].all(), "a constant divisor must not be zero"
+        )
         # One operand too many would be taken for the place of the result.
         expect(len(arrays) == getattr(_FOLDED[op], "nin", len(arrays)), "it has the wrong number of operands")
         with np.errstate(all="ignore"):
@@ -133,7 +137,7 @@ def fold(call: Call) -> Value | None:
         if op in _UNBOUNDED and result.dtype.kind in "iu" and result.size:
             exact = np.asarray(_UNBOUNDED[op](*(a.astype(object) for a in arrays)))
             for end in exact.min(), exact.max():
-                require_within("out", int(end), INTEGER_TYPES[result.dtype.name], "a constant must fit its type")
+                refuted_outside("out", int(end), INTEGER_TYPES[result.dtype.name], "a constant must fit its type")
         return Value.of(result)
     if op == "Equal" and all(((a < 0) & (a != FREE)).all() for a in arrays[1:]):
         return Value.of(result)  # exporters ask whether a length is -1, which a free one never is

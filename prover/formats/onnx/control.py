@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.flow import MOST_UNROLLED, Body
 from prover_encodings.errors import expect
 from prover_encodings.operators.conversion import Foreign
@@ -55,7 +55,7 @@ class _Control:
     def graph(self, name: str, inputs: int) -> onnx.GraphProto:
         found = [attribute.g for attribute in self.call.node.proto.attribute if attribute.name == name]
         expect(found, f"it has no {name}")
-        need(len(found[0].input) == inputs, f"its {name} has {len(found[0].input)} inputs, and gets {inputs}")
+        unknown_unless(len(found[0].input) == inputs, f"its {name} has {len(found[0].input)} inputs, and gets {inputs}")
         return found[0]
 
     def send(self, value: Value) -> int:
@@ -97,7 +97,7 @@ class _Control:
         self.flow.branch(call.scope.tensor(call.anything("bool", ())), [], *map(body, sides))
         results = []
         for a, b in zip(*ends, strict=True):
-            need(a.dtype == b.dtype, f"one branch gives {a.dtype} where the other gives {b.dtype}")
+            unknown_unless(a.dtype == b.dtype, f"one branch gives {a.dtype} where the other gives {b.dtype}")
             origin = max(a.origin, b.origin, Origin.EITHER)
             results.append(replace(call.anything(a.dtype, _either(a.shape, b.shape)), origin=origin))
         return results
@@ -113,10 +113,12 @@ class _Control:
         return self.call.draft.constant(np.array(value, dtype))
 
     def stacked(self, turns: Sequence[list[int]], place: int, axis: int = 0) -> Value:
-        need(turns, "it stacks the results of no turn")
+        unknown_unless(turns, "it stacks the results of no turn")
         parts = [self.receive(turn[place]) for turn in turns]
         shape = parts[0].dims
-        need(is_fixed(shape) and {part.dims for part in parts} == {shape}, "the turns' results differ in shape")
+        unknown_unless(
+            is_fixed(shape) and {part.dims for part in parts} == {shape}, "the turns' results differ in shape"
+        )
         axis = from_end(axis, len(shape) + 1) + len(shape) + 1
         parts = [self.call.reshaped(part, (*shape[:axis], 1, *shape[axis:])) for part in parts]
         while len(parts) > 1:
@@ -139,7 +141,7 @@ def _if(control: _Control) -> list[Value]:
     try:
         read = (call.scope.values[name] for name in call.node.reads if name in call.scope.values)
         is_constant = control.flow.tracer.value(control.send(call[0])) is not None
-        need(is_constant or all(x.shape is not None and is_fixed(x.shape) for x in read), "a shape is free")
+        unknown_unless(is_constant or all(x.shape is not None and is_fixed(x.shape) for x in read), "a shape is free")
         results = control.flow.branch(control.send(call[0]), [], control.body(then), control.body(otherwise))
         values = list(map(control.receive, results))
     except NotModelled:
@@ -162,7 +164,7 @@ def _loop(control: _Control) -> list[Value]:
     most, condition = (control.send(value) if value else None for value in (call.optional(0), call.optional(1)))
     for index, dtype in (most, "int64"), (condition, "bool"):
         suits = index is None or (flow.tracer.is_single(index) and call.draft.tensors[index].dtype == dtype)
-        need(suits, "its count is not known to be one int64, or its condition one bool")
+        unknown_unless(suits, "its count is not known to be one int64, or its condition one bool")
     own = control.constant(0, "int64"), control.constant(True, "bool") if condition is None else condition
     shapes = [() if declared_shape(info.type) == () else (1,) for info in graph.input[:2]]
     initial = [
@@ -184,20 +186,20 @@ def _loop(control: _Control) -> list[Value]:
     if len(graph.output) == count:
         return [control.receive(index) for index in flow.loop(initial, test, body)[2:]]
     turns = flow.unrolled(initial, test, body, _MOST_STACKED)
-    need(turns, "it stacks the results of its turns, and they are too many or their number varies")
+    unknown_unless(turns, "it stacks the results of its turns, and they are too many or their number varies")
     stacks = [control.stacked(turns[1:], place) for place in range(1 + count, 1 + len(graph.output))]
     return [*map(control.receive, turns[-1][2 : 1 + count]), *stacks]
 
 
 def _scan(control: _Control) -> list[Value]:
     call, flow = control.call, control.flow
-    need(call.opset >= 9, "it has the batch axis of operator set 8")
+    unknown_unless(call.opset >= 9, "it has the batch axis of operator set 8")
     scanned, graph = call.get("num_scan_inputs", 0), control.graph("body", len(call.inputs))
     count = len(call.inputs) - scanned
     expect(scanned > 0 and 0 <= count <= len(graph.output), "num_scan_inputs does not suit its inputs and its body")
     sources = [call[place] for place in range(count, len(call.inputs))]
     ways = _ways(call, "input", scanned)
-    need(all(is_fixed(x.dims) for x in sources), "it scans a tensor of a free shape")
+    unknown_unless(all(is_fixed(x.dims) for x in sources), "it scans a tensor of a free shape")
     lengths = {fixed(x.dims)[from_end(axis, len(x.dims))] for x, (axis, _) in zip(sources, ways, strict=True)}
     expect(len(lengths) == 1, "the tensors that it scans differ in length")
     length, sent = control.constant(lengths.pop(), "int64"), list(map(control.send, sources))
@@ -218,7 +220,7 @@ def _scan(control: _Control) -> list[Value]:
     turns = flow.unrolled(
         initial, lambda now: [flow.emit(Compare(">"), length, now[0], dtype="bool")], body, _MOST_STACKED
     )
-    need(turns, "it has too many turns")
+    unknown_unless(turns, "it has too many turns")
     stacks = [
         control.stacked(turns[:0:-1] if backwards else turns[1:], place, axis)
         for place, (axis, backwards) in enumerate(_ways(call, "output", len(graph.output) - count), 1 + count)

@@ -11,16 +11,16 @@ class Refused(Exception):
         self.fault = fault
 
 
-def require_within(site: str, value: int, limit: Interval, rule: str) -> None:
+def refuted_outside(site: str, value: int, limit: Interval, rule: str) -> None:
     if not limit[0] <= value <= limit[1]:
         raise Refused(KernelFault(site, value, limit, rule))
 
 
-def require(site: str, holds: object, rule: str) -> None:
+def refuted_unless(site: str, holds: object, rule: str) -> None:
     """For a condition that is no number. The site is 1 if it holds, and otherwise 0."""
-    require_within(site, int(bool(holds)), (1, 1), rule)
+    refuted_outside(site, int(bool(holds)), (1, 1), rule)
 
 
-def has_kernel(holds: object, otherwise: str) -> None:
+def unsupported_unless(holds: object, otherwise: str) -> None:
     if not holds:
         raise Refused(NoKernel(otherwise))

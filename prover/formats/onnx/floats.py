@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.floating import (
     Arithmetic,
@@ -22,7 +22,7 @@ from prover_encodings.operators.onnx_integers import Quotient, Whole
 from prover_encodings.shapes import fixed
 
 from .protos import TYPE_NAMES
-from .scope import Call, Handler, Scope, Source, from_end
+from .scope import Call, FileNode, Handler, Scope, from_end
 from .values import Value
 from .windows import counted_window, layout, pool_window, window
 
@@ -58,13 +58,13 @@ def _affine(call: Call, x: Value, scale: Value, bias: Value | None) -> Value:
 
 
 def _arithmetic(call: Call) -> Value:
-    need(call.opset >= 7, "it broadcasts by older rules")
+    unknown_unless(call.opset >= 7, "it broadcasts by older rules")
     if call.node.op == "Div" and call[1].data is None and _is_converted(call.scope, call.node):
         return call.emit(Quotient(), call[0], call[1])
     return call.emit(FloatArithmetic(_ARITHMETIC[call.node.op]), call[0], call[1])
 
 
-def _is_converted(scope: Scope, node: Source) -> bool:
+def _is_converted(scope: Scope, node: FileNode) -> bool:
     """Whether a result is only cast to integers, at once or after rounding."""
     readers = [reader for name in node.outputs for reader in scope.followers(name)]
     if len(readers) == 1 and readers[0].op in _WHOLE and node.op not in _WHOLE:
@@ -73,8 +73,8 @@ def _is_converted(scope: Scope, node: Source) -> bool:
 
 
 def _function(kind: str, attributes: dict[str, float], call: Call) -> Value:
-    need(call.get("approximate", "none") == "none", "of its options")
-    need(call.node.op not in ("Max", "Min") or len(call.given) == 2, "it has not two operands")
+    unknown_unless(call.get("approximate", "none") == "none", "of its options")
+    unknown_unless(call.node.op not in ("Max", "Min") or len(call.given) == 2, "it has not two operands")
     operator = FloatFunction(kind, enclosed=_is_enclosed(kind, call))
     return call.emit(operator, *call.given, *(_number(call.get(*item)) for item in attributes.items()))
 
@@ -110,7 +110,7 @@ def _by_channel(call: Call, value: Value, rank: int) -> Value:
 
 def _batch_normalisation(call: Call) -> Value:
     gain, bias, mean, variance = (call.constant(place) for place in range(1, 5))
-    need(
+    unknown_unless(
         not call.get("training_mode", 0) and gain.shape == bias.shape == mean.shape == variance.shape, "of its options"
     )
     with np.errstate(all="ignore"):
@@ -143,7 +143,7 @@ def _conv(call: Call) -> Value:
 
 
 def _matmul(call: Call) -> Value:
-    need(min(len(call[0].dims), len(call[1].dims)) >= 2, "an operand is a vector")
+    unknown_unless(min(len(call[0].dims), len(call[1].dims)) >= 2, "an operand is a vector")
     return call.emit(FloatMatMul(), call[0], call[1])
 
 

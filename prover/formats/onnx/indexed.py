@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.algebra import contains
 from prover_encodings.errors import expect
 from prover_encodings.operators.base import Operator
@@ -33,7 +33,7 @@ _KEEP_SOME = ("Expand", "Gather", "Slice", "Split", "Tile")
 def along(call: Call, axis: int) -> Value:
     """A Gather whose indices are not a short constant."""
     table, index = call[0], call[1]
-    need(index.shape is not None, "the shape of an operand is not known")
+    unknown_unless(index.shape is not None, "the shape of an operand is not known")
     if _is_exact(call, table.dims[axis]):
         return _exact(call, GatherAlong(axis), table.dims[axis])
     _assume_inside(call)
@@ -62,9 +62,9 @@ def _gathered(call: Call, operator: Operator, length: int | None) -> Value:
 def _scatter(call: Call) -> Value:
     """With no reduction it only moves values, and which of two updates of one element stays is not defined."""
     data, index, updates, kind = call[0], call[1], call[2], call.get("reduction", "none")
-    need(data.is_integer and data.dtype != "bool" and kind in ("add", "max", "min"), "of its reduction")
-    need(is_data(data) and is_data(updates), "it is index arithmetic")
-    need(size(fixed(data.dims)) * size(fixed(updates.dims)) <= _MOST_PAIRS, "of its size")
+    unknown_unless(data.is_integer and data.dtype != "bool" and kind in ("add", "max", "min"), "of its reduction")
+    unknown_unless(is_data(data) and is_data(updates), "it is index arithmetic")
+    unknown_unless(size(fixed(data.dims)) * size(fixed(updates.dims)) <= _MOST_PAIRS, "of its size")
     axis = _axis(call) if call.node.op == "ScatterElements" else None
     return call.emit(ScatterReduce(kind, axis), data, index, updates, zero=0)  # type: ignore[arg-type]
 

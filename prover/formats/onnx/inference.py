@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from prover import limits
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.shapes import Shape, filled, fixed, is_fixed
 from prover_encodings.window import Taps
@@ -115,7 +115,7 @@ def _slice(call: Call) -> Shape:
 
 def _concat(call: Call) -> Shape:
     shapes = [value.dims for value in call.given]
-    need(len(set(map(len, shapes))) == 1, "")
+    unknown_unless(len(set(map(len, shapes))) == 1, "")
     axis, columns = from_end(call.get("axis", 0), len(shapes[0])), list(zip(*shapes, strict=True))
     shape = [next((n for n in column if n is not None), None) for column in columns]
     shape[axis] = sum(columns[axis]) if is_fixed(columns[axis]) else None
@@ -135,7 +135,7 @@ def _resize(call: Call) -> Shape:
     plain &= call.get("coordinate_transformation_mode", "") != "tf_crop_and_resize"
     if not (plain and given and given.data is not None and given.shape == (len(dims),)):
         return _freed(call)
-    need((np.abs(given.data.astype(float)) < limits.MOST_ELEMENTS).all(), "")
+    unknown_unless((np.abs(given.data.astype(float)) < limits.MOST_ELEMENTS).all(), "")
     if given is sizes:
         return tuple(map(int, given.data))
     return tuple(n and int(np.float32(n) * np.float32(scale)) for n, scale in zip(dims, given.data, strict=True))
@@ -171,7 +171,7 @@ def _pool(call: Call) -> Shape:
 
 def _matmul(call: Call) -> Shape:
     a, b = call[0].dims, call[1].dims
-    need(min(len(a), len(b)) >= 2, "")
+    unknown_unless(min(len(a), len(b)) >= 2, "")
     return (
         *broadcast([a[:-2], b[:-2]]),
         a[-1 if call.get("transA", 0) else -2],

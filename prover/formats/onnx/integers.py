@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.graph.draft import Output
 from prover_encodings.algebra import contains
 from prover_encodings.errors import expect
@@ -26,7 +26,7 @@ from prover_encodings.operators.ranking import ExtremeAlong, PlaceOfExtreme
 from prover_encodings.shapes import fixed
 from prover_encodings.sites import INTEGER_TYPES
 
-from .faults import require
+from .faults import refuted_unless
 from .origins import is_claimed
 from .protos import TYPE_NAMES, Array
 from .scope import Call, Handler, from_end
@@ -44,9 +44,9 @@ _NUMPY_TYPES = {*INTEGER_TYPES, "float16", "float32", "float64"} - {"int4", "uin
 
 
 def _need_alike(call: Call) -> None:
-    need(is_claimed(call), "it is index arithmetic")
+    unknown_unless(is_claimed(call), "it is index arithmetic")
     alike = all(value.dtype == call[0].dtype and value.shape is not None for value in call.given)
-    need(alike and call.opset >= 7, "of its operands")
+    unknown_unless(alike and call.opset >= 7, "of its operands")
 
 
 def _arithmetic(call: Call) -> Value:
@@ -56,7 +56,7 @@ def _arithmetic(call: Call) -> Value:
 
 
 def _matmul(call: Call) -> Value:
-    need(call[0].dtype == call[1].dtype in ("int32", "uint32", "int64"), f"it multiplies {call[0].dtype}")
+    unknown_unless(call[0].dtype == call[1].dtype in ("int32", "uint32", "int64"), f"it multiplies {call[0].dtype}")
     return matmul(call, call[0], call[1])
 
 
@@ -76,25 +76,25 @@ def product(call: Call, a: Value, b: Value) -> Value:
 
 
 def _running(call: Call) -> Value:
-    need(is_claimed(call), "it is index arithmetic")
+    unknown_unless(is_claimed(call), "it is index arithmetic")
     x, is_sum = call[0], call.node.op == "CumSum"
     expect(len(call.integers(1)) == 1, "it needs one axis")
     axis = from_end(call.integers(1)[0], len(x.dims))
     (length,) = fixed((x.dims[axis],))
-    need(is_sum or length <= MOST_RUNNING_FACTORS, "it has too many factors")
+    unknown_unless(is_sum or length <= MOST_RUNNING_FACTORS, "it has too many factors")
     exclusive, reverse = bool(call.get("exclusive", 0)), bool(call.get("reverse", 0))
     return call.emit(Running("sum" if is_sum else "product", axis, exclusive, reverse), x, zero=0)
 
 
 def _shift(call: Call) -> Value:
     _need_alike(call)
-    need(call[0].dtype.startswith("uint"), f"it shifts {call[0].dtype}")
+    unknown_unless(call[0].dtype.startswith("uint"), f"it shifts {call[0].dtype}")
     expect(call.get("direction", "") in ("LEFT", "RIGHT"), "its direction must be LEFT or RIGHT")
     return call.emit(UnsignedShift(left=call.get("direction", "") == "LEFT"), call[0], call[1], zero=0)
 
 
 def _sign(call: Call) -> Value:
-    need(call[0].known is call[0].data, "a length is free")
+    unknown_unless(call[0].known is call[0].data, "a length is free")
     return call.move(Clamp(-1, 1), call[0])[0]
 
 
@@ -105,10 +105,10 @@ def _remainder(call: Call) -> Value:
 
 def _extreme(call: Call) -> Value:
     """Against one constant, it is a clamp."""
-    need(len(call.given) == 2 and call[0].dtype == call[1].dtype != "bool", "of its operands")
+    unknown_unless(len(call.given) == 2 and call[0].dtype == call[1].dtype != "bool", "of its operands")
     place = 1 if call[0].data is None else 0
     x, end = call[1 - place], call.constant(place)
-    need(x.known is None and end.size == 1 and end.ndim <= len(x.dims), "no operand is one constant")
+    unknown_unless(x.known is None and end.size == 1 and end.ndim <= len(x.dims), "no operand is one constant")
     (lo, hi), value = INTEGER_TYPES[x.dtype], end.item()
     return call.emit(Clamp(value, hi) if call.node.op == "Max" else Clamp(lo, value), x)
 
@@ -116,8 +116,8 @@ def _extreme(call: Call) -> Value:
 def reduce(call: Call, dtypes: Container[str], operator: Callable[[tuple[int, ...]], Operator]) -> Value:
     """`operator` is given the axes, counted from the end."""
     x, given = call[0], call.integers(1, "axes")
-    need(is_claimed(call) and x.dtype in dtypes, f"it reduces {x.dtype}")
-    need(given or not call.get("noop_with_empty_axes", 0), "it has no axes")
+    unknown_unless(is_claimed(call) and x.dtype in dtypes, f"it reduces {x.dtype}")
+    unknown_unless(given or not call.get("noop_with_empty_axes", 0), "it has no axes")
     shape = fixed(x.dims)
     axes = tuple(sorted({from_end(axis, len(shape)) for axis in given or range(len(shape))}))
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape, -len(shape)))
@@ -136,17 +136,17 @@ def cast(call: Call) -> Value:
     expect(dtype, "there is no such type")
     if dtype == x.dtype:
         return replace(x, stored=replace(x.stored, fuses=False)) if x.stored else x
-    need(dtype in _NUMPY_TYPES and x.dtype in _NUMPY_TYPES, "of its types")
+    unknown_unless(dtype in _NUMPY_TYPES and x.dtype in _NUMPY_TYPES, "of its types")
     if x.data is not None and (x.is_integer or dtype not in INTEGER_TYPES or _fits(x.data, dtype)):
         with np.errstate(all="ignore"):
             return Value.of(x.data.astype(dtype))
     if not x.is_integer:
         return _from_float(call, x, dtype)
     if dtype not in INTEGER_TYPES:
-        need(dtype == "float32", "of its types")
+        unknown_unless(dtype == "float32", "of its types")
         return call.emit(Dequantise((1.0,)), x, dtype=dtype)
     widens = dtype == "bool" or contains(INTEGER_TYPES[dtype], INTEGER_TYPES[x.dtype])
-    need(widens or is_claimed(call), "it is index arithmetic")
+    unknown_unless(widens or is_claimed(call), "it is index arithmetic")
     return call.emit(Cast(), x, dtype=dtype)
 
 
@@ -156,10 +156,10 @@ def _fits(floats: Array, dtype: str) -> bool:
 
 
 def _from_float(call: Call, x: Value, dtype: str) -> Value:
-    need(dtype in INTEGER_TYPES and dtype != "bool", "of its types")
+    unknown_unless(dtype in INTEGER_TYPES and dtype != "bool", "of its types")
     if x.data is not None:
-        require("cast.fits", False, f"a constant must fit the {dtype} that it is converted to")
-    need(is_claimed(call), "it is index arithmetic")
+        refuted_unless("cast.fits", False, f"a constant must fit the {dtype} that it is converted to")
+    unknown_unless(is_claimed(call), "it is index arithmetic")
     # Any other float is held as any float32, whose infinities stand for all that does not fit.
     x = x if x.dtype == "float32" else call.anything("float32", x.shape)
     return call.emit(call.scope.dialect.truncate, x, dtype=dtype)
@@ -168,7 +168,7 @@ def _from_float(call: Call, x: Value, dtype: str) -> Value:
 def place_of_extreme(call: Call) -> Value:
     x, node = call[0], call.node
     axis, keep = from_end(call.get("axis", 0), len(x.dims)), call.get("keepdims", 1)
-    need(
+    unknown_unless(
         not call.get("select_last_index", 0) and (x.is_integer or x.dtype == "float32") and all(x.dims),
         "of its options",
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.regrouping import depth_to_space, space_to_depth
 from prover_encodings.errors import expect
 from prover_encodings.operators.floating import FloatFunction
@@ -28,7 +28,9 @@ _MOST_PLACES = 1 << 16
 
 def lengths(value: Value) -> Shape:
     """The elements of a tensor that holds a shape."""
-    need(value.known is not None or value.shape in [(n,) for n in range(1, 9)], "a shape's length is not known")
+    unknown_unless(
+        value.known is not None or value.shape in [(n,) for n in range(1, 9)], "a shape's length is not known"
+    )
     if value.known is None:
         return (None,) * size(value.dims)
     expect(value.known.dtype.kind == "i" and value.known.size <= 64, "a shape must be a short list of integers")
@@ -40,8 +42,8 @@ def _product(shape: Shape) -> int | None:
 
 
 def _identity(call: Call) -> Value:
-    need(not call.optional(2) or not call.constant(2).any(), "it is in training mode")
-    need(not any(call.node.outputs[1:]), "its mask is used")
+    unknown_unless(not call.optional(2) or not call.constant(2).any(), "it is in training mode")
+    unknown_unless(not any(call.node.outputs[1:]), "its mask is used")
     return call[0]
 
 
@@ -87,9 +89,13 @@ def _transpose(call: Call) -> list[Value]:
 
 def _concat(call: Call) -> list[Value]:
     parts = [value for value in call.given if 0 not in value.dims] or [call[0]]
-    need(len({value.dtype for value in parts}) == 1 and len(parts) <= Concat.arity[1], "its operands are not alike")
+    unknown_unless(
+        len({value.dtype for value in parts}) == 1 and len(parts) <= Concat.arity[1], "its operands are not alike"
+    )
     axis = from_end(call.get("axis", 1), len(parts[0].dims))
-    need(len({tuple(n is None for n in v.dims[:axis] + v.dims[axis:][1:]) for v in parts}) == 1, "a length is free")
+    unknown_unless(
+        len({tuple(n is None for n in v.dims[:axis] + v.dims[axis:][1:]) for v in parts}) == 1, "a length is free"
+    )
     if parts[0].dtype == "int64" and all(
         v.shape == (1,) and v.origin < Origin.NETWORK for v in parts if v.known is None
     ):
@@ -105,7 +111,7 @@ def _split(call: Call) -> list[Value]:
         (length,) = fixed((x.dims[axis],))
         each = -(-length // max(count, 1))
         given = (*(each,) * (count - 1), length - each * (count - 1))
-    need(0 not in given, "a part is empty")
+    unknown_unless(0 not in given, "a part is empty")
     return call.move(Split(axis, given), x, count=count)
 
 
@@ -130,7 +136,7 @@ def _slice(call: Call) -> list[Value]:
 
 def _empty(call: Call, axis: int) -> Value:
     x = call[0]
-    need(x.known is not None, "its result is empty")
+    unknown_unless(x.known is not None, "its result is empty")
     return Value.of(np.take(x.known, np.zeros(0, np.intp), axis))  # type: ignore[arg-type]
 
 
@@ -146,9 +152,9 @@ def pad(call: Call) -> list[Value]:
     by_axis = dict(zip(axes, zip(pads, pads[len(axes) :], strict=False), strict=True))
     widths = [by_axis.get(axis, (0, 0)) for axis in range(-len(x.dims), 0)]
     mode = call.get("mode", "constant")
-    need(x.dims and (x.is_integer or x.dtype == "float32"), "only integers and float32 are computed")
+    unknown_unless(x.dims and (x.is_integer or x.dtype == "float32"), "only integers and float32 are computed")
     if min(pads) < 0:
-        need(mode == "constant", "runtimes disagree on cropping in this mode")
+        unknown_unless(mode == "constant", "runtimes disagree on cropping in this mode")
         crop = tuple((max(-before, 0) or None, min(after, 0) or None, 1) for before, after in widths)
         (x,) = call.move(Slice(crop), x)
     fill = call.optional(2) or Value.of(np.array(call.get("value", 0.0) if not x.is_integer else 0, x.dtype))
@@ -158,13 +164,13 @@ def pad(call: Call) -> list[Value]:
 
 
 def _need_number(value: Value) -> None:
-    need(value.data is None or not np.isnan(value.data).any(), "a constant is NaN")
+    unknown_unless(value.data is None or not np.isnan(value.data).any(), "a constant is NaN")
 
 
 def _pick(call: Call, x: Value, places: Sequence[Array | None]) -> Value:
     """Along each axis, the elements at some places, or all."""
     counts = [n if p is None else len(p) for p, n in zip(places, fixed(x.dims), strict=True)]
-    need(all(counts) and math.prod(counts) <= (MOST_ELEMENTS if x.known is None else 1 << 22), "of its size")
+    unknown_unless(all(counts) and math.prod(counts) <= (MOST_ELEMENTS if x.known is None else 1 << 22), "of its size")
     return call.move(Pick(tuple(None if p is None else tuple(p.tolist()) for p in places)), x)[0]
 
 
@@ -236,7 +242,7 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
 
 
 def _resize(call: Call) -> Value:
-    need(call.get("mode", "nearest") == "nearest", "it interpolates")
+    unknown_unless(call.get("mode", "nearest") == "nearest", "it interpolates")
     x, dims = call[0], fixed(call[0].dims)
     transform = _COORDINATES.get(call.get("coordinate_transformation_mode", "half_pixel"))
     nearest = _NEAREST.get(call.get("nearest_mode", "round_prefer_floor"))
@@ -250,7 +256,7 @@ def _resize(call: Call) -> Value:
     places: list[Array | None] = [None] * len(dims)
     for axis, value in zip(axes, given, strict=True):
         n = dims[axis]
-        need(float(value) * (1 if by_size else n) <= _MOST_PLACES, "of its size")
+        unknown_unless(float(value) * (1 if by_size else n) <= _MOST_PLACES, "of its size")
         m, scale = (int(value), value / np.float32(n)) if by_size else (int(value * np.float32(n)), value)
         if scale != 1:
             found = nearest(transform(np.arange(m, dtype=np.float32), scale, m, n))
@@ -260,7 +266,7 @@ def _resize(call: Call) -> Value:
 
 
 def _max_pool(call: Call) -> Value:
-    need(not any(call.node.outputs[1:]), "its indices are used")
+    unknown_unless(not any(call.node.outputs[1:]), "its indices are used")
     nhwc, dims = call.node.op.endswith("NhwcMaxPool"), call[0].dims
     axis, image = (-1, dims[1:-1]) if nhwc else layout(call, dims)
     return call.emit(MaxPool(pool_window(call, image), axis), call[0])
@@ -272,14 +278,14 @@ def clip_ends(call: Call) -> tuple[float, float]:
         if call.optional(place):
             expect(call.constant(place).size == 1, "each end must be one value")
             ends[place - 1] = call.constant(place).item()
-    need(not any(map(math.isnan, ends)), "a constant is NaN")
+    unknown_unless(not any(map(math.isnan, ends)), "a constant is NaN")
     return min(ends), ends[1] if ends[0] > ends[1] else max(ends)
 
 
 def _clip_between(call: Call) -> Value:
     """For integers with an end that varies."""
     x = call[0]
-    need(x.origin is not Origin.SHAPE and is_fixed(x.dims), "a length is free")
+    unknown_unless(x.origin is not Origin.SHAPE and is_fixed(x.dims), "a length is free")
     for place in 1, 2:
         if end := call.optional(place):
             expect(end.dtype == x.dtype and size(fixed(end.dims)) == 1, "each end must be one value of its type")
@@ -291,7 +297,9 @@ def _clip(call: Call) -> list[Value]:
     if call[0].is_integer and any(end.data is None for end in call.given[1:]):
         return [_clip_between(call)]
     x, (lo, hi) = call[0], clip_ends(call)
-    need(x.dtype not in ("bool", "int4", "uint4") and (x.known is None or x.data is not None), "a length is free")
+    unknown_unless(
+        x.dtype not in ("bool", "int4", "uint4") and (x.known is None or x.data is not None), "a length is free"
+    )
     if x.is_integer:
         info = np.iinfo(x.dtype)
         lo, hi = (int(min(max(end, info.min), info.max)) for end in (lo, hi))

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.draft import Output
 from prover.plugins.description import why_not_described
 from prover.plugins.loading import Plugged
@@ -39,16 +39,18 @@ def translate(call: Call) -> Sequence[Value] | None:
 def _described(call: Call, plugged: Plugged) -> Sequence[Value]:
     scope, node = call.scope, call.node
     expect(call.given, "it has no input")
-    need(all(x.shape is not None for x in call.given), "the shape of an operand is not known")
+    unknown_unless(all(x.shape is not None for x in call.given), "the shape of an operand is not known")
     inputs = [Declared(x.dtype, fixed(x.shape or ()), x.data) if x else None for x in call.inputs]
     outputs = [Declared(y.dtype, None) for y in inference.results(call)]
-    need(all(y.dtype != UNKNOWN_TYPE for y in outputs), "the file gives a result no type; add it to `value_info`")
+    unknown_unless(
+        all(y.dtype != UNKNOWN_TYPE for y in outputs), "the file gives a result no type; add it to `value_info`"
+    )
     if reason := why_not_described([*inputs, *outputs]):
         raise NotModelled(reason)
 
     call.draft.assume("plugin", plugged.assumption.text)
     traced = plugged.traced(inputs, outputs, _attributes(call))
-    need(not traced.states or scope.file.subgraph is None, "it has a state, and lies in a subgraph")
+    unknown_unless(not traced.states or scope.file.subgraph is None, "it has a state, and lies in a subgraph")
     numbers = [call.draft.state(replace(state, name=f"{node.name}/{state.name}")) for state in traced.states]
     states = [Value(state.dtype, state.shape, tensor=n) for state, n in zip(traced.states, numbers, strict=True)]
     results = [Output(y.dtype) for y in outputs] + [Output(state.dtype) for state in states]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.algebra import signed
 from prover_encodings.errors import NeedsShape, expect
@@ -15,7 +15,7 @@ from prover_encodings.operators.pointwise import Subtract
 from prover_encodings.shapes import fixed, size
 
 from .catalogue import DEQUANTISE, QUANTISE
-from .faults import require, require_within
+from .faults import refuted_outside, refuted_unless
 from .protos import TYPE_NAMES
 from .scope import Call, Handler, from_end
 from .values import NARROW, NIBBLES, HidesIntegers, Quantised, Value
@@ -26,8 +26,8 @@ def scaling(call: Call, place: int, dtype: str) -> Scaling:
     scale = call.constant(place)
     zero = call.constant(place + 1) if call.optional(place + 1) else None
     dtype = dtype if zero is None else call[place + 1].dtype
-    need(scale.dtype == np.float32 and dtype in (*NARROW, "int32"), f"{dtype} with {scale.dtype}")
-    need(scale.ndim <= 1 and not call.get("block_size", 0), "it is quantised in blocks")
+    unknown_unless(scale.dtype == np.float32 and dtype in (*NARROW, "int32"), f"{dtype} with {scale.dtype}")
+    unknown_unless(scale.ndim <= 1 and not call.get("block_size", 0), "it is quantised in blocks")
     expect(scale.size and (zero is None or zero.size), "a scale or zero point is empty")
     zeros = np.zeros(1, dtype.replace("4", "8")) if zero is None else zero.ravel()
     return Scaling(scale.ravel(), zeros, has_zero=zero is not None, nibbles=dtype in NIBBLES)
@@ -37,7 +37,7 @@ def operand(call: Call, place: int) -> Quantised:
     """An input that is followed by its scale and zero point."""
     x = call[place]
     found = scaling(call, place + 1, x.dtype)
-    need(x.is_integer, "the type of an operand is not known")
+    unknown_unless(x.is_integer, "the type of an operand is not known")
     expect(found.dtype == x.dtype, f"input {place} is {x.dtype}, but its zero point is {found.dtype}")
     if found.is_single and x.known is None:
         scale = found.scale.item()
@@ -51,7 +51,7 @@ def _along_axis(call: Call, found: Scaling) -> Scaling:
     axis = from_end(call.get("axis", 1), len(call[0].dims))
     suits = call[0].dims[axis] in (None, found.scale.size) and found.zero.size in (1, found.scale.size)
     expect(suits, f"{found.scale.size} scales and {found.zero.size} zero points do not suit its input")
-    need(call[0].dims[axis], "the length of its axis is free")
+    unknown_unless(call[0].dims[axis], "the length of its axis is free")
     return replace(found, axis=axis)
 
 
@@ -61,11 +61,13 @@ def quantised_type(call: Call) -> str:
 
 def _quantise(call: Call) -> Value:
     x, y = call[0], _along_axis(call, scaling(call, 1, quantised_type(call)))
-    need(x.dtype == "float32" and y.dtype != "int32" and call.get("precision", 0) in (0, 1), "it is not float32")
+    unknown_unless(
+        x.dtype == "float32" and y.dtype != "int32" and call.get("precision", 0) in (0, 1), "it is not float32"
+    )
     if x.stored and x.stored.scaling.same(y) and (x.stored.early or _round_trips(y)):
         return x.stored.value
     divides = x.known is not None or (np.abs(y.scale) > 0).all()
-    require("scales.finite", divides, "a scale must be neither 0 nor a NaN, or a NaN is converted to an integer")
+    refuted_unless("scales.finite", divides, "a scale must be neither 0 nor a NaN, or a NaN is converted to an integer")
     _need_scales(call, y.is_positive and np.isfinite(y.scale).all())
     operator = Quantise(tuple(y.scale.tolist()), tuple(y.zero.tolist()), y.axis)
     (result,) = call.move(operator, x, dtype=y.dtype)
@@ -87,13 +89,13 @@ def _round_trips(scaling: Scaling) -> bool:
 def dequantise(call: Call) -> Value:
     """Makes no floats yet, unless the integers may wrap on their way: a fused group never needs them."""
     centred = _centred(call)
-    need(call.get("output_dtype", 0) in (0, 1), "it is not float32")
+    unknown_unless(call.get("output_dtype", 0) in (0, 1), "it is not float32")
     x = operand(call, 0)
     # Only weights and biases may have other scales: the largest of some integers would not be the largest float.
     usable = np.isfinite(x.scaling.scale).all() and (x.scaling.is_positive or x.value.data is not None)
     _need_scales(call, usable)
     found = _along_axis(call, x.scaling)
-    need(0 not in (x.value.shape or ()), "an operand is empty")
+    unknown_unless(0 not in (x.value.shape or ()), "an operand is empty")
     result = Value("float32", x.value.shape, stored=Quantised(x.value, found, call.node.name))
     if centred:
         scales = replace(found, zero=np.zeros_like(found.zero))
@@ -111,7 +113,7 @@ def _centred(call: Call) -> Value | None:
     if not zero or zero.dtype != "int32" or (zero.data is not None and not zero.data.any()):
         return None
     try:
-        need(x.dtype == "int32" and x.shape is not None, "the type or the shape of an operand is not known")
+        unknown_unless(x.dtype == "int32" and x.shape is not None, "the type or the shape of an operand is not known")
         zero = _spread(call, zero)
         if x.data is None or zero.data is None:
             return call.emit(Subtract(), x, zero, zero=0)
@@ -121,7 +123,7 @@ def _centred(call: Call) -> Value | None:
         raise HidesIntegers(call.scope.ask_for_shape()) from None
     exact = x.data.astype(np.int64) - zero.data
     for end in exact.min(initial=0), exact.max(initial=0):
-        require_within("out", int(end), signed(32), "a constant less its zero point must fit int32")
+        refuted_outside("out", int(end), signed(32), "a constant less its zero point must fit int32")
     return None
 
 
@@ -142,7 +144,7 @@ def _spread(call: Call, zero: Value) -> Value:
 
 
 def dynamic(call: Call, x: Value) -> list[Value]:
-    need(x.dtype == "float32", "it is not float32")
+    unknown_unless(x.dtype == "float32", "it is not float32")
     values, scale, zero = call.emit_many(DynamicQuantise(), [x], ["uint8", "float32", "uint8"])
     return [values, replace(scale, shape=()), replace(zero, shape=())]
 

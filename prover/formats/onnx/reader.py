@@ -13,7 +13,7 @@ from prover_encodings.operators.unclaimed import Held, Unclaimed
 
 from . import conditions, constants, origins, protos
 from .batch import mixes_rows
-from .scope import Dialect, File, Scope, Source
+from .scope import Dialect, File, FileNode, Scope
 from .translation import translated, with_inputs
 from .values import NARROW, Origin, Value
 
@@ -65,7 +65,7 @@ def parse(data: bytes, folder: Path | None) -> File:
             values[name] = replace(constants.stored_value(tensor, raw, folder), name=name)
     if model.graph.sparse_initializer:
         raise InputError("sparse initialisers are not read; store them densely")
-    return File(model, folder, [Source.of(proto) for proto in model.graph.node], values)
+    return File(model, folder, [FileNode.of(proto) for proto in model.graph.node], values)
 
 
 def _with_batch_or_free(file: File, options: ReadOptions) -> Scope:

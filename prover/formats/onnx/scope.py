@@ -14,7 +14,7 @@ import onnx
 from onnx import AttributeProto
 
 from prover.errors import InputError
-from prover.formats.reading.call import BaseCall, NotModelled, need
+from prover.formats.reading.call import BaseCall, NotModelled, unknown_unless
 from prover.formats.reading.flow import Flow
 from prover.formats.reading.folding import fold
 from prover.formats.reading.scaling import Scaling
@@ -56,7 +56,7 @@ _ATTRIBUTES: dict[type, tuple[int, Callable[[AttributeProto], Any]]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class FileNode:
     """A node of the file. `op` has its domain in front, unless that is ONNX's own."""
 
     proto: onnx.NodeProto
@@ -68,12 +68,12 @@ class Source:
     """The inputs that are given, and the names that its subgraphs use."""
 
     @staticmethod
-    def of(proto: onnx.NodeProto) -> Source:
+    def of(proto: onnx.NodeProto) -> FileNode:
         domain, op = text(proto.domain), text(proto.op_type)
         inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
         name = text(proto.name) or next(filter(None, outputs), "")
         op = op if domain in ("", "ai.onnx") else f"{domain}.{op}"
-        return Source(proto, op, name, inputs, outputs, tuple(filter(None, _reads(proto))))
+        return FileNode(proto, op, name, inputs, outputs, tuple(filter(None, _reads(proto))))
 
     def get(self, name: str, default: T) -> T:
         """An attribute, which has the type of its default."""
@@ -125,7 +125,7 @@ class File:
 
     model: onnx.ModelProto
     folder: Path | None
-    nodes: Sequence[Source]
+    nodes: Sequence[FileNode]
     constants: Mapping[str, Value]
     dialect: Callable[[], Dialect] = Dialect
     subgraph: onnx.GraphProto | None = None
@@ -144,7 +144,7 @@ class Scope:
         self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in self.model.opset_import}
         self.outputs = [text(output.name) for output in self.graph.output]
         self.writers = {name: node for node in self.nodes for name in node.outputs if name}
-        self.readers: defaultdict[str, list[Source]] = defaultdict(list)
+        self.readers: defaultdict[str, list[FileNode]] = defaultdict(list)
         for node in self.nodes:
             for name in node.reads:
                 self.readers[name].append(node)
@@ -158,15 +158,15 @@ class Scope:
         self.draft = self.flow.draft
         self.has_control = outer is not None or any(node.op in CONTROL for node in self.nodes)
 
-    def call(self, node: Source, inputs: Sequence[Value | None]) -> Call:
+    def call(self, node: FileNode, inputs: Sequence[Value | None]) -> Call:
         return Call(self.draft, f"{node.op} {node.name!r}", inputs, self, node)
 
-    def plugged(self, node: Source) -> Plugged | None:
+    def plugged(self, node: FileNode) -> Plugged | None:
         """A plug-in names an operator with its domain, or without."""
         operators = self.file.operators
         return operators.get(node.op) or operators.get(text(node.proto.op_type)) if operators else None
 
-    def call_of(self, node: Source) -> Call:
+    def call_of(self, node: FileNode) -> Call:
         """Operands that are still to come are of no known type."""
         return self.call(node, tuple(self.values.get(name, Value("", None)) if name else None for name in node.inputs))
 
@@ -180,11 +180,11 @@ class Scope:
             return f"it depends on a free dimension; fill in {' '.join(free)}"
         return "the shape of an operand is not known"
 
-    def followers(self, name: str) -> list[Source]:
+    def followers(self, name: str) -> list[FileNode]:
         """The nodes that read a tensor; none if it is an output of the graph as well."""
         return [] if name in self.outputs else self.readers[name]
 
-    def is_quantised(self, node: Source, across: Container[str] = ()) -> bool:
+    def is_quantised(self, node: FileNode, across: Container[str] = ()) -> bool:
         """Whether a QuantizeLinear reads a node's result, at once or across some operators."""
         pending, seen = [node], {node}
         while pending:
@@ -195,7 +195,7 @@ class Scope:
             pending += [reader for reader in readers if reader.op in across]
         return False
 
-    def reaches(self, node: Source, ops: Container[str]) -> bool:
+    def reaches(self, node: FileNode, ops: Container[str]) -> bool:
         """Whether a node's result is quantised, and one of some operators then reads what follows from that."""
         pending, seen = [(node, False)], {(node, False)}
         while pending:
@@ -288,7 +288,7 @@ class Call(BaseCall[Value]):
     """A node with the values of its inputs."""
 
     scope: Scope
-    node: Source
+    node: FileNode
 
     @property
     def opset(self) -> int:
@@ -321,8 +321,10 @@ class Call(BaseCall[Value]):
     def emit_many(
         self, operator: Operator, operands: Sequence[Value], dtypes: Sequence[str], zero: int | None = None
     ) -> list[Value]:
-        need(all(v.is_integer or v.dtype == "float32" for v in operands), "only integers and float32 are computed")
-        need(all(0 not in (v.shape or ()) for v in operands), "an operand is empty")
+        unknown_unless(
+            all(v.is_integer or v.dtype == "float32" for v in operands), "only integers and float32 are computed"
+        )
+        unknown_unless(all(0 not in (v.shape or ()) for v in operands), "an operand is empty")
         first = operands[0]
         if zero is None:
             keeps = first.tensor is not None and dtypes[0] == first.dtype
@@ -335,7 +337,7 @@ class Call(BaseCall[Value]):
         dtypes = [dtype or operands[0].dtype] * count
         if any(v.known is None or v.dtype in ("float16", "float64") or 0 in v.dims for v in operands):
             return self.emit_many(operator, operands, dtypes)
-        need(not any(v.dtype == "float32" and np.isnan(v.known).any() for v in operands), "a constant is NaN")  # type: ignore[arg-type]
+        unknown_unless(not any(v.dtype == "float32" and np.isnan(v.known).any() for v in operands), "a constant is NaN")  # type: ignore[arg-type]
         constants = [Tensor("", v.dtype, v.dims, v.known) for v in operands]
         return [replace(Value.of(data), dtype=dtypes[0]) for data in fold(operator, constants, dtypes)]
 

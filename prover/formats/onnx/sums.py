@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.linear import Conv, ConvTranspose, MatMul
@@ -37,11 +37,13 @@ class Operands:
         return Accumulator(bits=32 if narrow else 64, term_bits=0, wraps=True)
 
     def check(self, any_width: bool = False) -> None:
-        need(any_width or {self.x.dtype, self.weights.dtype} <= set(BYTES), "its operands are not 8-bit")
+        unknown_unless(any_width or {self.x.dtype, self.weights.dtype} <= set(BYTES), "its operands are not 8-bit")
         for value, dtype in (self.bias, "int32"), (self.x_zero, self.x.dtype), (self.weight_zero, self.weights.dtype):
             expect(not value or value.dtype == dtype, f"a bias or zero point must be {dtype}")
         for value in filter(None, (self.bias, self.weight_zero)):
-            need(size(value.dims[:-1]) == 1, "its bias or its weights' zero point varies along more than the channels")
+            unknown_unless(
+                size(value.dims[:-1]) == 1, "its bias or its weights' zero point varies along more than the channels"
+            )
 
     def emit(self, call: Call, operator: Conv | MatMul, dtype: str, zero: int = 0) -> Value:
         optional = (self.bias, "int32"), (self.x_zero, self.x.dtype), (self.weight_zero, self.weights.dtype)
@@ -82,7 +84,7 @@ def matmul(call: Call, x: Value, weights: Value, kernel: Kernel) -> Value:
     weights = call.reshaped(weights, (*weights.dims, 1)) if column else weights
     expect(len(weights.dims) >= 2, "a matrix has at least two axes")
     (depth,) = fixed((weights.dims[-1 if swap_weights else -2],))
-    need(is_ranked or len(weights.dims) == 2, "the shape of an operand is not known")
+    unknown_unless(is_ranked or len(weights.dims) == 2, "the shape of an operand is not known")
     result = kernel(MatMul(swap_x, swap_weights), call.suited(x, -2 if swap_x else -1, depth, 2), weights)
     if not is_ranked:
         return replace(result, shape=None)
@@ -93,7 +95,7 @@ def matmul(call: Call, x: Value, weights: Value, kernel: Kernel) -> Value:
 def _exact(call: Call) -> Value:
     operands = Operands(call[0], call[1], None, call.optional(2), call.optional(3))
     operands.check()
-    need(not operands.x_zero or size(operands.x_zero.dims) == 1, "its input has a zero point for each row")
+    unknown_unless(not operands.x_zero or size(operands.x_zero.dims) == 1, "its input has a zero point for each row")
 
     def kernel(operator: Conv | MatMul, x: Value, weights: Value) -> Value:
         operator = msgspec.structs.replace(operator, accumulator=operands.accumulator)

@@ -8,7 +8,7 @@ import onnx
 
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.model import Tensor
 from prover_encodings.errors import InvalidOperator, NeedsShape, expect
 from prover_encodings.operators.conversion import Foreign
@@ -32,7 +32,7 @@ from .faults import Refused
 from .foreign import is_harmless, may_be_fused
 from .inputs import input_tensors
 from .protos import text
-from .scope import Call, File, Handler, Scope, Source
+from .scope import Call, File, FileNode, Handler, Scope
 from .values import NARROW, HidesIntegers, Origin, Value
 
 HANDLERS: dict[str, Handler] = {
@@ -72,7 +72,7 @@ def with_inputs(file: File, options: ReadOptions, batch: int | None) -> Scope:
     return scope
 
 
-def translate(scope: Scope, node: Source) -> None:
+def translate(scope: Scope, node: FileNode) -> None:
     try:
         _translate_call(scope.call_of(node))
     except (InvalidOperator, InputError) as error:
@@ -82,9 +82,9 @@ def translate(scope: Scope, node: Source) -> None:
 def _subgraph(call: Call, graph: onnx.GraphProto, inputs: list[Value]) -> list[Value]:
     """Its outputs. It is rewritten as the main graph is."""
     outer = call.scope
-    need(not graph.sparse_initializer, "a subgraph has a sparse initialiser")
+    unknown_unless(not graph.sparse_initializer, "a subgraph has a sparse initialiser")
     stored = {text(t.name): constants.stored_value(t, None, outer.file.folder) for t in graph.initializer}
-    file: File | None = replace(outer.file, nodes=list(map(Source.of, graph.node)), constants=stored, subgraph=graph)
+    file: File | None = replace(outer.file, nodes=list(map(FileNode.of, graph.node)), constants=stored, subgraph=graph)
     undo = outer.flow.mark()
     while file:
         undo()
@@ -117,7 +117,7 @@ def define(scope: Scope, name: str, value: Value) -> None:
     value.name, scope.values[name] = name, value
 
 
-def ordered(scope: Scope) -> list[Source]:
+def ordered(scope: Scope) -> list[FileNode]:
     """The nodes that read only constants first, so that a fusion can look ahead; otherwise the file's order."""
     nodes, defined = scope.nodes, set(scope.values)
     for node in nodes:
@@ -144,7 +144,7 @@ def _translate_call(call: Call) -> None:
     try:
         made = plugged.translate(call) or scope.dialect(call) or constants.fold(call) or _handler(call)(call)
         results: Sequence[Value] = [made] if isinstance(made, Value) else made
-        need(not any(node.outputs[len(results) :]), "its optional outputs are used")
+        unknown_unless(not any(node.outputs[len(results) :]), "its optional outputs are used")
     except Refused as error:
         results = scope.unknown(call.given, inference.results(call), error.fault, node.name, node.proto.op_type)
     except (NotModelled, NeedsShape) as error:
@@ -164,7 +164,7 @@ def _translate_call(call: Call) -> None:
 
 def _handler(call: Call) -> Handler:
     op, given = call.node.op, call.given
-    need(not may_be_fused(call), "the runtime may run it with an integer sum")
+    unknown_unless(not may_be_fused(call), "the runtime may run it with an integer sum")
     if op in CONTROL:
         return lambda call: control.translate(call, _subgraph)
     if conditions.is_exact(call):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.padding import overhang, same_padded
 from prover_encodings.errors import expect
 from prover_encodings.shapes import Shape, fixed
@@ -32,8 +32,8 @@ def window(call: Call, image: Shape, kernel: tuple[int, ...], pads_only: bool = 
 
 
 def _same(slide: Slide, length: int | None, lower: bool) -> Slide:
-    need(slide.dilation == 1 or slide.kernel == 1, "runtimes disagree on auto_pad with a dilation")
-    need(overhang(slide, length) >= -1, "runtimes disagree on auto_pad with a stride well past the kernel")
+    unknown_unless(slide.dilation == 1 or slide.kernel == 1, "runtimes disagree on auto_pad with a dilation")
+    unknown_unless(overhang(slide, length) >= -1, "runtimes disagree on auto_pad with a stride well past the kernel")
     return same_padded(slide, length, larger_first=lower)
 
 
@@ -49,7 +49,7 @@ def transposed_window(call: Call, image: Shape, kernel: tuple[int, ...]) -> tupl
         if wanted or padding.startswith("SAME"):
             total = slide.span + extra[axis] - slide.stride
             total += fixed(image)[axis] * slide.stride - wanted[axis] if wanted else 0
-            need(total >= 0, "runtimes disagree on an output that is larger than its windows")
+            unknown_unless(total >= 0, "runtimes disagree on an output that is larger than its windows")
             before = (total + (padding != "SAME_UPPER")) // 2
             after = total - before
         result.append(replace(slide, before=before, after=after - extra[axis], transposed=True))

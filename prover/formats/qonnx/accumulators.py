@@ -7,7 +7,7 @@ from msgspec.structs import replace as changed
 
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Call
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.fpga import Popcount
@@ -19,7 +19,7 @@ from .signals import Signal, constant, emit
 
 
 @dataclass(frozen=True, eq=False)
-class Sum:
+class Accumulation:
     """Integer operands with no curves. The weights have their outputs on `output_axis`.
 
     A register that `saturates` must hold each product and running sum too.
@@ -62,7 +62,7 @@ class Sum:
         root = emit(call, changed(self.operator, accumulator=accumulator), self.x.root, self.weights.root, *bias)
         return Signal(root, by_type)
 
-    def counting(self) -> "Sum":
+    def counting(self) -> "Accumulation":
         """Of operands that are 1 or -1: in how many taps they agree."""
         operator = self.operator
         if isinstance(operator, Conv):
@@ -70,5 +70,5 @@ class Sum:
                 self,
                 operator=Popcount(operator.window, operator.axis, operator.groups, weight_axes=operator.weight_axes),
             )
-        need(len(self.weights.root.dims) == 2 and not operator.swap_x, "its weights are not one matrix")
+        unknown_unless(len(self.weights.root.dims) == 2 and not operator.swap_x, "its weights are not one matrix")
         return replace(self, operator=Popcount((), -1, weight_axes=() if operator.swap_weights else (1, 0)))

@@ -12,9 +12,9 @@ import onnx
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
 from prover.formats.onnx.protos import Array, text
-from prover.formats.onnx.scope import Call, Source
+from prover.formats.onnx.scope import Call, FileNode
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.graph.model import Graph, Tensor
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.fpga import Declaration, Typed
@@ -43,7 +43,7 @@ class Network:
     input_types: dict[str, DataType] = field(default_factory=dict)
     thresholds: dict[str, Array] = field(default_factory=dict)
 
-    def lose_track(self, node: Source) -> None:
+    def lose_track(self, node: FileNode) -> None:
         """The node only moves values, so if they were quantised they still are."""
         if any(name in self.lost or (name in self.signals and self.signals[name].is_quantised) for name in node.inputs):
             self.lost.update(node.outputs)
@@ -62,7 +62,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Layer:
+class QonnxNode:
     call: Call
     network: Network
 
@@ -86,7 +86,7 @@ class Layer:
             kind = network.types.get(name, declared)
             if value.data is not None and value.dtype in ("float32", "float64", "int8", "int32", "int64"):
                 return _stored(value.data, kind)
-            need(value.dtype == "float32", f"input {place} is not a float32")
+            unknown_unless(value.dtype == "float32", f"input {place} is not a float32")
             if value.tensor not in self.call.draft.inputs:
                 return Signal(value)
             if kind is None:
@@ -109,7 +109,7 @@ class Layer:
     def _typed_input(self, name: str, value: Value, kind: DataType) -> Signal:
         """It stays a float, as the tools want it, and is read as the nearest value of its type."""
         lo, hi = kind.limit
-        need(max(-lo, hi) < MOST and 2.0**-100 < kind.unit < 2.0**60, f"{kind.name} is too wide, or too fine")
+        unknown_unless(max(-lo, hi) < MOST and 2.0**-100 < kind.unit < 2.0**60, f"{kind.name} is too wide, or too fine")
         self.network.input_types[name] = kind
         value.may_be_nan = False  # if it is fed, its type is claimed
         x = Signal(value).then("divide", kind.unit)
@@ -119,7 +119,9 @@ class Layer:
 
     def give(self, result: Signal, integers: str = "levels") -> Value:
         """The node's result, as the floats that the file has. Its integers get a name beside it."""
-        need(broadcast([result.root.dims, result.curve.shape]) == result.root.dims, "a constant widens its result")
+        unknown_unless(
+            broadcast([result.root.dims, result.curve.shape]) == result.root.dims, "a constant widens its result"
+        )
         if result.root.tensor is not None and not self.call.draft.tensors[result.root.tensor].name:
             self.call.scope.change(result.root, name=f"{self.output}.{integers}")
         if max(map(abs, result.limit)) <= MOST:
@@ -154,5 +156,5 @@ def _stored(data: Array, kind: DataType | None) -> Signal:
     return Signal(Value.of(data.astype(np.float32)))
 
 
-Translator = Callable[[Layer], Value | Sequence[Value] | None]
+Translator = Callable[[QonnxNode], Value | Sequence[Value] | None]
 """Gives None for a node whose floats are left to the ONNX reader."""

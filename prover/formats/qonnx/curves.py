@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from prover.formats.onnx.protos import Array
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 
 AFFINE = ("add", "multiply", "divide")
 CLAMPS = ("maximum", "minimum")
@@ -46,11 +46,13 @@ class Curve:
     operations: tuple[tuple[str, Array], ...] = ()
 
     def then(self, kind: str, constant: ArrayLike = 0) -> Curve:
-        need(np.size(constant), "a constant is empty")
+        unknown_unless(np.size(constant), "a constant is empty")
         value = compressed(np.asarray(constant, np.float64))
-        need(not np.isnan(value).any() and (kind in CLAMPS or np.isfinite(value).all()), "a constant is not finite")
-        need(kind != "divide" or value.all(), "it divides by 0")
-        need(kind != "leak" or (value >= 0).all(), "it both falls and rises")
+        unknown_unless(
+            not np.isnan(value).any() and (kind in CLAMPS or np.isfinite(value).all()), "a constant is not finite"
+        )
+        unknown_unless(kind != "divide" or value.all(), "it divides by 0")
+        unknown_unless(kind != "leak" or (value >= 0).all(), "it both falls and rises")
         if kind in AFFINE and (value == (kind != "add")).all():
             return self
         return Curve((*self.operations, (kind, value)))

@@ -10,13 +10,13 @@ from prover.formats.onnx.movement import HANDLERS
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Call, from_end
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.movement import Concat, Pad, Pick, Transpose
 from prover_encodings.shapes import fixed
 from prover_encodings.window import Slide
 
-from .context import Layer, Translator
+from .context import QonnxNode, Translator
 from .curves import compressed, whole
 from .operands import scaled, worth
 from .signals import Signal
@@ -31,10 +31,10 @@ def _results(call: Call, op: str, x: Value) -> Sequence[Value]:
     return [made] if isinstance(made, Value) else made
 
 
-def _rearrange(layer: Layer) -> None:
+def _rearrange(layer: QonnxNode) -> None:
     call, x = layer.call, layer.signal(0)
-    need(x.root.is_integer or x.curve.operations, "nothing is known of it")
-    need(all(value.data is not None for value in call.given[1:]) or layer.op == "Reshape", "its places vary")
+    unknown_unless(x.root.is_integer or x.curve.operations, "nothing is known of it")
+    unknown_unless(all(value.data is not None for value in call.given[1:]) or layer.op == "Reshape", "its places vary")
     for place, root in enumerate(_results(call, layer.op, x.root)[: len(call.node.outputs)]):
 
         def move(constant: Array, place: int = place) -> Array:
@@ -66,31 +66,33 @@ def _fill(scale: Array, value: float) -> int:
     return int(levels.item())
 
 
-def _pad(layer: Layer) -> None:
+def _pad(layer: QonnxNode) -> None:
     call = layer.call
     x, scale = integers_of(call, layer.signal(0))
-    need(x.root.dtype == "int64" and (not call.optional(2) or call.constant(2).size == 1), "of its operands")
+    unknown_unless(x.root.dtype == "int64" and (not call.optional(2) or call.constant(2).size == 1), "of its operands")
     fill = _fill(scale, call.constant(2).item() if call.optional(2) else call.get("value", 0.0))
     inputs = (x.root, call.optional(1), Value.of(np.array(fill)), call.optional(3))
     (root,) = _results(replace(call, inputs=inputs), "Pad", x.root)
     pads = call.integers(1, "pads")
     varying = [axis for axis in range(-scale.ndim, 0) if scale.shape[axis] > 1]
-    need(not varying or not (call.optional(3) or any(pads[a] or pads[a - len(pads) // 2] for a in varying)), "of axes")
+    unknown_unless(
+        not varying or not (call.optional(3) or any(pads[a] or pads[a - len(pads) // 2] for a in varying)), "of axes"
+    )
     layer.note(worth(_including(x, root, fill), scale))
 
 
 def concatenated(call: Call, parts: Sequence[Signal], axis: int) -> Signal:
     found = [integers_of(call, part) for part in parts]
-    need(len(found) <= Concat.arity[1], "it has too many operands")
+    unknown_unless(len(found) <= Concat.arity[1], "it has too many operands")
     (root,) = call.move(Concat(axis), *(x.root for x, _ in found), dtype="int64")
     scale = np.concatenate([np.broadcast_to(scale, fixed(x.root.dims)) for x, scale in found], axis)
     limit = min(x.limit[0] for x, _ in found), max(x.limit[1] for x, _ in found)
     return worth(Signal(root, limit, stride=2 if all(x.is_bipolar for x, _ in found) else 1), scale)
 
 
-def _concat(layer: Layer) -> None:
+def _concat(layer: QonnxNode) -> None:
     call = layer.call
-    need(call[0].dtype == "float32", "it joins indices")
+    unknown_unless(call[0].dtype == "float32", "it joins indices")
     parts = [layer.signal(place) for place in range(len(call.inputs))]
     layer.note(concatenated(call, parts, from_end(call.get("axis", 1), len(call[0].dims))))
 
@@ -107,7 +109,7 @@ def padded(call: Call, x: Signal, pads: Sequence[int], fill: int = 0) -> Signal:
 
 def picked(call: Call, x: Signal, rows: Array, columns: Array) -> Signal:
     """Some rows and columns of a root in NHWC."""
-    need(0 < rows.size * columns.size <= _MOST_PLACES, "its image is empty, or too large")
+    unknown_unless(0 < rows.size * columns.size <= _MOST_PLACES, "its image is empty, or too large")
     places = None, tuple(rows.ravel().tolist()), tuple(columns.ravel().tolist()), None
     return replace(x, root=call.move(Pick(places), x.root)[0])
 
@@ -120,27 +122,27 @@ def patches(call: Call, x: Signal, kernel: Sequence[int], strides: Sequence[int]
     slides = list(map(Slide, kernel, strides, dilations))
     height, width = (slide.outputs(n) for slide, n in zip(slides, image, strict=True))
     expect(min(height, width) > 0, "its input is too small for its window")
-    need(height * width * kernel[0] * kernel[1] <= _MOST_PLACES, "its image is too large")
+    unknown_unless(height * width * kernel[0] * kernel[1] <= _MOST_PLACES, "its image is too large")
     places = (s.sources(n, np.arange(s.outputs(n))[:, None]) for s, n in zip(slides, image, strict=True))
     split = call.reshaped(picked(call, x, *places).root, (batch, height, kernel[0], width, kernel[1], channels))
     (ordered,) = call.move(Transpose((0, 1, 3, 2, 4, 5)), split)
     return replace(x, root=call.reshaped(ordered, (batch, height, width, kernel[0] * kernel[1] * channels)))
 
 
-def _im2col(layer: Layer) -> Value:
+def _im2col(layer: QonnxNode) -> Value:
     call, x = layer.call, layer.signal(0)
     window = call.get("kernel_size", ()), call.get("stride", ()), call.get("dilations", (1, 1))
     pads, fill = call.get("pad_amount", (0, 0, 0, 0)), call.get("pad_value", 0)
     if not x.is_quantised:
         return patches(call, padded(call, Signal(call[0]), pads, fill), *window).root
     x, scale = integers_of(call, x)
-    need(compressed(scale).ndim <= 1, "its scale changes from pixel to pixel")
+    unknown_unless(compressed(scale).ndim <= 1, "its scale changes from pixel to pixel")
     result = patches(call, padded(call, x, pads, _fill(scale, fill)), *window)
     scale = compressed(scale)
     return layer.give(worth(result, np.tile(scale, math.prod(window[0])) if scale.ndim else scale))
 
 
-def _marker(layer: Layer) -> Value:
+def _marker(layer: QonnxNode) -> Value:
     layer.note(layer.signal(0))
     return layer.call[0]
 

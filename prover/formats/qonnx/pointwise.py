@@ -10,14 +10,14 @@ from onnx import TensorProto
 
 from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.floating import FloatFunction
 from prover_encodings.operators.fpga import SizedSum
 from prover_encodings.shapes import broadcast
 from prover_encodings.sites import INTEGER_TYPES, Sizing
 
-from .context import Layer, Translator
+from .context import QonnxNode, Translator
 from .curves import AFFINE, Curve, compressed, whole
 from .operands import scaled, worth
 from .signals import Signal, combined, emit
@@ -26,31 +26,33 @@ _FLOAT64_BITS = 52
 _WIDEST_RATIO = 1 << 16
 
 
-def _extend(layer: Layer, place: int, curve: Curve) -> None:
+def _extend(layer: QonnxNode, place: int, curve: Curve) -> None:
     x = layer.signal(place)
-    need(x.root.is_integer or x.root.data is None, "it is a float constant, which is folded")
-    need(broadcast([x.root.dims, curve.shape]) == x.root.dims, "a constant widens it")
-    need(all(v.shape is not None and len(v.shape) <= len(x.root.dims) for v in layer.call.given), "of its rank")
+    unknown_unless(x.root.is_integer or x.root.data is None, "it is a float constant, which is folded")
+    unknown_unless(broadcast([x.root.dims, curve.shape]) == x.root.dims, "a constant widens it")
+    unknown_unless(
+        all(v.shape is not None and len(v.shape) <= len(x.root.dims) for v in layer.call.given), "of its rank"
+    )
     layer.note(replace(x, curve=x.curve + curve))
 
 
-def _variable(layer: Layer) -> int:
+def _variable(layer: QonnxNode) -> int:
     """Which of two operands is the signal. Of two constants, that is a quantised one, or the larger."""
     call = layer.call
-    need(len(call.inputs) == 2, "it has not two operands")
+    unknown_unless(len(call.inputs) == 2, "it has not two operands")
     if call[0].data is not None and call[1].data is not None:
         known = [name in layer.network.signals for name in call.node.inputs]
         return int((known[1], call.constant(1).size) > (known[0], call.constant(0).size))
     return int(call[0].data is not None)
 
 
-def _with_constant(kind: str, layer: Layer) -> None:
+def _with_constant(kind: str, layer: QonnxNode) -> None:
     place = _variable(layer)
-    need(kind not in ("divide", "leak") or place == 0, "it is not monotone")
+    unknown_unless(kind not in ("divide", "leak") or place == 0, "it is not monotone")
     _extend(layer, place, Curve().then(kind, layer.call.constant(1 - place)))
 
 
-def _add(sign: int, layer: Layer) -> None:
+def _add(sign: int, layer: QonnxNode) -> None:
     place, call = _variable(layer), layer.call
     if call[1 - place].data is None:
         layer.note(added(layer, layer.signal(0), layer.signal(1).then("multiply", sign)))
@@ -60,10 +62,10 @@ def _add(sign: int, layer: Layer) -> None:
         _extend(layer, 1, Curve().then("multiply", sign).then("add", call.constant(0)))
 
 
-def added(layer: Layer, a: Signal, b: Signal) -> Signal:
+def added(layer: QonnxNode, a: Signal, b: Signal) -> Signal:
     """An integer sum if one scale is a multiple of the other; otherwise the real sum, in fixed point."""
     call = layer.call
-    need(a.root.is_integer and b.root.is_integer, "an operand is a float")
+    unknown_unless(a.root.is_integer and b.root.is_integer, "an operand is a float")
     first, second = scaled(call, a), scaled(call, b)
     if first and second and a.in_hardware and b.in_hardware:
         unit = np.minimum(first[1], second[1])
@@ -72,9 +74,9 @@ def added(layer: Layer, a: Signal, b: Signal) -> Signal:
             total = combined(call, [(first[0], compressed(m)), (second[0], compressed(n))])
             return worth(replace(total, root=emit(call, SizedSum(Sizing(total.limit)), total.root)), unit)
     a, b = (worth(*found) if found else x for x, found in ((a, first), (b, second)))
-    need(a.curve.has_only(*AFFINE) and b.curve.has_only(*AFFINE), "an operand is not affine")
+    unknown_unless(a.curve.has_only(*AFFINE) and b.curve.has_only(*AFFINE), "an operand is not affine")
     reach = sum(float(np.abs(x.curve.gain).max()) * max(*map(abs, x.limit), 1) for x in (a, b))
-    need(0 < reach < math.inf, "its scales are 0, or too large")
+    unknown_unless(0 < reach < math.inf, "its scales are 0, or too large")
     unit = np.asarray(2.0 ** (math.frexp(reach)[1] - _FLOAT64_BITS))
     total = combined(call, [(x, np.asarray(np.rint(x.curve.gain / unit), np.int64)) for x in (a, b)])
     return replace(worth(total, unit), in_hardware=False).then("add", a.curve.offset + b.curve.offset)
@@ -105,14 +107,14 @@ _CURVES: dict[str, Callable[[Call], Curve]] = {
 }
 
 
-def _function(layer: Layer) -> None:
+def _function(layer: QonnxNode) -> None:
     _extend(layer, 0, _CURVES[layer.op](layer.call))
 
 
-def _batch_normalisation(layer: Layer) -> Value | None:
+def _batch_normalisation(layer: QonnxNode) -> Value | None:
     call = layer.call
     dims, parameters = call[0].dims, [call.constant(place).astype(np.float64) for place in range(1, 5)]
-    need(not call.get("training_mode", 0) and len(dims) >= 2, "of its options")
+    unknown_unless(not call.get("training_mode", 0) and len(dims) >= 2, "of its options")
     axis = -1 if layer.is_channels_last else 1 - len(dims)
     expect(all(p.size == (dims[axis] or p.size) for p in parameters), "its parameters do not suit its channels")
     gain, bias, mean, variance = (p.reshape(-1, *(1,) * (-1 - axis)) for p in parameters)
@@ -127,8 +129,8 @@ def _batch_normalisation(layer: Layer) -> Value | None:
     )
 
 
-def _cast(layer: Layer) -> None:
-    need(layer.call.get("to", 0) == TensorProto.FLOAT, "it leaves the floats")
+def _cast(layer: QonnxNode) -> None:
+    unknown_unless(layer.call.get("to", 0) == TensorProto.FLOAT, "it leaves the floats")
     if layer.call[0].dtype in ("int8", "uint8", "int16", "uint16") and layer.call[0].data is None:
         layer.note(Signal(layer.call[0], INTEGER_TYPES[layer.call[0].dtype]))
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from prover.formats.onnx.scope import Call, from_end
 from prover.formats.onnx.values import Value
 from prover.formats.onnx.windows import pool_window
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.draft import Output
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import SumPool
@@ -19,7 +19,7 @@ from prover_encodings.shapes import Shape, fixed
 from prover_encodings.sites import Budget, Sizing
 from prover_encodings.window import Slide
 
-from .context import Layer, Translator
+from .context import QonnxNode, Translator
 from .curves import Curve
 from .operands import aligned, plain, worth
 from .signals import MOST, Signal, combined, emit
@@ -28,14 +28,14 @@ from .steps import rounded
 Window = tuple[Slide, ...]
 
 
-def _layout(layer: Layer) -> tuple[int, Shape]:
+def _layout(layer: QonnxNode) -> tuple[int, Shape]:
     """The channel axis, counted from the end, and the image's lengths."""
     dims = layer.call[0].dims
     expect(len(dims) >= 3, "the input must have a batch, channels and an image")
     return (-1, dims[1:-1]) if layer.is_channels_last else (1 - len(dims), dims[2:])
 
 
-def _window(layer: Layer, image: Shape) -> Window:
+def _window(layer: QonnxNode, image: Shape) -> Window:
     return tuple(map(Slide, fixed(image))) if layer.op.startswith("Global") else pool_window(layer.call, image)
 
 
@@ -45,16 +45,18 @@ def _image_axes(window: Window, axis: int) -> list[int]:
 
 def greatest(call: Call, x: Signal, window: Window, axis: int) -> Signal:
     shape, signs = x.curve.shape, x.curve.signs
-    need(all(-a > len(shape) or shape[a] == 1 for a in _image_axes(window, axis)), "its curve changes within a window")
-    need(x.root.is_integer or (signs == 1).all(), "it falls")
+    unknown_unless(
+        all(-a > len(shape) or shape[a] == 1 for a in _image_axes(window, axis)), "its curve changes within a window"
+    )
+    unknown_unless(x.root.is_integer or (signs == 1).all(), "it falls")
     rising = combined(call, [(x, signs)])
     root = emit(call, MaxPool(window, axis), rising.root, dtype=rising.root.dtype)
     return replace(rising, root=root, curve=Curve().then("multiply", signs) + x.curve, in_hardware=x.in_hardware)
 
 
-def _max_pool(layer: Layer) -> Value | None:
+def _max_pool(layer: QonnxNode) -> Value | None:
     call, (axis, image) = layer.call, _layout(layer)
-    need(not any(call.node.outputs[1:]), "its indices are used")
+    unknown_unless(not any(call.node.outputs[1:]), "its indices are used")
     window = _window(layer, image)
     floats = call.emit(MaxPool(window, axis), call[0]) if layer.is_channels_last else None
     with suppress(NotModelled):
@@ -68,31 +70,31 @@ def summed(call: Call, x: Signal, window: Window, axis: int, declared: Budget | 
     if any(slide.pads for slide in window):
         lo, hi = min(lo, 0), max(hi, 0)
     limit = count * lo, count * hi
-    need(max(map(abs, limit)) <= MOST, "its sum has over 61 bits")
+    unknown_unless(max(map(abs, limit)) <= MOST, "its sum has over 61 bits")
     return Signal(emit(call, SumPool(window, axis, Sizing(limit, declared)), x.root), limit)
 
 
-def _mean(layer: Layer, window: Window, axis: int, divisor: int) -> Signal:
+def _mean(layer: QonnxNode, window: Window, axis: int, divisor: int) -> Signal:
     x = layer.signal(0)
-    need(x.is_quantised, "its input is not quantised")
+    unknown_unless(x.is_quantised, "its input is not quantised")
     x, scale = aligned(layer.call, x, _image_axes(window, axis), "its input")
     return worth(summed(layer.call, x, window, axis), scale).then("divide", divisor)
 
 
-def _average_pool(layer: Layer) -> None:
+def _average_pool(layer: QonnxNode) -> None:
     call, (axis, image) = layer.call, _layout(layer)
     window = _window(layer, image)
     counts_all = call.get("count_include_pad", 0) and not call.get("ceil_mode", 0)
-    need(counts_all or not any(slide.pads for slide in window), "its divisor changes at the border")
+    unknown_unless(counts_all or not any(slide.pads for slide in window), "its divisor changes at the border")
     layer.note(_mean(layer, window, axis, math.prod(slide.kernel for slide in window)))
 
 
-def _reduce(layer: Layer) -> None:
+def _reduce(layer: QonnxNode) -> None:
     """Over the whole image, in either layout."""
     call, dims = layer.call, fixed(layer.call[0].dims)
     axes = sorted(from_end(axis, len(dims)) for axis in call.integers(1, "axes"))
     others = [axis for axis in range(1 - len(dims), 0) if axis not in axes]
-    need(axes and len(others) == 1 and len(axes) == len(dims) - 2, "it is not over an image")
+    unknown_unless(axes and len(others) == 1 and len(axes) == len(dims) - 2, "it is not over an image")
     window = tuple(Slide(dims[axis]) for axis in axes)
     mean = _mean(layer, window, others[0], math.prod(dims[a] for a in axes) if layer.op == "ReduceMean" else 1)
     if not call.get("keepdims", 1):
@@ -108,7 +110,7 @@ def shifted(call: Call, total: Signal, shift: int) -> Signal:
     return rounded(call, total.then("divide", 2.0**shift), lo >> shift, hi >> shift, "floor") if shift else total
 
 
-def _quant_avg_pool(layer: Layer) -> Value:
+def _quant_avg_pool(layer: QonnxNode) -> Value:
     call = layer.call
     slide, bits = Slide(call.get("kernel", 0), call.get("stride", 0)), call.get("ibits", 0)
     expect(1 <= bits <= 64 and len(call[0].dims) == 4, "it needs four axes, and 1 to 64 input bits")
@@ -125,10 +127,10 @@ def best_place(call: Call, x: Value, axis: int, least: bool = False) -> Value:
     return call.scope.node(operator, [x], outputs, call.node.name, call.node.proto.op_type)[0]
 
 
-def _top(layer: Layer) -> list[Value]:
+def _top(layer: QonnxNode) -> list[Value]:
     """FINN ends a classifier with the place of its best class."""
     call = layer.call
-    need(call.integers(1) == (1,) and call[0].data is None, "it picks more than one")
+    unknown_unless(call.integers(1) == (1,) and call[0].data is None, "it picks more than one")
     place = best_place(call, call[0], from_end(call.get("axis", -1), len(call[0].dims)), not call.get("largest", 1))
     return [call.anything("float32", place.shape), place]
 

@@ -10,7 +10,7 @@ from prover_encodings.errors import InvalidOperator, expect
 from prover_encodings.shapes import describe
 
 from . import datatypes
-from .context import Layer, Translator
+from .context import QonnxNode, Translator
 from .signals import Signal
 from .steps import counted, rounded
 
@@ -76,7 +76,7 @@ def _ends(bits: Array, signed: int, narrow: int) -> tuple[Array, Array]:
     return np.zeros(()), 2**bits - 1 - bool(narrow)
 
 
-def _input(layer: Layer) -> Signal:
+def _input(layer: QonnxNode) -> Signal:
     """A constant is quantised as the tools do it, in float32."""
     stored = layer.call[0].data
     return layer.signal(0) if stored is None else Signal(Value.of(stored.astype(np.float32)))
@@ -86,7 +86,7 @@ def _signs(call: Call, x: Signal) -> Signal:
     return counted(call, x, np.zeros(1), -1, 2)
 
 
-def _quant(layer: Layer) -> Value:
+def _quant(layer: QonnxNode) -> Value:
     call = layer.call
     scale, zero, bits, signed = _scale(call, 1), _zero(call, 2), _bits(call, 3), call.get("signed", 1)
     x, mode = _input(layer).then("divide", scale).then("add", zero), _mode(call, "ROUND")
@@ -98,12 +98,12 @@ def _quant(layer: Layer) -> Value:
     return layer.give(levels.then("add", -zero).then("multiply", scale))
 
 
-def _bipolar_quant(layer: Layer) -> Value:
+def _bipolar_quant(layer: QonnxNode) -> Value:
     scale = _scale(layer.call, 1)
     return layer.give(_signs(layer.call, _input(layer)).then("multiply", scale))
 
 
-def _trunc(layer: Layer) -> Value:
+def _trunc(layer: QonnxNode) -> Value:
     call = layer.call
     scale, zero, bits, mode = _scale(call, 1), _zero(call, 2), _bits(call, 3, "input bit width"), _mode(call, "FLOOR")
     if len(call.inputs) < 6:
@@ -120,7 +120,7 @@ def _trunc(layer: Layer) -> Value:
     return layer.give(levels.then("add", -output_zero).then("multiply", output_scale))
 
 
-def thresholded(layer: Layer, x: Signal, table: Array, axis: int, scale: float, bias: float) -> Signal:
+def thresholded(layer: QonnxNode, x: Signal, table: Array, axis: int, scale: float, bias: float) -> Signal:
     """`scale` times the count, plus `bias`. The table has one row, or one for each index of an axis from the end."""
     dims = x.root.dims
     expect(table.ndim == 2 and table.size, "its thresholds must be a matrix")
@@ -133,7 +133,7 @@ def thresholded(layer: Layer, x: Signal, table: Array, axis: int, scale: float, 
     return counted(layer.call, x, levels).then("multiply", scale).then("add", bias)
 
 
-def _multi_threshold(layer: Layer) -> Value:
+def _multi_threshold(layer: QonnxNode) -> Value:
     call, x = layer.call, layer.signal(0)
     rank = len(x.root.dims)
     layout = call.get("data_layout", "") or ("NWC" if rank == 3 else "NC")
@@ -149,7 +149,7 @@ def _multi_threshold(layer: Layer) -> Value:
     return layer.give(result.typed(*kind.limit) if kind and contains(kind.limit, result.limit) else result)
 
 
-def _float_quant(layer: Layer) -> Value:
+def _float_quant(layer: QonnxNode) -> Value:
     """Small floats hold no integer."""
     return layer.call.anything("float32", layer.call[0].shape)
 

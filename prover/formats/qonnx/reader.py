@@ -7,14 +7,14 @@ from prover.formats.models import ReadOptions
 from prover.formats.onnx import protos
 from prover.formats.onnx.catalogue import CONTROL, DEQUANTISE, MOVE
 from prover.formats.onnx.reader import graph_of, parse, translation
-from prover.formats.onnx.scope import Call, Dialect, Source
+from prover.formats.onnx.scope import Call, Dialect, FileNode
 from prover.formats.onnx.values import HidesIntegers, Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.model import Graph
 from prover_encodings.errors import NeedsShape, expect
 
 from . import finn, hls4ml, movement, pointwise, pools, quantisers, sums
-from .context import Layer, Network, Translator, with_types
+from .context import Network, QonnxNode, Translator, with_types
 from .curves import AFFINE
 from .folding import fold
 from .pruning import pruned
@@ -30,7 +30,7 @@ _MOVING = MOVE | {"Resize", "Upsample"}
 _DOMAINS = "onnx.brevitas.", "qonnx.custom_op.", "finn.custom_op."
 
 
-def _is_own(node: Source) -> bool:
+def _is_own(node: FileNode) -> bool:
     """Early exporters gave the quantisers no domain."""
     return node.op.startswith(_DOMAINS) or node.op in quantisers.TRANSLATORS
 
@@ -46,8 +46,8 @@ class _Dialect(Dialect):
             self.applies = bool(self.network.types) or any(map(_is_own, call.scope.nodes))
         if not (self.applies and call.node.outputs):
             return None
-        need(call.node.op not in CONTROL, "a QONNX model's integers are not followed into a subgraph")
-        layer = Layer(call, self.network)
+        unknown_unless(call.node.op not in CONTROL, "a QONNX model's integers are not followed into a subgraph")
+        layer = QonnxNode(call, self.network)
         if _is_own(call.node):
             return _own(layer)
         made = fold(call) or _standard(layer)
@@ -58,7 +58,7 @@ class _Dialect(Dialect):
         return made
 
 
-def _own(layer: Layer) -> Value | Sequence[Value] | None:
+def _own(layer: QonnxNode) -> Value | Sequence[Value] | None:
     is_known = layer.op in ("BipolarQuant", "IntQuant", "Quant") or "channels_last" in layer.call.node.op
     expect(is_known or not layer.network.options.hls4ml, "hls4ml does not read this operator")
     hardware = finn.kind_of(layer.call.node.op, layer.op)
@@ -66,7 +66,7 @@ def _own(layer: Layer) -> Value | Sequence[Value] | None:
     return translator(layer) if translator else None
 
 
-def _standard(layer: Layer) -> Value | Sequence[Value] | None:
+def _standard(layer: QonnxNode) -> Value | Sequence[Value] | None:
     """Where the integers cannot be followed through a float operator, its result is just a float."""
     call = layer.call
     if call.node.op not in _TRANSLATORS or not call.given or not (call[0].dtype == "float32" or layer.op == "Cast"):
@@ -79,7 +79,7 @@ def _standard(layer: Layer) -> Value | Sequence[Value] | None:
         return None
 
 
-def _from_integers(layer: Layer) -> Value | None:
+def _from_integers(layer: QonnxNode) -> Value | None:
     """What is fed back is claimed as floats, and a float sum of two variables would be known only roughly."""
     signal = layer.network.signals.get(layer.output)
     if layer.op in ("Add", "Sub") and signal and signal.root.is_integer and signal.curve.has_only(*AFFINE):
@@ -90,7 +90,7 @@ def _from_integers(layer: Layer) -> Value | None:
 def is_qonnx(data: bytes) -> bool:
     """For an ONNX file with QONNX's words in it. Annotations alone do not make QONNX of a QDQ or QOperator model."""
     graph = protos.parse(data)[0].graph
-    nodes = [Source.of(proto) for proto in graph.node]
+    nodes = [FileNode.of(proto) for proto in graph.node]
     keys = (entry.key for each in graph.quantization_annotation for entry in each.quant_parameter_tensor_names)
     is_quantised = any(node.op in DEQUANTISE or "QLinear" in node.op for node in nodes)
     return any(map(_is_own, nodes)) or ("finn_datatype" in keys and not is_quantised)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.graph.draft import Output
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.floats import ORDINALS, from_ordinals
@@ -41,7 +41,7 @@ class Signal:
     @staticmethod
     def of(levels: Array, curve: Curve = Curve()) -> Signal:
         """Of constant whole numbers."""
-        need(levels.size and np.abs(levels).max() <= MOST, "a constant is empty, or has over 61 bits")
+        unknown_unless(levels.size and np.abs(levels).max() <= MOST, "a constant is empty, or has over 61 bits")
         limit = int(levels.min()), int(levels.max())
         stride = 2 if (np.abs(levels) == 1).all() else 1
         return Signal(constant(levels.astype(np.int64)), (-1, 1) if stride == 2 else limit, curve, stride)
@@ -81,7 +81,7 @@ def constant(integers: ArrayLike) -> Value:
 
 
 def emit(call: Call, operator: Operator, *operands: Value, dtype: str = "int64") -> Value:
-    need(all(value.shape is not None for value in operands), "the shape of an operand is not known")
+    unknown_unless(all(value.shape is not None for value in operands), "the shape of an operand is not known")
     return call.scope.node(operator, operands, [Output(dtype)], call.node.name, call.node.proto.op_type)[0]
 
 
@@ -95,7 +95,7 @@ def combined(call: Call, terms: Sequence[tuple[Signal, Array]], offset: ArrayLik
         first, last = (np.asarray(factors.astype(object) * end, object) for end in signal.limit)
         lo, hi = lo + np.where(first < last, first, last), hi + np.where(first < last, last, first)
     limit = int(np.min(lo)), int(np.max(hi))
-    need(max(map(abs, limit)) <= MOST, "its integers have over 61 bits")
+    unknown_unless(max(map(abs, limit)) <= MOST, "its integers have over 61 bits")
     known = [signal.root.data.astype(np.int64) * factors for signal, factors in terms if signal.root.data is not None]
     if len(known) == len(terms):
         return Signal.of(np.asarray(sum(known, offset)))

@@ -8,7 +8,7 @@ import numpy as np
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.floats import to_bits
 from prover_encodings.operators.fpga import Affine, Staircase
 
@@ -30,7 +30,7 @@ def counted(call: Call, x: Signal, levels: Array, first: int = 0, stride: int = 
     if x.root.data is not None:
         values = x.curve(x.root.data.astype(np.float64) if x.root.is_integer else x.root.data)
         return Signal.of(np.asarray(first + stride * sum((values >= level).astype(np.int64) for level in levels)))
-    need(0 < len(levels) * math.prod(shape) <= _MOST_THRESHOLDS, "it has no thresholds, or too many")
+    unknown_unless(0 < len(levels) * math.prod(shape) <= _MOST_THRESHOLDS, "it has no thresholds, or too many")
     levels = levels.reshape(len(levels), *(1,) * (len(shape) + 1 - levels.ndim), *levels.shape[1:])
     table = np.sort(_first_reaching(x, np.broadcast_to(levels, (len(levels), *shape))).reshape(len(levels), -1).T)
     rows = np.arange(len(table)).reshape(shape)
@@ -56,13 +56,13 @@ def rounded(call: Call, x: Signal, lo: Array | float, hi: Array | float, mode: s
     if x.root.data is not None:
         return Signal.of(y.curve(x.root.data.astype(np.float64) if x.root.is_integer else x.root.data))
     least, most = y.span
-    need(max(-least.min(), most.max()) <= MOST, "its integers have over 61 bits")
+    unknown_unless(max(-least.min(), most.max()) <= MOST, "its integers have over 61 bits")
     first, last = int(least.min()), max(int(most.max()), int(least.min()) + 1)
     if (last - first) * math.prod(y.curve.shape) > _FEW_THRESHOLDS and x.curve.has_only(*AFFINE, *CLAMPS):
         # Clamps can be moved to the end of a monotone function.
         ends = constant(least.astype(np.int64)), constant(most.astype(np.int64))
         return Signal(_affine(call, x, mode, *ends), (first, last))
-    need(last - first <= _MOST_THRESHOLDS, "it has too many thresholds")
+    unknown_unless(last - first <= _MOST_THRESHOLDS, "it has too many thresholds")
     return counted(call, y, np.arange(first + 1, last + 1), first)
 
 

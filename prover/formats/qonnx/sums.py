@@ -8,20 +8,20 @@ from msgspec.structs import replace as changed
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Value
 from prover.formats.onnx.windows import window
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.linear import Conv, ConvTranspose, MatMul
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import fixed
 
-from .accumulators import Sum
-from .context import Layer, Translator
+from .accumulators import Accumulation
+from .context import QonnxNode, Translator
 from .curves import Curve, whole
 from .operands import aligned, bipolar, plain
 from .signals import Signal
 
 
-def _annotated(layer: Layer, total: Sum, curve: Curve) -> Signal:
+def _annotated(layer: QonnxNode, total: Accumulation, curve: Curve) -> Signal:
     """An integer type that the file gives the result is the sum's own, if that is not scaled."""
     kind = layer.network.types.get(layer.output)
     if kind is None or kind.unit != 1 or curve.operations:
@@ -29,19 +29,23 @@ def _annotated(layer: Layer, total: Sum, curve: Curve) -> Signal:
     return total.emit(layer.call, kind.budget("its finn_datatype"))
 
 
-def _operands(layer: Layer) -> tuple[Signal, Signal] | None:
+def _operands(layer: QonnxNode) -> tuple[Signal, Signal] | None:
     call, x, weights = layer.call, layer.signal(0), layer.signal(1)
     if x.root.data is not None and weights.root.data is not None:
         return None
     if x.is_quantised and weights.is_quantised:
         return x, weights
-    need(layer.network.lost.isdisjoint(call.node.inputs[:2]), "the integers of an operand could not be followed")
+    unknown_unless(
+        layer.network.lost.isdisjoint(call.node.inputs[:2]), "the integers of an operand could not be followed"
+    )
     lacking = "its input is" if weights.is_quantised else "its weights are" if x.is_quantised else "its operands are"
     call.draft.assume("unclaimed", f"{call.place} is a float sum, as {lacking} not quantised")
     return None
 
 
-def _finished(layer: Layer, total: Sum, scale: Array, bias: Value | None, axis: int, beta: float = 1) -> Value:
+def _finished(
+    layer: QonnxNode, total: Accumulation, scale: Array, bias: Value | None, axis: int, beta: float = 1
+) -> Value:
     """`scale` broadcasts against the result, whose channels lie on `axis`."""
     if bias is not None and bias.data is None:
         raise NotModelled("its bias is not a constant")
@@ -60,7 +64,7 @@ def _finished(layer: Layer, total: Sum, scale: Array, bias: Value | None, axis: 
     return layer.give(_annotated(layer, total, curve), "acc")
 
 
-def _conv(layer: Layer) -> Value | None:
+def _conv(layer: QonnxNode) -> Value | None:
     if not (operands := _operands(layer)):
         return None
     call, last = layer.call, layer.is_channels_last
@@ -73,17 +77,17 @@ def _conv(layer: Layer) -> Value | None:
     weights, scale = aligned(call, operands[1], range(1 - rank, 0), "its weights")
     operator = Conv(window(call, image, kernel), axis, groups, weight_axes=() if last else (0, *range(2, rank), 1))
     scale = x_scale * scale.reshape(-1, *(1,) * (-1 - axis))
-    return _finished(layer, Sum(operator, x, weights, 0), scale, call.optional(2), axis)
+    return _finished(layer, Accumulation(operator, x, weights, 0), scale, call.optional(2), axis)
 
 
-def _conv_transpose(layer: Layer) -> Value | None:
+def _conv_transpose(layer: QonnxNode) -> Value | None:
     if not (operands := _operands(layer)):
         return None
     call, dims, shape = layer.call, operands[0].root.dims, fixed(operands[1].root.dims)
     rank, axis = len(shape), 1 - len(shape)
     expect(rank == len(dims) >= 3, "its weights make no convolution")
     explicit = call.get("auto_pad", "NOTSET") == "NOTSET" and not call.node.has("output_shape")
-    need(explicit and call.get("group", 1) == 1, "it has groups, or pads that are not given")
+    unknown_unless(explicit and call.get("group", 1) == 1, "it has groups, or pads that are not given")
     x, x_scale = aligned(call, operands[0], range(-rank, 0), "its input")
     weights, scale = aligned(call, operands[1], [-rank, *range(2 - rank, 0)], "its weights")
     (ordered,) = call.move(Transpose((1, *range(2, rank), 0)), weights.root)
@@ -91,15 +95,15 @@ def _conv_transpose(layer: Layer) -> Value | None:
     expect(len(extra) == rank - 2, "its output_padding does not suit its kernel")
     slides = zip(window(call, dims[2:], shape[2:]), extra, strict=True)
     operator = ConvTranspose(tuple(changed(s, after=s.after - n, transposed=True) for s, n in slides), axis)
-    total = Sum(operator, x, replace(weights, root=ordered), 0)
+    total = Accumulation(operator, x, replace(weights, root=ordered), 0)
     return _finished(layer, total, x_scale * scale, call.optional(2), axis)
 
 
-def _matmul(layer: Layer) -> Value | None:
+def _matmul(layer: QonnxNode) -> Value | None:
     if not (operands := _operands(layer)):
         return None
     call = layer.call
-    need(min(len(operand.root.dims) for operand in operands) >= 2, "an operand is a vector")
+    unknown_unless(min(len(operand.root.dims) for operand in operands) >= 2, "an operand is a vector")
     swap_x, swap_weights = bool(call.get("transA", 0)), bool(call.get("transB", 0))
     x, x_scale = aligned(call, operands[0], [-2 if swap_x else -1], "its input")
     weights, scale = aligned(call, operands[1], [-1 if swap_weights else -2], "its weights")
@@ -107,18 +111,18 @@ def _matmul(layer: Layer) -> Value | None:
         x_scale = np.atleast_2d(x_scale).T
     if swap_weights:
         scale = np.atleast_2d(scale).T
-    total = Sum(MatMul(swap_x, swap_weights), x, weights, -2 if swap_weights else -1)
+    total = Accumulation(MatMul(swap_x, swap_weights), x, weights, -2 if swap_weights else -1)
     scale = x_scale * scale * call.get("alpha", 1.0)
     return _finished(layer, total, scale, call.optional(2), -1, call.get("beta", 1.0))
 
 
-def _xnor_popcount(layer: Layer) -> Value:
+def _xnor_popcount(layer: QonnxNode) -> Value:
     call = layer.call
     x, weights = (bipolar(call, plain(call, layer.signal(place), "an operand")) for place in range(2))
-    return layer.give(_annotated(layer, Sum(MatMul(), x, weights, -1).counting(), Curve()), "acc")
+    return layer.give(_annotated(layer, Accumulation(MatMul(), x, weights, -1).counting(), Curve()), "acc")
 
 
-def _unsupported(layer: Layer) -> None:
+def _unsupported(layer: QonnxNode) -> None:
     if _operands(layer):
         raise NotModelled("it is an integer sum of a kind that is not read")
 

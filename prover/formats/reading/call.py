@@ -14,7 +14,7 @@ class NotModelled(Exception):
     """The operator may be valid, but has no model with these types and options. A message says why."""
 
 
-def need(condition: object, otherwise: str) -> None:
+def unknown_unless(condition: object, otherwise: str) -> None:
     if not condition:
         raise NotModelled(otherwise)
 

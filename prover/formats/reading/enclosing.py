@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.tracing import Below, Tracer
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Node
@@ -45,9 +45,11 @@ def enclose(
     draft = origin.draft
     captured = _captured(draft, body, carried, facts)
     initials = [*(value.initial for value in carried), *captured]
-    need(len(initials) <= _MOST_CARRIED, f"it would have to carry {len(initials)} tensors")
+    unknown_unless(len(initials) <= _MOST_CARRIED, f"it would have to carry {len(initials)} tensors")
     for tensor in (draft.tensors[index] for index in initials):
-        need(is_fixed(tensor.shape), f"it would have to carry a tensor of the free shape {describe(tensor.shape)}")
+        unknown_unless(
+            is_fixed(tensor.shape), f"it would have to carry a tensor of the free shape {describe(tensor.shape)}"
+        )
     begun = origin.add(LoopBegin(), initials, initials)
     read_as = [*(value.placeholder for value in carried), *captured]
     inside = {old: new for old, new in zip(read_as, begun, strict=True) if old is not None}

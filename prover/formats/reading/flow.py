@@ -11,7 +11,7 @@ from itertools import count, product
 
 import numpy as np
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.enclosing import Carried, Origin, enclose
 from prover.formats.reading.tracing import Below, Tracer
 from prover.graph.draft import Draft, Output
@@ -49,7 +49,7 @@ class Flow:
     @contextmanager
     def operator(self, name: str, source_op: str) -> Iterator[None]:
         """Around all else. If the operator is not modelled, it leaves no node; but it may assign any variable."""
-        need(len(self._origins) < _DEEPEST, f"branches and loops lie more than {_DEEPEST} deep")
+        unknown_unless(len(self._origins) < _DEEPEST, f"branches and loops lie more than {_DEEPEST} deep")
         undo = self.mark()
         self._origins.append(Origin(self.draft, name, source_op))
         try:
@@ -185,12 +185,12 @@ class Flow:
 
     def _run(self, role: str, body: Body, operands: list[int]) -> list[int]:
         """What a body adds is named after its place, since the file's names are only its own."""
-        need(self._work < _MOST_WORK, "the file's branches and loops are too large to follow")
+        unknown_unless(self._work < _MOST_WORK, "the file's branches and loops are too large to follow")
         draft, prefix, variables = self.draft, f"{self._origins[-1].name}/{role}/", list(self.variables)
         nodes, tensors = len(draft.nodes), len(draft.tensors)
         results = body(list(operands))
         self._work += 1 + len(draft.nodes) - nodes
-        need(variables == list(self.variables), "it gives a variable its first value")
+        unknown_unless(variables == list(self.variables), "it gives a variable its first value")
         draft.nodes[nodes:] = [replace(n, name=n.name and prefix + n.name) for n in draft.nodes[nodes:]]
         for index in (y for node in draft.nodes[nodes:] for y in node.outputs if y >= tensors):
             if name := draft.tensors[index].name:
@@ -217,7 +217,7 @@ class Flow:
 
     def _truth(self, condition: int) -> bool | None:
         is_bool = self.draft.tensors[condition].dtype == "bool"
-        need(is_bool and self.tracer.is_single(condition), "its condition is not known to be a single bool")
+        unknown_unless(is_bool and self.tracer.is_single(condition), "its condition is not known to be a single bool")
         data = self.tracer.value(condition)
         return None if data is None else bool(data.item())
 
@@ -228,13 +228,15 @@ class Flow:
     def _filled(self, index: int) -> int:
         """A constant of the same kind, which stands for nothing."""
         like = self.draft.tensors[index]
-        need(is_fixed(like.shape), f"it would have to carry a tensor of the free shape {describe(like.shape)}")
+        unknown_unless(
+            is_fixed(like.shape), f"it would have to carry a tensor of the free shape {describe(like.shape)}"
+        )
         return self.draft.constant(np.full(fixed(like.shape), like.zero_point, like.numpy_type), dtype=like.dtype)
 
     def _expect_alike(self, these: Sequence[int], those: Sequence[int], otherwise: str) -> None:
         for pair in zip(these, those, strict=True):
             kinds = [_kind(self.draft.tensors[index]) for index in pair]
-            need(kinds[0] == kinds[1], otherwise.format(*kinds))
+            unknown_unless(kinds[0] == kinds[1], otherwise.format(*kinds))
 
 
 def _kind(tensor: Tensor) -> str:

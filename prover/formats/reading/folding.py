@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.model import Tensor
 from prover.graph.program import apply_operator, from_integers, source_stage
 from prover_encodings.algebra import contains
@@ -27,13 +27,15 @@ def fold(
     for site in (site for site in at.sites if site.limit and site.role is not Role.WRAP):
         ends = site.stage.data if site.stage.primitive.stored else np.zeros(0)
         keeps = ends is None or not ends.size or contains(site.limit or (0, 0), (int(ends.min()), int(ends.max())))
-        need(keeps, f"it breaks the claim at {site.name}")
+        unknown_unless(keeps, f"it breaks the claim at {site.name}")
     results = []
     for dtype, stage in zip(dtypes, stages, strict=True):
         if stage.data is None:
             raise NotModelled("its result is not a constant")
         result, data = Tensor("", dtype, ()), np.asarray(stage.data)
         if result.is_integer and data.size:
-            need(contains(result.input_range, (int(data.min()), int(data.max()))), "its result does not fit its type")
+            unknown_unless(
+                contains(result.input_range, (int(data.min()), int(data.max()))), "its result does not fit its type"
+            )
         results.append(from_integers(result, data))
     return results

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.flow import Body
 from prover.formats.tosa.document import Block
 from prover.formats.tosa.operation import Operation, error_if
@@ -77,7 +77,7 @@ def _while_loop(op: Operation, body_of: Callable[[Block], Body]) -> list[int]:
 
 
 def _operands(op: Operation) -> list[int]:
-    need(op.has_shapes, "the shape of an operand is not known")
+    unknown_unless(op.has_shapes, "the shape of an operand is not known")
     return [op.translation.remembered(replace(value)) for value in op.inputs]
 
 
@@ -88,7 +88,9 @@ def translate_control(op: Operation, body_of: Callable[[Block], Body]) -> None:
     translation = op.translation
     with translation.flow.operator(op.output.name if op.outputs else op.name, op.name):
         results = TRANSLATORS[op.name](op, body_of)
-        need(all(is_fixed(op.draft.tensors[index].shape) for index in results), "the shape of a result is not known")
+        unknown_unless(
+            all(is_fixed(op.draft.tensors[index].shape) for index in results), "the shape of a result is not known"
+        )
     for output, index in zip(op.outputs, results, strict=True):
         found = translation.value_at(index, output)
         output.floating, output.data = found.floating, found.data

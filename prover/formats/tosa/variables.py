@@ -7,7 +7,7 @@ result, as a rule of an IDENTITY.
 from dataclasses import replace
 
 from prover.errors import InputError
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.tosa.document import Block, OperatorEntry, TensorEntry
 from prover.formats.tosa.operation import Translation, error_if
 from prover.formats.tosa.values import BITS, Value, unpack
@@ -80,7 +80,7 @@ class Variables:
             return replace(value, index=self._anything(name, self._unknown[name]))
         if name not in self._held:
             complaint = f"variable {name!r} is read before it has a value"
-            need(not self._translation.flow.is_nested, complaint)  # that block may never run
+            unknown_unless(not self._translation.flow.is_nested, complaint)  # that block may never run
             raise InputError(complaint)
         return self._translation.value_at(self._held[name], value)
 

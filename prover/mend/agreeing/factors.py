@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.editing.layer import Layer, expect_editable
+from prover.editing.layer import Constants, expect_editable
 from prover.mend.agreeing.activity import Activity
 from prover.mend.confirming import Unbounded
 from prover_encodings.algebra import Bounds, Interval, Ints
@@ -46,7 +46,7 @@ class Factors:
     """Of one layer. `outputs` is its clamp less its zero point, and `x` the range of its centred input."""
 
     def __init__(
-        self, layer: Layer, factors: Floats, outputs: Interval, x: Interval, activity: Activity, depth: int
+        self, layer: Constants, factors: Floats, outputs: Interval, x: Interval, activity: Activity, depth: int
     ) -> None:
         expect_editable((factors > 0).all(), "one of its scales is not positive")
         self._layer, self._factors, self._outputs, self._x, self._depth = layer, factors, outputs, x, depth
@@ -123,7 +123,7 @@ class Factors:
         is_repeat = is_same.all() if self._layer.has_one_scale else is_same
         return Candidate(ratio, flags, np.where(is_apt & ~(is_repeat & rounded), cost, np.inf), steps)
 
-    def layer(self, ratio: Floats, rounded: NDArray[np.bool_]) -> Layer:
+    def layer(self, ratio: Floats, rounded: NDArray[np.bool_]) -> Constants:
         old, is_kept = self._layer, ratio == 1
         assert old.scales is not None
         weights, bias = self._constants(ratio, rounded)
@@ -131,7 +131,7 @@ class Factors:
         new_bias = None if old.bias is None else np.where(is_kept, old.bias, bias.astype(np.int64))
         return replace(old, weights=stored, bias=new_bias, scales=(old.scales / ratio).astype(np.float32).astype(float))
 
-    def disagreeing(self, layer: Layer, ratio: Floats, requantisers: Sequence[Requantiser]) -> NDArray[np.bool_]:
+    def disagreeing(self, layer: Constants, ratio: Floats, requantisers: Sequence[Requantiser]) -> NDArray[np.bool_]:
         """The channels of a changed layer in which they differ beside some threshold."""
         sums = Bounds(*self._span(layer.centred.astype(float), np.zeros(1) if layer.bias is None else layer.bias))
         lo, hi = self._outputs

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prover.editing.layer import Layer, Place, expect_editable
+from prover.editing.layer import Constants, Place, expect_editable
 from prover.graph.model import Graph
 from prover.mend.agreeing.activity import Activity
 from prover.mend.agreeing.factors import Factors
@@ -30,7 +30,7 @@ class Search:
     """`layer` has the candidates that are being tried."""
 
     def __init__(
-        self, view: View, place: Place, layer: Layer, requantiser: Requantiser, activity: Activity, max_steps: int
+        self, view: View, place: Place, layer: Constants, requantiser: Requantiser, activity: Activity, max_steps: int
     ) -> None:
         mac, node = view.mac(place), view.graph.nodes[view.node(place)]
         assert mac and requantiser.clamp

@@ -10,7 +10,7 @@ from prover.formats.tflite import File
 from prover.runtimes.cmsis_nn import kernels, linear, recurrent, scratch
 from prover.runtimes.micro import Micro
 from prover.runtimes.tflite.call import Call, Kernel, names
-from prover.runtimes.tflite.faults import STOPS, fit, has_kernel
+from prover.runtimes.tflite.faults import STOPS, refuted_outside, unsupported_unless
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.linear import LAYERS
 
@@ -34,14 +34,18 @@ class CmsisNn(Micro):
     def check_operator(self, call: Call) -> None:
         if call.name in (*LAYERS, "BATCH_MATMUL") and (weights := call.optional(1)):
             types = f"{call.data_type} with {weights.dtype} weights"
-            has_kernel(weights.dtype in _weight_types(call), f"{call.name} on {types}")
+            unsupported_unless(weights.dtype in _weight_types(call), f"{call.name} on {types}")
         super().check_operator(call)
         if call.name in _SYMMETRIC:
             preparation.check_symmetry(call)
         if call.name in ("BATCH_MATMUL", "FULLY_CONNECTED"):
-            fit("axes", len(call.output.shape), (2, 4), "the result of a matrix product must have 2 to 4 axes", STOPS)
+            refuted_outside(
+                "axes", len(call.output.shape), (2, 4), "the result of a matrix product must have 2 to 4 axes", STOPS
+            )
         if call.name in ("MAXIMUM", "MINIMUM"):
-            fit("axes", len(call.output.shape), (0, 4), "it may have at most 4 axes, whatever its type", STOPS)
+            refuted_outside(
+                "axes", len(call.output.shape), (0, 4), "it may have at most 4 axes, whatever its type", STOPS
+            )
         preparation.check_static_shapes(call)
 
     def kernel(self, call: Call) -> Kernel | None:

@@ -2,7 +2,7 @@
 
 from prover.runtimes.micro import portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift
 from prover_encodings.algebra import unsigned
 from prover_encodings.operators.faults import Miscomputation
@@ -21,7 +21,7 @@ def extreme(call: Call) -> Translation:
         for (rows, columns, channels), (_, other_columns, _) in shapes, shapes[::-1]:
             skips = columns == channels == 1 < min(rows, other_columns)
             rule = "an operand must not have just one value for each row, which is stepped through twice as fast"
-            insist("broadcast", not skips, rule, MISCOMPUTES)
+            refuted_unless("broadcast", not skips, rule, MISCOMPUTES)
     return portable(call)
 
 
@@ -31,7 +31,7 @@ def pad(call: Call) -> Translation:
         extra = len(x.shape[:-4])
         is_padded = any(call[1].integers()[: 2 * extra])
         rule = "on int8 it must need only its last 4 axes, since the kernel sees no others"
-        insist("axes", x.shape[:-4] == (1,) * extra and not is_padded, rule, MISCOMPUTES)
+        refuted_unless("axes", x.shape[:-4] == (1,) * extra and not is_padded, rule, MISCOMPUTES)
     return found
 
 
@@ -39,14 +39,14 @@ def transpose(call: Call) -> Translation:
     found, x, order = portable(call), call[0], call[1].integers()
     if x.dtype != "int8":
         return found
-    fit("axes", len(order), (0, 4), "on int8 it may have at most 4 axes", MISCOMPUTES)
+    refuted_outside("axes", len(order), (0, 4), "on int8 it may have at most 4 axes", MISCOMPUTES)
     if not (len(order) == 2 or (len(order) == 4 and order[:2] == [0, 1])):
         return found
     rows, columns = x.shape[-2:]
     rule = "its order must not leave the last two axes in place, since the kernel swaps them anyway"
-    insist("order", order != sorted(order) or min(rows, columns) == 1, rule, MISCOMPUTES)
+    refuted_unless("order", order != sorted(order) or min(rows, columns) == 1, rule, MISCOMPUTES)
     rule = "the two axes that it swaps must fit the uint16 that the kernel holds their sizes in"
-    fit("size", max(rows, columns), unsigned(16), rule, MISCOMPUTES)
+    refuted_outside("size", max(rows, columns), unsigned(16), rule, MISCOMPUTES)
     if columns * max(min(rows - 1, 7), 1) > unsigned(16)[1]:
         return found.checking(Miscomputation("kernel.size", "with MVE, the offsets of eight rows are held in uint16"))
     return found

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from prover.runtimes.cmsis_nn import scratch, sizes
 from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels import linear
 from prover.runtimes.tflite.kernels.scaling import fused_range, ratio, split_all
 from prover.runtimes.tflite.kernels.windows import meant_window
@@ -28,7 +28,7 @@ _WEIGHTS, _BIAS = 1, 2
 
 
 @dataclass(frozen=True)
-class Layer(linear.Layer):
+class CmsisLayer(linear.WeightedLayer):
     @cached_property
     def window(self) -> tuple[Slide, ...]:
         """Its strides and its padding go to the kernels in int32."""
@@ -42,7 +42,9 @@ def conv(call: Call) -> Translation:
     if layer.x.dtype == "int8":
         return _summed(layer, 32).checking(*sizes.of_int8_conv(layer))
     bias_type = layer.bias.dtype if layer.bias else "int32"
-    insist("bias_type", bias_type in ("int32", "int64"), f"its bias must be int32 or int64, not {bias_type}", STOPS)
+    refuted_unless(
+        "bias_type", bias_type in ("int32", "int64"), f"its bias must be int32 or int64, not {bias_type}", STOPS
+    )
     checks = sizes.of_int16_conv(layer, is_wide=bias_type == "int64")
     if bias_type == "int32":
         return _ungrouped(layer, _summed(layer, 32)).checking(*checks)
@@ -59,8 +61,10 @@ def depthwise(call: Call) -> Translation:
 def dense(call: Call) -> Translation:
     layer = _checked(call)
     rule = "it may have a scale for each channel only if its input and its weights are int8"
-    insist("scales", len(layer.weights.scales) == 1 or layer.x.dtype == layer.weights.dtype, rule, STOPS)
-    fit("zero_point", call.quantisation(layer.weights)[1], (0, 0), "its weights' zero point must be 0", STOPS)
+    refuted_unless("scales", len(layer.weights.scales) == 1 or layer.x.dtype == layer.weights.dtype, rule, STOPS)
+    refuted_outside(
+        "zero_point", call.quantisation(layer.weights)[1], (0, 0), "its weights' zero point must be 0", STOPS
+    )
     if layer.x.dtype == "int8":
         return _summed(layer, 32).checking(*scratch.of_dense(layer))
     return _summed(layer, 64, sizes.narrowing_of_dense(layer.taps))
@@ -73,7 +77,9 @@ def transposed_conv(call: Call) -> Translation:
         sizes.check_transposed(layer)
         found = _summed(layer, 32, clamp=y.limit)
     else:
-        insist("bias", layer.bias, "on int16 it must have a bias, since the kernel looks at one anyway", MISCOMPUTES)
+        refuted_unless(
+            "bias", layer.bias, "on int16 it must have a bias, since the kernel looks at one anyway", MISCOMPUTES
+        )
         requantiser = msgspec.structs.replace(linear.fixed_point(call, 64, layer.factors), clamp=y.limit)
         found = layer.summed(Accumulator(64, 32), requantiser)
         found = found if layer.bias and layer.bias.dtype == "int16" else _reading_bias(layer, found, 64)
@@ -93,8 +99,8 @@ def batch_matmul(call: Call) -> Translation:
     return Translation(operator, [a, b, *[np.array(0, np.int32)] * 3])
 
 
-def _checked(call: Call) -> Layer:
-    layer = Layer(call)
+def _checked(call: Call) -> CmsisLayer:
+    layer = CmsisLayer(call)
     layer.check_types()
     layer.check_scales(on_wrong_axis=MISCOMPUTES)
     return layer
@@ -106,12 +112,14 @@ def _requantiser(call: Call, bits: int, factors: Iterable[float], clamp: Interva
     return Double(*split_all(factors), zero_point=call.output.zero, clamp=clamp)
 
 
-def _summed(layer: Layer, bits: int, narrowing: Narrowing | None = None, clamp: Interval | None = None) -> Translation:
+def _summed(
+    layer: CmsisLayer, bits: int, narrowing: Narrowing | None = None, clamp: Interval | None = None
+) -> Translation:
     requantiser = _requantiser(layer.call, bits, layer.factors, clamp or fused_range(layer.call))
     return _reading_bias(layer, layer.summed(Accumulator(bits, 32, narrowing=narrowing), requantiser), bits)
 
 
-def _reading_bias(layer: Layer, found: Translation, bits: int) -> Translation:
+def _reading_bias(layer: CmsisLayer, found: Translation, bits: int) -> Translation:
     """No kernel checks its bias's type."""
     bias, dtype = layer.bias, f"int{bits}"
     if not bias or bias.dtype == dtype:
@@ -124,7 +132,7 @@ def _reading_bias(layer: Layer, found: Translation, bits: int) -> Translation:
     return _with_operand(found, _BIAS, read).checking(Miscomputation("kernel.bias_type", rule))
 
 
-def _ungrouped(layer: Layer, found: Translation) -> Translation:
+def _ungrouped(layer: CmsisLayer, found: Translation) -> Translation:
     """The int16 convolution takes each filter to span all the input's channels."""
     if sizes.groups(layer) == 1:
         return found
@@ -136,7 +144,7 @@ def _ungrouped(layer: Layer, found: Translation) -> Translation:
 def _read(x: Operand, dtype: str, shape: tuple[int, ...], site: str, rule: str) -> NDArray[Any]:
     """What a kernel finds that takes a constant for another type or shape. Past the file's end, that is not known."""
     count = math.prod(shape) * np.dtype(dtype).itemsize
-    insist(site, x.data is not None and x.onwards is not None and count <= len(x.onwards), rule, MISCOMPUTES)
+    refuted_unless(site, x.data is not None and x.onwards is not None and count <= len(x.onwards), rule, MISCOMPUTES)
     assert x.onwards is not None
     return x.onwards[:count].copy().view(dtype).reshape(shape)
 

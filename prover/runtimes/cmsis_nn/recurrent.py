@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.micro import portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
 from prover.runtimes.tflite.kernels.lstm import HIDDEN
 from prover.runtimes.tflite.kernels.recurrent import without_states
 from prover.runtimes.tflite.kernels.svdf import STATE, factors
@@ -25,7 +25,7 @@ def lstm(call: Call) -> Translation:
     assert isinstance(base, MicroLstm)
     for x in call[0], call[HIDDEN]:
         lo, hi = x.limit if x.dtype == "int8" else (0, 0)
-        need(lo <= x.zero <= hi, f"CMSIS-NN's LSTM is not modelled with the zero point of tensor {x.name!r}")
+        unknown_unless(lo <= x.zero <= hi, f"CMSIS-NN's LSTM is not modelled with the zero point of tensor {x.name!r}")
     fields: dict[str, Any] = msgspec.structs.asdict(base) | {
         "gates": tuple(gate and Gate(_halving(gate.input), _halving(gate.recurrent)) for gate in base.gates),
         "added": msgspec.structs.replace(base.added, clamp=None),
@@ -43,7 +43,7 @@ def svdf(call: Call) -> Translation:
     """It clamps the newest value to int16 whatever the state's type, and adds no zero point to it."""
     found, state = portable(call), call[STATE]
     found = found.changed(state_zero=0, **factors(without_states(call, STATE), np.float32))
-    fit("options", call.option("Rank"), signed(16), "its rank must fit an int16", MISCOMPUTES)
+    refuted_outside("options", call.option("Rank"), signed(16), "its rank must fit an int16", MISCOMPUTES)
     if state.dtype == "int16":
         return found
     found = found.changed(clamp=signed(16))

@@ -6,10 +6,10 @@ fewest, so it is the build that is counted.
 
 from dataclasses import replace
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File, FileOperator, FileTensor
 from prover.runtimes.tflite.call import names
-from prover.runtimes.tflite.kernels.linear import Layer
+from prover.runtimes.tflite.kernels.linear import WeightedLayer
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.faults import Check, Miscomputation
 
@@ -39,7 +39,7 @@ def counted(file: File) -> File:
     return replace(file, operators=tuple(operators))
 
 
-def of_dense(layer: Layer) -> list[Check]:
+def of_dense(layer: WeightedLayer) -> list[Check]:
     if not _runs_as_convolution(layer.weights, layer.call.output):
         return []
     fewest, most = layer.call.options.get(_OPTION, _UNCOUNTED)
@@ -49,7 +49,9 @@ def of_dense(layer: Layer) -> list[Check]:
             f"buffers come before its own, and here {most} do, so CMSIS-NN aborts unless it is built with NDEBUG"
         )
         return [Miscomputation("kernel.scratch", rule)]
-    need(fewest >= _ENOUGH, "CMSIS-NN asserts that four scratch buffers come before its own, and we cannot count them")
+    unknown_unless(
+        fewest >= _ENOUGH, "CMSIS-NN asserts that four scratch buffers come before its own, and we cannot count them"
+    )
     return []
 
 

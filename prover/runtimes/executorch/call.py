@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats.aten import Step, Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.draft import Draft, Output
-from prover.runtimes.tflite.call import valid
+from prover.runtimes.tflite.call import bad_input_unless
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.movement import Reshape, Transpose
@@ -54,7 +54,7 @@ class Call:
 
     @property
     def y(self) -> Value:
-        need(self.step.results, "it gives no tensor")
+        unknown_unless(self.step.results, "it gives no tensor")
         return self.step.results[0]
 
     def made_by(self, kernel: Kernel, args: Sequence[object] | None = None) -> list[Result]:
@@ -66,7 +66,7 @@ class Call:
             given = {}
         named = (p for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD and p.name in given)
         suits = given and all(_suits(given[each.name], each.annotation) for each in named)
-        need(suits, "its arguments are not ones that are known for it")
+        unknown_unless(suits, "its arguments are not ones that are known for it")
         found = kernel(self, *args, **self.step.keywords)
         return found if isinstance(found, list) else [found]
 
@@ -74,8 +74,10 @@ class Call:
         return x.data is not None or x.name in self.known
 
     def result(self, x: Value) -> Result:
-        need(self.has(x), "it reads a state, which is not followed from call to call, or a type that is not read")
-        need(x.size, "it reads an empty tensor")
+        unknown_unless(
+            self.has(x), "it reads a state, which is not followed from call to call, or a type that is not read"
+        )
+        unknown_unless(x.size, "it reads an empty tensor")
         return x.data if x.data is not None else self.known[x.name]
 
     def data(self, x: Value) -> NDArray[Any] | None:
@@ -84,7 +86,7 @@ class Call:
 
     def constant(self, x: Value, *types: str) -> NDArray[Any]:
         data = self.data(x)
-        need(not types or x.dtype in types, f"tensor {x.name!r} is {x.dtype}, not {' or '.join(types)}")
+        unknown_unless(not types or x.dtype in types, f"tensor {x.name!r} is {x.dtype}, not {' or '.join(types)}")
         if data is None:
             raise NotModelled(f"tensor {x.name!r} is not a constant")
         return data
@@ -97,7 +99,7 @@ class Call:
     def read(self, x: Value, view: View | None = None) -> int:
         """The number of a tensor that is that view of `x`. A longer view first puts axes of length 1 in front."""
         found, view = self.result(x), plain(x.rank) if view is None else view
-        valid(len(view) >= x.rank, f"tensor {x.name!r} has {x.rank} axes, not {len(view)}")
+        bad_input_unless(len(view) >= x.rank, f"tensor {x.name!r} has {x.rank} axes, not {len(view)}")
         extra = len(view) - x.rank
         if not isinstance(found, Held):
             return self.stored(found.reshape((1,) * extra + x.shape).transpose(view), x.name)

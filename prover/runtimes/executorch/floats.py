@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from prover.formats.aten import UNMODELLED, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.graph.model import FLOAT_TYPES
 from prover.runtimes.executorch.call import Call, Held, Kernel, View
-from prover.runtimes.executorch.layers import Layer, Lengths, aten_layers, window
+from prover.runtimes.executorch.layers import Lengths, TorchLayer, aten_layers, window
 from prover.runtimes.tflite.call import axis_of, names
 from prover_encodings.operators.floating import (
     Arithmetic,
@@ -46,7 +46,7 @@ def is_harmless(call: Call) -> bool:
 
 def _in_float32(call: Call) -> None:
     types = {x.dtype for x in (*call.step.operands, *call.step.results)}
-    need(types == {"float32"}, f"it works on {' and '.join(sorted(types))}")
+    unknown_unless(types == {"float32"}, f"it works on {' and '.join(sorted(types))}")
 
 
 def _number(value: float) -> Value:
@@ -55,7 +55,7 @@ def _number(value: float) -> Value:
 
 def arithmetic(kind: Arithmetic, call: Call, a: Value, b: Value | float, alpha: float | None = None) -> Held:
     _in_float32(call)
-    need(alpha in (None, 1), "it scales an operand")
+    unknown_unless(alpha in (None, 1), "it scales an operand")
     return call.elementwise(FloatArithmetic(kind, enclosed=True), a, b if isinstance(b, Value) else _number(b))
 
 
@@ -73,7 +73,7 @@ def _leaky_relu(call: Call, x: Value, negative_slope: float = 0.01) -> Held:
 
 
 def _elu(call: Call, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Held:
-    need(alpha == scale == input_scale == 1, "it is scaled")
+    unknown_unless(alpha == scale == input_scale == 1, "it is scaled")
     return function("elu", call, x)
 
 
@@ -98,7 +98,7 @@ def _hard_sigmoid(call: Call, x: Value) -> Held:
 
 
 def _gelu(call: Call, x: Value, approximate: str = "none") -> Held:
-    need(approximate == "none", "it is approximate")
+    unknown_unless(approximate == "none", "it is approximate")
     return function("gelu", call, x)
 
 
@@ -122,7 +122,7 @@ def reduce(
 
 
 def _adaptive_average(call: Call, x: Value, output_size: list[int]) -> Held:
-    need(math.prod(output_size) == 1, "it has more than one window")
+    unknown_unless(math.prod(output_size) == 1, "it has more than one window")
     return reduce("mean", call, x, list(range(-len(output_size), 0)))
 
 
@@ -148,14 +148,16 @@ def _average_pool(
 
 def matmul(call: Call, a: Value, b: Value) -> Held:
     _in_float32(call)
-    need(min(a.rank, b.rank) >= 2, "an operand is no matrix")
+    unknown_unless(min(a.rank, b.rank) >= 2, "an operand is no matrix")
     return Held(call.emit(FloatMatMul(enclosed=True), call.read(a), call.read(b)))
 
 
-def layer(found: Layer) -> Held:
+def layer(found: TorchLayer) -> Held:
     call, weights, rank = found.call, found.call.constant(found.weights), found.x.rank
     _in_float32(call)
-    need(rank >= 2 and not any(slide.transposed for slide in found.window), "it is transposed, or has no batch")
+    unknown_unless(
+        rank >= 2 and not any(slide.transposed for slide in found.window), "it is transposed, or has no batch"
+    )
     call.draft.warn(f"layers such as {call.step.name!r} run in float32, so no sum of theirs is claimed", "floats")
     x = call.read(found.x, found.view)
     if found.window:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats.aten import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch.call import Call, Held, Kernel, View, plain
-from prover.runtimes.tflite.call import valid
+from prover.runtimes.tflite.call import bad_input_unless
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.linear import Conv, ConvTranspose, Dense
@@ -22,7 +22,7 @@ Lengths = list[int] | None
 
 def _each(lengths: Lengths, default: int, count: int) -> list[int]:
     found = lengths or [default]
-    valid(len(found) in (1, count), f"{found} does not have a length for each of {count} axes")
+    bad_input_unless(len(found) in (1, count), f"{found} does not have a length for each of {count} axes")
     return found * (count // len(found))
 
 
@@ -36,7 +36,7 @@ def window(
     view: View | None = None,
 ) -> tuple[Slide, ...]:
     """`view` makes the operand and the result NCHW. A last window may reach further, if the result's shape has one."""
-    need(x.rank == call.y.rank == len(kernel) + 2, "its operand has no batch, or does not suit its window")
+    unknown_unless(x.rank == call.y.rank == len(kernel) + 2, "its operand has no batch, or does not suit its window")
     options = (_each(each, default, len(kernel)) for each, default in ((stride, 1), (dilation, 1), (padding, 0)))
     slides = []
     for axis, taps, step, gap, pad in zip((view or plain(x.rank))[2:], kernel, *options, strict=True):
@@ -48,14 +48,14 @@ def window(
 
 def reordered(call: Call, weights: Value, view: View) -> Value:
     """Constant weights, with their axes in another order."""
-    valid(weights.rank == len(view), f"its weights have {weights.rank} axes, not {len(view)}")
+    bad_input_unless(weights.rank == len(view), f"its weights have {weights.rank} axes, not {len(view)}")
     data, scaling = call.constant(weights).transpose(view), weights.quantisation
     scaling = scaling and replace(scaling, axis=view.index(scaling.axis % len(view)))
     return Value(weights.name, weights.dtype, data.shape, data, quantisation=scaling)
 
 
 @dataclass(frozen=True)
-class Layer:
+class TorchLayer:
     """The `weights` are constant, and are (outputs, *kernel, channels of a group). A dense layer has no window.
 
     `view` puts the channels of the operand and the result second, where they are not.
@@ -69,11 +69,13 @@ class Layer:
     view: View | None = None
 
     def __post_init__(self) -> None:
-        valid(
+        bad_input_unless(
             self.x.rank == len(self.window) + 2 or (self.x.rank and not self.window), "its operand has the wrong rank"
         )
-        valid(self.inputs % self.weights.shape[-1] == 0, "its weights do not suit its operand's channels")
-        valid(not self.bias or self.bias.size == self.channels, f"its bias does not suit {self.channels} channels")
+        bad_input_unless(self.inputs % self.weights.shape[-1] == 0, "its weights do not suit its operand's channels")
+        bad_input_unless(
+            not self.bias or self.bias.size == self.channels, f"its bias does not suit {self.channels} channels"
+        )
 
     @property
     def channels(self) -> int:
@@ -94,10 +96,14 @@ class Layer:
     def weight_scales(self) -> NDArray[np.float64]:
         """One, or one for each channel, of symmetric weights."""
         scaling = self.weights.quantisation
-        need(scaling and not scaling.zeros.any() and not scaling.block, "its weights are not plainly symmetric")
+        unknown_unless(
+            scaling and not scaling.zeros.any() and not scaling.block, "its weights are not plainly symmetric"
+        )
         assert scaling
         count = scaling.scales.size
-        need(count == 1 or (count, scaling.axis) == (self.channels, 0), "its weights' scales are not by output channel")
+        unknown_unless(
+            count == 1 or (count, scaling.axis) == (self.channels, 0), "its weights' scales are not by output channel"
+        )
         return scaling.scales
 
     def operator(self, axis: int, **fields: Any) -> Conv | Dense:
@@ -123,16 +129,18 @@ class Layer:
         return Held(call.emit(operator, *operands, zero=requantiser.zero_point, checks=checks), self.view)
 
 
-def aten_layers(namespace: str, translate: Callable[[Layer], Held]) -> dict[str, Kernel]:
+def aten_layers(namespace: str, translate: Callable[[TorchLayer], Held]) -> dict[str, Kernel]:
     """The kernels that hand PyTorch's own layers on."""
 
     def linear(call: Call, x: Value, weight: Value, bias: Value | None = None) -> Held:
-        return translate(Layer(call, x, reordered(call, weight, (0, 1)), bias))
+        return translate(TorchLayer(call, x, reordered(call, weight, (0, 1)), bias))
 
     def addmm(call: Call, bias: Value | None, x: Value, weight: Value, beta: float = 1, alpha: float = 1) -> Held:
-        need(beta == alpha == 1, "it scales its terms")
-        need(not bias or bias.shape[-1:] == weight.shape[1:] == (bias.size,), "its bias is not by output channel")
-        return translate(Layer(call, x, reordered(call, weight, (1, 0)), bias))
+        unknown_unless(beta == alpha == 1, "it scales its terms")
+        unknown_unless(
+            not bias or bias.shape[-1:] == weight.shape[1:] == (bias.size,), "its bias is not by output channel"
+        )
+        return translate(TorchLayer(call, x, reordered(call, weight, (1, 0)), bias))
 
     def mm(call: Call, x: Value, weight: Value) -> Held:
         return addmm(call, None, x, weight)
@@ -148,12 +156,12 @@ def aten_layers(namespace: str, translate: Callable[[Layer], Held]) -> dict[str,
         groups: int = 1,
     ) -> Held:
         kernel = weight.shape[2:]
-        valid(kernel, "its weights have no window")
+        bad_input_unless(kernel, "its weights have no window")
         if isinstance(padding, str):  # an odd share goes to the end, which the result's shape shows
             gaps = _each(dilation, 1, len(kernel))
             padding = [(taps - 1) * gap // 2 * (padding == "same") for taps, gap in zip(kernel, gaps, strict=True)]
         weights = reordered(call, weight, (0, *range(2, weight.rank), 1))
-        return translate(Layer(call, x, weights, bias, window(call, x, kernel, stride, padding, dilation)))
+        return translate(TorchLayer(call, x, weights, bias, window(call, x, kernel, stride, padding, dilation)))
 
     def transposed(
         call: Call,
@@ -167,11 +175,11 @@ def aten_layers(namespace: str, translate: Callable[[Layer], Held]) -> dict[str,
         dilation: Lengths = None,
     ) -> Held:
         kernel = weight.shape[2:]
-        need(groups == 1 and kernel and x.rank == weight.rank, "it is transposed and has groups, or no batch")
+        unknown_unless(groups == 1 and kernel and x.rank == weight.rank, "it is transposed and has groups, or no batch")
         given = (stride, 1), (dilation, 1), (padding, 0), (output_padding, 0)
         options = zip(kernel, *(_each(each, default, len(kernel)) for each, default in given), strict=True)
         slides = tuple(Slide(taps, step, gap, pad, pad - more, True) for taps, step, gap, pad, more in options)
-        return translate(Layer(call, x, reordered(call, weight, (*range(1, weight.rank), 0)), bias, slides))
+        return translate(TorchLayer(call, x, reordered(call, weight, (*range(1, weight.rank), 0)), bias, slides))
 
     def convolution(
         call: Call,

@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from prover.formats.aten import UNBOUNDED, Ends, Step, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result, View, plain
 from prover.runtimes.executorch.layers import window
-from prover.runtimes.tflite.call import LONGEST_LIST, axis_of, valid
+from prover.runtimes.tflite.call import LONGEST_LIST, axis_of, bad_input_unless
 from prover_encodings.operators.movement import Concat, Pad, Pick, Reshape, Slice
 from prover_encodings.operators.pointwise import Clamp
 from prover_encodings.operators.pooling import MaxPool
@@ -21,18 +21,18 @@ _ALL = None, None, 1
 
 
 def same(call: Call, x: Value, *options: object, **keywords: object) -> Result:
-    need(x.dtype == call.y.dtype, f"it goes from {x.dtype} to {call.y.dtype}")
+    unknown_unless(x.dtype == call.y.dtype, f"it goes from {x.dtype} to {call.y.dtype}")
     return call.result(x)
 
 
 def _dropout(call: Call, x: Value, p: float, train: bool) -> Result:
-    need(not train, "it is in training")
+    unknown_unless(not train, "it is in training")
     return same(call, x)
 
 
 def permute(call: Call, x: Value, dims: list[int]) -> Result:
     axes = [axis_of(dim, x.rank) for dim in dims]
-    valid(sorted(axes) == list(range(x.rank)), f"{dims} is no order of {x.rank} axes")
+    bad_input_unless(sorted(axes) == list(range(x.rank)), f"{dims} is no order of {x.rank} axes")
     found = same(call, x)
     return Held(found.index, tuple(map(axes.index, call.view(x)))) if isinstance(found, Held) else found.transpose(axes)
 
@@ -54,7 +54,7 @@ def _same_bytes(call: Call, x: Value, *options: object) -> Result:
 
 def _relaid(call: Call, x: Value, source: View, target: View) -> Result:
     found, y = same(call, x), call.y
-    valid(x.size == y.size, f"it makes {x.size} elements into {y.size}")
+    bad_input_unless(x.size == y.size, f"it makes {x.size} elements into {y.size}")
     shape = tuple(y.shape[axis] for axis in target)
     if not isinstance(found, Held):
         return found.transpose(source).reshape(shape).transpose(np.argsort(target))
@@ -69,7 +69,9 @@ def _expand(call: Call, x: Value, *options: object, **keywords: object) -> Resul
     y = call.y
     if x.size == y.size:
         return reshape(call, x)
-    need(x.dtype == y.dtype and max(y.shape, default=0) <= LONGEST_LIST, "it changes the type, or is too long")
+    unknown_unless(
+        x.dtype == y.dtype and max(y.shape, default=0) <= LONGEST_LIST, "it changes the type, or is too long"
+    )
     image = call.read(x, plain(y.rank))
     places = tuple((0,) * new if old == 1 < new else None for old, new in zip(call.shape(image), y.shape, strict=True))
     return Held(call.emit(Pick(places), image))
@@ -81,7 +83,7 @@ def sliced(call: Call, x: Value, ranges: Sequence[tuple[int | None, int | None, 
 
 
 def _slice(call: Call, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Held:
-    valid(step > 0, "its step is not positive")
+    bad_input_unless(step > 0, "its step is not positive")
     along = axis_of(dim, x.rank)
     span = slice(start, end, step).indices(x.shape[along])
     return sliced(call, x, [span if axis == along else _ALL for axis in range(x.rank)])
@@ -96,23 +98,27 @@ def _select(call: Call, x: Value, dim: int, index: int) -> Held:
 
 def _split(call: Call, x: Value, lengths: object, dim: int = 0) -> list[Result]:
     along = axis_of(dim, x.rank)
-    valid(all(y.rank == x.rank for y in call.step.results), "its results must have its operand's rank")
+    bad_input_unless(all(y.rank == x.rank for y in call.step.results), "its results must have its operand's rank")
     ends = np.cumsum([0, *(y.shape[along] for y in call.step.results)]).tolist()
     return [_slice(call, x, dim, start, end) for start, end in pairwise(ends)]
 
 
 def concatenate(call: Call, tensors: list[Value], dim: int = 0) -> Held:
     alike = all((x.dtype, x.rank) == (call.y.dtype, call.y.rank) for x in tensors)
-    need(alike and 0 < len(tensors) <= Concat.arity[1], "its operands differ in type or rank, or are too many")
+    unknown_unless(
+        alike and 0 < len(tensors) <= Concat.arity[1], "its operands differ in type or rank, or are too many"
+    )
     view = call.view(tensors[0])
     return Held(call.emit(Concat(view.index(axis_of(dim, len(view)))), *(call.read(x, view) for x in tensors)), view)
 
 
 def padded(call: Call, x: Value, widths: Sequence[tuple[int, int]], fill: float) -> Held:
     """`widths` are for each axis."""
-    need(len(widths) == x.rank and min(map(min, widths), default=-1) >= 0, "it crops, or does not pad each axis")
+    unknown_unless(
+        len(widths) == x.rank and min(map(min, widths), default=-1) >= 0, "it crops, or does not pad each axis"
+    )
     lo, hi = INTEGER_TYPES.get(x.dtype, UNBOUNDED)
-    need(x.dtype in (*INTEGER_TYPES, "float32") and lo <= fill <= hi, "its padding does not fit its type")
+    unknown_unless(x.dtype in (*INTEGER_TYPES, "float32") and lo <= fill <= hi, "its padding does not fit its type")
     view = call.view(x)
     operands = call.read(x, view), call.stored(np.array(fill, x.dtype))
     return Held(call.emit(Pad(tuple(widths[axis] for axis in view)), *operands), view)
@@ -124,7 +130,7 @@ def _constant_pad(call: Call, x: Value, pad: list[int], value: float = 0) -> Hel
 
 
 def _pad(call: Call, x: Value, pad: list[int], mode: str = "constant", value: float | None = None) -> Held:
-    need(mode == "constant", f"it pads in the mode {mode}")
+    unknown_unless(mode == "constant", f"it pads in the mode {mode}")
     return _constant_pad(call, x, pad, value or 0)
 
 
@@ -163,19 +169,19 @@ def clamped(call: Call, y: Held, ends: Ends) -> Held:
     lo, hi = ends
     if limit := INTEGER_TYPES.get(call.y.dtype):
         lo, hi = (min(max(end, limit[0]), limit[1]) for end in ends)
-        need(lo == math.floor(lo) and hi == math.floor(hi), "it clamps integers to fractions")
+        unknown_unless(lo == math.floor(lo) and hi == math.floor(hi), "it clamps integers to fractions")
         lo, hi = int(lo), int(hi)
     return Held(call.emit(Clamp(lo, hi), y.index), y.view)
 
 
 def _clamp(call: Call, x: Value, *ends: object, **keywords: object) -> Held:
     found = activation(call.step)
-    need(found and x.dtype == call.y.dtype, "its ends are not constants in order, or it changes the type")
+    unknown_unless(found and x.dtype == call.y.dtype, "its ends are not constants in order, or it changes the type")
     return clamped(call, Held(call.read(x, call.view(x)), call.view(x)), found or UNBOUNDED)
 
 
 def extreme(call: Call, a: Value, b: Value) -> Held:
-    need(a.dtype == b.dtype == call.y.dtype, "its operands differ in type")
+    unknown_unless(a.dtype == b.dtype == call.y.dtype, "its operands differ in type")
     return call.elementwise(Extreme(least=call.step.op.lower().endswith("minimum")), a, b)
 
 

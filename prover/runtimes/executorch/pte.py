@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from prover.formats.aten import Method, Value
 from prover.formats.models import ReadOptions
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.graph.model import Graph
 from prover.runtimes.executorch.call import Call, Held, Result
 from prover.runtimes.executorch.cmsis_nn import cortex_m
 from prover.runtimes.executorch.translation import Translator
 from prover.runtimes.executorch.xnnpack import delegate
 from prover.runtimes.executorch.xnnpack.merging import with_merged_clamps
-from prover.runtimes.tflite.call import valid
+from prover.runtimes.tflite.call import bad_input_unless
 
 _RUNTIMES = {"xnnpack": "xnnpack", "cortex_m": "cmsis-nn"}
 """By the namespace of their steps."""
@@ -21,14 +21,16 @@ _RUNTIMES = {"xnnpack": "xnnpack", "cortex_m": "cmsis-nn"}
 def _tosa(call: Call, graph: Graph, operands: list[Value]) -> list[Result]:
     """The TOSA reader's graph goes in as it is. Its tensors have the shapes that memory has."""
     draft, results = call.draft, call.step.results
-    need(not graph.states, "its TOSA graph has variables")
-    valid(
+    unknown_unless(not graph.states, "its TOSA graph has variables")
+    bad_input_unless(
         (len(operands), len(results)) == (len(graph.inputs), len(graph.outputs)),
         "it has other arguments than its graph",
     )
     for x, index in zip((*operands, *results), graph.inputs + graph.outputs, strict=True):
         inner, shape = graph.tensors[index], tuple(x.shape[axis] for axis in x.layout)
-        need((inner.dtype, inner.shape) == (x.dtype, shape), f"its TOSA graph has another type or shape for {x.name!r}")
+        unknown_unless(
+            (inner.dtype, inner.shape) == (x.dtype, shape), f"its TOSA graph has another type or shape for {x.name!r}"
+        )
     ids = {index: call.read(x, x.layout) for x, index in zip(operands, graph.inputs, strict=True)}
     for index, tensor in enumerate(graph.tensors):
         if index not in ids:

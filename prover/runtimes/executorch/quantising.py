@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats.aten import Quantisation, Step, Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result
 from prover.runtimes.executorch.moves import clamped
 from prover_encodings.algebra import Interval, contains, signed
@@ -62,10 +62,10 @@ def _constant_quantisation(call: Call) -> Quantisation:
 def quantise(call: Call, x: Value, *options: object, cast_bits: CastBits = 64) -> Result:
     """The kernel converts to an integer of `cast_bits`, and only then clamps."""
     scaling, dtype = _constant_quantisation(call), call.y.dtype
-    need(x.dtype == "float32" and dtype in INTEGER_TYPES, f"it goes from {x.dtype} to {dtype}")
+    unknown_unless(x.dtype == "float32" and dtype in INTEGER_TYPES, f"it goes from {x.dtype} to {dtype}")
     if (data := call.data(x)) is not None:
         return quantised_by_torch(data, scaling, dtype)
-    need(scaling.scales.size == 1 and scaling.limit, "it has a scale for each channel")
+    unknown_unless(scaling.scales.size == 1 and scaling.limit, "it has a scale for each channel")
     view = call.view(x)
     return _quantised(
         call, Held(call.read(x, view), view), scaling.scales[0], scaling.zeros[0], scaling.limit, cast_bits
@@ -74,8 +74,10 @@ def quantise(call: Call, x: Value, *options: object, cast_bits: CastBits = 64) -
 
 def _quantised(call: Call, x: Held, scale: float, zero: int, limit: Interval | None, cast_bits: CastBits) -> Held:
     whole = INTEGER_TYPES[call.y.dtype]
-    need(contains(whole, limit or whole) and contains(whole, (zero, zero)), "its ends or zero point pass its type")
-    need(contains(signed(17), whole), f"it quantises to {call.y.dtype}")
+    unknown_unless(
+        contains(whole, limit or whole) and contains(whole, (zero, zero)), "its ends or zero point pass its type"
+    )
+    unknown_unless(contains(signed(17), whole), f"it quantises to {call.y.dtype}")
     if any(getattr(node.operator, "enclosed", False) for node in call.draft.nodes):
         call.draft.assume("tolerance", "each float operator comes within 6% of its real result")
     scales, zeros = (float(np.float32(scale)),), (int(zero),)
@@ -86,7 +88,7 @@ def _quantised(call: Call, x: Held, scale: float, zero: int, limit: Interval | N
 
 def dequantise(call: Call, x: Value, *options: object, out_dtype: object = None) -> Result:
     scaling = _constant_quantisation(call)
-    need(x.dtype in INTEGER_TYPES and call.y.dtype == "float32", f"it goes from {x.dtype} to {call.y.dtype}")
+    unknown_unless(x.dtype in INTEGER_TYPES and call.y.dtype == "float32", f"it goes from {x.dtype} to {call.y.dtype}")
     scales = scaling.scales.astype(np.float32)
     if (data := call.data(x)) is not None:
         return np.asarray(
@@ -98,12 +100,12 @@ def dequantise(call: Call, x: Value, *options: object, out_dtype: object = None)
 
 def _add(call: Call, *arguments: object) -> Held:
     """In floats. Each operand comes with its scale, zero point and ends, and then come the result's."""
-    need(len(arguments) == 14 and call.y.dtype == "uint8", "it is not the kernel for two uint8 tensors")
+    unknown_unless(len(arguments) == 14 and call.y.dtype == "uint8", "it is not the kernel for two uint8 tensors")
     reals = []
     for start in 0, 5:
         step = replace(call.step, args=arguments[start : start + 5], results=(replace(call.y, dtype="float32"),))
         (real,) = replace(call, step=step).made_by(dequantise)
-        need(isinstance(real, Held), "an operand is constant")
+        unknown_unless(isinstance(real, Held), "an operand is constant")
         reals.append(replace(step.results[0], name=f"{call.y.name}/{start}"))
         call.known[reals[-1].name] = real
     total = replace(call, step=step).elementwise(FloatArithmetic("add", enclosed=True), *reals)

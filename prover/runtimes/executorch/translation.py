@@ -8,13 +8,13 @@ import numpy as np
 from prover.errors import InputError, within
 from prover.formats.aten import UNMODELLED, Method, Step, Value
 from prover.formats.models import ReadOptions
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.inputs import narrowing, shapes_by_name
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Graph, Tensor
 from prover.runtimes.executorch import floats, moves, quantising
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result
-from prover.runtimes.tflite.call import valid
+from prover.runtimes.tflite.call import bad_input_unless
 from prover.runtimes.tflite.faults import BrokenLimit, Missing
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.base import Operator
@@ -46,12 +46,12 @@ class Translator:
             for y, name in zip(method.outputs, method.output_names(len(methods) == 1), strict=True):
                 outputs.append(self._output(y, name, outputs))
         is_strict = any(step.op == "tosa::graph" for method in methods for step in method.steps)
-        valid(outputs, "it gives no tensor")
+        bad_input_unless(outputs, "it gives no tensor")
         return self.draft.finish(outputs, source=source, runtime=runtime, strict=is_strict)
 
     def _input(self, x: Value, given: tuple[int, ...] | None, is_resizable: bool) -> None:
         if is_resizable:
-            valid(given in (None, x.shape), f"--shape: input {x.name!r} is only read as {describe(x.shape)}")
+            bad_input_unless(given in (None, x.shape), f"--shape: input {x.name!r} is only read as {describe(x.shape)}")
             self.draft.assume("shape", f"input {x.name!r} has shape {describe(x.shape)}", x.name)
         elif given is not None:
             narrowing(x.name, x.shape, given)
@@ -72,9 +72,9 @@ class Translator:
     def _step(self, step: Step) -> None:
         call, first = Call(self.draft, step, self._known), len(self.draft.nodes)
         try:
-            need(UNMODELLED not in step.keywords, str(step.keywords.get(UNMODELLED)))
-            need(step.op in self._kernels, "")
-            need(all(y.size for y in step.results), "its result is empty")
+            unknown_unless(UNMODELLED not in step.keywords, str(step.keywords.get(UNMODELLED)))
+            unknown_unless(step.op in self._kernels, "")
+            unknown_unless(all(y.size for y in step.results), "its result is empty")
             results = call.made_by(self._kernels[step.op])
         except NotModelled as reason:
             del self.draft.nodes[first:]
@@ -96,7 +96,7 @@ class Translator:
         shape = call.shape(result.index) if isinstance(result, Held) else result.shape
         view = call.view(y)
         suits = len(view) == y.rank and shape == tuple(y.shape[axis] for axis in view)
-        valid(suits, f"its operands do not give a result of shape {describe(y.shape)}")
+        bad_input_unless(suits, f"its operands do not give a result of shape {describe(y.shape)}")
         if isinstance(result, Held) and not (tensor := self.draft.tensors[result.index]).name:
             self.draft.tensors[result.index] = replace(tensor, name=y.name)
 

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File, FileTensor
 from prover.runtimes.litert import catalogue, kernels, linear, lstm
 from prover.runtimes.tflite.call import Call, Kernel, names
-from prover.runtimes.tflite.faults import STOPS, fit, has_kernel, insist, vouch
+from prover.runtimes.tflite.faults import STOPS, doubted_unless, refuted_outside, refuted_unless, unsupported_unless
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.runtime import Runtime
@@ -49,20 +49,22 @@ class LiteRt(Runtime):
         for name, version in file.codes:
             catalogue.check_code(name, version, self.versions)
         for x in (x for subgraph in file.stored_subgraphs() for x in subgraph.tensors):
-            has_kernel(x.dtype in _NEWER_TYPES or not x.dtype.startswith("type"), f"a tensor of {x.dtype}")
+            unsupported_unless(x.dtype in _NEWER_TYPES or not x.dtype.startswith("type"), f"a tensor of {x.dtype}")
 
     def check_file(self, file: File) -> None:
         for x in (x for subgraph in file.stored_subgraphs() for x in subgraph.tensors):
             _check_tensor(x)
         for operator in takewhile(lambda operator: operator.name not in _MAY_ASSIGN, file.operators):
-            insist("variable", operator.name != "READ_VARIABLE", "a variable must be assigned before it is read", STOPS)
+            refuted_unless(
+                "variable", operator.name != "READ_VARIABLE", "a variable must be assigned before it is read", STOPS
+            )
         kernels.check_svdf_states(file)
 
     def check_operator(self, call: Call) -> None:
         catalogue.check_code(call.name, call.version, self.versions)
         catalogue.check_kernel(call)
         check_tensors(call)
-        insist("bias", call.name != "CONV_2D" or call.optional(2), "it must have a bias", STOPS)
+        refuted_unless("bias", call.name != "CONV_2D" or call.optional(2), "it must have a bias", STOPS)
         preparation.check_any_type(call)
         preparation.check_axes(call, _MOST_AXES)
         if call.name in _SYMMETRIC:
@@ -75,7 +77,7 @@ class LiteRt(Runtime):
         if call.name == "IF":
             for file in subgraphs:
                 computed = [i for i in file.outputs if i not in file.inputs and file.tensors[i].data is None]
-                need(
+                unknown_unless(
                     len(set(computed)) == len(computed),
                     "a branch gives one tensor twice, and LiteRT writes it only once",
                 )
@@ -83,7 +85,7 @@ class LiteRt(Runtime):
         body = subgraphs[1]
         for place, output in enumerate(body.outputs):
             overwritten = [old for old, new in zip(body.inputs[:place], body.outputs, strict=False) if old != new]
-            need(
+            unknown_unless(
                 output not in overwritten, "its body hands an input on to a later place, and LiteRT overwrites it first"
             )
 
@@ -95,22 +97,24 @@ class LiteRt(Runtime):
 def check_tensors(call: Call) -> None:
     for x in (*call.given, *call.outputs):
         _check_tensor(x)
-        vouch(not x.sparse or call.name in _TAKE_SPARSE, f"tensor {x.name!r} is sparse")
+        doubted_unless(not x.sparse or call.name in _TAKE_SPARSE, f"tensor {x.name!r} is sparse")
 
 
 def _check_tensor(x: FileTensor) -> None:
     """It checks every tensor when it opens a file."""
-    insist("state", not x.preset, f"its state {x.name!r} must have no data in the file", STOPS)
-    insist("shape", not x.negative, f"the stored shape of tensor {x.name!r} must have no length of -1", STOPS)
-    insist("buffer", not x.shortfall, f"the buffer of tensor {x.name!r} must hold all its values", STOPS)
+    refuted_unless("state", not x.preset, f"its state {x.name!r} must have no data in the file", STOPS)
+    refuted_unless("shape", not x.negative, f"the stored shape of tensor {x.name!r} must have no length of -1", STOPS)
+    refuted_unless("buffer", not x.shortfall, f"the buffer of tensor {x.name!r} must hold all its values", STOPS)
     if len(x.scales):
         rule = f"tensor {x.name!r} must have as many zero points as scales"
-        fit("zero_points", len(x.zero_points), (len(x.scales), len(x.scales)), rule, STOPS)
+        refuted_outside("zero_points", len(x.zero_points), (len(x.scales), len(x.scales)), rule, STOPS)
     if len(x.scales) and x.shape:
         axis, count = x.quantised_axis, len(x.scales)
-        fit("axis", axis, (0, len(x.shape) - 1), f"tensor {x.name!r} must have the axis that its scales name", STOPS)
+        refuted_outside(
+            "axis", axis, (0, len(x.shape) - 1), f"tensor {x.name!r} must have the axis that its scales name", STOPS
+        )
         rule = f"tensor {x.name!r} must have one scale, or one for each index of axis {axis}"
-        insist("scales", count in (1, x.shape[axis]), rule, STOPS)
+        refuted_unless("scales", count in (1, x.shape[axis]), rule, STOPS)
 
 
 RUNTIME = LiteRt()

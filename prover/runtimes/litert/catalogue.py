@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from prover.runtimes.tflite.call import Call, by_operator, names
-from prover.runtimes.tflite.faults import has_kernel, vouch
+from prover.runtimes.tflite.faults import doubted_unless, unsupported_unless
 
 _NEWEST = {
     1: """ADD_N ASSIGN_VARIABLE ATAN2 BITCAST BITWISE_XOR BROADCAST_ARGS BUCKETIZE CALL_ONCE CEIL COMPLEX_ABS CONV_3D
@@ -107,20 +107,20 @@ _NO_FLOAT16_WEIGHTS = names("BATCH_MATMUL DEPTHWISE_CONV_2D FULLY_CONNECTED TRAN
 def check_code(name: str, version: int, versions: Mapping[str, range] = VERSIONS) -> None:
     """It looks up each builtin that a file lists, used or not. A custom operator is missed only when it is prepared."""
     if not name.startswith("CUSTOM:"):
-        has_kernel(name in versions, name)
-        has_kernel(version in versions[name], f"version {version} of {name}")
+        unsupported_unless(name in versions, name)
+        unsupported_unless(version in versions[name], f"version {version} of {name}")
 
 
 def check_kernel(call: Call) -> None:
     name, dtype = call.name, call.data_type
-    has_kernel(not name.startswith((*_ONLY_MICRO, "CUSTOM:Flex")), name)
+    unsupported_unless(not name.startswith((*_ONLY_MICRO, "CUSTOM:Flex")), name)
     if dtype not in KNOWN:
-        vouch(dtype in ("", "resource", *_ON_OTHERS.get(name, ())), f"it works on {dtype}")
+        doubted_unless(dtype in ("", "resource", *_ON_OTHERS.get(name, ())), f"it works on {dtype}")
         return
-    has_kernel(dtype in TYPES.get(name, KNOWN), f"{name} on {dtype}")
+    unsupported_unless(dtype in TYPES.get(name, KNOWN), f"{name} on {dtype}")
     if name == "REDUCE_PROD" and dtype == "uint8":
-        has_kernel(not len(call[0].scales), "REDUCE_PROD on uint8 with a scale")
+        unsupported_unless(not len(call[0].scales), "REDUCE_PROD on uint8 with a scale")
     if name == "CAST" and (target := call.output.dtype) in KNOWN:
-        has_kernel(target in TYPES[name], f"CAST to {target}")
+        unsupported_unless(target in TYPES[name], f"CAST to {target}")
     if name in _NO_FLOAT16_WEIGHTS:
-        has_kernel(call[1].dtype != "float16", f"{name} with float16 weights")
+        unsupported_unless(call[1].dtype != "float16", f"{name} with float16 weights")

@@ -7,10 +7,17 @@ from functools import partial
 import numpy as np
 from tflite import ActivationFunctionType as Fused
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File
 from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation, broadcast_shape
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, has_kernel, insist, vouch
+from prover.runtimes.tflite.faults import (
+    MISCOMPUTES,
+    STOPS,
+    doubted_unless,
+    refuted_outside,
+    refuted_unless,
+    unsupported_unless,
+)
 from prover.runtimes.tflite.kernels import curves, integers, movement, pointwise, reductions, softmax, svdf
 from prover.runtimes.tflite.kernels.curves import exp, rounded
 from prover.runtimes.tflite.kernels.preparation import check_alike, check_output, check_symmetry
@@ -40,23 +47,29 @@ def _shifted_add(call: Call) -> ShiftedAdd | None:
     a, b, y = (power_of_two(operand.scale) for operand in (call[0], call[1], call.output))
     if a is None or b is None or y is None:
         return None
-    fit("exponent", max(a, b) - y, (0, 0), "of power-of-two scales, the greater input's must be the output's", STOPS)
-    fit("exponent", min(a, b) - y, (-15, 0), "its power-of-two scales must give a shift within an int16", MISCOMPUTES)
+    refuted_outside(
+        "exponent", max(a, b) - y, (0, 0), "of power-of-two scales, the greater input's must be the output's", STOPS
+    )
+    refuted_outside(
+        "exponent", min(a, b) - y, (-15, 0), "its power-of-two scales must give a shift within an int16", MISCOMPUTES
+    )
     sizes = {math.prod(shape) for shape in (call[0].shape, call[1].shape, broadcast_shape(call[0], call[1]))}
-    insist("shape", call.name == "SUB" or len(sizes) == 1, "it must not broadcast power-of-two scales", MISCOMPUTES)
+    refuted_unless(
+        "shape", call.name == "SUB" or len(sizes) == 1, "it must not broadcast power-of-two scales", MISCOMPUTES
+    )
     return ShiftedAdd((y - a, y - b), fused_range(call), call.name == "SUB")
 
 
 def multiply(call: Call) -> Translation:
     types = sorted({x.dtype for x in (*call.given, call.output)})
-    need(len(types) == 1, f"it works on {' and '.join(types)}")
+    unknown_unless(len(types) == 1, f"it works on {' and '.join(types)}")
     if call.output.dtype == "int16" and not len(call.output.scales):
         return integers.plain(call)
     return pointwise.multiply(call)
 
 
 def quantise(call: Call) -> Translation:
-    has_kernel((call[0].dtype, call.output.dtype) != ("int8", "int32"), "QUANTIZE from int8 to int32")
+    unsupported_unless((call[0].dtype, call.output.dtype) != ("int8", "int32"), "QUANTIZE from int8 to int32")
     if call.output.dtype == "int16":
         check_symmetry(call)
     return pointwise.quantise(call)
@@ -101,7 +114,7 @@ def sigmoid(call: Call) -> Translation:
 
 
 def inverse_root(call: Call) -> Translation:
-    need(call[0].dtype != "int16", "it is on int16")
+    unknown_unless(call[0].dtype != "int16", "it is on int16")
     return curves.inverse_root(call)
 
 
@@ -120,7 +133,7 @@ def l2_normalise(call: Call) -> Translation:
 def pad(call: Call) -> Translation:
     """Signed data with no scale is padded as plain integers."""
     x, fill, y = call[0], call.optional(2), call.output
-    need(
+    unknown_unless(
         len(x.scales) or x.dtype not in ("int8", "int16") or not call.quantisation(y)[1], "only its result has a scale"
     )
     if fill and fill.dtype == x.dtype and (x.dtype == "uint8" or (x.dtype in QUANTISED and len(x.scales))):
@@ -133,7 +146,7 @@ def checked_svdf(call: Call) -> Translation:
     call = svdf.checked(call, MISCOMPUTES)
     check_type(call[svdf.STATE], "int16", MISCOMPUTES)
     rule = "its fused activation must be RELU"
-    fit("activation", call.option("FusedActivationFunction"), (Fused.RELU, Fused.RELU), rule, STOPS)
+    refuted_outside("activation", call.option("FusedActivationFunction"), (Fused.RELU, Fused.RELU), rule, STOPS)
     return svdf.svdf(call, state_zero=0, bias_first=False)
 
 
@@ -142,7 +155,7 @@ def check_svdf_states(file: File) -> None:
     for operator in file.operators:
         for index in operator.inputs[svdf.STATE :] if operator.name == "SVDF" else ():
             is_misread = index >= 0 and read.count(index) > 1 and file.tensors[index].zero_points.any()
-            vouch(not is_misread, "an SVDF writes its state with no zero point, and it is also read elsewhere")
+            doubted_unless(not is_misread, "an SVDF writes its state with no zero point, and it is also read elsewhere")
 
 
 KERNELS: dict[str, Kernel] = {

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 from tflite import LSTMKernelType
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, has_kernel, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless, unsupported_unless
 from prover.runtimes.tflite.kernels.lstm import (
     BIAS,
     CELL,
@@ -39,9 +39,9 @@ from prover_encodings.operators.requantisers import Double
 
 def one_step(call: Call) -> Translation:
     """LSTM is the kernel of UNIDIRECTIONAL_SEQUENCE_LSTM, for a sequence of one."""
-    need(call.option("KernelType") == LSTMKernelType.FULL, "it is the basic kernel")
-    need(call[0].dtype == "int8" and len(call[0].shape) == 2, "its input is no int8 matrix")
-    need(len(call.intermediates) != 12, "its gates have 8 bits")
+    unknown_unless(call.option("KernelType") == LSTMKernelType.FULL, "it is the basic kernel")
+    unknown_unless(call[0].dtype == "int8" and len(call[0].shape) == 2, "its input is no int8 matrix")
+    unknown_unless(len(call.intermediates) != 12, "its gates have 8 bits")
     return _integer_lstm(dataclasses.replace(call, options=call.options | {"TimeMajor": True}))
 
 
@@ -51,18 +51,20 @@ def lstm(call: Call) -> Translation:
 
 
 def _integer_lstm(call: Call) -> Translation:
-    insist("inputs", len(call.inputs) in (20, 24), "it must have 24 inputs", STOPS)
-    has_kernel(call[0].dtype == "int8", f"{call.name} on int16")
+    refuted_unless("inputs", len(call.inputs) in (20, 24), "it must have 24 inputs", STOPS)
+    unsupported_unless(call[0].dtype == "int8", f"{call.name} on int16")
     call = checked(call, MISCOMPUTES)
-    fit("intermediates", len(call.intermediates), (5, 5), "it must have five intermediate tensors", STOPS)
-    insist("options", min(call.option("CellClip"), call.option("ProjClip")) >= 0, "no clip may be negative", STOPS)
-    insist("scale", len(call.output.scales), "its output must have a scale", MISCOMPUTES)
+    refuted_outside("intermediates", len(call.intermediates), (5, 5), "it must have five intermediate tensors", STOPS)
+    refuted_unless(
+        "options", min(call.option("CellClip"), call.option("ProjClip")) >= 0, "no clip may be negative", STOPS
+    )
+    refuted_unless("scale", len(call.output.scales), "its output must have a scale", MISCOMPUTES)
     _check_parts(call)
     cell_scale = one_scale(call[CELL])
     exponent = power_of_two(float(cell_scale))
-    insist("scale", exponent is not None, "its cell's scale must be a power of two", MISCOMPUTES)
+    refuted_unless("scale", exponent is not None, "its cell's scale must be a power of two", MISCOMPUTES)
     assert exponent is not None
-    fit("exponent", exponent, (-15, -9), "its cell's scale must lie between 2^-15 and 2^-9", MISCOMPUTES)
+    refuted_outside("exponent", exponent, (-15, -9), "its cell's scale must lie between 2^-15 and 2^-9", MISCOMPUTES)
     operands: list[Operand | NDArray[Any]] = []
     first = _gate(call, 0, exponent, operands) if call.optional(WEIGHTS) else None
     f, g, o = (_gate(call, gate, exponent, operands) for gate in (1, 2, 3))
@@ -88,14 +90,16 @@ def _check_parts(call: Call) -> None:
 
     first = int(not call.optional(WEIGHTS))
     alike = [has(WEIGHTS, RECURRENT, BIAS), has(*PEEPHOLES[first:])]
-    insist("inputs", all(len(found) == 1 for found in alike), "a gate or its peepholes must be whole or absent", STOPS)
+    refuted_unless(
+        "inputs", all(len(found) == 1 for found in alike), "a gate or its peepholes must be whole or absent", STOPS
+    )
     if call.optional(NORM + 1):
         whole = has(*range(NORM + first, NORM + 4)) == {True} and has(NORM) == {not first}
-        insist("inputs", whole, "each of its gates must have a layer normalisation, or none", STOPS)
+        refuted_unless("inputs", whole, "each of its gates must have a layer normalisation, or none", STOPS)
     else:
-        need(has(*range(NORM, NORM + 4)) == {False}, "only some gates have a layer normalisation")
+        unknown_unless(has(*range(NORM, NORM + 4)) == {False}, "only some gates have a layer normalisation")
     has_weights = call.optional(PROJECTION) or not call.optional(PROJECTION_BIAS)
-    insist("inputs", has_weights, "its projection's bias needs weights", STOPS)
+    refuted_unless("inputs", has_weights, "its projection's bias needs weights", STOPS)
 
 
 def _gate(call: Call, gate: int, cell_exponent: int, operands: list[Operand | NDArray[Any]]) -> Gate:
@@ -110,7 +114,7 @@ def _gate(call: Call, gate: int, cell_exponent: int, operands: list[Operand | ND
     if peephole := call.optional(place) if place else None:
         check_type(peephole, "int16", STOPS)
         rule = "with peepholes, it must have as many outputs as cells"
-        insist("inputs", len(set(recurrent.shape)) == 1, rule, MISCOMPUTES)
+        refuted_unless("inputs", len(set(recurrent.shape)) == 1, rule, MISCOMPUTES)
         operands.append(peephole)
         factor = np.float32(ratio(2.0**cell_exponent * float(one_scale(peephole)), float(scale)))
         found = replace(found, peephole=double(float(factor)))
@@ -118,9 +122,11 @@ def _gate(call: Call, gate: int, cell_exponent: int, operands: list[Operand | ND
         check_type(norm, "int16", STOPS)
         operands.append(norm)
         multiplier, exponent = split(float(one_scale(norm)))
-        fit("exponent", exponent + 12, (-31, 30), "its norm's scale must give a shift within an int32", MISCOMPUTES)
+        refuted_outside(
+            "exponent", exponent + 12, (-31, 30), "its norm's scale must give a shift within an int32", MISCOMPUTES
+        )
         least = int(np.float32(10000) * one_scale(norm))
-        fit("variance", least, signed(32), "10000 times its norm's scale must fit an int32", MISCOMPUTES)
+        refuted_outside("variance", least, signed(32), "10000 times its norm's scale must fit an int32", MISCOMPUTES)
         found = replace(found, norm=Double((multiplier,), (exponent + 12,)), least_variance=max(least, 1))
     return found
 

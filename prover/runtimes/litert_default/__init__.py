@@ -11,7 +11,7 @@ from prover.formats.tflite import File
 from prover.runtimes.litert import LiteRt, check_tensors
 from prover.runtimes.litert_default import delegate, floats, linear, optimised, partition
 from prover.runtimes.tflite.call import Call, Kernel, names
-from prover.runtimes.tflite.faults import has_kernel
+from prover.runtimes.tflite.faults import unsupported_unless
 from prover.runtimes.tflite.kernels.floats import is_float
 from prover.runtimes.xnnpack.arithmetic import Xnnpack
 
@@ -37,7 +37,7 @@ class LiteRtDefault(LiteRt):
             check_tensors(call)
         else:
             floats.check_halves(call)
-            has_kernel(call.data_type != "bool" or call.name not in _NOT_ON_BOOL, f"{call.name} on bool")
+            unsupported_unless(call.data_type != "bool" or call.name not in _NOT_ON_BOOL, f"{call.name} on bool")
             super().check_operator(call)
 
     def kernel(self, call: Call) -> Kernel | None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.litert_default import delegated_sums
 from prover.runtimes.litert_default.delegated_sums import value
 from prover.runtimes.litert_default.partition import MOST_AXES
 from prover.runtimes.tflite.call import Call, Translation, names
-from prover.runtimes.tflite.faults import STOPS, BrokenLimit, fit
+from prover.runtimes.tflite.faults import STOPS, BrokenLimit, refuted_outside
 from prover.runtimes.tflite.kernels import reductions, resizing
 from prover.runtimes.tflite.kernels.linear import LAYERS
 from prover.runtimes.tflite.kernels.meaning import off_by
@@ -31,7 +31,7 @@ _MOVES = names("CONCATENATION DEPTH_TO_SPACE PAD RESHAPE SLICE SPACE_TO_DEPTH SP
 
 def translate(xnnpack: Xnnpack, call: Call) -> Translation | list[Translation]:
     rank = max(len(x.shape) for x in (*call.given, *call.outputs))
-    fit("axes", rank, (0, MOST_AXES), f"XNNPACK needs it to have at most {MOST_AXES} axes", STOPS)
+    refuted_outside("axes", rank, (0, MOST_AXES), f"XNNPACK needs it to have at most {MOST_AXES} axes", STOPS)
     try:
         return _KERNELS[call.name](xnnpack, call)
     except Refused as refusal:
@@ -40,7 +40,7 @@ def translate(xnnpack: Xnnpack, call: Call) -> Translation | list[Translation]:
 
 def _ends(call: Call) -> tuple[Value, Value]:
     """The first operand and the result."""
-    need(call[0].dtype == call.output.dtype, f"it goes from {call[0].dtype} to {call.output.dtype}")
+    unknown_unless(call[0].dtype == call.output.dtype, f"it goes from {call[0].dtype} to {call.output.dtype}")
     return value(call[0]), value(call.output)
 
 
@@ -84,9 +84,9 @@ def _dequantise(xnnpack: Xnnpack, call: Call) -> Translation:
 def _total(xnnpack: Xnnpack, call: Call) -> Translation:
     (x, y), (axes, shape) = _ends(call), reductions.reduced(call)
     count = math.prod(call[0].shape[axis] for axis in axes)
-    need(0 < count < 1 << 23, "it sums no value, or too many for a float32 to count")
+    unknown_unless(0 < count < 1 << 23, "it sums no value, or too many for a float32 to count")
     operator = xnnpack.total(x, y, axes, count, call.name == "MEAN")
-    need(
+    unknown_unless(
         np.isfinite(x.scale / y.scale * np.float32(count << 9)), "its scales are so far apart that a float32 overflows"
     )
     return Translation(operator, [call[0]], shape).checking(*lost_in_floats(call, operator, count))
@@ -107,7 +107,7 @@ def _extreme(xnnpack: Xnnpack, call: Call) -> Translation:
 def _max_pool(xnnpack: Xnnpack, call: Call) -> Translation:
     x, y = _ends(call)
     if call.option("FilterHeight") == call.option("FilterWidth") == 1:  # a clamp, which may be merged away
-        need((x.scale, x.zero) == (y.scale, y.zero), "its window is one value, and its scales differ")
+        unknown_unless((x.scale, x.zero) == (y.scale, y.zero), "its window is one value, and its scales differ")
     check_alike(x, y)
     return Translation(MaxPool(pool_window(call, call[0].shape), -1, y.clamp(fused_ends(call))), [call[0]])
 

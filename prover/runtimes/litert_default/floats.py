@@ -5,7 +5,7 @@ from typing import Any
 
 from prover.runtimes.litert.catalogue import KNOWN, TYPES
 from prover.runtimes.tflite.call import Call, Translation, names
-from prover.runtimes.tflite.faults import vouch
+from prover.runtimes.tflite.faults import doubted_unless
 from prover.runtimes.tflite.kernels import floats
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.floating import FloatArithmetic
@@ -34,7 +34,7 @@ def _add(call: Call) -> Translation:
 def check_halves(call: Call) -> None:
     """XNNPACK has kernels on float16 that LiteRT lacks, and which of them the delegate takes is not modelled."""
     is_lacking = call.data_type == "float16" and "float16" not in TYPES.get(call.name, KNOWN)
-    vouch(not (is_lacking and call.name in _ON_HALVES), "only XNNPACK may have a kernel for it on float16")
+    doubted_unless(not (is_lacking and call.name in _ON_HALVES), "only XNNPACK may have a kernel for it on float16")
 
 
 def assume_short_sums(call: Call) -> None:

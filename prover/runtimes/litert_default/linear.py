@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace as changed
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.litert import linear
 from prover.runtimes.litert.hybrid import is_hybrid
 from prover.runtimes.litert_default.vectors import check_zero_points, lanes
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import STOPS, insist
-from prover.runtimes.tflite.kernels.linear import LAYERS, Layer
+from prover.runtimes.tflite.faults import STOPS, refuted_unless
+from prover.runtimes.tflite.kernels.linear import LAYERS, WeightedLayer
 from prover.runtimes.tflite.kernels.scaling import fused_range, split_all
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.hybrid import Hybrid
@@ -26,12 +26,12 @@ class Sums:
     """The kernel of all the `LAYERS`."""
 
     def __call__(self, call: Call) -> Translation:
-        layer = Layer(call)
-        need(not layer.weights.blocks, "XNNPACK does not take its blocks")
+        layer = WeightedLayer(call)
+        unknown_unless(not layer.weights.blocks, "XNNPACK does not take its blocks")
         if call.name == "DEPTHWISE_CONV_2D" and layer.x.dtype != "int16":
-            insist("bias", layer.bias, "it must have a bias, which the optimised kernel reads anyway", STOPS)
+            refuted_unless("bias", layer.bias, "it must have a bias, which the optimised kernel reads anyway", STOPS)
         if is_hybrid(layer.x, layer.weights):
-            need(call.name == "DEPTHWISE_CONV_2D", "it is a hybrid kernel that XNNPACK does not take")
+            unknown_unless(call.name == "DEPTHWISE_CONV_2D", "it is a hybrid kernel that XNNPACK does not take")
             return _reordered(linear.weighted_sum(call))
         if _falls_back(layer):
             return linear.weighted_sum(call)
@@ -45,21 +45,21 @@ class Sums:
             return self.product(layer, self._by_channel(layer, scaling))
         return self.product(layer, self.after_product(layer, scaling))
 
-    def product(self, layer: Layer, requantiser: Requantiser) -> Translation:
+    def product(self, layer: WeightedLayer, requantiser: Requantiser) -> Translation:
         return layer.summed(WRAPPING, requantiser)
 
-    def after_product(self, layer: Layer, scaling: Double) -> Requantiser:
+    def after_product(self, layer: WeightedLayer, scaling: Double) -> Requantiser:
         """The library ruy sends ties upwards. Without AVX2 it may round once, or leave uint8 to gemmlowp."""
         bare = Double(scaling.multiplier, scaling.exponent)
         single = Single(scaling.multiplier, scaling.exponent)
         others = (single, bare) if layer.x.dtype == "uint8" else (single,)
         return Either(changed(bare, upward=Lanes()), others, zero_point=scaling.zero_point, clamp=scaling.clamp)
 
-    def depthwise(self, layer: Layer, scaling: Double) -> Translation:
+    def depthwise(self, layer: WeightedLayer, scaling: Double) -> Translation:
         is_signed = layer.x.dtype == "int8"
         return layer.summed(WRAPPING, self._by_channel(layer, scaling) if is_signed else scaling)
 
-    def _by_channel(self, layer: Layer, scaling: Double) -> Double:
+    def _by_channel(self, layer: WeightedLayer, scaling: Double) -> Double:
         """Vectors send ties upwards. They take 8 channels at a time, or 16 uint8s of the whole result."""
         y = layer.call.output
         if y.dtype != "uint8":
@@ -67,7 +67,7 @@ class Sums:
         return changed(scaling, upward=lanes(16, (layer.x.shape[0], *layer.call[0].integers()[1:]), y))
 
 
-def _falls_back(layer: Layer) -> bool:
+def _falls_back(layer: WeightedLayer) -> bool:
     """Whether it calls the reference kernel."""
     call, x = layer.call, layer.x
     if call.name == "CONV_2D" and x.shape[3:] != layer.weights.shape[3:]:

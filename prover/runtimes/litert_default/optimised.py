@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec.structs import replace as changed
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.litert import LiteRt
 from prover.runtimes.litert_default.delegate import lost_in_floats
 from prover.runtimes.litert_default.partition import BYTES
@@ -73,7 +73,7 @@ def quantise(call: Call) -> Translation:
     found, x, y = reference(call), call[0], call.output
     operator = found.operator
     if isinstance(operator, Quantise):
-        need(np.isfinite(1 / np.float32(y.scale)), "its scale has no reciprocal")
+        unknown_unless(np.isfinite(1 / np.float32(y.scale)), "its scale has no reciprocal")
         vectors = lanes(8, x.shape, y) or Lanes(8, len(x.shape))
         return replace(found, operator=changed(operator, reciprocal=vectors))
     assert isinstance(operator, Requantise) and isinstance(operator.requantiser, Double)
@@ -85,7 +85,9 @@ def quantise(call: Call) -> Translation:
 
 def dequantise(call: Call) -> Translation:
     found, x = reference(call), call[0]
-    need(not x.zero or x.data is not None, "XNNPACK does not take it, and the optimised kernel rounds its zero point")
+    unknown_unless(
+        not x.zero or x.data is not None, "XNNPACK does not take it, and the optimised kernel rounds its zero point"
+    )
     return found
 
 
@@ -96,11 +98,11 @@ def mean(call: Call) -> Translation:
         x.dtype in BYTES and len(x.shape) == 4 and call.option("KeepDims") and sorted(call[1].integers()) == [1, 2]
     ):
         return found
-    need(0 not in x.shape, "its input is empty")
+    unknown_unless(0 not in x.shape, "its input is empty")
     check_zero_points(x, y)
     x_scale, y_scale = np.float32(x.scale), np.float32(y.scale)
     zero = finite(np.float32(x.zero) * x_scale / y_scale)
-    need(abs(zero) < 1 << 22, "its scales are so far apart that a float32 loses its zero point")
+    unknown_unless(abs(zero) < 1 << 22, "its scales are so far apart that a float32 loses its zero point")
     offset = y.zero - int(zero + np.copysign(np.float32(0.5), zero))
     factor = x_scale / (np.float32(math.prod(x.shape[1:3])) * y_scale)
     requantiser = Double(*split_all([float(factor)]), upward=lanes(16, x.shape[3:]), zero_point=offset, clamp=y.limit)
@@ -137,13 +139,13 @@ def sigmoid(call: Call) -> Translation:
 def exponentials(call: Call) -> Floats:
     """The table of an 8-bit softmax."""
     x, y = call[0], call.output
-    need(y.dtype in (x.dtype, "int16"), f"it goes from {x.dtype} to {y.dtype}")
+    unknown_unless(y.dtype in (x.dtype, "int16"), f"it goes from {x.dtype} to {y.dtype}")
     if y.dtype == "int8":
         check_output(call, 256, -128, NEARLY)
     step = np.float32(x.scale) * np.float32(call.option("Beta"))
-    need(0 <= step < np.inf, "its beta is negative, or too large")
-    need(SCALES[0] <= y.scale <= SCALES[1], "its output's scale is far from the usual one")
-    need(x.shape and x.shape[-1] <= LONGEST_ROW, "its rows are too long")
+    unknown_unless(0 <= step < np.inf, "its beta is negative, or too large")
+    unknown_unless(SCALES[0] <= y.scale <= SCALES[1], "its output's scale is far from the usual one")
+    unknown_unless(x.shape and x.shape[-1] <= LONGEST_ROW, "its rows are too long")
     return curves.exp(-step * np.arange(256, dtype=np.float32))
 
 
@@ -161,7 +163,7 @@ def log_softmax(call: Call) -> Translation:
     x = call[0]
     call.typed(x, among=BYTES)
     check_output(call, 16, x.limit[1])
-    need(0 < x.scale < 16 and x.shape, "its input's scale is 0, or so large that float32 decides the result")
+    unknown_unless(0 < x.scale < 16 and x.shape, "its input's scale is 0, or so large that float32 decides the result")
     return Translation(FloatLogSoftmax(x.scale), [x])
 
 
@@ -181,7 +183,9 @@ def nearest(call: Call) -> Translation:
 
 
 def bilinear(call: Call) -> Translation:
-    need(call[0].dtype != "uint8", "XNNPACK does not take it, and the optimised kernel blends uint8 in its own way")
+    unknown_unless(
+        call[0].dtype != "uint8", "XNNPACK does not take it, and the optimised kernel blends uint8 in its own way"
+    )
     return reference(call)
 
 

@@ -9,8 +9,8 @@ from tflite import Padding
 
 from prover.formats.tflite import File, FileTensor
 from prover.runtimes.tflite.call import INDICES, Call, Operand
-from prover.runtimes.tflite.faults import STOPS, insist
-from prover.runtimes.tflite.kernels.linear import Layer
+from prover.runtimes.tflite.faults import STOPS, refuted_unless
+from prover.runtimes.tflite.kernels.linear import WeightedLayer
 from prover.runtimes.xnnpack.values import are_normal
 
 BYTES = "int8", "uint8"
@@ -37,7 +37,9 @@ def check_variables(file: File) -> None:
             if _are_bytes(x) and (x.shape or operator.name == "ASSIGN_VARIABLE"):
                 first = firsts.setdefault(operator.inputs[0], x)
                 rule = f"XNNPACK needs tensors {first.name!r} and {x.name!r} to have one scale and zero point"
-                insist("scale", (first.dtype, first.shape) != (x.dtype, x.shape) or _are_alike(first, x), rule, STOPS)
+                refuted_unless(
+                    "scale", (first.dtype, first.shape) != (x.dtype, x.shape) or _are_alike(first, x), rule, STOPS
+                )
 
 
 def _is_static(*tensors: Operand) -> bool:
@@ -66,7 +68,7 @@ def check_inspection(call: Call) -> None:
         inspected.append(call[0])
     for x in inspected:
         rule = f"tensor {x.name!r} must have a positive, normal scale, and a zero point that fits its type"
-        insist("scale", x.dtype == "float32" or _is_valid(x), rule, STOPS)
+        refuted_unless("scale", x.dtype == "float32" or _is_valid(x), rule, STOPS)
 
 
 def _is_valid(x: Operand) -> bool:
@@ -97,7 +99,7 @@ def _is_dynamic(x: Operand, weights: Operand, y: Operand) -> bool:
 
 
 def _convolution(call: Call) -> bool:
-    layer = Layer(call)
+    layer = WeightedLayer(call)
     x, weights, bias, y = layer.x, layer.weights, layer.bias, call.output
     if not (all(_has_axes(each, 4, 4) for each in (x, weights, y)) and _is_static(weights)):
         return False

@@ -2,7 +2,7 @@
 
 import math
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import Call, Operand, broadcast_shape
 from prover_encodings.algebra import contains
 from prover_encodings.operators.lanes import Lanes
@@ -45,4 +45,4 @@ def check_zero_points(*tensors: Operand) -> None:
     """The kernels hold them in narrow types."""
     for x in tensors:
         ends = int(x.zero_points.min(initial=0)), int(x.zero_points.max(initial=0))
-        need(contains(x.limit, ends), f"the zero point of tensor {x.name!r} lies outside its type")
+        unknown_unless(contains(x.limit, ends), f"the zero point of tensor {x.name!r} lies outside its type")

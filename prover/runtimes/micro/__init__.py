@@ -9,7 +9,7 @@ import numpy as np
 from prover.formats.tflite import File, FileTensor
 from prover.runtimes.micro import catalogue, circular_buffer, decode, kernels, linear, loading, lstm, signal
 from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, insist, vouch
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, doubted_unless, refuted_unless
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.runtime import Runtime
@@ -75,12 +75,12 @@ class Micro(Runtime):
         shapes = f"{describe(shape)}, and not the {describe(stored.shape)} that the file stores"
         rule = f"its result must have its true shape, {shapes}, since nothing is resized"
         if call.name == "BATCH_MATMUL":
-            insist("shape", has_axes and count == room, rule, STOPS)
+            refuted_unless("shape", has_axes and count == room, rule, STOPS)
         elif call.name == "EMBEDDING_LOOKUP":
-            insist("shape", has_axes and count <= room, rule, STOPS)
+            refuted_unless("shape", has_axes and count <= room, rule, STOPS)
         elif not (call.name in _SET_SHAPES and len(shape) == len(stored.shape)):
-            insist("shape", count == room or (call.name in _SET_SHAPES and has_axes), rule, MISCOMPUTES)
-            vouch(False, f"the shape of its result is {shapes}")
+            refuted_unless("shape", count == room or (call.name in _SET_SHAPES and has_axes), rule, MISCOMPUTES)
+            doubted_unless(False, f"the shape of its result is {shapes}")
 
     def quantisation(self, x: FileTensor) -> tuple[np.float32, int]:
         """Of several, it sees the first."""

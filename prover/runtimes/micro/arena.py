@@ -7,7 +7,7 @@ import numpy as np
 
 from prover.formats.tflite import File, FileTensor
 from prover.runtimes.micro import circular_buffer
-from prover.runtimes.tflite.faults import STOPS, fit, vouch
+from prover.runtimes.tflite.faults import STOPS, doubted_unless, refuted_outside
 
 _PLAN = "OfflineMemoryAllocation"
 
@@ -18,7 +18,9 @@ def check_arena(file: File) -> None:
         for index in operator.outputs if operator.name == circular_buffer.NAME else ():
             y, (first, last) = file.tensors[index], lives[index]
             is_alone = first == 1 and last == len(file.operators) and all(end >= 1 for _, end in lives.values())
-            vouch(y.variable or is_alone, f"buffer {y.name!r} is no variable tensor, so others may be laid over it")
+            doubted_unless(
+                y.variable or is_alone, f"buffer {y.name!r} is no variable tensor, so others may be laid over it"
+            )
     if _PLAN in file.metadata:
         _check_plan(file, lives)
 
@@ -38,16 +40,16 @@ def _check_plan(file: File, lives: dict[int, tuple[int, int]]) -> None:
     """The file may fix each tensor's offset, after a header of three words. The runtime takes them on trust."""
     words = file.metadata[_PLAN][: len(file.metadata[_PLAN]) // 4 * 4].view(np.int32).tolist()
     count = sum(len(subgraph.tensors) for subgraph in file.stored_subgraphs())
-    vouch(len(words) >= 3, "its memory plan is cut short")
-    fit("plan", words[2], (count, count), "its memory plan must have an offset for each tensor", STOPS)
+    doubted_unless(len(words) >= 3, "its memory plan is cut short")
+    refuted_outside("plan", words[2], (count, count), "its memory plan must have an offset for each tensor", STOPS)
     offsets = words[3:]
-    vouch(len(offsets) >= count, "its memory plan is cut short")
-    vouch(max(offsets[len(file.tensors) : count], default=-1) < 0, "its memory plan covers several subgraphs")
+    doubted_unless(len(offsets) >= count, "its memory plan is cut short")
+    doubted_unless(max(offsets[len(file.tensors) : count], default=-1) < 0, "its memory plan covers several subgraphs")
     for a, b in combinations(sorted((index for index in lives if offsets[index] >= 0), key=offsets.__getitem__), 2):
         meet = lives[a][0] <= lives[b][1] and lives[b][0] <= lives[a][1]
         if meet and offsets[a] + _bytes(file.tensors[a]) > offsets[b]:
             pair = f"{file.tensors[a].name!r} and {file.tensors[b].name!r}"
-            vouch(False, f"its memory plan lays tensors {pair} over each other while both are needed")
+            doubted_unless(False, f"its memory plan lays tensors {pair} over each other while both are needed")
 
 
 def _bytes(x: FileTensor) -> int:

@@ -2,7 +2,7 @@
 
 from prover.formats.tflite import File
 from prover.runtimes.tflite.call import Call, Operand, by_operator, names
-from prover.runtimes.tflite.faults import has_kernel
+from prover.runtimes.tflite.faults import unsupported_unless
 
 TYPES = by_operator(
     ("int8 float32", "ARG_MAX ARG_MIN BATCH_TO_SPACE_ND DEPTH_TO_SPACE ELU GATHER HARD_SWISH L2_NORMALIZATION"),
@@ -68,13 +68,13 @@ def check_codes(file: File) -> None:
         for operator in subgraph.operators:
             _check_name(operator.name)
         for x in subgraph.tensors:
-            has_kernel(x.dtype in _TENSOR_TYPES, f"a tensor of type {x.dtype}")
+            unsupported_unless(x.dtype in _TENSOR_TYPES, f"a tensor of type {x.dtype}")
 
 
 def _check_name(name: str) -> None:
     """A user may bring a kernel for a custom operator, but not for one that runs TensorFlow."""
     is_custom = name.startswith("CUSTOM:") and not name.startswith("CUSTOM:Flex")
-    has_kernel(name in OPERATORS or is_custom, name)
+    unsupported_unless(name in OPERATORS or is_custom, name)
 
 
 def check_kernel(call: Call) -> None:
@@ -82,20 +82,22 @@ def check_kernel(call: Call) -> None:
     _check_name(name)
     if name in _CONSTANT_OPERANDS:
         x = call[_CONSTANT_OPERANDS[name]]
-        has_kernel(x.data is not None and not x.computed, f"{name} whose {x.name!r} is no constant")
+        unsupported_unless(x.data is not None and not x.computed, f"{name} whose {x.name!r} is no constant")
     if name not in TYPES or dtype in ("", "resource"):
         return
-    has_kernel(dtype in TYPES[name], f"{name} on {dtype}")
+    unsupported_unless(dtype in TYPES[name], f"{name} on {dtype}")
     for x in filter(None, call.inputs[1 : _CONSTANT_LISTS.get(name, 0) + 1]):
         is_constant = x.data is not None and not x.computed
-        has_kernel(is_constant and x.dtype == "int32", f"{name} whose {x.name!r} is no int32 constant")
+        unsupported_unless(is_constant and x.dtype == "int32", f"{name} whose {x.name!r} is no int32 constant")
     if name in _INDICES:
         x = call[_INDICES[name]]
-        has_kernel(x.dtype == "int32", f"{name} with {x.dtype} indices")
+        unsupported_unless(x.dtype == "int32", f"{name} with {x.dtype} indices")
     for y in call.outputs:
-        has_kernel(_converts(name, dtype, y.dtype), f"{name} from {dtype} to {y.dtype}")
+        unsupported_unless(_converts(name, dtype, y.dtype), f"{name} from {dtype} to {y.dtype}")
     if name in _WITH_WEIGHTS and (weights := call.optional(1)):
-        has_kernel(_multiplies(name, dtype, weights), f"{name} on {dtype} with {weights.dtype} weights like these")
+        unsupported_unless(
+            _multiplies(name, dtype, weights), f"{name} on {dtype} with {weights.dtype} weights like these"
+        )
 
 
 def _converts(name: str, source: str, target: str) -> bool:

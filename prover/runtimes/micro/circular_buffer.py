@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from flatbuffers import flexbuffers
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File, FileOperator, FileState, FileTensor
 from prover.runtimes.tflite.call import Call, Translation
 from prover.runtimes.tflite.faults import STOPS
@@ -29,9 +29,9 @@ def kernel(call: Call) -> Translation:
     x, y = call[0], call.outputs[0]
     for tensor in x, y:
         check_type(tensor, "int8", STOPS)
-    need(len(y.shape) == 4, "it does not have four axes")
-    need(y.shape[0] == 1, "it has a batch, of which its kernel keeps only the first row")
-    need("Period" in call.options and call.option("Period"), "it is not known which calls it lets go on")
+    unknown_unless(len(y.shape) == 4, "it does not have four axes")
+    unknown_unless(y.shape[0] == 1, "it has a batch, of which its kernel keeps only the first row")
+    unknown_unless("Period" in call.options and call.option("Period"), "it is not known which calls it lets go on")
     return Translation(CircularBuffer(call.option("Period")), call.given).checking(*written_in(unit_of(x), y))
 
 

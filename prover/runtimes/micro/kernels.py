@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels import curves, integers, movement, pointwise, slicing, softmax, svdf
 from prover.runtimes.tflite.kernels.curves import centred_values
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
@@ -22,7 +22,9 @@ from prover_encodings.stage import constant
 
 def add(call: Call) -> Translation:
     if call.output.dtype in INDICES:
-        insist("activation", fused_ends(call)[0] == -math.inf, "on int32 it must have no fused activation", MISCOMPUTES)
+        refuted_unless(
+            "activation", fused_ends(call)[0] == -math.inf, "on int32 it must have no fused activation", MISCOMPUTES
+        )
     return pointwise.add(call)
 
 
@@ -30,7 +32,7 @@ def relu6(call: Call) -> Translation:
     """It never looks at the output's scale."""
     x = call[0]
     call.typed(x)
-    fit("zero_point", x.zero, x.limit, "its input's zero point must fit its type", MISCOMPUTES)
+    refuted_outside("zero_point", x.zero, x.limit, "its input's zero point must fit its type", MISCOMPUTES)
     return Translation(Clamp(*quantised_range(x, 0, 6)), [x]).checking(*written_in(unit_of(x), call.output))
 
 
@@ -52,7 +54,7 @@ def sigmoid(call: Call) -> Translation:
 def _in_fixed_point(x: Operand, tanh: bool) -> NDArray[Any]:
     """Within the radius nothing can overflow."""
     fraction, exponent = math.frexp(x.scale * (1 << 27))
-    fit("exponent", exponent, (0, 30), "its input's scale must be at least 2^-28 and below 8", MISCOMPUTES)
+    refuted_outside("exponent", exponent, (0, 30), "its input's scale must be at least 2^-28 and below 8", MISCOMPUTES)
     d, radius = centred_values(x), (15 << 27) >> exponent
     real = fixed_point.times(constant(np.clip(d, -radius, radius)) << exponent, round(fraction * (1 << 31)))
     if tanh:
@@ -74,12 +76,14 @@ def checked_softmax(call: Call) -> Translation:
 
 
 def transpose(call: Call) -> Translation:
-    fit("axis", min(call[1].integers(), default=0), (0, len(call[0].shape)), "its axes must not be negative", STOPS)
+    refuted_outside(
+        "axis", min(call[1].integers(), default=0), (0, len(call[0].shape)), "its axes must not be negative", STOPS
+    )
     return movement.transpose(call)
 
 
 def concatenation(call: Call) -> Translation:
-    fit("inputs", len(call.inputs), (1, 10), "it may have at most 10 inputs", STOPS)
+    refuted_outside("inputs", len(call.inputs), (1, 10), "it may have at most 10 inputs", STOPS)
     return movement.concatenation(call)
 
 
@@ -89,13 +93,13 @@ def pad(call: Call) -> Translation:
         check_alike(call, fill, y)
     if not fill and y.dtype == "int16":
         rule = "its int16 output's zero point must be the 0 that it pads with"
-        fit("zero_point", call.quantisation(y)[1], (0, 0), rule, MISCOMPUTES)
+        refuted_outside("zero_point", call.quantisation(y)[1], (0, 0), rule, MISCOMPUTES)
     return movement.pad(call)
 
 
 def space_to_batch(call: Call) -> Translation:
     rule = "it must not pad, since the kernel never sets the value that it pads with"
-    fit("padding", max([0, *call[2].integers()]), (0, 0), rule, MISCOMPUTES)
+    refuted_outside("padding", max([0, *call[2].integers()]), (0, 0), rule, MISCOMPUTES)
     return movement.space_to_batch(call)
 
 
@@ -104,18 +108,18 @@ def strided_slice(call: Call) -> Translation:
     ellipsis, fresh = call.option("EllipsisMask") % (1 << count), call.option("NewAxisMask") % (1 << count)
     is_whole = ellipsis & call.option("BeginMask") & call.option("EndMask") == ellipsis
     rule = "it must give a range for each axis and add none, since the kernel ignores ellipses and new axes"
-    insist("options", count == len(call[0].shape) and is_whole and not fresh, rule, MISCOMPUTES)
+    refuted_unless("options", count == len(call[0].shape) and is_whole and not fresh, rule, MISCOMPUTES)
     has_offsets = call.option("Offset") and any(call[1].integers())
-    insist("options", not has_offsets, "its stops must not be offsets", MISCOMPUTES)
+    refuted_unless("options", not has_offsets, "its stops must not be offsets", MISCOMPUTES)
     return found
 
 
 def checked_svdf(call: Call) -> Translation:
     call = svdf.checked(call, STOPS)
-    insist("bias", call.optional(svdf.BIAS), "it must have a bias", STOPS)
+    refuted_unless("bias", call.optional(svdf.BIAS), "it must have a bias", STOPS)
     found, wanted = float(call.quantisation(call[svdf.BIAS])[0]), float(svdf.sum_scale(call))
     rule = f"its bias's scale, {found:.6g}, must be that of its sums, {wanted:.6g}, to within 0.00001"
-    insist("scale", abs(found - wanted) < 1e-5, rule, STOPS)
+    refuted_unless("scale", abs(found - wanted) < 1e-5, rule, STOPS)
     state = call[svdf.STATE]
     return svdf.svdf(call, state.zero, bias_first=True).doubting(*unset_zero_point(state))
 

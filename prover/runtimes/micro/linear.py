@@ -3,8 +3,8 @@
 import numpy as np
 
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit
-from prover.runtimes.tflite.kernels.linear import LAYERS, Layer, batch_matmul, fixed_point
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
+from prover.runtimes.tflite.kernels.linear import LAYERS, WeightedLayer, batch_matmul, fixed_point
 from prover_encodings.operators.accumulation import Accumulator
 
 
@@ -13,11 +13,11 @@ def check_depth_multiplier(call: Call) -> None:
     x, weights = call[0], call[1]
     if len(x.shape) == len(weights.shape) == 4 and x.shape[3]:
         multiplier, rule = weights.shape[3] // x.shape[3], "its depth multiplier must agree with its weights"
-        fit("depth_multiplier", call.option("DepthMultiplier"), (multiplier, multiplier), rule, MISCOMPUTES)
+        refuted_outside("depth_multiplier", call.option("DepthMultiplier"), (multiplier, multiplier), rule, MISCOMPUTES)
 
 
 def weighted_sum(call: Call) -> Translation:
-    layer = Layer(call)
+    layer = WeightedLayer(call)
     layer.check_types()
     bits = layer.sum_bits(may_be_narrow=call.name in ("CONV_2D", "FULLY_CONNECTED"))
     if not _reads_bias_alike(layer, bits):
@@ -26,7 +26,7 @@ def weighted_sum(call: Call) -> Translation:
     return layer.summed(Accumulator(bits, 32), fixed_point(call, bits, layer.factors))
 
 
-def _reads_bias_alike(layer: Layer, bits: int) -> bool:
+def _reads_bias_alike(layer: WeightedLayer, bits: int) -> bool:
     """It never checks a bias's type, so the bytes of another may happen to read right."""
     bias = layer.bias
     if not bias or (layer.call.name, bias.dtype, bits) == ("TRANSPOSE_CONV", "int16", 64):

@@ -5,7 +5,7 @@ from prover.formats.models import ReadOptions
 from prover.formats.tflite import COMPRESSION, File, FileTensor
 from prover.runtimes.micro.arena import check_arena
 from prover.runtimes.tflite.call import Call
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Doubt, insist, vouch
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Doubt, doubted_unless, refuted_unless
 from prover.runtimes.tflite.loading import unreached
 from prover.runtimes.tflite.runtime import Runtime
 from prover.runtimes.tflite.translation import Translator
@@ -22,12 +22,16 @@ def check_file(file: File, runtime: Runtime) -> None:
     for subgraph in file.stored_subgraphs():
         for operator in subgraph.operators:
             rule = f"its builtin {operator.name} must have no custom options"
-            insist("options", operator.name.startswith("CUSTOM:") or not operator.has_custom_options, rule, STOPS)
+            refuted_unless(
+                "options", operator.name.startswith("CUSTOM:") or not operator.has_custom_options, rule, STOPS
+            )
             for x in (subgraph.tensors[index] for index in operator.intermediates if index >= 0):
-                insist("intermediates", 0 in x.shape, f"its intermediate tensor {x.name!r} must be empty", STOPS)
+                refuted_unless(
+                    "intermediates", 0 in x.shape, f"its intermediate tensor {x.name!r} must be empty", STOPS
+                )
         for index in subgraph.inputs:
             _check_lengths(subgraph.tensors[index])
-    vouch(COMPRESSION not in file.metadata, "its weights are compressed, which only some builds undo")
+    doubted_unless(COMPRESSION not in file.metadata, "its weights are compressed, which only some builds undo")
     check_arena(file)
     for subgraph in unreached(file):
         _check_unreached(subgraph, runtime)
@@ -49,16 +53,22 @@ def check_tensors(call: Call) -> None:
     for place, x in enumerate(call.inputs):
         if x and place != _UNREAD.get(call.name):
             rule = f"tensor {x.name!r} must have its data inside the flatbuffer, as one stored by offset is never read"
-            insist("buffer", not x.by_offset, rule, MISCOMPUTES)
-            insist("sparse", not x.sparse, f"tensor {x.name!r} must not be sparse, as it is read as dense", MISCOMPUTES)
+            refuted_unless("buffer", not x.by_offset, rule, MISCOMPUTES)
+            refuted_unless(
+                "sparse", not x.sparse, f"tensor {x.name!r} must not be sparse, as it is read as dense", MISCOMPUTES
+            )
     for y in call.outputs if call.name != "RESHAPE" else ():
         _check_lengths(y)
     if call.name in _ONE_SCALE and call.output.dtype == "float32":
         x = call[_ONE_SCALE[call.name]]
         is_one = len(set(x.scales.tolist())) <= 1 and len(set(x.zero_points.tolist())) <= 1
-        insist("scales", is_one, f"tensor {x.name!r} must have one scale, as only its first is read", MISCOMPUTES)
+        refuted_unless(
+            "scales", is_one, f"tensor {x.name!r} must have one scale, as only its first is read", MISCOMPUTES
+        )
 
 
 def _check_lengths(x: FileTensor) -> None:
     """Only RESHAPE works out a length."""
-    insist("shape", not x.negative, f"the stored shape of tensor {x.name!r} must have no length of -1", MISCOMPUTES)
+    refuted_unless(
+        "shape", not x.negative, f"the stored shape of tensor {x.name!r} must have no length of -1", MISCOMPUTES
+    )

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.lstm import (
     BIAS,
     CELL,
@@ -34,12 +34,12 @@ _STEEPEST = 0.45
 
 def check_parts(call: Call) -> None:
     """On floats too."""
-    insist("inputs", len(call.inputs) == 24, "it must have 24 inputs", STOPS)
+    refuted_unless("inputs", len(call.inputs) == 24, "it must have 24 inputs", STOPS)
     plain = {0, HIDDEN, CELL, *(first + gate for first in (WEIGHTS, RECURRENT, BIAS) for gate in range(4))}
     rule = "it must have all four gates, and no peephole, projection or layer normalisation"
-    insist("inputs", {place for place, x in enumerate(call.inputs) if x} == plain, rule, STOPS)
+    refuted_unless("inputs", {place for place, x in enumerate(call.inputs) if x} == plain, rule, STOPS)
     is_matrix = call[HIDDEN].shape[1:2] == call[RECURRENT].shape[:1]
-    insist("state", is_matrix, "its hidden state must be (batch, cells)", STOPS)
+    refuted_unless("state", is_matrix, "its hidden state must be (batch, cells)", STOPS)
 
 
 def lstm(call: Call) -> Translation:
@@ -49,15 +49,15 @@ def lstm(call: Call) -> Translation:
 
     def scaling(x: Operand, weights: Operand) -> Double | Reduced:
         rule = f"the zero point of its weights {weights.name!r} must be 0"
-        fit("zero_point", call.quantisation(weights)[1], (0, 0), rule, MISCOMPUTES)
+        refuted_outside("zero_point", call.quantisation(weights)[1], (0, 0), rule, MISCOMPUTES)
         factor = float(one_scale(x)) * float(one_scale(weights)) / GATE_SCALE
         return double(factor) if x.dtype == "int8" else replace(short(call, [factor], signed(16)), zero_point=0)
 
     operands = [gate_operands(call, gate) for gate in range(4)]
     i, f, g, o = (Gate(scaling(call[0], weights), scaling(h, recurrent)) for weights, _, recurrent in operands)
-    insist("scale", cell_scale > 0, "its cell's scale must be positive", MISCOMPUTES)
+    refuted_unless("scale", cell_scale > 0, "its cell's scale must be positive", MISCOMPUTES)
     exponent = int(away(np.float32(math.log(cell_scale)) * (1 / np.float32(math.log(2)))))
-    fit("exponent", exponent, (-43, 17), "its cell's scale must give a shift within an int32", MISCOMPUTES)
+    refuted_outside("exponent", exponent, (-43, 17), "its cell's scale must give a shift within an int32", MISCOMPUTES)
     clip = call.option("CellClip")
     operator = MicroLstm(
         gates=(i, f, g, o),

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from prover.formats.onnx.catalogue import ACTIVATIONS, CROSSED
-from prover.formats.onnx.faults import require, require_within
+from prover.formats.onnx.faults import refuted_outside, refuted_unless
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Quantised, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.algebra import signed
 from prover_encodings.shapes import is_fixed, size
@@ -39,19 +39,21 @@ def of_layer(call: Call, x: Scaling, weights: Scaling | None, runtime_quantises:
         return Bias()
     if bias.stored:
         return _stored(call, bias.stored, unit, plain)
-    need(not bias.dequantised or not runtime_quantises, "its bias is dequantised in a way that is not modelled")
+    unknown_unless(
+        not bias.dequantised or not runtime_quantises, "its bias is dequantised in a way that is not modelled"
+    )
     data = bias.data
     if data is None or unit is None or data.ndim != 1 or unit.size not in (1, data.size):
         return Bias()
     whole = _in_units(data, unit)
     if not runtime_quantises or (call.node.op == "ConvTranspose" and unit.size > 1):
         doubtful = call.scope.is_quantised(call.node, CROSSED | ACTIVATIONS) and not (np.abs(whole) < 2.0**30).all()
-        need(not doubtful, "the runtime may quantise its float bias, which would hardly fit int32")
+        unknown_unless(not doubtful, "the runtime may quantise its float bias, which would hardly fit int32")
         return Bias()
     rule = "the runtime divides a float bias by sx * sw, and that must fit the int32 that it is converted to"
-    require("bias.finite", np.isfinite(whole).all(), rule)
+    refuted_unless("bias.finite", np.isfinite(whole).all(), rule)
     for end in whole.min(initial=0), whole.max(initial=0):
-        require_within("bias.q", int(np.clip(end, -(2.0**62), 2.0**62)), signed(32), rule)
+        refuted_outside("bias.q", int(np.clip(end, -(2.0**62), 2.0**62)), signed(32), rule)
     return Bias(Value.of(whole.astype(np.int32)), plain, plain, np.full(1, 0.5))
 
 
@@ -66,7 +68,7 @@ def _stored(call: Call, bias: Quantised, unit: Array | None, plain: bool) -> Bia
         return Bias()
     scale, centred, is_gemm = bias.scaling.scale, not bias.scaling.zero.any(), call.node.op == "Gemm"
     if unit is None or (scale.size != unit.size and 1 not in (scale.size, unit.size)):
-        need(not centred or is_gemm or not bias.fuses, "its scales and its bias's do not lie along one axis")
+        unknown_unless(not centred or is_gemm or not bias.fuses, "its scales and its bias's do not lie along one axis")
         return Bias(bias.value, plain and is_gemm and bias.fuses)
     agrees = centred and np.allclose(scale, unit, 1e-3, 0)
     fuses = plain and bias.fuses and (is_gemm or (centred and np.allclose(scale, unit, 1e-2, 1e-6)))
@@ -100,4 +102,4 @@ def _doubt_an_add(call: Call, unit: Array | None) -> None:
             quantised = scope.is_quantised(readers[0], CROSSED | ACTIVATIONS)
             steps = _in_units(bias.data, unit) if quantised and unit.size in (1, bias.data.size) else None
         small = steps is None or (np.abs(steps.astype(float)) < 2.0**30).all()
-        need(small, "the runtime may take the Add after it into its sum, where that would hardly fit int32")
+        unknown_unless(small, "the runtime may take the Add after it into its sum, where that would hardly fit int32")

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Call(scope.Call):
     runtime: OnnxRuntime
-    groups: Groups[scope.Source]
+    groups: Groups[scope.FileNode]
 
     @staticmethod
-    def of(call: scope.Call, runtime: OnnxRuntime, groups: Groups[scope.Source]) -> Call:
+    def of(call: scope.Call, runtime: OnnxRuntime, groups: Groups[scope.FileNode]) -> Call:
         return Call(call.draft, call.place, call.inputs, call.scope, call.node, runtime, groups)
 
-    def at(self, node: scope.Source) -> Call:
+    def at(self, node: scope.FileNode) -> Call:
         """Another node of the same graph."""
         return Call.of(self.scope.call_of(node), self.runtime, self.groups)
 

@@ -1,6 +1,6 @@
 """What onnxruntime loads: the versions of a file, and the types for which ONNX's own operators have CPU kernels."""
 
-from prover.formats.onnx.faults import has_kernel
+from prover.formats.onnx.faults import unsupported_unless
 
 from .call import Call
 
@@ -138,12 +138,16 @@ def check_kernel(call: Call) -> None:
         return
     if op in SINCE and data and data.dtype in TYPES and LEAST_OPSET <= call.opset <= MOST_OPSETS[""]:
         lack = f"onnxruntime has no kernel for {op} on {data.dtype} in operator set {call.opset}"
-        has_kernel(takes(op, data.dtype, call.opset), lack)
+        unsupported_unless(takes(op, data.dtype, call.opset), lack)
 
 
 def check_versions(call: Call) -> None:
     version = call.scope.model.ir_version
-    has_kernel(version <= MOST_IR_VERSION, f"onnxruntime reads IR versions up to {MOST_IR_VERSION}, and not {version}")
+    unsupported_unless(
+        version <= MOST_IR_VERSION, f"onnxruntime reads IR versions up to {MOST_IR_VERSION}, and not {version}"
+    )
     for domain, opset in call.scope.opsets.items():
         most = MOST_OPSETS.get(domain, opset)
-        has_kernel(opset <= most, f"onnxruntime has the sets of {domain or 'ai.onnx'} up to {most}, and not {opset}")
+        unsupported_unless(
+            opset <= most, f"onnxruntime has the sets of {domain or 'ai.onnx'} up to {most}, and not {opset}"
+        )

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from prover.formats.onnx.catalogue import DEQUANTISE
-from prover.formats.onnx.faults import require
+from prover.formats.onnx.faults import refuted_unless
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.quantised import dynamic
 from prover.formats.onnx.values import BYTES, NIBBLES, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.pointwise import Clamp
 from prover_encodings.shapes import Shape, fixed
 
 from . import sums
 from .call import Call, Handler
-from .sums import Sum
+from .sums import KernelOperands
 
 _DEFAULT_BLOCK = 32
 _INT8_ACCURACY = 4
@@ -46,7 +46,7 @@ def _lstm(call: Call) -> list[Value]:
             expect(call.constant(zeros).shape[:1] == (directions,), "it needs zero points for each direction")
             _require_one_zero(call.constant(zeros))
             weights, weight_zero = (Value.of(call.constant(p)[direction, ...]) for p in (place, zeros))
-            sums.matmul(inner, Sum(values, weights, None, zero, weight_zero))
+            sums.matmul(inner, KernelOperands(values, weights, None, zero, weight_zero))
     state = directions, batch, hidden
     return _floats(call, [(steps, *state), state, state])
 
@@ -54,7 +54,7 @@ def _lstm(call: Call) -> list[Value]:
 def _require_one_zero(zeros: Array) -> None:
     alike = zeros.ndim < 2 or (zeros == (zeros.flat[0] if zeros.dtype == np.uint8 else 0)).all()
     rule = "the runtime raises an error unless all channels have one zero point, which for int8 weights is 0"
-    require("zero_point.single", alike, rule)
+    refuted_unless("zero_point.single", alike, rule)
 
 
 def _three(shape: Shape) -> Shape:
@@ -64,8 +64,8 @@ def _three(shape: Shape) -> Shape:
 
 def _attention(call: Call) -> list[Value]:
     """Only the product that makes the queries, keys and values is in integers."""
-    need(not call.node.has("qkv_hidden_sizes"), "of its options")
-    acc = sums.matmul(call, Sum(call[0], call[1], None, call.optional(6), call.optional(7)))
+    unknown_unless(not call.node.has("qkv_hidden_sizes"), "of its options")
+    acc = sums.matmul(call, KernelOperands(call[0], call[1], None, call.optional(6), call.optional(7)))
     shape = acc.shape and (*acc.dims[:-1], fixed(acc.dims[-1:])[0] // 3)
     return _floats(call, [shape, None], call[2].dtype)
 
@@ -75,12 +75,12 @@ def _few_bits(call: Call) -> Value:
     x, bits, block, columns = call[0], call.get("bits", 4), call.get("block_size", 0), call.get("N", 0)
     if call.get("accuracy_level", 0) == _INT8_ACCURACY:
         expect(bits in (2, 4, 8) and block > 0 and columns > 0, "it needs 2, 4 or 8 bits, a block size and N")
-        need(not call.get("weight_prepacked", 0), "its weights are packed for one device")
+        unknown_unless(not call.get("weight_prepacked", 0), "its weights are packed for one device")
         weights = _unpacked(call.constant(1), bits)
         expect(weights.size and weights.size % (columns * block) == 0, "its weights are not whole blocks")
         blocks, zero = weights.size // (columns * block), np.array(1 << bits - 1, np.uint8)
         if call.optional(3):
-            need(call[3].dtype == "uint8", "its zero points are floats")
+            unknown_unless(call[3].dtype == "uint8", "its zero points are floats")
             zero = _unpacked(call.constant(3), bits)
             expect(zero.size % columns == 0 and zero.size >= columns * blocks, "its zero points do not suit its blocks")
             zero = zero.reshape(columns, -1)[:, :blocks]
@@ -96,7 +96,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
 def _block_sums(call: Call, blocks: Array, zero: Array) -> None:
     """Each block of the input gets a scale of its own, so any block may hold any values from -127 to 127."""
     x = call.emit(Clamp(-127, 127), call.anything("int8", (1, blocks.shape[1])))
-    sums.matmul(call, Sum(x, Value.of(blocks.T), None, None, Value.of(zero), kernels={}, exact_on_x86=True))
+    sums.matmul(call, KernelOperands(x, Value.of(blocks.T), None, None, Value.of(zero), kernels={}, exact_on_x86=True))
 
 
 def weights_alone(call: Call) -> Value | None:

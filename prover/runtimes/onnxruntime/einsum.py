@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from prover.formats.onnx.integers import product
 from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.operators.onnx_integers import IntegerReduce
@@ -27,7 +27,7 @@ class _Labelled:
 
 
 def einsum(call: Call) -> Value:
-    need({value.dtype for value in call.given} in ({"int32"}, {"int64"}), f"it multiplies {call[0].dtype}")
+    unknown_unless({value.dtype for value in call.given} in ({"int32"}, {"int64"}), f"it multiplies {call[0].dtype}")
     operands, output = _parsed(call)
     result = operands[0]
     for place, operand in enumerate(operands[1:], 2):
@@ -48,12 +48,12 @@ def _parsed(call: Call) -> tuple[list[_Labelled], str]:
         dots = _ELLIPSIS[len(_ELLIPSIS) - count :]
         labels, unnamed = term.replace("...", dots), max(unnamed, dots, key=len)
         expect(len(labels) == len(value.dims), "its equation does not suit its operands")
-        need(len(set(labels)) == len(labels), "it takes a diagonal")
+        unknown_unless(len(set(labels)) == len(labels), "it takes a diagonal")
         operands.append(_Labelled(value, labels))
     if not arrow:
         output = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
     output, axes = output.replace("...", unnamed), {axis for x in operands for axis in x.lengths.items()}
-    need(len(dict(axes)) == len(axes), "it broadcasts")
+    unknown_unless(len(dict(axes)) == len(axes), "it broadcasts")
     expect(len(set(output) & dict(axes).keys()) == len(output), "its result has a label twice, or one of no operand")
     return operands, output
 

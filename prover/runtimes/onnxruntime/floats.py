@@ -4,7 +4,7 @@ import numpy as np
 
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Quantised, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.shapes import fixed, size
 
 from .call import Call
@@ -20,7 +20,7 @@ _LEAST_SCALE = 1e-30
 def float_error(terms: int) -> float:
     """As a share of the terms' magnitudes, in any order."""
     share = (terms + _OTHER_ROUNDINGS) * _ROUNDING
-    need(share < 0.5, "its float sum is too long")
+    unknown_unless(share < 0.5, "its float sum is too long")
     return share / (1 - share)
 
 
@@ -32,7 +32,9 @@ def by_output(call: Call, weights: Array) -> Array:
 def slack(call: Call, x: Quantised, weights: Quantised, bias: Value | None, bias_error: Array) -> tuple[int, ...]:
     """For each output channel or for all, in units of the sum. The floats' bias differs from `bias` by `bias_error`."""
     scales = np.concatenate([x.scaling.scale, weights.scaling.scale, x.scaling.scale * weights.scaling.scale])
-    need(((scales == 0) | (np.abs(scales) > _LEAST_SCALE)).all(), "the terms of its float sum may be subnormal")
+    unknown_unless(
+        ((scales == 0) | (np.abs(scales) > _LEAST_SCALE)).all(), "the terms of its float sum may be subnormal"
+    )
     dims, data = weights.value.dims, weights.value.data
     depth = dims[1:] if call.node.op == "Conv" else (dims[-1 if call.get("transB", 0) or len(dims) == 1 else -2],)
     terms = size(fixed(depth))
@@ -42,5 +44,5 @@ def slack(call: Call, x: Quantised, weights: Quantised, bias: Value | None, bias
         total = np.abs(rows - weights.scaling.zero.reshape(-1, 1)).sum(1, dtype=np.float64)
     start = 0.0 if not bias else 2.0**31 if bias.data is None else np.abs(bias.data.astype(np.float64)).ravel()
     error = float_error(terms) * (255 * total + start + bias_error) + bias_error
-    need((error < 2.0**31).all(), "its bias is another one in floats")
+    unknown_unless((error < 2.0**31).all(), "its bias is another one in floats")
     return tuple(np.ceil(error).astype(np.int64).tolist())

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from prover.formats.onnx.catalogue import ACTIVATIONS
-from prover.formats.onnx.faults import Refused, require
+from prover.formats.onnx.faults import Refused, refuted_unless
 from prover.formats.onnx.values import BYTES, HidesIntegers, Quantised, Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.pointwise import Table
@@ -50,7 +50,7 @@ def _kernel(call: Call) -> Value | None:
     unread = [name for name, value in zip(call.node.inputs, call.given, strict=True) if _is_unread(call, name, value)]
     if len(operands) + len(unread) < len(call.given) or not (end := ending(call)) or not end.fuses:
         return None
-    need(not unread, "the runtime may fuse it, but the DequantizeLinear before it is not modelled")
+    unknown_unless(not unread, "the runtime may fuse it, but the DequantizeLinear before it is not modelled")
     y, scalings = end.scaling, [end.scaling, *(x.scaling for x in operands)]
     fuses = [optimiser.fuses_alike(scalings) for optimiser in call.runtime.optimisers]
     is_alike, single = ARM.fuses_alike(scalings), all(s.is_single for s in scalings)
@@ -58,8 +58,10 @@ def _kernel(call: Call) -> Value | None:
     if not (fuses[0] or (is_alike and "Pool" in op)) or (len(operands) > 1 and not single):
         return None
     try:
-        require("scales.single", single, "the runtime fuses it, and then raises an error for a list of scales")
-        require("kernel.exists", not call.node.has("dilations"), "the runtime fuses it into a kernel with no dilations")
+        refuted_unless("scales.single", single, "the runtime fuses it, and then raises an error for a list of scales")
+        refuted_unless(
+            "kernel.exists", not call.node.has("dilations"), "the runtime fuses it into a kernel with no dilations"
+        )
         result = KERNELS[op][1](call, y, *operands) if is_alike else _as_uint8(call, y, operands)
     except Refused:
         if any(fuses):

@@ -8,13 +8,13 @@ from itertools import zip_longest
 import msgspec
 import numpy as np
 
-from prover.formats.onnx.faults import require, require_within
+from prover.formats.onnx.faults import refuted_outside, refuted_unless
 from prover.formats.onnx.floats import softmax_axes
 from prover.formats.onnx.inference import broadcast
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import BYTES, Quantised, Value
 from prover.formats.onnx.windows import counted_window, layout, pool_window
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.onnxruntime import (
@@ -41,13 +41,13 @@ _Q = (
 
 
 def affine(found: Scaling) -> Affine:
-    need(found.is_single and found.dtype in BYTES, "it needs 8-bit tensors with one scale each")
-    need(found.is_positive and found.scale.item() < np.inf, "a scale is not a positive number")
+    unknown_unless(found.is_single and found.dtype in BYTES, "it needs 8-bit tensors with one scale each")
+    unknown_unless(found.is_positive and found.scale.item() < np.inf, "a scale is not a positive number")
     return Affine(found.scale.item(), found.zero.item())
 
 
 def _offset(call: Call, y: Scaling, *operands: Quantised) -> int:
-    need(all(x.scaling.dtype == y.dtype for x in operands), "its tensors differ in type")
+    unknown_unless(all(x.scaling.dtype == y.dtype for x in operands), "its tensors differ in type")
     return 0 if call.runtime.optimisers[0].held(y) == y.dtype else 128
 
 
@@ -66,7 +66,7 @@ def multiply(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
 def _binary(call: Call, op: str, y: Scaling, a: Quantised, b: Quantised) -> Value:
     operator = call.runtime.binary(op, affine(a.scaling), affine(b.scaling), affine(y), _offset(call, y, a, b))
     rule = "the kernel's ratios of scales must be finite in float32, or it converts an infinity or a NaN to int32"
-    require("scales.finite", np.isfinite(operator.constants).all(), rule)
+    refuted_unless("scales.finite", np.isfinite(operator.constants).all(), rule)
     if a.value.shape is not None and b.value.shape is not None:
         with suppress(NeedsShape):
             return call.emit(operator, a.value, b.value, zero=affine(y).zero_point)
@@ -81,22 +81,24 @@ def global_pool(call: Call, y: Scaling, x: Quantised) -> Value:
     is_fused = all(each.fuses_alike([y, x.scaling]) for each in call.runtime.optimisers)
     slack = 0 if is_fused else math.ceil(float_error(pixels) * 255 * pixels)
     operator = QLinearGlobalPool(affine(x.scaling), affine(y), bool(call.get("channels_last", 0)), slack)
-    require_within("pool.pixels", pixels, (0, (1 << 24) - 1), "the runtime raises an error for 2^24 pixels or more")
+    refuted_outside("pool.pixels", pixels, (0, (1 << 24) - 1), "the runtime raises an error for 2^24 pixels or more")
     factor = min(max(operator.factor(pixels), 2.0**-150), 2.0**128)
     rule = (
         f"the multiplier sx / (sy * pixels) is {factor:.3g}; the runtime raises an error unless it lies in 2^-32..2^8"
     )
-    require_within("pool.exponent", math.frexp(factor)[1] - 1, (-32, 7), rule)
+    refuted_outside("pool.exponent", math.frexp(factor)[1] - 1, (-32, 7), rule)
     return call.emit(operator, x.value, zero=affine(y).zero_point)
 
 
 def average_pool(call: Call, y: Scaling, x: Quantised) -> Value:
     axis, image = layout(call, x.value.dims)
     window = pool_window(call, image)
-    need(all(slide.dilation == 1 for slide in window), "it is dilated")
+    unknown_unless(all(slide.dilation == 1 for slide in window), "it is dilated")
     if call.get("kernel_shape", ()) == image and not any(call.get("pads", ())) and not any(s.before for s in window):
         return global_pool(call, y, x)
-    need(affine(x.scaling).scale * 256 * size(call.get("kernel_shape", ())) < 2.0**127, "its float sum may be infinite")
+    unknown_unless(
+        affine(x.scaling).scale * 256 * size(call.get("kernel_shape", ())) < 2.0**127, "its float sum may be infinite"
+    )
     # This kernel counts the whole window, even where rounding up takes it past the padding.
     counted = tuple(Slide(1, before=s.before, after=s.after) for s in window) if counted_window(call, image) else ()
     operator = QLinearAveragePool(
@@ -133,7 +135,7 @@ def table(call: Call, y: Scaling, x: Quantised, function: Callable[[Array], Arra
     (lo, hi), source = x.scaling.limit, affine(x.scaling)
     with np.errstate(all="ignore"):
         real = function((np.arange(lo, hi + 1) - source.zero_point).astype(np.float32) * np.float32(source.scale))
-    need(not np.isnan(real).any(), "its table holds a NaN")
+    unknown_unless(not np.isnan(real).any(), "its table holds a NaN")
     zero = affine(y).zero_point
     return call.emit(Table(tuple(y.quantise(real).tolist()), lo), x.value, dtype=y.dtype, zero=zero)
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from prover.formats.onnx import movement
 from prover.formats.onnx.catalogue import QUANTISE
-from prover.formats.onnx.faults import Refused, require
+from prover.formats.onnx.faults import Refused, refuted_unless
 from prover.formats.onnx.protos import Array
-from prover.formats.onnx.scope import Source
+from prover.formats.onnx.scope import FileNode
 from prover.formats.onnx.values import Quantised, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.operators.floating import FloatArithmetic
 from prover_encodings.operators.onnxruntime import FloatSum
@@ -24,7 +24,7 @@ from . import biases, floats, meaning, sums
 from .call import Call
 from .groups import Ending, dequantised, ending, moved
 from .optimisers import EVERY, X86
-from .sums import Sum
+from .sums import KernelOperands
 
 LAYERS = {"Conv": sums.conv, "ConvTranspose": sums.conv_transpose, "Gemm": sums.matmul, "MatMul": sums.matmul}
 
@@ -51,7 +51,7 @@ def layer(call: Call) -> Value | None:
     is_group = _is_group(call, x, weights, end) and (bias.fuses or not call.optional(2))
     if is_group and (result := _group(call, x, weights, bias, y)):
         return result
-    need(by_output and x.scaling.is_single, "no one scale suits all the terms of a sum")
+    unknown_unless(by_output and x.scaling.is_single, "no one scale suits all the terms of a sum")
     assert by_output
     return _in_floats(call, x, replace(weights, scaling=by_output), bias)
 
@@ -87,7 +87,9 @@ def _quantised_weights(call: Call) -> Quantised | None:
     lo, hi = min(data.min(), np.float32(0)), max(data.max(), np.float32(0))
     with np.errstate(all="ignore"):
         scale = np.array([1 if lo == hi else (hi - lo) / np.float32(255)], np.float32)
-    need(0 < scale.item() < np.inf, "the runtime quantises its weights with a scale that is not a positive number")
+    unknown_unless(
+        0 < scale.item() < np.inf, "the runtime quantises its weights with a scale that is not a positive number"
+    )
     found = Scaling(scale, np.rint(np.clip(-128 - lo / scale, -128, 127)).astype(np.int8))
     return Quantised(Value.of(found.quantise(data)), found)
 
@@ -128,7 +130,7 @@ def _is_group(call: Call, x: Quantised, weights: Quantised, end: Ending | None) 
     return weights.scaling.scale.size in (1, outputs) and not transpose_after(call)
 
 
-def transpose_after(call: Call) -> Source | None:
+def transpose_after(call: Call) -> FileNode | None:
     """The Transpose that the runtime folds into a Gemm, by swapping the operands."""
     node, reader = call.node, call.groups.only_reader(call.node)
     if node.op != "Gemm" or len(node.inputs) > 2 or node.outputs[0] in call.scope.outputs:
@@ -153,7 +155,9 @@ def _group(call: Call, x: Quantised, weights: Quantised, bias: biases.Bias, y: S
     if call.node.op == "Gemm" and not (x.scaling.has_zero and weights.scaling.has_zero):  # which QGemm must be given
         kernels = {}
     exact = weights.scaling.dtype == "int8" and kernels.get(X86) != ("uint8", "int8")
-    operands = replace(Sum.of(x, weights, bias.integers), kernels=kernels, in_floats=not kernels, exact_on_x86=exact)
+    operands = replace(
+        KernelOperands.of(x, weights, bias.integers), kernels=kernels, in_floats=not kernels, exact_on_x86=exact
+    )
     unfused = [each for each in call.runtime.optimisers if each not in kernels]
     is_fused = len(unfused) < len(call.runtime.optimisers)
     if bias.integers and not (is_fused or bias.suits):
@@ -172,11 +176,13 @@ def _group(call: Call, x: Quantised, weights: Quantised, bias: biases.Bias, y: S
         return None
 
 
-def _fused(call: Call, operands: Sum, x: Quantised, weights: Quantised, y: Scaling | None, bias_error: Array) -> Value:
+def _fused(
+    call: Call, operands: KernelOperands, x: Quantised, weights: Quantised, y: Scaling | None, bias_error: Array
+) -> Value:
     factor = sums.factors(x, weights, y, call.get("alpha", 1.0))
     if call.node.op == "MatMul" and not weights.scaling.is_single:
         rule = "the runtime fuses it, and then raises an error for a batch of matrices with a list of scales"
-        require("scales.count", len(weights.value.dims) <= 2, rule)
+        refuted_unless("scales.count", len(weights.value.dims) <= 2, rule)
     result = LAYERS[call.node.op](call, operands, factor, y)
     if _by_output(call, weights):
         meaning.check_bias(call, operands, factor, y, bias_error)
@@ -189,7 +195,7 @@ def _float_factor(call: Call, x: Quantised, weights: Quantised) -> Array:
     with np.errstate(all="ignore"):
         factor = np.float32(call.get("alpha", 1.0)) * x.scaling.scale * weights.scaling.scale
         finite = all((np.abs(a) < _SAFE_FLOAT).all() for a in (x.scaling.scale, weights.scaling.scale, factor * 2**16))
-    need(finite, "the runtime's float sum may be infinite")
+    unknown_unless(finite, "the runtime's float sum may be infinite")
     return factor
 
 
@@ -201,7 +207,7 @@ def _note_floats(call: Call, who: str) -> None:
 def _in_floats(call: Call, x: Quantised, weights: Quantised, bias: biases.Bias) -> Value:
     op = call.node.op
     factor = _float_factor(call, x, weights)
-    operands = replace(Sum.of(x, weights, bias.integers if bias.suits else None), kernels={}, in_floats=True)
+    operands = replace(KernelOperands.of(x, weights, bias.integers if bias.suits else None), kernels={}, in_floats=True)
     acc = LAYERS[op](call, operands)
     _note_floats(call, "the runtime")
     axis = 1 - len(acc.dims) if "Conv" in op else -1

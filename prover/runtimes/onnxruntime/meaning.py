@@ -12,7 +12,7 @@ from prover_encodings.sites import INTEGER_TYPES
 
 from .call import Call
 from .floats import by_output
-from .sums import Sum
+from .sums import KernelOperands
 
 _FLOAT_PRECISION = 1e-3
 """A float result has no steps. It may be off by one unit of the sum, or by this share of the bias."""
@@ -25,7 +25,7 @@ def miscomputes(call: Call, site: str, rule: str) -> None:
     nodes[place] = replace(nodes[place], checks=(*nodes[place].checks, Miscomputation(site, rule)))
 
 
-def check_bias(call: Call, operands: Sum, factor: Array, y: Scaling | None, error: Array) -> None:
+def check_bias(call: Call, operands: KernelOperands, factor: Array, y: Scaling | None, error: Array) -> None:
     """The kernel adds the bias as if it had the scale sx * sw and the zero point 0, and so is `error` units off."""
     if not operands.bias or (np.abs(error) <= 1).all():
         return
@@ -39,7 +39,7 @@ def check_bias(call: Call, operands: Sum, factor: Array, y: Scaling | None, erro
         miscomputes(call, "bias.scale", f"{rule}, which moves its result by more than a step")
 
 
-def _reach(call: Call, operands: Sum) -> tuple[Array, Array]:
+def _reach(call: Call, operands: KernelOperands) -> tuple[Array, Array]:
     """The least and the greatest sum of each channel's products."""
     data, x_zero, zero = (v.data if v else None for v in (operands.weights, operands.x_zero, operands.weight_zero))
     if data is None or x_zero is None or zero is None or (operands.bias and operands.bias.data is None):

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from prover.formats.onnx.faults import require
+from prover.formats.onnx.faults import refuted_unless
 from prover.formats.onnx.inference import broadcast
 from prover.formats.onnx.quantised import dynamic, operand, scaling
 from prover.formats.onnx.scope import from_end
 from prover.formats.onnx.values import Quantised, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.floating import FloatArithmetic
@@ -18,7 +18,7 @@ from prover_encodings.shapes import is_fixed, size
 
 from . import kernels, sums
 from .call import Call, Handler
-from .sums import Sum
+from .sums import KernelOperands
 
 
 def _qlinear_sum(call: Call) -> Value:
@@ -26,42 +26,46 @@ def _qlinear_sum(call: Call) -> Value:
     y = scaling(call, 6, x.value.dtype)
     sums.require_kernel(x.value.dtype, weights.value.dtype, y.dtype)
     kernel = sums.conv if call.node.op.endswith("Conv") else sums.matmul
-    return kernel(call, Sum.of(x, weights, call.optional(8)), sums.factors(x, weights, y), y)
+    return kernel(call, KernelOperands.of(x, weights, call.optional(8)), sums.factors(x, weights, y), y)
 
 
 def _qgemm(call: Call) -> Value:
     x, weights = operand(call, 0), operand(call, 3)
-    need(bool(call.optional(7)) == bool(call.optional(8)), "its output has a scale or a zero point, but not both")
+    unknown_unless(
+        bool(call.optional(7)) == bool(call.optional(8)), "its output has a scale or a zero point, but not both"
+    )
     y = scaling(call, 7, x.value.dtype) if call.optional(7) else None
     sums.require_kernel(x.value.dtype, weights.value.dtype, y.dtype if y else None)
     factor = sums.factors(x, weights, y, call.get("alpha", 1.0))
-    return sums.matmul(call, Sum.of(x, weights, call.optional(6)), factor, y)
+    return sums.matmul(call, KernelOperands.of(x, weights, call.optional(6)), factor, y)
 
 
 def _integer_sum(call: Call) -> Value:
     kernel = sums.conv if call.node.op == "ConvInteger" else sums.matmul
     single = call.node.op != "ConvInteger" or not call.optional(3) or size(call[3].dims) == 1
-    require("zero_point.single", single, "the runtime's ConvInteger raises an error for a zero point for each channel")
-    return kernel(call, Sum(call[0], call[1], None, call.optional(2), call.optional(3)))
+    refuted_unless(
+        "zero_point.single", single, "the runtime's ConvInteger raises an error for a zero point for each channel"
+    )
+    return kernel(call, KernelOperands(call[0], call[1], None, call.optional(2), call.optional(3)))
 
 
-def _to_float(call: Call, operands: Sum, scales: Sequence[Value], bias: Value | None) -> Value:
+def _to_float(call: Call, operands: KernelOperands, scales: Sequence[Value], bias: Value | None) -> Value:
     """What the runtime's optimiser makes of MatMulInteger and the float operators after it."""
-    need(all(v.dtype == "float32" for v in (*scales, bias) if v), "it is not float32")
+    unknown_unless(all(v.dtype == "float32" for v in (*scales, bias) if v), "it is not float32")
     acc = call.emit(Dequantise((1.0,)), sums.matmul(call, operands), dtype="float32")
     result = call.emit(FloatArithmetic("multiply"), acc, call.emit(FloatArithmetic("multiply"), *scales))
     return call.emit(FloatArithmetic("add"), result, bias) if bias else result
 
 
 def _matmul_to_float(call: Call) -> Value:
-    operands = Sum(call[0], call[1], None, call.optional(4), call.optional(5))
+    operands = KernelOperands(call[0], call[1], None, call.optional(4), call.optional(5))
     sums.require_kernel(call[0].dtype, call[1].dtype, None)
     return _to_float(call, operands, [call[2], call[3]], call.optional(6))
 
 
 def _dynamic_matmul(call: Call) -> Value:
     x, scale, zero = dynamic(call, call[0])
-    return _to_float(call, Sum(x, call[1], None, zero, call.optional(3)), [scale, call[2]], call.optional(4))
+    return _to_float(call, KernelOperands(x, call[1], None, zero, call.optional(3)), [scale, call[2]], call.optional(4))
 
 
 def _kernel(count: int, kernel: kernels.Kernel, call: Call) -> Value:

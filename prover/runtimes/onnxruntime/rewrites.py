@@ -14,7 +14,7 @@ from prover.formats.onnx import movement
 from prover.formats.onnx.catalogue import ACTIVATIONS, CROSSED, DEQUANTISE, QUANTISE
 from prover.formats.onnx.protos import declared_shape
 from prover.formats.onnx.quantised import quantised_type, scaling
-from prover.formats.onnx.scope import File, Scope, Source
+from prover.formats.onnx.scope import File, FileNode, Scope
 from prover.formats.onnx.values import NARROW, Value
 from prover.formats.reading.call import NotModelled
 from prover.formats.reading.scaling import Scaling
@@ -30,8 +30,8 @@ from .optimisers import X86
 class _Edit:
     """`new` takes the place of the `old` nodes. Readers of a name in `aliases` get its value instead."""
 
-    old: tuple[Source, ...]
-    new: tuple[Source, ...] = ()
+    old: tuple[FileNode, ...]
+    new: tuple[FileNode, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     constants: Mapping[str, Value] = field(default_factory=dict)
 
@@ -47,7 +47,7 @@ def rewritten(scope: Scope, calls: Sequence[Call]) -> File | None:
 
 
 def _edits(calls: Sequence[Call], rule: Callable[[Call], _Edit | None]) -> Iterator[_Edit]:
-    taken: set[Source] = set()
+    taken: set[FileNode] = set()
     for call in calls:
         try:
             edit = rule(call) if call.node.outputs and call.node.inputs else None
@@ -83,14 +83,14 @@ def _edited(file: File, edits: list[_Edit]) -> File:
     return replace(file, nodes=nodes, constants={**file.constants, **constants})
 
 
-def _changed(node: Source, inputs: tuple[str, ...], outputs: tuple[str, ...], **attributes: Any) -> Source:
+def _changed(node: FileNode, inputs: tuple[str, ...], outputs: tuple[str, ...], **attributes: Any) -> FileNode:
     proto = onnx.NodeProto(op_type=node.proto.op_type)
     proto.attribute.extend(attribute for attribute in node.proto.attribute if attribute.name not in attributes)
     proto.attribute.extend(onnx.helper.make_attribute(*item) for item in attributes.items())
     return replace(node, proto=proto, inputs=inputs, outputs=outputs, reads=tuple(filter(None, inputs)))
 
 
-def _follower(scope: Scope, node: Source) -> Source | None:
+def _follower(scope: Scope, node: FileNode) -> FileNode | None:
     readers = scope.followers(node.outputs[0])
     return readers[0] if len(readers) == 1 and readers[0].outputs else None
 
@@ -125,7 +125,7 @@ def _like_quantiser(call: Call) -> _Edit | None:
     """Of nodes that quantise one tensor alike, the first does for all."""
     node, scope = call.node, call.scope
 
-    def key(other: Source) -> object:
+    def key(other: FileNode) -> object:
         operands = zip(other.inputs, scope.call_of(other).inputs, strict=True)
         return other.op, [_identity(name, value) for name, value in operands], list(other.proto.attribute)
 
@@ -241,7 +241,7 @@ def _added_bias(call: Call) -> _Edit | None:
     return _Edit((node, reader), (before, _gemm(node, x, name, y), after), constants=constants)
 
 
-def _gemm(node: Source, x: str, bias: str, result: str) -> Source:
+def _gemm(node: FileNode, x: str, bias: str, result: str) -> FileNode:
     return replace(_changed(node, (x, node.inputs[1], bias), (result,), beta=1.0), op="Gemm")
 
 

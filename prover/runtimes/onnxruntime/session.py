@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from prover.formats.onnx import scope
 from prover.formats.onnx.catalogue import ACTIVATIONS, CROSSED, DEQUANTISE, QUANTISE
-from prover.formats.onnx.scope import Dialect, File, Scope, Source
+from prover.formats.onnx.scope import Dialect, File, FileNode, Scope
 from prover.formats.onnx.values import Value
 from prover.runtimes.qdq import Groups, Vocabulary
 from prover_encodings.operators.conversion import Truncate
@@ -30,7 +30,7 @@ HANDLERS: dict[str, Handler] = {
 class Session(Dialect):
     def __init__(self, runtime: OnnxRuntime) -> None:
         self._runtime, self.truncate = runtime, Truncate(on_arm=runtime.conversions_saturate)
-        self._groups: Groups[Source] | None = None
+        self._groups: Groups[FileNode] | None = None
 
     def __call__(self, given: scope.Call) -> Value | Sequence[Value] | None:
         call, op = self._own(given), given.node.op

@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from prover.formats.onnx import sums
-from prover.formats.onnx.faults import has_kernel, require
+from prover.formats.onnx.faults import refuted_unless, unsupported_unless
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Quantised, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.formats.reading.scaling import Scaling
 from prover_encodings.operators.conversion import Foreign
 from prover_encodings.operators.inner_registers import Pairs
@@ -25,7 +25,7 @@ from .products import Product
 
 
 @dataclass(frozen=True)
-class Sum(sums.Operands):
+class KernelOperands(sums.Operands):
     """`kernels` has the types of the input and the weights, on each kind of CPU that multiplies them as bytes. By
     default those are the file's, everywhere. The other fields are the operator's."""
 
@@ -35,14 +35,14 @@ class Sum(sums.Operands):
     exact_on_x86: bool = False
 
     @staticmethod
-    def of(x: Quantised, weights: Quantised, bias: Value | None) -> "Sum":
+    def of(x: Quantised, weights: Quantised, bias: Value | None) -> "KernelOperands":
         zeros = (replace(Value.of(q.scaling.zero), dtype=q.scaling.dtype) for q in (x, weights))
-        return Sum(x.value, weights.value, bias, next(zeros), next(zeros))
+        return KernelOperands(x.value, weights.value, bias, next(zeros), next(zeros))
 
     def check_kernel(self) -> None:
         self.check(any_width=self.in_floats)
         rule = "the runtime raises an error unless the input has one zero point"
-        require("zero_point.single", not self.x_zero or size(self.x_zero.dims) == 1, rule)
+        refuted_unless("zero_point.single", not self.x_zero or size(self.x_zero.dims) == 1, rule)
 
     def emit_kernel(self, call: Call, operator: Conv | MatMul, factor: Array | None, y: Scaling | None) -> Value:
         products = self._products(call, operator)
@@ -89,19 +89,21 @@ class Sum(sums.Operands):
         if product.weights is not None and not pairs.can_overflow(INTEGER_TYPES[self.x.dtype], product.weights):
             return None
         pads = isinstance(operator, Conv) and any(slide.pads for slide in operator.window)
-        need(product.x_zero is not None or not pads, "its padding, which takes part in pairs, is no constant")
+        unknown_unless(product.x_zero is not None or not pads, "its padding, which takes part in pairs, is no constant")
         return pairs
 
 
 def factors(x: Quantised, weights: Quantised, y: Scaling | None, alpha: float = 1) -> Array:
     """What one unit of the sum is worth, rounded as the runtime rounds it."""
     single = x.scaling.is_single and (not y or y.is_single)
-    require("scales.single", single, "the runtime raises an error unless the input and the output have one scale each")
+    refuted_unless(
+        "scales.single", single, "the runtime raises an error unless the input and the output have one scale each"
+    )
     with np.errstate(all="ignore"):
         product = np.float32(alpha) * x.scaling.scale * weights.scaling.scale
         result = product / y.scale if y else product
     rule = "the multiplier sx * sw / sy must be finite in float32, or a sum of 0 becomes a NaN"
-    require("scales.finite", np.isfinite(result).all(), rule)
+    refuted_unless("scales.finite", np.isfinite(result).all(), rule)
     return result
 
 
@@ -114,27 +116,29 @@ def _requantiser(factor: Array | None, y: Scaling | None) -> Float32 | None:
 def require_kernel(x: str, weights: str, y: str | None) -> None:
     """For the operators with scales. ONNX allows any mix of int8 and uint8."""
     exists = y in (None, x) and (x, weights) != ("int8", "uint8")
-    has_kernel(exists, f"onnxruntime has no kernel that multiplies {x} by {weights} into {y or 'floats'}")
+    unsupported_unless(exists, f"onnxruntime has no kernel that multiplies {x} by {weights} into {y or 'floats'}")
 
 
-def _require_channels(operands: Sum, factor: Array | None, channels: int | None) -> None:
+def _require_channels(operands: KernelOperands, factor: Array | None, channels: int | None) -> None:
     counts = {1 if factor is None else factor.size, size(operands.weight_zero.dims) if operands.weight_zero else 1}
     rule = "the runtime raises an error unless the weights have one scale and zero point, or one for each output"
-    require("scales.count", channels is None or counts <= {1, channels}, rule)
+    refuted_unless("scales.count", channels is None or counts <= {1, channels}, rule)
 
 
-def conv(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
+def conv(call: Call, operands: KernelOperands, factor: Array | None = None, y: Scaling | None = None) -> Value:
     def kernel(operator: Conv | MatMul, x: Value, weights: Value) -> Value:
         _require_channels(operands, factor, weights.dims[0])
         rule = "the runtime raises an error unless a convolution's bias has one value for each output channel"
-        require("bias.count", not operands.bias or operands.bias.shape == weights.dims[:1], rule)
+        refuted_unless("bias.count", not operands.bias or operands.bias.shape == weights.dims[:1], rule)
         return replace(operands, x=x).emit_kernel(call, operator, factor, y)
 
     operands.check_kernel()
     return sums.conv(call, operands.x, operands.weights, kernel)
 
 
-def conv_transpose(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
+def conv_transpose(
+    call: Call, operands: KernelOperands, factor: Array | None = None, y: Scaling | None = None
+) -> Value:
     def kernel(operator: Conv | MatMul, x: Value, weights: Value) -> Value:
         return replace(operands, x=x, weights=weights).emit_kernel(call, operator, factor, y)
 
@@ -142,7 +146,7 @@ def conv_transpose(call: Call, operands: Sum, factor: Array | None = None, y: Sc
     return sums.conv_transpose(call, operands.x, operands.weights, kernel)
 
 
-def matmul(call: Call, operands: Sum, factor: Array | None = None, y: Scaling | None = None) -> Value:
+def matmul(call: Call, operands: KernelOperands, factor: Array | None = None, y: Scaling | None = None) -> Value:
     """With factors but no output scaling, the result is float32."""
 
     def kernel(operator: Conv | MatMul, x: Value, weights: Value) -> Value:

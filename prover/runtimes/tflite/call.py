@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.errors import InputError
-from prover.formats.reading.call import BaseCall, need
+from prover.formats.reading.call import BaseCall, unknown_unless
 from prover.formats.tflite import FileTensor
 from prover.graph.model import Tensor
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.faults import Check
@@ -37,13 +37,13 @@ LONGEST_LIST = 1 << 20
 """Not modelled past it: in TFLite, an axis of a resize, which lists every place along it."""
 
 
-def valid(condition: object, complaint: str) -> None:
+def bad_input_unless(condition: object, complaint: str) -> None:
     if not condition:
         raise InputError(complaint)
 
 
 def axis_of(axis: int, rank: int) -> int:
-    valid(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    bad_input_unless(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
     return axis % rank
 
 
@@ -70,37 +70,41 @@ class Operand(FileTensor):
 
     def channel_scales(self) -> NDArray[np.float32]:
         rule = f"tensor {self.name!r} must have a scale and a zero point"
-        insist("scale", len(self.scales) and len(self.zero_points), rule, MISCOMPUTES)  # both are then taken as 0
-        insist("scale", np.isfinite(self.scales).all(), f"tensor {self.name!r} must have finite scales", MISCOMPUTES)
-        need((self.scales >= 0).all(), f"tensor {self.name!r} has a negative scale")
+        refuted_unless(
+            "scale", len(self.scales) and len(self.zero_points), rule, MISCOMPUTES
+        )  # both are then taken as 0
+        refuted_unless(
+            "scale", np.isfinite(self.scales).all(), f"tensor {self.name!r} must have finite scales", MISCOMPUTES
+        )
+        unknown_unless((self.scales >= 0).all(), f"tensor {self.name!r} has a negative scale")
         return self.scales
 
     @cached_property
     def scale(self) -> float:
         """It may be 0, so divide by it with `scaling.ratio`."""
         scales = self.channel_scales()
-        need(len(scales) == 1, f"tensor {self.name!r} has more than one scale")
+        unknown_unless(len(scales) == 1, f"tensor {self.name!r} has more than one scale")
         return float(scales[0])
 
     @property
     def zero(self) -> int:
         zero = int(self.zero_points[0]) if len(self.zero_points) else 0
-        need(len(self.zero_points) <= 1, f"tensor {self.name!r} has more than one zero point")
+        unknown_unless(len(self.zero_points) <= 1, f"tensor {self.name!r} has more than one zero point")
         for end in self.limit if self.dtype in QUANTISED else ():
             rule = f"each value of tensor {self.name!r}, less its zero point, must fit an int32"
-            fit("zero_point", end - zero, type_limit("int32"), rule, MISCOMPUTES)
+            refuted_outside("zero_point", end - zero, type_limit("int32"), rule, MISCOMPUTES)
         near = self.limit[0] - _STRAY <= zero <= self.limit[1] + _STRAY
-        need(near, f"the zero point of tensor {self.name!r} lies far outside its type")
+        unknown_unless(near, f"the zero point of tensor {self.name!r} lies far outside its type")
         return zero
 
     def integers(self) -> list[int]:
         """The value of an operand that holds axes, lengths or places."""
-        need(self.data is not None and self.dtype in INDICES, f"tensor {self.name!r} is not a constant list")
+        unknown_unless(self.data is not None and self.dtype in INDICES, f"tensor {self.name!r} is not a constant list")
         return np.ravel(np.asarray(self.data)).tolist()
 
     def integer(self) -> int:
         values = self.integers()
-        valid(len(values) == 1, f"tensor {self.name!r} must hold one value")
+        bad_input_unless(len(values) == 1, f"tensor {self.name!r} must hold one value")
         return values[0]
 
 
@@ -156,7 +160,7 @@ class Call(BaseCall[Operand]):
 
     @property
     def output(self) -> Operand:
-        valid(len(self.outputs) == 1, f"it has {len(self.outputs)} outputs, not 1")
+        bad_input_unless(len(self.outputs) == 1, f"it has {len(self.outputs)} outputs, not 1")
         return self.outputs[0]
 
     def option(self, field: str) -> Any:
@@ -179,8 +183,8 @@ class Call(BaseCall[Operand]):
         """The one type of some operands and the outputs."""
         types = sorted({operand.dtype for operand in (*operands, *self.outputs)})
         listed = " and ".join(types)
-        insist("type", len(types) == 1, f"its tensors must have one type, not {listed}", MISCOMPUTES)
-        need(types[0] in among, f"it works on {listed}")
+        refuted_unless("type", len(types) == 1, f"its tensors must have one type, not {listed}", MISCOMPUTES)
+        unknown_unless(types[0] in among, f"it works on {listed}")
         return types[0]
 
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 
 from prover.errors import InputError
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.flow import Body, Flow
 from prover.formats.tflite import File, FileOperator, FileTensor
 from prover.graph.draft import Output
-from prover.runtimes.tflite.call import Call, Operand, valid
-from prover.runtimes.tflite.faults import vouch
+from prover.runtimes.tflite.call import Call, Operand, bad_input_unless
+from prover.runtimes.tflite.faults import doubted_unless
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.operators.movement import Reshape
@@ -27,15 +27,15 @@ def subgraphs(file: File, operator: FileOperator) -> list[File]:
     if operator.subgraphs:
         return list(operator.subgraphs)
     numbers = subgraph_numbers(operator)
-    need(all(numbers), "it runs the main subgraph")
-    need(min(operator.inputs, default=-1) >= 0, "an operand is left out")
+    unknown_unless(all(numbers), "it runs the main subgraph")
+    unknown_unless(min(operator.inputs, default=-1) >= 0, "an operand is left out")
     found = [file.subgraph(number) for number in numbers]
     inputs, outputs = len(operator.inputs) - (operator.name == "IF"), len(operator.outputs)
-    valid(operator.name == "IF" or inputs == outputs, f"it has {inputs} inputs but {outputs} outputs")
+    bad_input_unless(operator.name == "IF" or inputs == outputs, f"it has {inputs} inputs but {outputs} outputs")
     for role, number, subgraph in zip(ROLES[operator.name], numbers, found, strict=True):
         wanted = inputs, 1 if role == "Cond" else outputs
         suits = (len(subgraph.inputs), len(subgraph.outputs)) == wanted
-        valid(suits, "subgraph {} must have {} inputs and {} outputs".format(number, *wanted))
+        bad_input_unless(suits, "subgraph {} must have {} inputs and {} outputs".format(number, *wanted))
     return found
 
 
@@ -45,7 +45,9 @@ def check_scales(file: File) -> None:
         for operator in (operator for operator in caller.operators if operator.name in ROLES):
             for x, y in _crossings(caller, operator):
                 is_off = x.dtype == y.dtype and any(written_in(unit_of(x), y))
-                vouch(not is_off, f"{operator.name} hands {x.name!r} to {y.name!r}, which has another scale, unscaled")
+                doubted_unless(
+                    not is_off, f"{operator.name} hands {x.name!r} to {y.name!r}, which has another scale, unscaled"
+                )
 
 
 def _crossings(file: File, operator: FileOperator) -> Iterator[tuple[FileTensor, FileTensor]]:
@@ -77,7 +79,7 @@ def translate_control(call: Call, flow: Flow, operands: list[int], bodies: list[
         return body
 
     if call.name == "IF":
-        valid(call[0].dtype == "bool" and math.prod(call[0].shape) == 1, "its condition must be one bool")
+        bad_input_unless(call[0].dtype == "bool" and math.prod(call[0].shape) == 1, "its condition must be one bool")
         condition, *operands = operands
         results = flow.branch(condition, operands, noted(0), noted(1))
     else:
@@ -100,12 +102,12 @@ def _expect_loadable(flow: Flow, translate: Callable[[], list[int]]) -> None:
 def received(call: Call, index: int, x: Operand) -> int:
     """A value as tensor `x` gets it. A runtime that resizes nothing keeps the shape that the file gives."""
     value = call.draft.tensors[index]
-    need(value.dtype == x.dtype, f"tensor {x.name!r} is {x.dtype}, but gets {value.dtype}")
+    unknown_unless(value.dtype == x.dtype, f"tensor {x.name!r} is {x.dtype}, but gets {value.dtype}")
     if not call.keeps_shapes or value.shape == x.shape:
         return index
     fits = math.prod(fixed(value.shape)) == math.prod(x.shape) > 0
     shapes = f"tensor {x.name!r} is {describe(x.shape)} and gets {describe(value.shape)}"
-    need(fits, f"{shapes}; {call.runtime.title} resizes none")
+    unknown_unless(fits, f"{shapes}; {call.runtime.title} resizes none")
     if value.data is not None:
         return call.draft.constant(value.data.reshape(x.shape), value.name, value.dtype)
     return call.draft.node(Reshape(x.shape), [index], Output(x.dtype), name=x.name, source_op=call.name)[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.plugins.description import Description, why_not_described
 from prover.plugins.loading import Plugged
 from prover.plugins.op import Declined, Fault
@@ -59,5 +59,5 @@ def _nests(entry: Any) -> bool:
 
 
 def _declared(x: Operand) -> Declared:
-    need(not x.by_offset, f"tensor {x.name!r} is stored outside the flatbuffer")
+    unknown_unless(not x.by_offset, f"tensor {x.name!r} is stored outside the flatbuffer")
     return Declared(x.dtype, x.shape, x.data, tuple(x.scales.tolist()), tuple(x.zero_points.tolist()))

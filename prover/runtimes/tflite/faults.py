@@ -40,22 +40,22 @@ class Doubt(NotModelled):
     """It is not known that the runtime runs this rightly, so it is not passed over even if it is harmless."""
 
 
-def vouch(condition: object, otherwise: str) -> None:
+def doubted_unless(condition: object, otherwise: str) -> None:
     if not condition:
         raise Doubt(otherwise)
 
 
-def fit(site: str, value: int, limit: Interval, rule: str, outcome: Outcome) -> None:
+def refuted_outside(site: str, value: int, limit: Interval, rule: str, outcome: Outcome) -> None:
     if not limit[0] <= value <= limit[1]:
         raise BrokenLimit(site, int(value), limit, rule, outcome)
 
 
-def insist(site: str, condition: object, rule: str, outcome: Outcome) -> None:
+def refuted_unless(site: str, condition: object, rule: str, outcome: Outcome) -> None:
     """For a rule that is about no integer. The site is 1 if it is broken."""
-    fit(site, int(not condition), (0, 0), rule, outcome)
+    refuted_outside(site, int(not condition), (0, 0), rule, outcome)
 
 
-def has_kernel(condition: object, what: str) -> None:
+def unsupported_unless(condition: object, what: str) -> None:
     """`what` completes "it has no kernel for", as in "uint8 data"."""
     if not condition:
         raise Missing(what)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tflite import Padding
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import Call, Operand, axis_of, broadcast_shape, names
 from prover.runtimes.tflite.kernels.preparation import BROADCASTING
 from prover_encodings.shapes import broadcast, fixed
@@ -29,15 +29,15 @@ def true_shapes(call: Call) -> list[_Shape] | None:
     """None if only the file says. Operands that do not suit each other are not modelled."""
     if call.name not in _RULES:
         for x in filter(None, map(call.optional, _SHAPING.get(call.name, ()))):
-            need(x.data is not None, f"the shape of its result depends on the values of {x.name!r}")
+            unknown_unless(x.data is not None, f"the shape of its result depends on the values of {x.name!r}")
         return None
     shape = _RULES[call.name](call)
-    need(min(shape, default=1) > 0, "its result is empty")
+    unknown_unless(min(shape, default=1) > 0, "its result is empty")
     return [shape] * len(call.outputs)
 
 
 def _suits(condition: object) -> None:
-    need(condition, "its operands do not suit each other")
+    unknown_unless(condition, "its operands do not suit each other")
 
 
 def _unary(call: Call) -> _Shape:

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.flow import Body, Flow
 from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
 from prover.formats.tflite import File, FileOperator
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Assumption, Graph, Node, Tensor
 from prover.runtimes.tflite import batch, control, loading
-from prover.runtimes.tflite.call import Call, Operand, Translation, valid
+from prover.runtimes.tflite.call import Call, Operand, Translation, bad_input_unless
 from prover.runtimes.tflite.described import plugged_in
 from prover.runtimes.tflite.faults import BrokenLimit, Doubt, Missing
 from prover.runtimes.tflite.folding import fold_indices
@@ -129,7 +129,7 @@ class Translator:
         for state in self.file.states:
             self.draft.assign(self.ids[state.tensor], self._id(self.tensors[state.next]))
         self.draft.nodes += self.doubts
-        valid(self.file.outputs, "the subgraph has no output")
+        bad_input_unless(self.file.outputs, "the subgraph has no output")
         with within("the subgraph's outputs"):
             outputs = [self._id(self.tensors[index]) for index in self.file.outputs]
         for number, index in zip(outputs, self.file.outputs, strict=True):
@@ -186,7 +186,7 @@ class Translator:
         with within(f"operator {number} ({operator.name})"), np.errstate(all="ignore"):  # scales of any size may meet
             for y in outputs:
                 fresh = y.index not in self.ids and (y.data is None or not y.data.size)
-                valid(fresh, f"it writes tensor {y.name!r}, which already has a value")
+                bad_input_unless(fresh, f"it writes tensor {y.name!r}, which already has a value")
             self._answer(call, operator)
         if call.name not in control.ROLES and len(self.draft.nodes) > first:
             self.draft.nodes[-1] = replace(self.draft.nodes[-1], origin=operator.origin)
@@ -214,11 +214,11 @@ class Translator:
         if not plugged:
             self.runtime.check_operator(call)
         kernel = partial(plugged_in, plugged) if plugged else self.runtime.kernel(call)
-        need(kernel, _COMPILED.get(call.name, ""))
-        need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
-        need(all(x.dtype != "resource" for x in call.given), "it works on a resource")
-        valid(call.outputs, "it has no output")
-        valid(call.given, "it has no input")
+        unknown_unless(kernel, _COMPILED.get(call.name, ""))
+        unknown_unless(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
+        unknown_unless(all(x.dtype != "resource" for x in call.given), "it works on a resource")
+        bad_input_unless(call.outputs, "it has no output")
+        bad_input_unless(call.given, "it has no input")
         assert kernel
         found = kernel(call)
         parts: Iterable[tuple[Translation, Sequence[Operand]]] = (
@@ -245,8 +245,8 @@ class Translator:
         subgraphs = control.subgraphs(self.file, operator)
         self.runtime.check_subgraphs(call, subgraphs)
         bodies = [self._body(call, subgraph) for subgraph in subgraphs]
-        need(all(x.dtype != "resource" for x in (*call.given, *call.outputs)), "it works on a resource")
-        need(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
+        unknown_unless(all(x.dtype != "resource" for x in (*call.given, *call.outputs)), "it works on a resource")
+        unknown_unless(not any(x.obscure for x in (*call.given, *call.outputs)), "a tensor is sparse, or is a state")
         operands = [self._sent(x) for x in call.given]
         with self.flow.operator(next((y.name for y in call.outputs if y.name), call.name), call.name):
             results = control.translate_control(call, self.flow, operands, bodies)
@@ -264,13 +264,13 @@ class Translator:
             inner = copy(self)
             inner.file, inner.ids = file, {}
             inner.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
-            need(len(set(file.inputs)) == len(file.inputs), "a subgraph lists an input twice")
+            unknown_unless(len(set(file.inputs)) == len(file.inputs), "a subgraph lists an input twice")
             for place, index in zip(file.inputs, operands, strict=True):
                 inner._take(inner.tensors[place], control.received(call, index, inner.tensors[place]))
             inner.resized |= any(inner.tensors[i].shape != file.tensors[i].shape for i in file.inputs)
             with within("a subgraph"):
                 inner._read_operators()
-                need(not any(inner.tensors[i].obscure for i in file.outputs), "a subgraph gives a state")
+                unknown_unless(not any(inner.tensors[i].obscure for i in file.outputs), "a subgraph gives a state")
                 return [inner._sent(inner.tensors[index]) for index in file.outputs]
 
         return body
@@ -310,7 +310,7 @@ class Translator:
         operands = [added[id(x)][0] if isinstance(x, Translation) else self._id(x) for x in translation.operands]
         if translation.shape is not None:
             results = [replace(result, shape=translation.shape) for result in results]
-        need(not (translation.states and self.flow.is_nested), "it has a state, and only some calls run it")
+        unknown_unless(not (translation.states and self.flow.is_nested), "it has a state, and only some calls run it")
         states = [self.draft.state(replace(x, name=f"{label or source_op}/{x.name}")) for x in translation.states]
         nexts = [Output(x.dtype) for x in translation.states]
         ids = self.draft.node(translation.operator, operands + states, *results, *nexts, name=name, source_op=source_op)
@@ -350,7 +350,7 @@ class Translator:
         """With the true shapes of its results. A later sum may be longer than the file makes it look."""
         shapes = true_shapes(call)
         if shapes is None:
-            need(not any(any(y.free) for y in call.outputs), "the file leaves its output's size open")
+            unknown_unless(not any(any(y.free) for y in call.outputs), "the file leaves its output's size open")
             self.draft.assume("unclaimed", f"each {call.name} that is passed over has the shapes that the file stores")
             return call
         for y, shape in zip(call.outputs, shapes, strict=True):
@@ -361,9 +361,9 @@ class Translator:
 
     def _add_opaque(self, call: Call, operator: Foreign | KernelFault | NoKernel) -> None:
         if self.resized and not self.has_fault:
-            need(not self.flow.is_nested, f"the shape of the result of {call.place} is not known")
+            unknown_unless(not self.flow.is_nested, f"the shape of the result of {call.place} is not known")
             unsized = not self.grown and any(y.free for y in call.outputs)
-            valid(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
+            bad_input_unless(not unsized, "it is not modelled, so its output's shape under --shape is unknown")
         valued = [x for x in call.given if x.index in self.ids or x.data is not None or call.name not in _COMPILED]
         read = [self._id(x) for x in valued if not x.obscure and (x.data is None or x.data.size)]
         grows = self.grown and any(x.shape != self.file.tensors[x.index].shape for x in call.given)

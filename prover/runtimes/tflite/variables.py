@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from prover.errors import InputError, within
 from prover.formats.models import ReadOptions
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.folding import fold
 from prover.formats.tflite import File, FileOperator, FileState, FileTensor
-from prover.runtimes.tflite.call import valid
+from prover.runtimes.tflite.call import bad_input_unless
 from prover.runtimes.tflite.control import ROLES, subgraph_numbers, subgraphs
 from prover.runtimes.tflite.translation import Translator
 
@@ -63,14 +63,14 @@ class _Variables:
         self.given = dict(self.current)
         self.operators = tuple(self._rewritten(number, operator) for number, operator in enumerate(file.operators))
         passed = {i for op in self.operators if op.name not in ON_VARIABLES for i in op.inputs}
-        need(passed.union(() if outer else file.outputs).isdisjoint(self.handles), "a handle is passed on")
+        unknown_unless(passed.union(() if outer else file.outputs).isdisjoint(self.handles), "a handle is passed on")
 
     def lifted(self) -> File:
         if all(operator.name not in ON_VARIABLES for operator in self.operators):
             return self.file
         for number in set(range(1, self.file.subgraph_count)) - set(self.followed):
             shares = any(operator.name in ON_VARIABLES for operator in self.file.subgraph(number).operators)
-            need(not shares, f"subgraph {number} uses them too")
+            unknown_unless(not shares, f"subgraph {number} uses them too")
         read = {index for operator in self.operators for index in operator.inputs}
         states = []
         for name, index in self.initial.items():
@@ -94,7 +94,7 @@ class _Variables:
                 self._set_up(operator.options["InitSubgraphIndex"])
             elif operator.name == "READ_VARIABLE":
                 name = self._variable(operator, 1, 1)
-                need(name in self.current, f"variable {_said(name)!r} is read before it has a value")
+                unknown_unless(name in self.current, f"variable {_said(name)!r} is read before it has a value")
                 return FileOperator(operator.name, (self.current[name],), operator.outputs, {"Resolved": True})
             elif operator.name == "ASSIGN_VARIABLE":
                 name, value = self._variable(operator, 2, 0), operator.inputs[1]
@@ -106,7 +106,7 @@ class _Variables:
 
     def _through(self, operator: FileOperator) -> FileOperator:
         """An IF or a WHILE that takes each variable's value in place of any handles, and gives its next."""
-        need(self.depth < _DEEPEST and len(self.followed) < _MOST_CALLS, "too many subgraphs are run")
+        unknown_unless(self.depth < _DEEPEST and len(self.followed) < _MOST_CALLS, "too many subgraphs are run")
         loops, files = operator.name == "WHILE", subgraphs(self.file, operator)
         operands = operator.inputs if loops else operator.inputs[1:]
         handles = {place: self.handles[x] for place, x in enumerate(operands) if x in self.handles}
@@ -114,8 +114,10 @@ class _Variables:
         inners = [_Variables(f, self.run, self, {f.inputs[p]: n for p, n in handles.items()}) for f in files]
         if not handles and not any(op.name in ON_VARIABLES or op.subgraphs for i in inners for op in i.operators):
             return operator
-        need(all(list(inner.current) == list(self.current) for inner in inners), "a branch or a loop sets one up")
-        need(not loops or inners[0].current == inners[0].given, "a loop's condition assigns one")
+        unknown_unless(
+            all(list(inner.current) == list(self.current) for inner in inners), "a branch or a loop sets one up"
+        )
+        unknown_unless(not loops or inners[0].current == inners[0].given, "a loop's condition assigns one")
         returned = handles if loops else {}
         rewritten = inners[0]._as_body({}, gives_variables=not loops), inners[1]._as_body(returned)
         inputs = (*(x for x in operator.inputs if x not in self.handles), *self.current.values())
@@ -131,23 +133,25 @@ class _Variables:
     def _as_body(self, returned: Mapping[int, _Name], gives_variables: bool = True) -> File:
         """It must give back just the handles that are `returned`, each in its place."""
         found = {place: self.handles[y] for place, y in enumerate(self.file.outputs) if y in self.handles}
-        need(found == returned, "a handle is passed on")
+        unknown_unless(found == returned, "a handle is passed on")
         inputs, outputs = ([x for x in ends if x not in self.handles] for ends in (self.file.inputs, self.file.outputs))
         outputs += self.current.values() if gives_variables else ()
         return self._file(inputs=(*inputs, *self.given.values()), outputs=tuple(outputs))
 
     def _name(self, operator: FileOperator) -> None:
-        valid(len(operator.outputs) == 1, f"it has {len(operator.outputs)} outputs, not 1")
+        bad_input_unless(len(operator.outputs) == 1, f"it has {len(operator.outputs)} outputs, not 1")
         container, name = (operator.options[field] or b"" for field in ("Container", "SharedName"))
         known = (*self.handles.values(), *self.current)
         # TFLite Micro takes a missing container to match any.
-        need(all((container and c) or c == container for c, n in known if n == name), "a name lacks its container")
+        unknown_unless(
+            all((container and c) or c == container for c, n in known if n == name), "a name lacks its container"
+        )
         self.handles[operator.outputs[0]] = container, name
 
     def _variable(self, operator: FileOperator, inputs: int, outputs: int) -> _Name:
         suits = len(operator.inputs) == inputs and min(operator.inputs) >= 0 and len(operator.outputs) == outputs
-        valid(suits, f"it must have {inputs} inputs and {outputs} outputs")
-        need(operator.inputs[0] in self.handles, "a handle does not come from VAR_HANDLE")
+        bad_input_unless(suits, f"it must have {inputs} inputs and {outputs} outputs")
+        unknown_unless(operator.inputs[0] in self.handles, "a handle does not come from VAR_HANDLE")
         return self.handles[operator.inputs[0]]
 
     def _renew(self, name: _Name, like: FileTensor, label: str, data: NDArray[Any] | None = None) -> None:
@@ -158,12 +162,12 @@ class _Variables:
     def _set_up(self, number: int) -> None:
         if not 0 < number < self.file.subgraph_count:
             raise InputError(f"it cannot call subgraph {number} of {self.file.subgraph_count}")
-        need(not self.depth, "CALL_ONCE is nested")
-        need(not self.current, "CALL_ONCE comes after a variable has a value")
+        unknown_unless(not self.depth, "CALL_ONCE is nested")
+        unknown_unless(not self.current, "CALL_ONCE comes after a variable has a value")
         with within(f"subgraph {number}"):
             subgraph = self.file.subgraph(number)
-            valid(not subgraph.inputs, "it has an input")
-            need(all(operator.name != "CALL_ONCE" for operator in subgraph.operators), "CALL_ONCE is nested")
+            bad_input_unless(not subgraph.inputs, "it has an input")
+            unknown_unless(all(operator.name != "CALL_ONCE" for operator in subgraph.operators), "CALL_ONCE is nested")
             inner = _Variables(subgraph, self.run)
             values = self.run(inner._file(outputs=tuple(inner.current.values())))
         self.followed.append(number)
@@ -178,12 +182,12 @@ def _said(name: _Name) -> str:
 
 def _constants(runtime: "Runtime", options: ReadOptions, file: File) -> list[NDArray[Any]]:
     if not file.outputs:
-        need(all(operator.name == "VAR_HANDLE" for operator in file.operators), "CALL_ONCE assigns nothing")
+        unknown_unless(all(operator.name == "VAR_HANDLE" for operator in file.operators), "CALL_ONCE assigns nothing")
         return []
     graph = Translator(file, runtime, replace(options, shapes={})).graph()
     tensors = list(graph.tensors)
     for node in graph.nodes:
-        need(node.operator.modelled and node.outputs, f"CALL_ONCE runs {node.source_op}")
+        unknown_unless(node.operator.modelled and node.outputs, f"CALL_ONCE runs {node.source_op}")
         results = [tensors[index] for index in node.outputs]
         operands, dtypes = [tensors[index] for index in node.inputs], [y.dtype for y in results]
         for index, data in zip(node.outputs, fold(node.operator, operands, dtypes, results[0].shape), strict=True):

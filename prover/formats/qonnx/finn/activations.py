@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.algebra import signed
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import Popcount
@@ -12,8 +12,8 @@ from prover_encodings.operators.linear import Conv, MatMul
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import fixed
 
-from ..accumulators import Sum
-from ..context import Layer, Translator
+from ..accumulators import Accumulation
+from ..context import QonnxNode, Translator
 from ..datatypes import BIPOLAR
 from ..operands import bipolar
 from ..signals import MOST, Signal, constant
@@ -33,7 +33,7 @@ def _counts_agreement(unit: Unit, x: Signal, weights: Signal) -> tuple[Signal, S
 def _rtl(unit: Unit, weights: Signal, is_matrix: bool) -> None:
     """The RTL unit multiplies in DSP slices, and has nothing behind its sums."""
     call, given, stored = unit.call, unit.type("inputDataType"), unit.type("weightDataType")
-    need(given is not BIPOLAR and not call.get("binaryXnorMode", 0), "the RTL unit takes a bit for a number")
+    unknown_unless(given is not BIPOLAR and not call.get("binaryXnorMode", 0), "the RTL unit takes a bit for a number")
     rule = f"the weights must fit INT{stored.bits}, since the RTL unit takes them to be signed"
     unit.require("weights.sign", weights.root, signed(stored.bits), rule)
     unit.require(
@@ -48,16 +48,18 @@ def _rtl(unit: Unit, weights: Signal, is_matrix: bool) -> None:
     if is_matrix and max(given.bits, stored.bits) <= 4:
         # On a DSP48 these get a core with 4-bit lanes, into which narrower operands are neither spread nor extended.
         is_alone = not given.is_signed and call.get("SIMD", 1) <= 1
-        need(stored.bits == 4 and (given.bits == 4 or is_alone), "on a DSP48 it misreads operands of under 4 bits")
+        unknown_unless(
+            stored.bits == 4 and (given.bits == 4 or is_alone), "on a DSP48 it misreads operands of under 4 bits"
+        )
         if weights.root.data is None and call[1].data is not None and call[1].data.min() > -8:
             rule = "written weights must stay above -8, since FINN builds the unit for the stored ones"
             unit.require("weights.narrow", weights.root, (-7, 7), rule)
 
 
-def _accumulate(unit: Unit, total: Sum) -> Value:
+def _accumulate(unit: Unit, total: Accumulation) -> Value:
     unit.state()
     acc = total.emit(unit.call, unit.type("accDataType", "INT32").budget("accDataType"))
-    need(max(map(abs, acc.limit)) <= MOST, "its sum has over 61 bits")
+    unknown_unless(max(map(abs, acc.limit)) <= MOST, "its sum has over 61 bits")
     if unit.call.get("noActivation", 0):
         return unit.give(acc, "outputDataType", "acc")
     unit.call.scope.change(acc.root, name=f"{unit.layer.output}.acc")
@@ -68,7 +70,7 @@ def _accumulate(unit: Unit, total: Sum) -> Value:
     return unit.give(result, "outputDataType")
 
 
-def _mvau(layer: Layer) -> Value:
+def _mvau(layer: QonnxNode) -> Value:
     unit, call = Unit(layer), layer.call
     x, weights = unit.operand(), unit.operand(1, "weightDataType", "weights")
     shape = call.get("MW", 0), call.get("MH", 0)
@@ -76,7 +78,9 @@ def _mvau(layer: Layer) -> Value:
     if unit.is_rtl:
         _rtl(unit, weights, is_matrix=True)
     signs = _counts_agreement(unit, x, weights)
-    return _accumulate(unit, Sum(MatMul(), *signs, -1).counting() if signs else Sum(MatMul(), x, weights, -1))
+    return _accumulate(
+        unit, Accumulation(MatMul(), *signs, -1).counting() if signs else Accumulation(MatMul(), x, weights, -1)
+    )
 
 
 def _by_channel(unit: Unit, x: Signal, channels: int, taps: int) -> Signal:
@@ -93,7 +97,7 @@ def _by_channel(unit: Unit, x: Signal, channels: int, taps: int) -> Signal:
     return replace(x, root=unit.call.reshaped(ordered, (*outer, channels, taps)))
 
 
-def _vvau(layer: Layer) -> Value:
+def _vvau(layer: QonnxNode) -> Value:
     unit, call = Unit(layer), layer.call
     channels, taps = call.get("Channels", 0), math.prod(call.get("Kernel", ()))
     x, weights = unit.operand(), unit.operand(1, "weightDataType", "weights")
@@ -102,7 +106,7 @@ def _vvau(layer: Layer) -> Value:
     if unit.is_rtl:
         _rtl(unit, weights, is_matrix=False)
     signs = _counts_agreement(unit, x, weights)
-    return _accumulate(unit, Sum((Popcount if signs else Conv)((), -1, channels), *signs or (x, weights), 0))
+    return _accumulate(unit, Accumulation((Popcount if signs else Conv)((), -1, channels), *signs or (x, weights), 0))
 
 
 TRANSLATORS: dict[str, Translator] = {"MVAU": _mvau, "Thresholding": thresholding, "VVAU": _vvau}

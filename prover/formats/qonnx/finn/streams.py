@@ -7,7 +7,7 @@ import numpy as np
 
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import SizedSum
 from prover_encodings.shapes import fixed
@@ -15,14 +15,14 @@ from prover_encodings.sites import Sizing
 from prover_encodings.window import Slide
 
 from .. import datatypes
-from ..context import Layer, Translator
+from ..context import QonnxNode, Translator
 from ..movement import concatenated, padded, patches, picked
 from ..pools import best_place, greatest, shifted, summed
 from ..signals import Signal, combined, constant, emit
 from .unit import Unit
 
 
-def _pair(layer: Layer, attribute: str, default: int = 0) -> tuple[int, ...]:
+def _pair(layer: QonnxNode, attribute: str, default: int = 0) -> tuple[int, ...]:
     """Older files give one number for both axes."""
     found = next((a for a in layer.call.node.proto.attribute if a.name == attribute), None)
     values = (default,) * 2 if found is None else tuple(found.ints) or (found.i,) * 2
@@ -35,34 +35,34 @@ def _image(x: Signal) -> tuple[int, ...]:
     return fixed(x.root.dims)[1:3]
 
 
-def _window_generator(layer: Layer) -> Value:
+def _window_generator(layer: QonnxNode) -> Value:
     unit = Unit(layer)
-    need(not layer.call.get("dynamic_mode", 0), "its image changes size at run time")
+    unknown_unless(not layer.call.get("dynamic_mode", 0), "its image changes size at run time")
     window = _pair(layer, "ConvKernelDim"), _pair(layer, "Stride", 1), _pair(layer, "Dilation", 1)
     return unit.give(patches(layer.call, unit.operand(), *window), "outputDataType")
 
 
-def _padding(layer: Layer) -> Value:
+def _padding(layer: QonnxNode) -> Value:
     unit = Unit(layer)
     return unit.give(padded(layer.call, unit.number(), layer.call.get("Padding", ())))
 
 
-def _down_sampler(layer: Layer) -> Value:
+def _down_sampler(layer: QonnxNode) -> Value:
     unit = Unit(layer)
     x, stride = unit.operand(), _pair(layer, "Stride", 2)[0]
     return unit.give(picked(layer.call, x, *(np.arange(0, n, stride) for n in _image(x))))
 
 
-def _up_sampler(layer: Layer) -> Value:
+def _up_sampler(layer: QonnxNode) -> Value:
     unit, call = Unit(layer), layer.call
     x, length = unit.operand(), call.get("OFMDim", 0)
     (height, width), places = _image(x), np.arange(min(length, 1 << 16))
-    need(length == len(places) > 0 and length % height == 0, "its scale is not a whole number")
+    unknown_unless(length == len(places) > 0 and length % height == 0, "its scale is not a whole number")
     rows = places * height // length
     return unit.give(picked(call, x, rows, np.arange(width) if call.get("DimMode", 0) else places * width // length))
 
 
-def _streaming_max_pool(layer: Layer) -> Value:
+def _streaming_max_pool(layer: QonnxNode) -> Value:
     unit = Unit(layer)
     x, kernel = unit.operand(attribute="dataType"), _pair(layer, "PoolDim")
     if 1 in _image(x):
@@ -71,7 +71,7 @@ def _streaming_max_pool(layer: Layer) -> Value:
     return unit.give(greatest(layer.call, x, window, -1))
 
 
-def _pool(layer: Layer) -> Value:
+def _pool(layer: QonnxNode) -> Value:
     unit, call = Unit(layer), layer.call
     x, taps, channels = unit.number(0, "InputDataType"), math.prod(_pair(layer, "KernelSize")), call.get("Channels", 0)
     outer, window = x.root.dims[:-1], (Slide(taps),)
@@ -84,7 +84,7 @@ def _pool(layer: Layer) -> Value:
     if is_maximum:
         result = greatest(call, rows, window, -1)
     else:
-        need(call.get("Function", "") == "QuantAvgPool", "of its function")
+        unknown_unless(call.get("Function", "") == "QuantAvgPool", "of its function")
         sign = "INT" if given.is_signed else "UINT"
         kind = datatypes.parse(f"{sign}{call.get('AccumBits', 0)}")
         assert kind is not None
@@ -94,7 +94,7 @@ def _pool(layer: Layer) -> Value:
     return unit.give(replace(result, root=call.reshaped(result.root, (*outer, channels))), "OutputDataType")
 
 
-def _global_acc_pool(layer: Layer) -> Value:
+def _global_acc_pool(layer: QonnxNode) -> Value:
     unit = Unit(layer)
     x, kind = unit.number(), unit.type("inputDataType")
     image = _image(x)
@@ -107,9 +107,9 @@ def _global_acc_pool(layer: Layer) -> Value:
     )
 
 
-def _streams(layer: Layer) -> Value:
+def _streams(layer: QonnxNode) -> Value:
     unit, operation = Unit(layer), layer.call.get("eltwiseOp", "Add")
-    need(operation in ("Add", "Sub"), "of its operation")
+    unknown_unless(operation in ("Add", "Sub"), "of its operation")
     suffixes = ("0", "1") if layer.call.node.has("inputDataType0") else ("", "")
     a, b = (unit.number(i, f"inputDataType{n}", ("input", "addend")[i]) for i, n in enumerate(suffixes))
     (a_lo, a_hi), (b_lo, b_hi) = (unit.type(f"inputDataType{n}").limit for n in suffixes)
@@ -124,9 +124,9 @@ def _streams(layer: Layer) -> Value:
     return unit.give(total, "outputDataType" * bool(layer.call.get("outputDataType", "")), "acc")
 
 
-def _channelwise(layer: Layer) -> Value:
+def _channelwise(layer: QonnxNode) -> Value:
     unit, call, function = Unit(layer), layer.call, layer.call.get("Func", "cmp_le")
-    need(function in ("add", "mul"), "of its function")
+    unknown_unless(function in ("add", "mul"), "of its function")
     x, parameters = unit.number(), unit.number(1, "paramDataType", "parameters").root.data
     if parameters is None:
         raise NotModelled("its parameters are not constants")
@@ -135,7 +135,7 @@ def _channelwise(layer: Layer) -> Value:
     return unit.give(result, "outputDataType")
 
 
-def _label_select(layer: Layer) -> Value:
+def _label_select(layer: QonnxNode) -> Value:
     unit, call = Unit(layer), layer.call
     x = unit.number()
     if call.get("outputDataType", ""):  # or else FINN picks one that is wide enough
@@ -147,13 +147,13 @@ def _label_select(layer: Layer) -> Value:
     return best_place(call, x.root, -1) if count == 1 else call.anything("int64", (*x.root.dims[:-1], count))
 
 
-def _concat(layer: Layer) -> Value:
+def _concat(layer: QonnxNode) -> Value:
     unit = Unit(layer)
     parts = [unit.operand(place, site=f"input.{place}") for place in range(len(layer.call.inputs))]
     return unit.give(concatenated(layer.call, parts, -1))
 
 
-def _stream(layer: Layer) -> list[Value]:
+def _stream(layer: QonnxNode) -> list[Value]:
     """Buffers, copies and changes of a stream's width."""
     unit, call = Unit(layer), layer.call
     attribute = next((name for name in ("dataType", "inputDataType") if call.node.has(name)), "")

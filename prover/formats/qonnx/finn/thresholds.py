@@ -9,13 +9,13 @@ from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import CountReached
 from prover_encodings.shapes import fixed
 
-from ..context import Layer
+from ..context import QonnxNode
 from ..quantisers import thresholded
 from ..signals import MOST, Signal, combined, constant, emit
 from .unit import Unit
 
 
-def thresholding(layer: Layer) -> Value:
+def thresholding(layer: QonnxNode) -> Value:
     unit, call = Unit(layer), layer.call
     is_writable = call.get("runtime_writeable_weights", 0)
     if call.get("inputDataType", "") == "FLOAT32" and not is_writable:

@@ -6,13 +6,13 @@ import numpy as np
 
 from prover.formats.onnx.protos import text
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover_encodings.algebra import Interval
 from prover_encodings.errors import expect
 from prover_encodings.operators.fpga import Declaration
 
 from .. import datatypes
-from ..context import Layer
+from ..context import QonnxNode
 from ..datatypes import BIPOLAR, DataType
 from ..operands import plain
 from ..quantisers import thresholded
@@ -36,7 +36,7 @@ def kind_of(domain: str, op: str) -> str:
 class Unit:
     """Collects what one node declares."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: QonnxNode) -> None:
         self.layer, self.call = layer, layer.call
         self._claims: list[tuple[Value, Declaration]] = []
 
@@ -58,7 +58,7 @@ class Unit:
         if kind is BIPOLAR and x.root.data is not None:
             self._claims.append((constant(np.abs(x.root.data.astype(np.int64))), Declaration(site, (1, 1), rule)))
         else:
-            need(
+            unknown_unless(
                 kind is not BIPOLAR or (x.stride == 2 and x.limit[0] % 2),
                 f"its {attribute} is BIPOLAR, but its {site} may be 0",
             )
@@ -71,7 +71,9 @@ class Unit:
 
     def number(self, place: int = 0, attribute: str = "inputDataType", site: str = "input") -> Signal:
         """An operand of a unit that does not decode the bit for -1 or 1."""
-        need(self.type(attribute) is not BIPOLAR, f"its {attribute} is BIPOLAR, whose bit it takes for a number")
+        unknown_unless(
+            self.type(attribute) is not BIPOLAR, f"its {attribute} is BIPOLAR, whose bit it takes for a number"
+        )
         return self.operand(place, attribute, site)
 
     def operand(self, place: int = 0, attribute: str = "inputDataType", site: str = "input") -> Signal:

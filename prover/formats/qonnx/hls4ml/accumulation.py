@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from prover.formats.hls4ml.precision import Precision
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.algebra import Interval, contains
 from prover_encodings.operators.fixed_types import FixedSum
 from prover_encodings.operators.linear import Conv, MatMul
@@ -20,7 +20,7 @@ from prover_encodings.shapes import fixed, size
 from prover_encodings.sites import Budget, Sizing
 from prover_encodings.window import Slide
 
-from ..accumulators import Sum
+from ..accumulators import Accumulation
 from ..pools import summed
 from ..signals import MOST, Signal, constant, emit
 from .datapath import Datapath, Fixed
@@ -86,10 +86,10 @@ def accumulate(path: Datapath, products: Products, bias: Fixed | None, accum: Pr
     # Terms that are never negative reach a clamp's top in any order, and stay there.
     in_turn = saturates and (parts[0] < 0 or kind.overflow == "SAT_ZERO")
     if in_turn:
-        need(not products.disorder, f"accum_t, {accum}, may saturate, and {products.disorder}")
+        unknown_unless(not products.disorder, f"accum_t, {accum}, may saturate, and {products.disorder}")
         steps = kind
         reach, parts = products.reach(steps, _levels(bias, steps))
-    need(max(map(abs, parts)) <= MOST, "its sum has over 61 bits")
+    unknown_unless(max(map(abs, parts)) <= MOST, "its sum has over 61 bits")
     if steps.exponent > exponent:
         path.warn_of_rounding("accum", kind)
 
@@ -126,9 +126,9 @@ def _at_once(path: Datapath, products: Products, budget: Budget, start: Array, e
     weights = path.finer(products.weights, exponent - products.x.exponent).signal
     bias = start if start.any() else None
     if products.prefix == "matmul":
-        total = Sum(MatMul(swap_weights=True), products.x.signal, weights, -2, bias, saturates)
+        total = Accumulation(MatMul(swap_weights=True), products.x.signal, weights, -2, bias, saturates)
     else:
-        total = Sum(
+        total = Accumulation(
             Conv(products.window, products.axis, products.groups), products.x.signal, weights, 0, bias, saturates
         )
     return (total.counting() if products.counts_bits else total).emit(path.call, budget).root
@@ -137,13 +137,15 @@ def _at_once(path: Datapath, products: Products, budget: Budget, start: Array, e
 def _term_by_term(path: Datapath, products: Products, operator: FixedSum, start: Array, exponent: int) -> Value:
     """As (positions, outputs)."""
     call, rows = path.call, products.rows
-    need(not products.counts_bits, "its accumulator cannot count")
+    unknown_unless(not products.counts_bits, "its accumulator cannot count")
     weights = path.finer(products.weights, exponent - products.x.exponent)
     places = _places(products)
     is_small = len(places) * rows.size <= _MOST_PRODUCTS and (
         not operator.saturation or rows.shape[1] <= _MOST_SATURATING_TAPS
     )
-    need(is_small, "its accumulator rounds or may saturate, and it has too many products to follow one by one")
+    unknown_unless(
+        is_small, "its accumulator rounds or may saturate, and it has too many products to follow one by one"
+    )
     # Padding reads a 0 that is put behind the input.
     (padded,) = call.move(Pad(((0, 1),)), call.reshaped(products.x.root, (size(products.x.root.dims),)))
     (picked,) = call.move(Pick((tuple(places.ravel().tolist()),)), padded)
@@ -156,7 +158,9 @@ def _places(products: Products) -> Array:
     """The element of the input that each product reads, as (positions, groups, taps)."""
     dims, window = fixed(products.x.root.dims), products.window
     count = math.prod(dims)
-    need(count * math.prod(slide.kernel for slide in window) <= _MOST_PRODUCTS, "it has too many products to follow")
+    unknown_unless(
+        count * math.prod(slide.kernel for slide in window) <= _MOST_PRODUCTS, "it has too many products to follow"
+    )
     places = np.moveaxis(np.arange(count).reshape(dims), products.axis, -1)
     places = np.pad(places, [(0, 0), *((slide.before, slide.after) for slide in window), (0, 0)], constant_values=count)
     image = tuple(range(1, 1 + len(window)))

@@ -10,7 +10,7 @@ from prover.formats.onnx.reader import graph_of
 from prover.formats.onnx.scope import Scope
 from prover.formats.onnx.translation import with_inputs
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.model import Graph
 from prover_encodings.algebra import Interval
 from prover_encodings.errors import InvalidOperator, NeedsShape
@@ -24,7 +24,7 @@ from . import elementwise, sums
 from .cleanup import QUANTISERS, cleaned, op_of
 from .datapath import Datapath, Fixed, Register
 from .fusion import fuse
-from .layers import ACTIVATIONS, AFFINE, CONVOLUTIONS, Design, Layer
+from .layers import ACTIVATIONS, AFFINE, CONVOLUTIONS, Design, HlsLayer
 from .parsing import parsed
 from .scales import move_scales
 
@@ -60,7 +60,7 @@ _WIDEST_INPUT = MOST >> 3
 class _Lost:
     """Stands for the result of a layer that is not modelled, and for all that follows from it."""
 
-    layer: Layer
+    layer: HlsLayer
     reason: str
 
 
@@ -86,14 +86,14 @@ class _Builder:
     def __init__(self, exact: Scope, network: Network, design: Design) -> None:
         self.exact, self.network, self.design = exact, network, design
         self.scope = with_inputs(exact.file, network.options, 1 if exact.has_batch else None)
-        self.results: dict[Layer, Fixed | _Lost] = {}
+        self.results: dict[HlsLayer, Fixed | _Lost] = {}
         self.input_types: dict[str, DataType] = {}
         self.registers: list[Register] = []
         if not design.config.io_type:
             text = "hls4ml builds it for Vitis or Vivado with io_parallel; a project's hls4ml_config.yml would say"
             self.scope.draft.assume("default", text)
 
-    def add(self, layer: Layer) -> None:
+    def add(self, layer: HlsLayer) -> None:
         operands = [self.results[source] for source in layer.inputs]
         if lost := next((x for x in operands if isinstance(x, _Lost) and x.reason), None):
             self.results[layer] = lost
@@ -109,14 +109,16 @@ class _Builder:
             except InvalidOperator as error:
                 raise InputError(f"node {layer.node.name!r} ({layer.node.op!r}): {error}") from None
 
-    def _built(self, layer: Layer, operands: list[Fixed]) -> Fixed:
+    def _built(self, layer: HlsLayer, operands: list[Fixed]) -> Fixed:
         config, known = self.design.config, self.exact.values
-        need(not layer.doubt, layer.doubt)
-        need(config.backend.lower() in ("", "vitis", "vivado", "vivadoaccelerator"), f"of the backend {config.backend}")
-        need(config.io_type in ("", "io_parallel", "io_stream"), f"of the IOType {config.io_type}")
-        need(not config.own_flow, f"the configuration's {config.own_flow} changes what hls4ml builds")
-        need(len(operands) == len(layer.inputs), "hls4ml cannot take its constant in")
-        need(layer.kind in ("Input", *_BUILDERS), "hls4ml has no such layer")
+        unknown_unless(not layer.doubt, layer.doubt)
+        unknown_unless(
+            config.backend.lower() in ("", "vitis", "vivado", "vivadoaccelerator"), f"of the backend {config.backend}"
+        )
+        unknown_unless(config.io_type in ("", "io_parallel", "io_stream"), f"of the IOType {config.io_type}")
+        unknown_unless(not config.own_flow, f"the configuration's {config.own_flow} changes what hls4ml builds")
+        unknown_unless(len(operands) == len(layer.inputs), "hls4ml cannot take its constant in")
+        unknown_unless(layer.kind in ("Input", *_BUILDERS), "hls4ml has no such layer")
         inputs = [replace(known[name], tensor=None) if name in known else None for name in layer.node.inputs]
         path = Datapath(self.design, layer, self.scope.call(layer.node, inputs), self.registers)
         result = self._input(path) if layer.kind == "Input" else _BUILDERS[layer.kind](path, *operands)
@@ -141,11 +143,11 @@ class _Builder:
         """Unless the file, the user or a run says what it holds, it is taken to hold only values of its type."""
         name, options = path.layer.node.name, self.network.options
         value, kind = self.scope.values[name], path.layer.result or path.config.default
-        need(
+        unknown_unless(
             value.dtype == "float32" and -100 < kind.exponent < 60,
             "it is no float32, or its type is too fine or coarse",
         )
-        need(max(map(abs, kind.limit)) < _WIDEST_INPUT, "its type is too wide")
+        unknown_unless(max(map(abs, kind.limit)) < _WIDEST_INPUT, "its type is too wide")
         is_free = options.supplied is not None or {"", name} & options.ranged or name in options.fed
         if name not in options.fed and (stated := self.network.types.get(name)):
             self._assume_type(name, stated)

@@ -10,7 +10,7 @@ from onnx import helper
 from prover.errors import InputError
 from prover.formats.hls4ml.config import Config
 from prover.formats.onnx.protos import Array, text
-from prover.formats.onnx.scope import Scope, Source
+from prover.formats.onnx.scope import FileNode, Scope
 from prover.formats.onnx.translation import ordered
 
 QUANTISERS = "BipolarQuant", "IntQuant", "Quant"
@@ -24,18 +24,18 @@ class Cleaned:
     A model that `is_converted` has its channels first, and is read as if qonnx had put them last.
     """
 
-    nodes: Sequence[Source]
+    nodes: Sequence[FileNode]
     constants: dict[str, Array]
-    transposes: Sequence[Source]
-    names: dict[Source | str, str]
+    transposes: Sequence[FileNode]
+    names: dict[FileNode | str, str]
     is_converted: bool
 
 
-def op_of(node: Source) -> str:
+def op_of(node: FileNode) -> str:
     return text(node.proto.op_type)
 
 
-def is_channels_last(node: Source) -> bool:
+def is_channels_last(node: FileNode) -> bool:
     return "channels_last" in node.op
 
 
@@ -51,7 +51,7 @@ def cleaned(scope: Scope, config: Config) -> Cleaned:
     if is_converted:  # which puts a Transpose first
         nodes = _sorted(nodes, through=transposes, late=inputs)
 
-    own: dict[Source | str, str] = {node: node.name for node in nodes}
+    own: dict[FileNode | str, str] = {node: node.name for node in nodes}
     own |= {name: name.replace(".", "_") for name in inputs}
     given = _numbered(nodes, inputs)
     _expect_layers(config, {*own.values(), *given.values()})
@@ -69,8 +69,11 @@ def rank_of(scope: Scope, name: str) -> int:
 
 
 def _sorted(
-    nodes: Sequence[Source], through: Sequence[Source] = (), late: Sequence[str] = (), file_order: Sequence[Source] = ()
-) -> list[Source]:
+    nodes: Sequence[FileNode],
+    through: Sequence[FileNode] = (),
+    late: Sequence[str] = (),
+    file_order: Sequence[FileNode] = (),
+) -> list[FileNode]:
     """By depth, and then as they stand. They come in running order."""
     depths = dict.fromkeys(late, 1) | {node.outputs[0]: 1 for node in through}
     depth = {}
@@ -80,7 +83,7 @@ def _sorted(
     return sorted(file_order or nodes, key=depth.__getitem__)
 
 
-def _fold(scope: Scope, nodes: Sequence[Source]) -> tuple[list[Source], dict[str, Array]]:
+def _fold(scope: Scope, nodes: Sequence[FileNode]) -> tuple[list[FileNode], dict[str, Array]]:
     """The nodes that stay, and the constants. What a quantiser gives is not folded."""
     known = {name: value.known for name, value in scope.values.items() if value.known is not None}
     quantised: set[str] = set()
@@ -93,15 +96,15 @@ def _fold(scope: Scope, nodes: Sequence[Source]) -> tuple[list[Source], dict[str
     return kept, {name: data for name, data in known.items() if name not in quantised}
 
 
-def _parts(node: Source, constants: dict[str, Array]) -> list[Source]:
+def _parts(node: FileNode, constants: dict[str, Array]) -> list[FileNode]:
     """qonnx makes a Gemm a product and whatever arithmetic changes that. Its new constants are added to `constants`."""
     if node.op != "Gemm" or node.get("transA", 0):
         return [node]
-    parts: list[Source] = []
+    parts: list[FileNode] = []
 
     def apply(op: str, *inputs: str) -> str:
         proto = helper.make_node(op, inputs, [f"{node.outputs[0]}.{len(parts)}"])
-        parts.append(replace(Source.of(proto), name=node.name))
+        parts.append(replace(FileNode.of(proto), name=node.name))
         return parts[-1].outputs[0]
 
     def store(label: str, data: Array) -> str:
@@ -123,8 +126,8 @@ def _parts(node: Source, constants: dict[str, Array]) -> list[Source]:
     return [*parts[:-1], replace(parts[-1], outputs=node.outputs)]
 
 
-def _numbered(nodes: Sequence[Source], inputs: Sequence[str]) -> dict[Source | str, str]:
-    names: dict[Source | str, str] = {name: f"global_in_{n}" if n else "global_in" for n, name in enumerate(inputs)}
+def _numbered(nodes: Sequence[FileNode], inputs: Sequence[str]) -> dict[FileNode | str, str]:
+    names: dict[FileNode | str, str] = {name: f"global_in_{n}" if n else "global_in" for n, name in enumerate(inputs)}
     counts: Counter[str] = Counter()
     for node in nodes:
         names[node] = f"{op_of(node)}_{counts[op_of(node)]}"

@@ -17,13 +17,13 @@ from prover.formats.hls4ml.precision import Precision
 from prover.formats.onnx.protos import Array
 from prover.formats.onnx.scope import Call
 from prover.formats.onnx.values import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.algebra import Interval, contains
 from prover_encodings.operators.fixed_types import FixedCast, FixedFunction
 from prover_encodings.operators.fpga import Declaration, Typed
 
 from ..signals import MOST, Signal, combined, constant, emit
-from .layers import Design, Layer
+from .layers import Design, HlsLayer
 
 Site = tuple[int, str]
 
@@ -86,7 +86,7 @@ class Register:
 @dataclass(frozen=True)
 class Datapath:
     design: Design
-    layer: Layer
+    layer: HlsLayer
     call: Call
     registers: list[Register] = field(default_factory=list)
 
@@ -113,7 +113,7 @@ class Datapath:
         """In steps that are at least that fine."""
         if x.exponent <= exponent:
             return x
-        need(x.exponent - exponent < MOST.bit_length(), "its integers have over 61 bits")
+        unknown_unless(x.exponent - exponent < MOST.bit_length(), "its integers have over 61 bits")
         return replace(
             x, signal=combined(self.call, [(x.signal, np.array(1 << x.exponent - exponent))]), exponent=exponent
         )
@@ -125,7 +125,7 @@ class Datapath:
         if function == "product":
             corners, exponent = [m * n for m in a.limit for n in b.limit], a.exponent + b.exponent
             limit = min(corners), max(corners)
-            need(max(map(abs, limit)) <= MOST, "its integers have over 61 bits")
+            unknown_unless(max(map(abs, limit)) <= MOST, "its integers have over 61 bits")
         else:
             a, b = self.aligned([a, b])
             pick, exponent = max if function == "maximum" else min, a.exponent
@@ -180,7 +180,7 @@ class Datapath:
         sized = Precision.narrowest(_rounded_limit(x, steps), steps.exponent, steps.rounding)
         return self.note("result", sized, (len(self.call.draft.nodes), "result"))
 
-    def _needed_by_readers(self, layer: Layer, x: Fixed, kind: Precision) -> Precision | None:
+    def _needed_by_readers(self, layer: HlsLayer, x: Fixed, kind: Precision) -> Precision | None:
         """A softmax and a threshold use their input's type for more than their input, so it may only grow."""
         needed = None
         for reader in self.design.readers(layer):
@@ -197,7 +197,7 @@ class Datapath:
     def constant(self, variable: str, finest: int | None = None) -> Fixed:
         """One of the layer's constants. If it is sized, it gets steps as fine as `finest`, or else as a float32's."""
         stored, settings = self.layer.constants[variable], self.layer.settings
-        need(np.isfinite(stored.data).all(), f"its {variable} is not finite")
+        unknown_unless(np.isfinite(stored.data).all(), f"its {variable} is not finite")
         if kind := stored.quantiser:
             return in_steps(stored.quantised * 2.0**-kind.exponent, kind)
         kind = stored.precision or settings.precision(variable) or self.config.default
@@ -214,7 +214,7 @@ class Datapath:
 
     def held(self, variable: str, data: Array, levels: Array, kind: Precision) -> Fixed:
         """Constants, which round to `levels` of their type, and are claimed to fit it."""
-        need(np.abs(levels).max() <= MOST, "a constant has over 61 bits")
+        unknown_unless(np.abs(levels).max() <= MOST, "a constant has over 61 bits")
         levels = np.asarray(levels, np.int64)
         rule = f"the {variable}, in steps of 2^{kind.exponent}, must fit {self.describe(variable, kind)}"
         self.claim(variable, constant(levels), kind.limit, rule)
@@ -228,7 +228,7 @@ class Datapath:
 
 def in_steps(levels: Array, kind: Precision, coarsest: bool = False) -> Fixed:
     """Constants of a type. If `coarsest`, without the low bits that none of them uses."""
-    need(np.abs(levels).max() <= MOST, "a constant has over 61 bits")
+    unknown_unless(np.abs(levels).max() <= MOST, "a constant has over 61 bits")
     whole = np.asarray(levels).astype(np.int64)
     used = int(np.bitwise_or.reduce(whole, None))
     spare = (used & -used).bit_length() - 1 if coarsest and used else 0
@@ -236,10 +236,12 @@ def in_steps(levels: Array, kind: Precision, coarsest: bool = False) -> Fixed:
     return Fixed(Signal(constant(whole), (int(whole.min()), int(whole.max()))), kind.exponent + spare, kind)
 
 
-def thresholds(layer: Layer) -> Array:
+def thresholds(layer: HlsLayer) -> Array:
     """Where an affine layer's result is 0."""
     scale, bias = (layer.constants[name].quantised for name in ("scale", "bias"))
-    need(scale.all() and np.isfinite(scale).all() and np.isfinite(bias).all(), "hls4ml divides by a scale of 0")
+    unknown_unless(
+        scale.all() and np.isfinite(scale).all() and np.isfinite(bias).all(), "hls4ml divides by a scale of 0"
+    )
     return np.asarray(-bias / scale, np.float64)
 
 
@@ -250,7 +252,7 @@ def _rounded_limit(x: Fixed, steps: Precision) -> Interval:
 def _kept_limit(reach: Interval, limit: Interval, kind: Precision) -> Interval:
     """Of what a type keeps of the values in `reach`."""
     if not contains(limit, reach) and kind.overflow in ("WRAP", "SAT_ZERO"):
-        need(max(map(abs, limit)) <= MOST, "its integers have over 61 bits")
+        unknown_unless(max(map(abs, limit)) <= MOST, "its integers have over 61 bits")
         return limit
     lo, hi = (min(max(end, limit[0]), limit[1]) for end in reach)
     return lo, hi
@@ -270,7 +272,7 @@ def _printed_levels(data: Array, kind: Precision) -> Array:
     """hls4ml prints a constant with a decimal for each fractional bit, and the compiler casts that."""
     values, places = np.unique(data, return_inverse=True)
     levels = [kind.level(float(f"{value:.{max(-kind.exponent, 0)}f}")) for value in values.tolist()]
-    need(max(map(abs, levels)) <= MOST, "a constant has over 61 bits")
+    unknown_unless(max(map(abs, levels)) <= MOST, "a constant has over 61 bits")
     return np.array(levels, np.int64)[places].reshape(data.shape)
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 
 from ..curves import compressed
-from .layers import ACTIVATIONS, AFFINE, SUMS, Constant, Design, Layer
+from .layers import ACTIVATIONS, AFFINE, SUMS, Constant, Design, HlsLayer
 
 
 def fuse(design: Design) -> None:
@@ -15,20 +15,20 @@ def fuse(design: Design) -> None:
     design.rewrite(_skip_softmax)
 
 
-def _is_open(design: Design, layer: Layer) -> bool:
+def _is_open(design: Design, layer: HlsLayer) -> bool:
     return layer.result is None and len(design.readers(layer)) == 1
 
 
-def _need_no_output(design: Design, layer: Layer) -> None:
-    need(design.uses(layer) == 1, "hls4ml fuses it with a layer whose result is used elsewhere too")
+def _need_no_output(design: Design, layer: HlsLayer) -> None:
+    unknown_unless(design.uses(layer) == 1, "hls4ml fuses it with a layer whose result is used elsewhere too")
 
 
-def _need_channels(layer: Layer, axis: int) -> None:
+def _need_channels(layer: HlsLayer, axis: int) -> None:
     is_by_channel = all(constant.is_by_channel(axis) for constant in layer.constants.values())
-    need(is_by_channel, "hls4ml takes constants that change within a channel for those of channels")
+    unknown_unless(is_by_channel, "hls4ml takes constants that change within a channel for those of channels")
 
 
-def _transpose_into_dense(design: Design, layer: Layer) -> bool:
+def _transpose_into_dense(design: Design, layer: HlsLayer) -> bool:
     """hls4ml reorders the weights instead, and takes for granted that the channels were being put first."""
     if layer.kind != "Dense" or layer.inputs[0].kind != "Reshape" or design.is_streamed:
         return False
@@ -36,12 +36,12 @@ def _transpose_into_dense(design: Design, layer: Layer) -> bool:
     order: tuple[int, ...] = transpose.node.get("perm", ()) if transpose.function == "Transpose" else ()
     if len(order) not in (3, 4) or len(design.readers(layer.inputs[0])) > 1:
         return False
-    need(order in ((0, 2, 1), (0, 3, 1, 2)) and design.uses(transpose) == 1, "hls4ml misplaces its weights")
+    unknown_unless(order in ((0, 2, 1), (0, 3, 1, 2)) and design.uses(transpose) == 1, "hls4ml misplaces its weights")
     transpose.function = layer.function = "reordered"
     return True
 
 
-def _affine_into_affine(design: Design, layer: Layer) -> bool:
+def _affine_into_affine(design: Design, layer: HlsLayer) -> bool:
     """The later one stays. It is worked out from the constants as they were before any quantiser."""
     if layer.kind not in AFFINE or layer.inputs[0].kind not in AFFINE or not _is_open(design, layer.inputs[0]):
         return False
@@ -52,8 +52,12 @@ def _affine_into_affine(design: Design, layer: Layer) -> bool:
     if b0.quantiser and b1.quantiser and not (b0.is_all(0) or b1.is_all(0)):
         return False
     _need_no_output(design, before)
-    need(not (b0.is_all(1) and b1.quantiser) and not (b1.is_all(1) and b0.quantiser), "hls4ml quantises its bias anew")
-    need(not any(constant.is_clipped for constant in (s0, b0, s1, b1)), "hls4ml drops the quantiser of a constant")
+    unknown_unless(
+        not (b0.is_all(1) and b1.quantiser) and not (b1.is_all(1) and b0.quantiser), "hls4ml quantises its bias anew"
+    )
+    unknown_unless(
+        not any(constant.is_clipped for constant in (s0, b0, s1, b1)), "hls4ml drops the quantiser of a constant"
+    )
     scale = Constant(s0.data * s1.data, s1.quantiser if s0.is_all(1) else s0.quantiser if s1.is_all(1) else None)
     if layer.kind == "BatchNormalization":
         _need_channels(before, layer.axis)
@@ -63,7 +67,7 @@ def _affine_into_affine(design: Design, layer: Layer) -> bool:
     return True
 
 
-def _affine_into_sum(design: Design, layer: Layer) -> bool:
+def _affine_into_sum(design: Design, layer: HlsLayer) -> bool:
     if layer.kind not in AFFINE or layer.inputs[0].kind not in SUMS or not _is_open(design, layer.inputs[0]):
         return False
     total = layer.inputs[0]
@@ -81,7 +85,7 @@ def _affine_into_sum(design: Design, layer: Layer) -> bool:
     if not (_combine(weights, s1, 1) and _combine(b0, b1, 0)):
         return False
     _need_no_output(design, total)
-    need(not b0.quantiser or s1.is_all(1), "hls4ml quantises its bias anew")
+    unknown_unless(not b0.quantiser or s1.is_all(1), "hls4ml quantises its bias anew")
     _need_channels(layer, total.axis)
     factors = compressed(s1.quantised).reshape(-1, *(1,) * (weights.data.ndim - 1) * (total.kind != "Dense"))
     total.constants = {
@@ -92,7 +96,7 @@ def _affine_into_sum(design: Design, layer: Layer) -> bool:
     return True
 
 
-def _fuses_badly(total: Layer, affine: Layer) -> bool:
+def _fuses_badly(total: HlsLayer, affine: HlsLayer) -> bool:
     """hls4ml may fail on the constants' shape, or would round quantised weights anew."""
     is_requantised = total.kind.startswith("Depthwise") and total.constants["weight"].quantiser is not None
     return total.kind != "Dense" and (affine.is_by_element or is_requantised)
@@ -104,7 +108,7 @@ def _combine(a: Constant, b: Constant, neutral: int) -> bool:
     return len(plain) == 2 or any(constant.is_all(neutral) for constant in plain)
 
 
-def _quantiser_into_result(design: Design, layer: Layer) -> bool:
+def _quantiser_into_result(design: Design, layer: HlsLayer) -> bool:
     before = layer.inputs[0] if layer.function == "linear" else None
     if before is None or before.kind not in (*SUMS, *AFFINE, *ACTIVATIONS) or before.result is not None:
         return False
@@ -114,23 +118,23 @@ def _quantiser_into_result(design: Design, layer: Layer) -> bool:
     return True
 
 
-def _drop_identity(design: Design, layer: Layer) -> bool:
+def _drop_identity(design: Design, layer: HlsLayer) -> bool:
     if layer.kind not in AFFINE or not (layer.constants["scale"].is_all(1) and layer.constants["bias"].is_all(0)):
         return False
     return _drop(design, layer)
 
 
-def _skip_softmax(design: Design, layer: Layer) -> bool:
+def _skip_softmax(design: Design, layer: HlsLayer) -> bool:
     return layer.kind == "Softmax" and layer.settings.option("skip") in ("true", "1") and _drop(design, layer)
 
 
-def _drop(design: Design, layer: Layer) -> bool:
-    need(layer.quantiser is None, "hls4ml removes it, and the next quantiser with it")
+def _drop(design: Design, layer: HlsLayer) -> bool:
+    unknown_unless(layer.quantiser is None, "hls4ml removes it, and the next quantiser with it")
     design.remove(layer)
     return True
 
 
-def _affine_into_sign(design: Design, layer: Layer) -> bool:
+def _affine_into_sign(design: Design, layer: HlsLayer) -> bool:
     """The two become a comparison with thresholds."""
     if layer.function != "sign" or layer.inputs[0].kind not in AFFINE:
         return False

@@ -11,8 +11,8 @@ from prover.formats.hls4ml.config import Config, Settings
 from prover.formats.hls4ml.narrowing import Place
 from prover.formats.hls4ml.precision import Precision
 from prover.formats.onnx.protos import Array
-from prover.formats.onnx.scope import Source
-from prover.formats.reading.call import NotModelled, need
+from prover.formats.onnx.scope import FileNode
+from prover.formats.reading.call import NotModelled, unknown_unless
 
 from ..curves import compressed
 
@@ -52,12 +52,12 @@ class Constant:
 
 
 @dataclass(eq=False)
-class Layer:
+class HlsLayer:
     """Its constants broadcast against the file's tensors, whose channels lie on `axis`."""
 
     settings: Settings
-    node: Source
-    inputs: list[Layer]
+    node: FileNode
+    inputs: list[HlsLayer]
     function: str = ""
     constants: dict[str, Constant] = field(default_factory=dict)
     axis: int = -1
@@ -74,7 +74,7 @@ class Layer:
     typed_by: Settings | None = None
     """Those of an earlier node, if it has that one's result type."""
 
-    fused: list[Layer] = field(default_factory=list)
+    fused: list[HlsLayer] = field(default_factory=list)
     """The later layers that it took in, as it may only while its result has no type."""
 
     is_widened: bool = False
@@ -125,7 +125,7 @@ def derived(origin: Settings, name: str, kind: str) -> Settings:
     return Settings(origin.config, name, kind, origin.config.section(origin.name, origin.kind))
 
 
-Pass = Callable[["Design", Layer], bool]
+Pass = Callable[["Design", HlsLayer], bool]
 """Says whether it changed the design."""
 
 
@@ -135,52 +135,52 @@ class Design:
 
     config: Config
     is_converted: bool
-    layers: list[Layer] = field(default_factory=list)
-    outputs: dict[str, Layer] = field(default_factory=dict)
+    layers: list[HlsLayer] = field(default_factory=list)
+    outputs: dict[str, HlsLayer] = field(default_factory=dict)
 
     @property
     def is_streamed(self) -> bool:
         return self.config.io_type == "io_stream"
 
-    def readers(self, layer: Layer) -> list[Layer]:
+    def readers(self, layer: HlsLayer) -> list[HlsLayer]:
         return [other for other in self.layers for source in other.inputs if source is layer]
 
-    def uses(self, layer: Layer) -> int:
+    def uses(self, layer: HlsLayer) -> int:
         return len(self.readers(layer)) + sum(output is layer for output in self.outputs.values())
 
-    def redirect(self, old: Layer, new: Layer) -> None:
+    def redirect(self, old: HlsLayer, new: HlsLayer) -> None:
         for reader in self.readers(old):
             if reader is not new:
                 reader.inputs = [new if source is old else source for source in reader.inputs]
         self.outputs = {name: new if output is old else output for name, output in self.outputs.items()}
 
-    def remove(self, layer: Layer) -> None:
+    def remove(self, layer: HlsLayer) -> None:
         """Its readers get its input."""
         self.redirect(layer, layer.inputs[0])
         self.layers.remove(layer)
 
-    def absorb(self, layer: Layer) -> None:
+    def absorb(self, layer: HlsLayer) -> None:
         """The layer before it does its work."""
         before = layer.inputs[0]
         before.tensor, before.fused = layer.tensor, [*before.fused, layer]
         self.remove(layer)
 
-    def insert(self, layer: Layer, after: Layer) -> None:
+    def insert(self, layer: HlsLayer, after: HlsLayer) -> None:
         self.redirect(after, layer)
         layer.inputs, layer.tensor, after.tensor = [after], after.tensor, ""
         self.layers.insert(self.layers.index(after) + 1, layer)
 
-    def need_one_reader(self, layer: Layer) -> None:
+    def need_one_reader(self, layer: HlsLayer) -> None:
         """hls4ml joins a new layer only to the first reader that has the old one as its first operand."""
         is_first = all(reader.inputs[0] is layer for reader in self.readers(layer))
-        need(self.uses(layer) <= 1 and is_first, "hls4ml loses a scale at a branch, or in a second operand")
+        unknown_unless(self.uses(layer) <= 1 and is_first, "hls4ml loses a scale at a branch, or in a second operand")
 
     def rewrite(self, *passes: Pass) -> None:
         """As hls4ml does, it goes back to the first pass after each change."""
         while any(self._apply(each, layer) for each in passes for layer in self.layers):
             pass
 
-    def _apply(self, each: Pass, layer: Layer) -> bool:
+    def _apply(self, each: Pass, layer: HlsLayer) -> bool:
         try:
             return not any(one.doubt for one in (layer, *layer.inputs)) and each(self, layer)
         except NotModelled as error:

@@ -6,10 +6,10 @@ import numpy as np
 
 from prover.formats.hls4ml.precision import Precision
 from prover.formats.onnx.protos import Array
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 
 from ..curves import compressed
-from .layers import Constant, Design, Layer
+from .layers import Constant, Design, HlsLayer
 
 _ARITHMETIC = {
     "Add": operator.add,
@@ -27,58 +27,64 @@ def move_scales(design: Design) -> None:
     design.rewrite(_fold, _past_addition, _past_matmul, _past_convolution, _to_affine, _to_dense, _to_convolution)
 
 
-def _value(layer: Layer) -> Constant | None:
+def _value(layer: HlsLayer) -> Constant | None:
     return layer.constants["value"] if layer.kind == "Constant" else None
 
 
-def _scale(layer: Layer) -> Array:
+def _scale(layer: HlsLayer) -> Array:
     return compressed(layer.constants["scale"].data)
 
 
-def _only_scales(layer: Layer) -> bool:
+def _only_scales(layer: HlsLayer) -> bool:
     return layer.constants["bias"].is_all(0)
 
 
-def _move(design: Design, affines: list[Layer], survivor: Layer, behind: Layer, scale: Array, bias: Array) -> None:
+def _move(
+    design: Design, affines: list[HlsLayer], survivor: HlsLayer, behind: HlsLayer, scale: Array, bias: Array
+) -> None:
     """One layer behind another takes the place of some before it."""
-    need(all(design.uses(affine) == 1 for affine in affines), "hls4ml takes a scale from a tensor that others read too")
+    unknown_unless(
+        all(design.uses(affine) == 1 for affine in affines), "hls4ml takes a scale from a tensor that others read too"
+    )
     design.need_one_reader(behind)
-    need(affines[0].has_siblings, "hls4ml fails to move arithmetic with a constant past it")
+    unknown_unless(affines[0].has_siblings, "hls4ml fails to move arithmetic with a constant past it")
     for affine in affines:
         design.remove(affine)
     survivor.constants = {"scale": Constant(scale), "bias": Constant(bias)}
     design.insert(survivor, behind)
 
 
-def _fold(design: Design, layer: Layer) -> bool:
+def _fold(design: Design, layer: HlsLayer) -> bool:
     """Of two constants, hls4ml takes the values from before their quantisers."""
     if layer.kind != "Merge" or layer.function not in _ARITHMETIC or len(layer.inputs) != 2:
         return False
     a, b = map(_value, layer.inputs)
     if not (a and b):
         return False
-    need(not (a.is_clipped or b.is_clipped), "hls4ml drops the quantiser of its constant")
+    unknown_unless(not (a.is_clipped or b.is_clipped), "hls4ml drops the quantiser of its constant")
     layer.inputs[0].constants["value"] = Constant(_ARITHMETIC[layer.function](a.data, b.data))
     design.remove(layer)
     return True
 
 
-def _past_addition(design: Design, layer: Layer) -> bool:
+def _past_addition(design: Design, layer: HlsLayer) -> bool:
     if layer.kind != "Merge" or layer.function not in ("Add", "Sum") or len(layer.inputs) != 2:
         return False
     a, b = layer.inputs
     if a.kind != b.kind or a.kind != "ApplyAlpha":
-        need(all(one.kind != "ApplyAlpha" or _scale(one).any() for one in (a, b)), "an operand is multiplied by 0")
+        unknown_unless(
+            all(one.kind != "ApplyAlpha" or _scale(one).any() for one in (a, b)), "an operand is multiplied by 0"
+        )
         return False
     if (_scale(a) != _scale(b)).any():
         return False
     is_last = tuple(design.outputs) == layer.node.outputs
-    need(not (is_last and layer.result), "hls4ml gives its scaled result the type of its sum")
+    unknown_unless(not (is_last and layer.result), "hls4ml gives its scaled result the type of its sum")
     _move(design, [a, b], a, layer, a.constants["scale"].data, a.constants["bias"].data + b.constants["bias"].data)
     return True
 
 
-def _past_matmul(design: Design, layer: Layer) -> bool:
+def _past_matmul(design: Design, layer: HlsLayer) -> bool:
     if layer.kind != "MatMul":
         return False
     x, weights = layer.inputs
@@ -88,13 +94,15 @@ def _past_matmul(design: Design, layer: Layer) -> bool:
     scale = _scale(affine)
     if scale.ndim:
         stored = _value(weights)
-        need(stored is None or stored.data.shape[-1] != scale.size, "hls4ml applies its inputs' scales to its outputs")
+        unknown_unless(
+            stored is None or stored.data.shape[-1] != scale.size, "hls4ml applies its inputs' scales to its outputs"
+        )
         return False
     _move(design, [affine], affine, layer, scale, np.zeros(()))
     return True
 
 
-def _past_convolution(design: Design, layer: Layer) -> bool:
+def _past_convolution(design: Design, layer: HlsLayer) -> bool:
     affines = [source for source in layer.inputs if source.kind == "ApplyAlpha"] if layer.kind == "Conv" else []
     if not affines:
         return False
@@ -116,12 +124,12 @@ def _past_convolution(design: Design, layer: Layer) -> bool:
     if stored and not stored.is_all(0):
         if scale.ndim:
             return False
-        need(not stored.is_clipped, "hls4ml drops the quantiser of its bias")
+        unknown_unless(not stored.is_clipped, "hls4ml drops the quantiser of its bias")
         _move(design, affines, survivor, layer, scale, _by_channel(stored.data * (1 - scale), layer))
         return True
     if scale.ndim and x in affines:
         is_own = affines == [x] and layer.node.get("group", 1) == scale.size == scale.shape[layer.axis]
-        need(is_own, "hls4ml cannot move these scales past it")
+        unknown_unless(is_own, "hls4ml cannot move these scales past it")
     elif scale.ndim:
         stored = _value(weights.inputs[0])
         if not (stored and scale.ndim == stored.data.ndim and scale.size == len(scale)):
@@ -131,23 +139,23 @@ def _past_convolution(design: Design, layer: Layer) -> bool:
     return True
 
 
-def _by_channel(data: Array, layer: Layer) -> Array:
+def _by_channel(data: Array, layer: HlsLayer) -> Array:
     return data.reshape(-1, *(1,) * (-1 - layer.axis))
 
 
-def _to_affine(design: Design, layer: Layer) -> bool:
+def _to_affine(design: Design, layer: HlsLayer) -> bool:
     if layer.kind != "Merge" or layer.function not in _ARITHMETIC or len(layer.inputs) != 2:
         return False
     first, second = map(_value, layer.inputs)
     constant = second or first
     if constant is None or (layer.function == "Div" and first):
         return False
-    need(not (constant.quantiser and constant.quantiser.is_binary), "its constant is a bit")
+    unknown_unless(not (constant.quantiser and constant.quantiser.is_binary), "its constant is a bit")
     scale, bias = _ONE, constant
     if layer.function == "Mul":
         scale, bias = constant, _ZERO
     elif layer.function == "Div":
-        need(not constant.quantiser and constant.data.all(), "its divisor is quantised, or 0")
+        unknown_unless(not constant.quantiser and constant.data.all(), "its divisor is quantised, or 0")
         scale, bias = Constant(1 / constant.data), _ZERO
     elif layer.function == "Sub":
         scale, bias = (_MINUS_ONE, constant) if first else (_ONE, _negated(constant))
@@ -161,11 +169,13 @@ def _negated(constant: Constant) -> Constant:
     if kind and not kind.signed:
         kind = Precision(kind.width + 1, kind.exponent, True, kind.rounding, kind.overflow)
     negated = Constant(-constant.data, kind)
-    need((negated.quantised == -constant.quantised).all(), "hls4ml negates its constant before it quantises it")
+    unknown_unless(
+        (negated.quantised == -constant.quantised).all(), "hls4ml negates its constant before it quantises it"
+    )
     return negated
 
 
-def _to_dense(design: Design, layer: Layer) -> bool:
+def _to_dense(design: Design, layer: HlsLayer) -> bool:
     if layer.kind != "MatMul":
         return False
     weights = _weights(layer)
@@ -174,14 +184,14 @@ def _to_dense(design: Design, layer: Layer) -> bool:
     return True
 
 
-def _to_convolution(design: Design, layer: Layer) -> bool:
+def _to_convolution(design: Design, layer: HlsLayer) -> bool:
     if layer.kind != "Conv":
         return False
     weights = _weights(layer)
     bias = _value(layer.inputs[2]) if layer.inputs[2:] else Constant(np.zeros(1))
-    need(bias, "hls4ml cannot move the scale of its bias")
+    unknown_unless(bias, "hls4ml cannot move the scale of its bias")
     assert bias is not None
-    need(weights.data.ndim in (3, 4), "hls4ml has convolutions in one and two dimensions")
+    unknown_unless(weights.data.ndim in (3, 4), "hls4ml has convolutions in one and two dimensions")
     layer.inputs = layer.inputs[:1]
     layer.constants = {"weight": weights, "bias": Constant(_by_channel(bias.data, layer), bias.quantiser)}
     kind = f"{'Depthwise' * (layer.node.get('group', 1) > 1)}Conv{weights.data.ndim - 2}D"
@@ -189,8 +199,10 @@ def _to_convolution(design: Design, layer: Layer) -> bool:
     return True
 
 
-def _weights(layer: Layer) -> Constant:
+def _weights(layer: HlsLayer) -> Constant:
     source = layer.inputs[1]
-    need(source.kind != "ApplyAlpha", "hls4ml cannot move the scales or the zero point of its weights past it")
-    need(source.kind == "Constant", "its weights are not a constant")
+    unknown_unless(
+        source.kind != "ApplyAlpha", "hls4ml cannot move the scales or the zero point of its weights past it"
+    )
+    unknown_unless(source.kind == "Constant", "its weights are not a constant")
     return source.constants["value"]

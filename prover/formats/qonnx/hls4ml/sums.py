@@ -8,7 +8,7 @@ from msgspec.structs import replace as changed
 
 from prover.formats.hls4ml.precision import BINARY, Precision
 from prover.formats.onnx.windows import pool_window, window
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.operators.accumulation import window_counts
 from prover_encodings.operators.movement import Transpose
 from prover_encodings.shapes import fixed
@@ -25,7 +25,9 @@ _QUOTIENT_BITS = 16  # that a sized average keeps of a fraction that has no end
 
 def dense(path: Datapath, x: Fixed) -> Fixed:
     layer = path.layer
-    need(len(x.root.dims) == layer.constants["weight"].data.ndim == 2, "hls4ml multiplies only a vector by a matrix")
+    unknown_unless(
+        len(x.root.dims) == layer.constants["weight"].data.ndim == 2, "hls4ml multiplies only a vector by a matrix"
+    )
     weights = _weights(path)
     is_reordered = layer.function == "reordered" or path.design.is_converted
     disorder = "hls4ml reorders its inputs" if is_reordered else _disorder(path)
@@ -38,35 +40,39 @@ def convolution(path: Datapath, x: Fixed) -> Fixed:
     levels = weights.levels if layer.axis == -1 else np.moveaxis(weights.levels, 1, -1)
     image = dims[1:-1] if layer.axis == -1 else dims[2:]
     slides = window(call, image, levels.shape[1:-1])
-    need(call.get("auto_pad", "NOTSET") == "NOTSET", "hls4ml does not read auto_pad")
+    unknown_unless(call.get("auto_pad", "NOTSET") == "NOTSET", "hls4ml does not read auto_pad")
     _need_line_buffer(path)
-    need(all(slide.dilation == 1 for slide in slides), "hls4ml does not dilate")
-    need(groups == 1 or groups == dims[layer.axis] == len(levels), "hls4ml has one group, or one for each channel")
+    unknown_unless(all(slide.dilation == 1 for slide in slides), "hls4ml does not dilate")
+    unknown_unless(
+        groups == 1 or groups == dims[layer.axis] == len(levels), "hls4ml has one group, or one for each channel"
+    )
     has_kernel = groups == 1 or layer.settings.strategy == "latency" or path.design.is_streamed
-    need(has_kernel, "hls4ml has only the latency strategy for a depthwise layer with io_parallel")
-    need(not (x.kind.is_binary and any(slide.pads for slide in slides)), "a bit that stands for 1 or -1 cannot be 0")
+    unknown_unless(has_kernel, "hls4ml has only the latency strategy for a depthwise layer with io_parallel")
+    unknown_unless(
+        not (x.kind.is_binary and any(slide.pads for slide in slides)), "a bit that stands for 1 or -1 cannot be 0"
+    )
     if any(other.is_by_element for other in layer.fused):
         # hls4ml multiplies the weights, with their outputs last, by an array that has the result's shape.
         lengths = [slide.outputs(n) for slide, n in zip(slides, image, strict=True)]
         suits = all(n in (1, m) for n, m in zip(lengths, levels.shape[2:], strict=True))
-        need(suits, "hls4ml cannot fuse it with the arithmetic behind it; give its result a type")
+        unknown_unless(suits, "hls4ml cannot fuse it with the arithmetic behind it; give its result a type")
     products = Products("conv", x, weights.on(constant(levels)), slides, layer.axis, groups, _disorder(path))
     return _weighted(path, products)
 
 
 def _need_line_buffer(path: Datapath) -> None:
     method = path.layer.settings.common_option("conv_implementation", "linebuffer")
-    need(method == "linebuffer" or not path.design.is_streamed, f"of its ConvImplementation, {method}")
+    unknown_unless(method == "linebuffer" or not path.design.is_streamed, f"of its ConvImplementation, {method}")
 
 
 def _weights(path: Datapath) -> Fixed:
     """Those that have no quantiser keep the steps of their type, which stands for one."""
     settings = path.layer.settings
-    need(settings.strategy in ("latency", "resource"), f"the strategy {settings.strategy} is not known")
-    need(settings.common_option("compression", "0") in ("0", "false"), "it is compressed")
+    unknown_unless(settings.strategy in ("latency", "resource"), f"the strategy {settings.strategy} is not known")
+    unknown_unless(settings.common_option("compression", "0") in ("0", "false"), "it is compressed")
     weights = path.constant("weight", finest=0)
     is_ternary = (weights.kind.width, weights.kind.exponent) == (2, 0) and not path.layer.constants["weight"].quantiser
-    need(
+    unknown_unless(
         not is_ternary or weights.levels.min() << weights.exponent > -2, "hls4ml may take its weights for ternary ones"
     )
     return weights
@@ -81,7 +87,7 @@ def _disorder(path: Datapath) -> str:
 def _weighted(path: Datapath, products: Products) -> Fixed:
     layer, x, weights, taps = path.layer, products.x, products.weights, products.rows.shape[1]
     bias = path.constant("bias", finest=products.exponent)
-    need(not (products.counts_bits and any(bias.limit)), "hls4ml adds its bias to a count of bits")
+    unknown_unless(not (products.counts_bits and any(bias.limit)), "hls4ml adds its bias to a count of bits")
     inferred = inference.of_sum(path.config, x.seen, weights.kind, bias.kind, taps)
     is_copied = path.design.is_streamed and path.design.uses(layer.inputs[0]) > 1
     if layer.kind == "Dense" and weights.kind.is_binary and layer.inputs[0].function == "threshold" and not is_copied:
@@ -96,7 +102,7 @@ def _binary_dense(path: Datapath, products: Products, declared: Precision) -> Fi
         rule = "each weight must be 1, since hls4ml makes it so behind a normalisation and a sign"
         path.claim("weight", products.weights.root, (1, 1), rule)
         products = replace(products, weights=in_steps(np.ones(products.rows.shape), BINARY))
-    need(path.layer.quantiser is None, "hls4ml replaces its type, and so drops the next quantiser")
+    unknown_unless(path.layer.quantiser is None, "hls4ml replaces its type, and so drops the next quantiser")
     path = replace(path, design=replace(path.design, config=changed(path.config, provisional=False)))
     kind = Precision((products.rows.shape[1] - 1).bit_length() + 2)
     total = _from_count(path, products, accumulate(path, products, None, kind))
@@ -117,21 +123,25 @@ def _from_count(path: Datapath, products: Products, count: Fixed) -> Fixed:
 
 def pool(path: Datapath, x: Fixed) -> Fixed:
     layer, call, dims = path.layer, path.call, fixed(x.root.dims)
-    need(len(dims) == 4, "hls4ml reads only pools in two dimensions")
-    need(layer.function == "MaxPool" or layer.axis == -1, "hls4ml needs it in the domain qonnx.custom_op.channels_last")
-    need(
+    unknown_unless(len(dims) == 4, "hls4ml reads only pools in two dimensions")
+    unknown_unless(
+        layer.function == "MaxPool" or layer.axis == -1, "hls4ml needs it in the domain qonnx.custom_op.channels_last"
+    )
+    unknown_unless(
         not call.get("ceil_mode", 0) and call.get("auto_pad", "NOTSET") == "NOTSET", "hls4ml does not read its options"
     )
     slides = pool_window(call, dims[1:-1] if layer.axis == -1 else dims[2:])
-    need(all(slide.dilation == 1 for slide in slides), "hls4ml does not dilate")
+    unknown_unless(all(slide.dilation == 1 for slide in slides), "hls4ml does not dilate")
     pads = any(slide.pads for slide in slides)
     is_tiled = not pads and all(slide.kernel == slide.stride for slide in slides)
-    need(is_tiled or not path.design.is_streamed, "hls4ml pools a stream only in windows that tile it")
+    unknown_unless(is_tiled or not path.design.is_streamed, "hls4ml pools a stream only in windows that tile it")
     _need_line_buffer(path)
     if layer.function == "MaxPool":
-        need(x.kind.signed or not pads, "hls4ml pads a maximum with the sign bit, which its input does not have")
+        unknown_unless(
+            x.kind.signed or not pads, "hls4ml pads a maximum with the sign bit, which its input does not have"
+        )
         return _maximum(path, x, slides, layer.axis, x.seen, x.seen)
-    need(not (pads and call.get("count_include_pad", 0)), "hls4ml leaves padding out of the count")
+    unknown_unless(not (pads and call.get("count_include_pad", 0)), "hls4ml leaves padding out of the count")
     inferred = inference.of_average(x.seen, math.prod(slide.kernel for slide in slides))
     return path.result(_average(path, x, slides, inferred), x.seen)
 
@@ -139,7 +149,7 @@ def pool(path: Datapath, x: Fixed) -> Fixed:
 def global_pool(path: Datapath, x: Fixed) -> Fixed:
     """hls4ml takes its shape to have the channels first, as ONNX has it, but its elements to have them last."""
     batch, channels, *image = fixed(x.root.dims)
-    need(len(image) in (1, 2) and not path.design.is_streamed, "hls4ml has no such pool")
+    unknown_unless(len(image) in (1, 2) and not path.design.is_streamed, "hls4ml has no such pool")
     if channels > 1 < math.prod(image):
         rule = "there must be one channel, since hls4ml pools them as if they came last"
         path.claim("channels", constant(channels), (1, 1), rule)
@@ -157,7 +167,7 @@ def _maximum(
     settings = path.layer.settings
     accum = settings.precision("accum") or accum
     if x.kind.is_binary:
-        need(accum.exponent <= 0 and accum.limit[1] >> -accum.exponent, "its accumulator cannot hold a bit")
+        unknown_unless(accum.exponent <= 0 and accum.limit[1] >> -accum.exponent, "its accumulator cannot hold a bit")
         return Fixed(greatest(path.call, x.signal, slides, axis), 0, BINARY, path.layer.result or inferred or accum)
     if path.config.provisional and accum != x.seen:
         accum = path.note("accum", Precision.narrowest(x.limit, x.exponent), None, settings.has_attribute("accum"))
@@ -169,7 +179,7 @@ def _maximum(
 
 def _average(path: Datapath, x: Fixed, slides: tuple[Slide, ...], inferred: Precision) -> Fixed:
     """The sum is divided in the accumulator's own steps."""
-    need(not x.kind.is_binary, "hls4ml takes a bit that stands for -1 to be 0")
+    unknown_unless(not x.kind.is_binary, "hls4ml takes a bit that stands for -1 to be 0")
     dims, accum = fixed(x.root.dims), path.layer.settings.precision("accum") or inferred
     counts = window_counts(dims, slides, -1).known.astype(np.int64)
     is_exact = not (counts & counts - 1).any()
@@ -179,7 +189,7 @@ def _average(path: Datapath, x: Fixed, slides: tuple[Slide, ...], inferred: Prec
     else:
         # Each running sum is cast, and not each term, which is the same only if the sign of neither matters.
         is_alike = accum.rounding in ("TRN", "RND", "RND_MIN_INF") or path.design.is_streamed
-        need(is_alike or exponent <= x.exponent, f"accum_t, {accum}, rounds its running sums")
+        unknown_unless(is_alike or exponent <= x.exponent, f"accum_t, {accum}, rounds its running sums")
     ones = in_steps(np.ones((dims[-1], *(slide.kernel for slide in slides), 1)), Precision(1, signed=False))
     lo, hi = accum.holds(x.exponent)
     is_in_order = not path.design.is_streamed and lo <= x.limit[0] and x.limit[1] <= hi

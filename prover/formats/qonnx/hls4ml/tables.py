@@ -10,7 +10,7 @@ import numpy as np
 
 from prover.formats.hls4ml.precision import Precision
 from prover.formats.onnx.protos import Array
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover_encodings.operators.fixed_types import FixedFunction
 from prover_encodings.shapes import fixed
 from prover_encodings.window import Slide
@@ -43,7 +43,7 @@ _CURVES: dict[str, tuple[int, Function]] = {
 def curve(path: Datapath, x: Fixed) -> Fixed:
     span, function = _CURVES[path.layer.function]
     bits = _address_bits(path)
-    need(x.kind.exponent <= 0, "its input's steps are over 1")
+    unknown_unless(x.kind.exponent <= 0, "its input's steps are over 1")
     place = path.cast(x, Precision(32, span - bits, rounding="TRN_ZERO"), "index")
     table = Precision(bits, span - bits, overflow="SAT")
     return path.result(_looked_up(path, path.cast(place, table), function, "table", _TABLE))
@@ -52,8 +52,10 @@ def curve(path: Datapath, x: Fixed) -> Fixed:
 def softmax(path: Datapath, x: Fixed) -> Fixed:
     call, settings, dims = path.call, path.layer.settings, fixed(x.root.dims)
     method = settings.option("implementation", "stable")
-    need(method in ("latency", "stable") and not settings.has_attribute("inp_norm"), f"of its implementation, {method}")
-    need(len(dims) == 2 and call.get("axis", -1) in (-1, 1), "hls4ml takes it over all the elements")
+    unknown_unless(
+        method in ("latency", "stable") and not settings.has_attribute("inp_norm"), f"of its implementation, {method}"
+    )
+    unknown_unless(len(dims) == 2 and call.get("axis", -1) in (-1, 1), "hls4ml takes it over all the elements")
     bits = inverse_bits = min(_address_bits(path), x.kind.width, (settings.attribute("inv_table") or _SOFTMAX).width)
     if method == "stable":
         x = _below_the_greatest(path, x)
@@ -66,7 +68,7 @@ def softmax(path: Datapath, x: Fixed) -> Fixed:
         accum = accum.widened((0, dims[1] * powers.limit[1]), powers.exponent)
         path.note("accum", accum, None, settings.has_attribute("accum"))
     terms = path.cast(powers, accum, "accum")
-    need(accum.overflow != "SAT_ZERO", "its accumulator saturates to 0")
+    unknown_unless(accum.overflow != "SAT_ZERO", "its accumulator saturates to 0")
     ones = in_steps(np.ones((1, dims[1])), Precision(1, signed=False))
     total = accumulate(path, Products("softmax", terms, ones, disorder="it adds in a tree"), None, accum)
     if method == "stable" and terms.limit[0] >= 0 and (accum.overflow != "WRAP" or total.limit[0] >= 0):
@@ -82,7 +84,7 @@ def softmax(path: Datapath, x: Fixed) -> Fixed:
 def _below_the_greatest(path: Datapath, x: Fixed) -> Fixed:
     """hls4ml holds that in its input's type without the sign bit."""
     call, (rows, length) = path.call, fixed(x.root.dims)
-    need(x.kind.width > x.kind.signed, "its input has only a sign")
+    unknown_unless(x.kind.width > x.kind.signed, "its input has only a sign")
     best = greatest(call, x.on(call.reshaped(x.root, (rows, length, 1))).signal, (Slide(length),), -1)
     best = replace(best, root=call.reshaped(best.root, (rows, 1)))
     gap = Fixed(combined(call, [(best, np.array(1)), (x.signal, np.array(-1))]), x.exponent)
@@ -93,13 +95,13 @@ def _below_the_greatest(path: Datapath, x: Fixed) -> Fixed:
 def _address_bits(path: Datapath) -> int:
     size = path.layer.settings.option("table_size", "1024")
     sizes = {str(1 << bits): bits for bits in range(1, _MOST_ADDRESS_BITS + 1)}
-    need(size in sizes, f"its table's size is not a power of two up to {1 << _MOST_ADDRESS_BITS}")
+    unknown_unless(size in sizes, f"its table's size is not a power of two up to {1 << _MOST_ADDRESS_BITS}")
     return sizes[size]
 
 
 def _address(path: Datapath, x: Fixed, bits: int) -> Fixed:
     """The top bits of its type."""
-    need(bits <= x.kind.width, "its table has more entries than its index has values")
+    unknown_unless(bits <= x.kind.width, "its table has more entries than its index has values")
     return path.cast(x, Precision(bits, x.kind.whole_bits - bits, x.kind.signed))
 
 
@@ -113,7 +115,7 @@ def _held(path: Datapath, x: Fixed, variable: str, default: Precision) -> Fixed:
 
 def _looked_up(path: Datapath, x: Fixed, function: Function, variable: str, default: Precision) -> Fixed:
     kind, (lo, hi) = path.layer.settings.attribute(variable) or default, x.limit
-    need(kind.width <= _MOST_ENTRY_BITS, f"its {variable}_t has over {_MOST_ENTRY_BITS} bits")
+    unknown_unless(kind.width <= _MOST_ENTRY_BITS, f"its {variable}_t has over {_MOST_ENTRY_BITS} bits")
     with np.errstate(all="ignore"):
         entries = function(np.ldexp(np.arange(lo, hi + 1), x.exponent).astype(np.float32)).astype(np.float64)
         steps = np.clip(np.ldexp(entries, -kind.exponent), -_LARGEST, _LARGEST)

@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 
 from prover.formats.aten import Step, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch import moves, quantising
 from prover.runtimes.executorch.call import CHANNELS_FIRST, CHANNELS_LAST, Call, Held, Kernel, Result, View, plain
 from prover.runtimes.executorch.cmsis_nn import layers
 from prover.runtimes.executorch.cmsis_nn.layers import need_int8_zeros, scaling
-from prover.runtimes.executorch.layers import Layer, reordered, window
-from prover.runtimes.tflite.call import valid
-from prover.runtimes.tflite.faults import STOPS, fit, insist
+from prover.runtimes.executorch.layers import TorchLayer, reordered, window
+from prover.runtimes.tflite.call import bad_input_unless
+from prover.runtimes.tflite.faults import STOPS, refuted_outside, refuted_unless
 from prover_encodings.algebra import Interval, contains, signed
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.pointwise import Table
@@ -50,27 +50,27 @@ def build_of(steps: Sequence[Step]) -> Build:
 
 
 def _int8(call: Call, *tensors: Value) -> None:
-    insist("type", all(x.dtype == "int8" for x in (*tensors, call.y)), "its tensors must be int8", STOPS)
+    refuted_unless("type", all(x.dtype == "int8" for x in (*tensors, call.y)), "its tensors must be int8", STOPS)
 
 
 def _clamp(lo: int, hi: int) -> Interval:
-    need(lo <= hi and contains(_INT8, (lo, hi)), "its clamp is empty, or passes int8")
+    unknown_unless(lo <= hi and contains(_INT8, (lo, hi)), "its clamp is empty, or passes int8")
     return lo, hi
 
 
 def _need_plain_order(*tensors: Value) -> None:
     reason = "its tensors are not contiguous, and its kernel takes them to be"
-    need(all(x.lies_as(plain(x.rank)) for x in tensors), reason)
+    unknown_unless(all(x.lies_as(plain(x.rank)) for x in tensors), reason)
 
 
 def _images(call: Call, x: Value) -> View | None:
     """The view that makes its operand and its result NCHW."""
     _int8(call, x)
-    insist("axes", x.rank == call.y.rank == 4, "its images must have four axes", STOPS)
+    refuted_unless("axes", x.rank == call.y.rank == 4, "its images must have four axes", STOPS)
     if call.step.op.endswith("_nhwc"):
         _need_plain_order(x, call.y)
         return CHANNELS_FIRST
-    insist(
+    refuted_unless(
         "layout", x.lies_as(CHANNELS_LAST) and call.y.lies_as(CHANNELS_LAST), "its images must be channels-last", STOPS
     )
     return None
@@ -94,14 +94,18 @@ def _conv(
     scratch: object = None,
 ) -> Held:
     view, is_depthwise = _images(call, x), "depthwise" in call.step.op
-    insist("bias_type", not bias or bias.dtype == "int32", "its bias must be int32", STOPS)
+    refuted_unless("bias_type", not bias or bias.dtype == "int32", "its bias must be int32", STOPS)
     _need_plain_order(weights)
     weights = reordered(call, weights, (3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3))
-    layer = Layer(call, x, weights, bias, window(call, x, weights.shape[1:3], stride, padding, dilation, view), view)
+    layer = TorchLayer(
+        call, x, weights, bias, window(call, x, weights.shape[1:3], stride, padding, dilation, view), view
+    )
     factors = [call.constant(each, "int32").ravel().tolist() for each in (multipliers, shifts)]
-    insist("scales", {*map(len, factors)} == {layer.channels}, "it must have a multiplier for each channel", STOPS)
+    refuted_unless(
+        "scales", {*map(len, factors)} == {layer.channels}, "it must have a multiplier for each channel", STOPS
+    )
     if is_depthwise:
-        fit("batch", x.shape[0], (1, 1), "a depthwise convolution must have one image", STOPS)
+        refuted_outside("batch", x.shape[0], (1, 1), "a depthwise convolution must have one image", STOPS)
     requantiser = scaling(factors[0], factors[1], output_offset, _clamp(least, most))
     start = call.constant(bias) if bias else None
     return layers.summed(layer, -input_offset, start, requantiser, is_depthwise, build is not Build.PLAIN)
@@ -128,15 +132,19 @@ def _linear(
 ) -> Held:
     """A `kernel_sum` is the bias plus the input's offset times the sum of the weights, in int32."""
     _need_plain_order(x, weights, call.y)
-    need(not filter_offset and multipliers and shifts, "its weights have a zero point, or it has no multiplier")
+    unknown_unless(
+        not filter_offset and multipliers and shifts, "its weights have a zero point, or it has no multiplier"
+    )
     need_int8_zeros(-input_offset)
-    layer = Layer(call, x, reordered(call, weights, (0, 1)), bias)
+    layer = TorchLayer(call, x, reordered(call, weights, (0, 1)), bias)
     start = call.constant(bias, "int32").ravel() if bias else None
     if kernel_sum:
-        valid(kernel_sum.size == layer.channels, f"its kernel_sum does not suit {layer.channels} channels")
+        bad_input_unless(kernel_sum.size == layer.channels, f"its kernel_sum does not suit {layer.channels} channels")
         share = input_offset * call.constant(layer.weights, "int8").sum(1, np.int64)
         folded = (call.constant(kernel_sum, "int32").ravel() - share).astype(np.int32)
-        need(start is None or np.array_equal(start, folded), "its kernel_sum and its bias disagree, so the builds do")
+        unknown_unless(
+            start is None or np.array_equal(start, folded), "its kernel_sum and its bias disagree, so the builds do"
+        )
         start = folded
     requantiser = scaling(multipliers[:1], shifts[:1], output_offset, _clamp(least, most))
     return layers.summed(layer, -input_offset, start, requantiser, is_depthwise=False, with_mve=False)
@@ -156,7 +164,9 @@ def _batch_matmul(
     _int8(call, a, b)
     _need_plain_order(a, b, call.y)
     need_int8_zeros(-a_offset, -b_offset, zero)
-    insist("axes", a.rank == b.rank == 3 and a.shape[0] == b.shape[0], "it must have two batches of matrices", STOPS)
+    refuted_unless(
+        "axes", a.rank == b.rank == 3 and a.shape[0] == b.shape[0], "it must have two batches of matrices", STOPS
+    )
     requantiser = scaling([multiplier], [shift], zero, _INT8)
     operator = MatMul(swap_weights=True, accumulator=layers.ACCUMULATOR, requantiser=requantiser)
     return Held(
@@ -168,12 +178,12 @@ def _check_pair(call: Call, a: Value, b: Value, *shifts: int) -> None:
     """One operand may have a single value for each channel, which the kernel takes to come last."""
     _int8(call, a, b)
     for shift in shifts:
-        fit("exponent", shift, (-31, 31), "its shifts must lie between -31 and 31", STOPS)
+        refuted_outside("exponent", shift, (-31, 31), "its shifts must lie between -31 and 31", STOPS)
     small, large = sorted((a, b), key=lambda x: x.size)
     by_channel = a.rank == b.rank == 4 and small.size == small.shape[1] == large.shape[1]
-    need(a.shape == b.shape or by_channel, "it broadcasts, and not by channel")
+    unknown_unless(a.shape == b.shape or by_channel, "it broadcasts, and not by channel")
     order = large.layout if a.shape == b.shape else CHANNELS_LAST
-    need(
+    unknown_unless(
         all(x.rank == len(order) and x.lies_as(order) for x in (a, b, call.y)), "its tensors lie differently in memory"
     )
 
@@ -211,14 +221,14 @@ def _multiply(call: Call, a: Value, a_zero: int, b: Value, b_zero: int, zero: in
 
 
 def _extreme(call: Call, a: Value, b: Value) -> Held:
-    need(a.shape == b.shape, "it broadcasts")
+    unknown_unless(a.shape == b.shape, "it broadcasts")
     _check_pair(call, a, b)
     return moves.extreme(call, a, b)
 
 
 def _activation(call: Call, x: Value, table: Value) -> Held:
     _check_pair(call, x, x)
-    fit("table", table.size, (256, 256), "its table must have 256 entries", STOPS)
+    refuted_outside("table", table.size, (256, 256), "its table must have 256 entries", STOPS)
     return call.elementwise(Table(tuple(call.constant(table, "int8").ravel().tolist()), _INT8[0]), x)
 
 
@@ -247,7 +257,7 @@ def _max_pool(
 ) -> Held:
     view = _images(call, x)
     is_plain = dilation == [1, 1] and not ceil_mode and input_zero == output_zero
-    insist("options", is_plain, "it must have one zero point, no dilation and no ceil_mode", STOPS)
+    refuted_unless("options", is_plain, "it must have one zero point, no dilation and no ceil_mode", STOPS)
     clamp = None if (least, most) == _INT8 else _clamp(least, most)
     return Held(
         call.emit(MaxPool(window(call, x, kernel, stride, padding, None, view), -3, clamp), call.read(x, view)), view
@@ -259,28 +269,34 @@ def _softmax(
 ) -> Held:
     _int8(call, x)
     _need_plain_order(x, call.y)
-    insist("axis", dim in (-1, x.rank - 1), "it must work along the last axis", STOPS)
-    fit("zero_point", zero, (-128, -128), "its result's zero point must be -128", STOPS)
-    need(0 <= shift <= 31 and diff_min == -((31 << 26) >> shift), "its diff_min is not the one that its shift gives")
+    refuted_unless("axis", dim in (-1, x.rank - 1), "it must work along the last axis", STOPS)
+    refuted_outside("zero_point", zero, (-128, -128), "its result's zero point must be -128", STOPS)
+    unknown_unless(
+        0 <= shift <= 31 and diff_min == -((31 << 26) >> shift), "its diff_min is not the one that its shift gives"
+    )
     return layers.softmax(call, x, multiplier, shift)
 
 
 def _transpose(call: Call, x: Value, order: list[int]) -> Result:
     _int8(call, x)
     _need_plain_order(x, call.y)
-    fit("axes", x.rank, (1, 4), "it must have 1 to 4 axes", STOPS)
+    refuted_outside("axes", x.rank, (1, 4), "it must have 1 to 4 axes", STOPS)
     if x.rank == 2 or (x.rank == 4 and order[:2] == [0, 1]):
-        need(order != sorted(order) and x.size < 1 << 16, "it swaps its last two axes in a kernel that has limits")
+        unknown_unless(
+            order != sorted(order) and x.size < 1 << 16, "it swaps its last two axes in a kernel that has limits"
+        )
     return moves.permute(call, x, order)
 
 
 def _pad(call: Call, x: Value, before: list[int], after: list[int], fill: int) -> Held:
     """Its paddings are for four axes, as memory has them."""
     _int8(call, x)
-    fit("axes", x.rank, (1, 4), "it must have 1 to 4 axes", STOPS)
-    valid(len(before) == len(after) == 4, "it must have paddings for four axes")
+    refuted_outside("axes", x.rank, (1, 4), "it must have 1 to 4 axes", STOPS)
+    bad_input_unless(len(before) == len(after) == 4, "it must have paddings for four axes")
     order = CHANNELS_LAST if x.rank == 4 and x.lies_as(CHANNELS_LAST) else plain(x.rank)
-    need(x.lies_as(order) and call.y.rank == x.rank and call.y.lies_as(order), "its tensors lie differently in memory")
+    unknown_unless(
+        x.lies_as(order) and call.y.rank == x.rank and call.y.lies_as(order), "its tensors lie differently in memory"
+    )
     widths = list(zip(before, after, strict=True))[-x.rank :]
     return moves.padded(call, x, [widths[order.index(axis)] for axis in range(x.rank)], fill)
 

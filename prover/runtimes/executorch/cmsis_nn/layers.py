@@ -7,11 +7,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from prover.formats.aten import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.cmsis_nn import sizes
 from prover.runtimes.executorch.call import Call, Held, View, plain
-from prover.runtimes.executorch.layers import Layer
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit
+from prover.runtimes.executorch.layers import TorchLayer
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
 from prover.runtimes.tflite.kernels.softmax import UNSAFE_CLASSES
 from prover_encodings.algebra import Interval, contains, signed
 from prover_encodings.operators.accumulation import Accumulator
@@ -37,8 +37,10 @@ class Sizes:
     taps: int
 
     @staticmethod
-    def of(layer: Layer, has_bias: bool) -> "Sizes":
-        need(len(layer.window) <= 2 and not layer.window[0].transposed, "it is transposed, or has three dimensions")
+    def of(layer: TorchLayer, has_bias: bool) -> "Sizes":
+        unknown_unless(
+            len(layer.window) <= 2 and not layer.window[0].transposed, "it is transposed, or has three dimensions"
+        )
         batch, channels, *image = (layer.x.shape[axis] for axis in layer.view or plain(layer.x.rank))
         row, (outputs, *rest) = (1,) * (2 - len(image)), layer.weights.shape
         x = Value("", layer.x.dtype, (batch, *row, *image, channels))
@@ -48,18 +50,22 @@ class Sizes:
 
 def scaling(multipliers: Sequence[int], shifts: Sequence[int], zero: int = 0, clamp: Interval | None = None) -> Double:
     for shift in min(shifts), max(shifts):
-        fit("exponent", shift, (-31, 30), "its shift must be one that C defines for an int32", MISCOMPUTES)
-    need(max(map(abs, multipliers)) < 1 << 31, "a multiplier passes int32")
-    need(not clamp or (contains(signed(16), clamp) and clamp[0] <= clamp[1]), "its clamp is empty, or too wide")
+        refuted_outside("exponent", shift, (-31, 30), "its shift must be one that C defines for an int32", MISCOMPUTES)
+    unknown_unless(max(map(abs, multipliers)) < 1 << 31, "a multiplier passes int32")
+    unknown_unless(
+        not clamp or (contains(signed(16), clamp) and clamp[0] <= clamp[1]), "its clamp is empty, or too wide"
+    )
     return Double(tuple(multipliers), tuple(shifts), zero_point=zero, clamp=clamp)
 
 
 def need_int8_zeros(*zeros: int) -> None:
-    need(contains(signed(8), (min(zeros), max(zeros))), "a zero point lies outside int8, where the builds differ")
+    unknown_unless(
+        contains(signed(8), (min(zeros), max(zeros))), "a zero point lies outside int8, where the builds differ"
+    )
 
 
 def summed(
-    layer: Layer,
+    layer: TorchLayer,
     zero: int,
     bias: NDArray[Any] | None,
     requantiser: Double,
@@ -68,12 +74,12 @@ def summed(
     checks: Sequence[Check] = (),
 ) -> Held:
     """On int8. The sizes that only a build `with_mve` gets wrong are checks."""
-    need(layer.x.dtype == layer.weights.dtype == layer.call.y.dtype == "int8", "its tensors are not all int8")
+    unknown_unless(layer.x.dtype == layer.weights.dtype == layer.call.y.dtype == "int8", "its tensors are not all int8")
     need_int8_zeros(zero, requantiser.zero_point)
     of_mve: list[Check] = []
     if layer.window:
         shape = Sizes.of(layer, bias is not None)
-        need(not (is_depthwise and sizes.loses_position(shape)), "a window's position passes int16")
+        unknown_unless(not (is_depthwise and sizes.loses_position(shape)), "a window's position passes int16")
         of_mve = sizes.of_depthwise(shape) if is_depthwise else sizes.of_int8_conv(shape)
     return layer.summed(zero, bias, ACCUMULATOR, requantiser, [*checks, *of_mve * with_mve])
 
@@ -84,8 +90,8 @@ def average_pool(call: Call, image: int, window: tuple[Slide, ...], limit: Inter
 
 
 def softmax(call: Call, x: Value, multiplier: int, shift: int) -> Held:
-    need(x.dtype == call.y.dtype == "int8" and x.rank, "it is not on int8")
-    need(0 <= multiplier < 1 << 31 and 0 <= shift <= 31, "its multiplier or its shift is out of range")
+    unknown_unless(x.dtype == call.y.dtype == "int8" and x.rank, "it is not on int8")
+    unknown_unless(0 <= multiplier < 1 << 31 and 0 <= shift <= 31, "its multiplier or its shift is out of range")
     return Held(
         call.emit(Softmax8(multiplier, shift, unchecked=x.shape[-1] >= UNSAFE_CLASSES), call.read(x), zero=-128)
     )

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats.aten import Step, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.cmsis_nn import sizes
 from prover.runtimes.executorch.call import CHANNELS_LAST, Call, Held, Kernel
 from prover.runtimes.executorch.cmsis_nn import cortex_m, layers
 from prover.runtimes.executorch.fusion import BackEnd, are_alike
-from prover.runtimes.executorch.layers import Layer, Lengths, aten_layers, window
+from prover.runtimes.executorch.layers import Lengths, TorchLayer, aten_layers, window
 from prover.runtimes.executorch.moves import CLAMPS, clamped, max_pool
 from prover.runtimes.tflite.call import axis_of
-from prover.runtimes.tflite.faults import has_kernel
+from prover.runtimes.tflite.faults import unsupported_unless
 from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.tflite.kernels.scaling import away, split_all
 from prover_encodings.algebra import Interval, contains
@@ -50,19 +50,21 @@ _CURVES: dict[str, Callable[[Any], Any]] = {
 
 def _unit(x: Value) -> tuple[float, int]:
     scaling = x.quantisation
-    has_kernel(not (scaling and scaling.row_axes), "dynamic quantisation")
-    need(x.dtype in layers.ADD_SHIFTS, f"tensor {x.name!r} is {x.dtype}")
-    need(scaling and scaling.scales.size == 1, f"tensor {x.name!r} does not have one scale")
+    unsupported_unless(not (scaling and scaling.row_axes), "dynamic quantisation")
+    unknown_unless(x.dtype in layers.ADD_SHIFTS, f"tensor {x.name!r} is {x.dtype}")
+    unknown_unless(scaling and scaling.scales.size == 1, f"tensor {x.name!r} does not have one scale")
     assert scaling
     zero = int(scaling.zeros[0])
-    need(-128 <= zero <= 127 if x.dtype == "int8" else not zero, f"the zero point of tensor {x.name!r} is {zero}")
+    unknown_unless(
+        -128 <= zero <= 127 if x.dtype == "int8" else not zero, f"the zero point of tensor {x.name!r} is {zero}"
+    )
     return float(scaling.scales[0]), zero
 
 
 def _units(call: Call, *operands: Value) -> list[tuple[float, int]]:
     """Of some operands, and then of the result."""
     units = [_unit(x) for x in (*operands, call.y)]
-    need(all(x.dtype == call.y.dtype for x in operands), "its tensors differ in type")
+    unknown_unless(all(x.dtype == call.y.dtype for x in operands), "its tensors differ in type")
     if call.y.dtype == "int16":
         call.draft.assume("runtime", _INT16)
     return units
@@ -72,7 +74,7 @@ def _limit(call: Call) -> Interval:
     """Of the result, behind its activation."""
     (scale, zero), whole = _unit(call.y), type_limit(call.y.dtype)
     limit = (call.y.quantisation and call.y.quantisation.limit) or whole
-    need(contains(whole, limit), "its ends pass its type")
+    unknown_unless(contains(whole, limit), "its ends pass its type")
     lo, hi = np.clip(np.rint((np.array(call.step.ends, float) / scale + zero).astype(np.float32)), *limit)
     return int(lo), int(hi)
 
@@ -86,10 +88,10 @@ def _scaling(factors: list[float], call: Call | None = None) -> Double:
     return layers.scaling(*split, _unit(call.y)[1], _limit(call)) if call else layers.scaling(*split)
 
 
-def _summed(layer: Layer) -> Held:
+def _summed(layer: TorchLayer) -> Held:
     call, bias = layer.call, layer.bias
     (scale, zero), (result_scale, _) = _units(call, layer.x)
-    has_kernel(not bias or bias.dtype != "float32", "a float bias")
+    unsupported_unless(not bias or bias.dtype != "float32", "a float bias")
     units = scale * layer.weight_scales()
     start = call.constant(bias, "int32").ravel() if bias else None
     checks = list(_of_bias(call, bias, units, result_scale)) if bias else []
@@ -106,7 +108,9 @@ def _summed(layer: Layer) -> Held:
 def _of_bias(call: Call, bias: Value, units: NDArray[np.float64], result_scale: float) -> Iterator[Check]:
     """The kernels take a bias to be in steps of `sx * sw`, with no zero point."""
     stored, scaling = call.constant(bias).ravel().astype(float), bias.quantisation
-    need(scaling and scaling.scales.size in (1, stored.size), "its bias does not have a scale for each channel")
+    unknown_unless(
+        scaling and scaling.scales.size in (1, stored.size), "its bias does not have a scale for each channel"
+    )
     assert scaling
     if stored.min() == -(2**31):
         call.draft.warn(f"a bias of {call.step.name!r} is -2^31, which is how PyTorch stores any that passes int32")
@@ -117,17 +121,17 @@ def _of_bias(call: Call, bias: Value, units: NDArray[np.float64], result_scale: 
 
 
 def _wide_sum(
-    layer: Layer, bias: NDArray[Any] | None, factors: list[float], is_depthwise: bool, checks: list[Check]
+    layer: TorchLayer, bias: NDArray[Any] | None, factors: list[float], is_depthwise: bool, checks: list[Check]
 ) -> Held:
-    need(layer.weights.dtype == "int8", f"its weights are {layer.weights.dtype}")
+    unknown_unless(layer.weights.dtype == "int8", f"its weights are {layer.weights.dtype}")
     shape = layers.Sizes.of(layer, bias is not None) if layer.window else None
     if not shape:
         narrowing = sizes.narrowing_of_dense(layer.taps)
     elif is_depthwise:
-        need(not sizes.loses_position(shape), "a window's position passes int16")
+        unknown_unless(not sizes.loses_position(shape), "a window's position passes int16")
         narrowing, checks = None, checks + sizes.of_depthwise(shape)
     else:
-        need(layer.groups == 1, "CMSIS-NN's int16 convolution has no groups")
+        unknown_unless(layer.groups == 1, "CMSIS-NN's int16 convolution has no groups")
         narrowing, checks = sizes.narrowing_of_conv(shape), checks + sizes.of_int16_conv(shape, is_wide=True)
     requantiser = Reduced(*split_all(factors, 14), halves=True, clamp=_limit(layer.call))
     return layer.summed(0, bias, Accumulator(64, 32, narrowing=narrowing), requantiser, checks)
@@ -135,7 +139,7 @@ def _wide_sum(
 
 def _matmul(call: Call, a: Value, b: Value) -> Held:
     (a_scale, a_zero), (b_scale, b_zero), (scale, _) = _units(call, a, b)
-    need(a.dtype == "int8" and min(a.rank, b.rank) >= 2, "it is not a product of int8 matrices")
+    unknown_unless(a.dtype == "int8" and min(a.rank, b.rank) >= 2, "it is not a product of int8 matrices")
     operator = MatMul(accumulator=layers.ACCUMULATOR, requantiser=_scaling([a_scale * b_scale / scale], call))
     return Held(call.emit(operator, call.read(a), call.read(b), *map(call.stored, (0, a_zero, b_zero))))
 
@@ -161,7 +165,7 @@ def _sum(call: Call, x: Value, dim: Lengths = None, keepdim: bool = False, dtype
 
 def _need_one_unit(call: Call, x: Value) -> None:
     _units(call, x)
-    need(are_alike(x.quantisation, call.y.quantisation), "its kernel does not rescale, and its scales differ")
+    unknown_unless(are_alike(x.quantisation, call.y.quantisation), "its kernel does not rescale, and its scales differ")
 
 
 def _average_pool(
@@ -185,7 +189,7 @@ def _average_pool(
 
 
 def _adaptive_average(call: Call, x: Value, output_size: list[int]) -> Held:
-    need(math.prod(output_size) == 1, "it has more than one window")
+    unknown_unless(math.prod(output_size) == 1, "it has more than one window")
     return _average_pool(call, x, list(x.shape[-2:]))
 
 
@@ -204,16 +208,18 @@ def _max_pool(call: Call, x: Value, *options: object, **keywords: object) -> Hel
 
 def _curve(name: str, call: Call, x: Value, approximate: str = "none") -> Held:
     (x_scale, x_zero), (scale, zero) = _units(call, x)
-    need(x.dtype == "int8" and approximate == "none", "it is not an exact curve on int8")
+    unknown_unless(x.dtype == "int8" and approximate == "none", "it is not an exact curve on int8")
     entries = away(_CURVES[name]((np.arange(-128, 128) - x_zero) * x_scale) / scale + zero)
     return call.elementwise(Table(tuple(np.clip(entries, *_limit(call)).astype(int).tolist()), -128), x)
 
 
 def _softmax(call: Call, x: Value, dim: int, widened: object = None) -> Held:
     (scale, _), unit = _units(call, x)
-    need(unit == (1 / 256, -128) and dim in (-1, x.rank - 1), "it is not CMSIS-NN's, in 256ths along the last axis")
+    unknown_unless(
+        unit == (1 / 256, -128) and dim in (-1, x.rank - 1), "it is not CMSIS-NN's, in 256ths along the last axis"
+    )
     factor = _scaling([min(scale * (1 << 26), (1 << 30) - 1)])
-    need(scale < 16, "its operand's scale is 16 or more")
+    unknown_unless(scale < 16, "its operand's scale is 16 or more")
     return layers.softmax(call, x, factor.multiplier[0], factor.exponent[0])
 
 

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from prover.formats.aten import Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch import floats, moves
 from prover.runtimes.executorch.call import CHANNELS_FIRST, Call, Held, Kernel, Result
-from prover.runtimes.executorch.layers import Layer, reordered
+from prover.runtimes.executorch.layers import TorchLayer, reordered
 from prover.runtimes.executorch.xnnpack import layers
 from prover.runtimes.executorch.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
-from prover.runtimes.tflite.call import valid
+from prover.runtimes.tflite.call import bad_input_unless
 from prover.runtimes.xnnpack.values import check_alike
 from prover_encodings.operators.floating import Arithmetic
 from prover_encodings.operators.pooling import MaxPool
@@ -26,22 +26,24 @@ def _is_float(call: Call) -> bool:
 
 
 def _check_flags(flags: int, known: int = 0) -> None:
-    need(not flags & ~known, f"it has the flags {flags:#x}")
+    unknown_unless(not flags & ~known, f"it has the flags {flags:#x}")
 
 
-def _summed(layer: Layer) -> Held:
+def _summed(layer: TorchLayer) -> Held:
     call, x = layer.call, layer.x
     if _is_float(call):
         return moves.clamped(call, floats.layer(layer), call.step.ends)
     if x.quantisation and is_dynamic(x):
-        need(x.quantisation.row_axes == 1 + len(layer.window), "its dynamic scales are not by row or by image")
+        unknown_unless(
+            x.quantisation.row_axes == 1 + len(layer.window), "its dynamic scales are not by row or by image"
+        )
         return layers.dynamic_sum(layer)
     return layers.weighted_sum(layer, call.constant(layer.bias, "int32") if layer.bias else None)
 
 
 def _fully_connected(call: Call, x: Value, weights: Value, bias: Value | None, flags: int) -> Held:
     _check_flags(flags, _TRANSPOSE_WEIGHTS)
-    return _summed(Layer(call, x, reordered(call, weights, (1, 0) if flags else (0, 1)), bias))
+    return _summed(TorchLayer(call, x, reordered(call, weights, (1, 0) if flags else (0, 1)), bias))
 
 
 def _window(numbers: tuple[int, ...], extra: tuple[int, ...] | None = None) -> tuple[Slide, ...]:
@@ -60,13 +62,13 @@ def _window(numbers: tuple[int, ...], extra: tuple[int, ...] | None = None) -> t
 def _convolution(call: Call, *arguments: int | Value | None) -> Held:
     *_, x, weights, bias = arguments[:-1]
     numbers = tuple(each for each in arguments if isinstance(each, int))
-    valid(isinstance(x, Value) and isinstance(weights, Value), "it lacks an operand")
+    bad_input_unless(isinstance(x, Value) and isinstance(weights, Value), "it lacks an operand")
     assert isinstance(x, Value) and isinstance(weights, Value) and not isinstance(bias, int)
     _check_flags(numbers[-1])
     slides = _window(numbers, numbers[13:15] if call.step.op.endswith("Transpose2d") else None)
     weights = reordered(call, weights, (3, 1, 2, 0) if "Depthwise" in call.step.op else (0, 1, 2, 3))
-    layer, (inputs, outputs, groups) = Layer(call, x, weights, bias, slides, CHANNELS_FIRST), numbers[10:13]
-    valid(
+    layer, (inputs, outputs, groups) = TorchLayer(call, x, weights, bias, slides, CHANNELS_FIRST), numbers[10:13]
+    bad_input_unless(
         (layer.inputs, layer.channels, layer.groups) == (inputs * groups, outputs * groups, groups),
         "its groups do not suit it",
     )
@@ -77,7 +79,7 @@ def _binary(kind: Arithmetic, call: Call, a: Value, b: Value, flags: int) -> Hel
     _check_flags(flags)
     if _is_float(call):
         return moves.clamped(call, floats.arithmetic(kind, call, a, b), call.step.ends)
-    need(kind != "divide", "it divides integers")
+    unknown_unless(kind != "divide", "it divides integers")
     return layers.multiply(call, a, b) if kind == "multiply" else layers.add(call, a, b, kind == "subtract")
 
 
@@ -90,7 +92,7 @@ def _convert(call: Call, x: Value, flags: int) -> Result:
     if y.dtype == "float32":
         return call.elementwise(XNNPACK.dequantise(value(x)), x)
     stored, wanted = value(x), value(y)
-    need(2**-8 <= stored.scale / wanted.scale <= 2**7, "its scales are further apart than XNNPACK asserts")
+    unknown_unless(2**-8 <= stored.scale / wanted.scale <= 2**7, "its scales are further apart than XNNPACK asserts")
     return call.elementwise(XNNPACK.requantise(stored, wanted), x)
 
 
@@ -122,7 +124,7 @@ def _copy(call: Call, x: Value, flags: int) -> Result:
 
 def _slice(call: Call, starts: list[int], lengths: list[int], x: Value, flags: int) -> Held:
     _handed_on(call)
-    valid(len(starts) == len(lengths) == x.rank, "it needs a start and a length for each axis")
+    bad_input_unless(len(starts) == len(lengths) == x.rank, "it needs a start and a length for each axis")
     return moves.sliced(call, x, [(start, start + length, 1) for start, length in zip(starts, lengths, strict=True)])
 
 
@@ -139,7 +141,7 @@ def _pad(call: Call, before: list[int], after: list[int], fill: float, x: Value,
 
 def _pool(call: Call, *arguments: int | Value | None) -> Held:
     numbers = tuple(each for each in arguments if isinstance(each, int))
-    valid(call.step.operands, "it lacks an operand")
+    bad_input_unless(call.step.operands, "it lacks an operand")
     _check_flags(numbers[-1], _KEEP_DIMS)
     x, ends = call.step.operands[0], call.step.ends
     if "Avg" in call.step.op:
@@ -165,7 +167,7 @@ def _leaky_relu(call: Call, slope: float, x: Value, flags: int) -> Held:
 
 
 def _elu(call: Call, alpha: float, x: Value, flags: int) -> Held:
-    need(alpha == 1, "its alpha is not 1")
+    unknown_unless(alpha == 1, "its alpha is not 1")
     if _is_float(call):
         return floats.function("elu", call, x)
     return call.elementwise(XNNPACK.table("elu", value(x), value(call.y)), x)
@@ -177,7 +179,7 @@ def _softmax(call: Call, x: Value, flags: int) -> Held:
 
 def _in_floats(kernel: Callable[[Call, Value, Value], Held], call: Call, a: Value, b: Value, flags: int) -> Held:
     _check_flags(flags)
-    need(_is_float(call), "it works on integers")
+    unknown_unless(_is_float(call), "it works on integers")
     return kernel(call, a, b)
 
 

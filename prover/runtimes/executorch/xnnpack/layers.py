@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats import aten
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch.call import Call, Held, View, plain
-from prover.runtimes.executorch.layers import Layer
+from prover.runtimes.executorch.layers import TorchLayer
 from prover.runtimes.executorch.moves import clamped
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, BrokenLimit, fit
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, BrokenLimit, refuted_outside
 from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.xnnpack.arithmetic import (
     LOST_IN_FLOATS,
@@ -50,7 +50,9 @@ def refusing(kernel: Callable[P, Any]) -> Callable[P, Any]:
 
 def value(x: aten.Value) -> Value:
     scaling = x.quantisation
-    need(x.dtype == "int8" and scaling and scaling.scales.size == 1, f"tensor {x.name!r} is not int8 with one scale")
+    unknown_unless(
+        x.dtype == "int8" and scaling and scaling.scales.size == 1, f"tensor {x.name!r} is not int8 with one scale"
+    )
     assert scaling
     return Value(x.name, x.dtype, np.float32(scaling.scales[0]), int(scaling.zeros[0]))
 
@@ -59,10 +61,10 @@ def is_dynamic(x: aten.Value) -> bool:
     return bool(x.quantisation and x.quantisation.row_axes)
 
 
-def weighted_sum(layer: Layer, bias: NDArray[Any] | None, checks: Sequence[Check] = ()) -> Held:
+def weighted_sum(layer: TorchLayer, bias: NDArray[Any] | None, checks: Sequence[Check] = ()) -> Held:
     call, weights = layer.call, layer.weights
     x, y, scales = value(layer.x), value(call.y), layer.weight_scales().astype(np.float32)
-    need(weights.dtype in ("int8", "int4"), f"its weights are {weights.dtype}")
+    unknown_unless(weights.dtype in ("int8", "int4"), f"its weights are {weights.dtype}")
     check_scales(weights.name, scales)
     found = factors(x, scales, y)
     check_factors(found)
@@ -73,15 +75,19 @@ def weighted_sum(layer: Layer, bias: NDArray[Any] | None, checks: Sequence[Check
     return layer.summed(x.zero, bias, XNNPACK.accumulator(weights.dtype), requantiser, checks)
 
 
-def dynamic_sum(layer: Layer) -> Held:
+def dynamic_sum(layer: TorchLayer) -> Held:
     """It quantises each row of a dense layer's operand, and each image of a convolution's."""
     call, x, weights, scaling = layer.call, layer.x, layer.weights, layer.weights.quantisation
-    need(weights.dtype in ("int8", "int4") and call.y.dtype == "float32", "it is dynamic, with other types")
-    need(len(layer.window) in (0, 2) and not any(s.transposed for s in layer.window), "it is dynamic, with that window")
+    unknown_unless(weights.dtype in ("int8", "int4") and call.y.dtype == "float32", "it is dynamic, with other types")
+    unknown_unless(
+        len(layer.window) in (0, 2) and not any(s.transposed for s in layer.window), "it is dynamic, with that window"
+    )
     accumulator, blocks = XNNPACK.accumulator(weights.dtype), 0
     if scaling and scaling.block:
         blocks, scales = layer.taps // scaling.block, scaling.scales
-        need(not layer.window and scales.size * scaling.block == weights.size, "its blocks are not parts of rows")
+        unknown_unless(
+            not layer.window and scales.size * scaling.block == weights.size, "its blocks are not parts of rows"
+        )
     else:
         scales = layer.weight_scales()
     check_scales(weights.name, scales)
@@ -103,8 +109,10 @@ def add(call: Call, a: aten.Value, b: aten.Value, subtract: bool) -> Held:
     first, second, y = value(a), value(b), value(call.y)
     least, most = sorted(float(x.scale / y.scale) for x in (first, second))
     rule = "its operands' scales must be below 2^20 times its result's"
-    fit("ratio", math.frexp(min(most, 2.0**128))[1], (-149, 20), rule, MISCOMPUTES)
-    need(most >= 2**-11, "its operands' scales are below 2^-11 times its result's, where a shift is undefined")
+    refuted_outside("ratio", math.frexp(min(most, 2.0**128))[1], (-149, 20), rule, MISCOMPUTES)
+    unknown_unless(
+        most >= 2**-11, "its operands' scales are below 2^-11 times its result's, where a shift is undefined"
+    )
     if least < 2**-10 or most >= 2**8:
         call.draft.assume("runtime", _ASSERTS)
     return call.elementwise(XNNPACK.add(first, second, y, call.step.ends, subtract), a, b)
@@ -126,11 +134,15 @@ def clamp(call: Call, x: aten.Value) -> Held:
 
 def mean(call: Call, x: aten.Value, view: View | None) -> Held:
     """Of each image. `view` makes it NCHW."""
-    need(x.rank == call.y.rank == 4 and call.step.ends == aten.UNBOUNDED, "it drops its axes, or has an activation")
+    unknown_unless(
+        x.rank == call.y.rank == 4 and call.step.ends == aten.UNBOUNDED, "it drops its axes, or has an activation"
+    )
     stored, y, shape = value(x), value(call.y), tuple(call.y.shape[axis] for axis in view or plain(4))
     count = x.size // call.y.size
-    need(0 < count < 1 << 23, "it sums too many values for a float32 to count")
-    need(np.isfinite(stored.scale / y.scale * np.float32(count << 9)), "a float32 overflows between its scales")
+    unknown_unless(0 < count < 1 << 23, "it sums too many values for a float32 to count")
+    unknown_unless(
+        np.isfinite(stored.scale / y.scale * np.float32(count << 9)), "a float32 overflows between its scales"
+    )
     operator = XNNPACK.total(stored, y, (2, 3), count, mean=True)
     steps = lost_in_floats(operator, float(stored.scale) / float(y.scale) / count, count, stored, y)
     checks = list(off_by(steps, "zero_point", LOST_IN_FLOATS))

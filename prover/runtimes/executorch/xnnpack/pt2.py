@@ -6,42 +6,42 @@ from functools import partial
 import numpy as np
 
 from prover.formats.aten import UNBOUNDED, Quantisation, Step, Value
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch import quantising
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result
 from prover.runtimes.executorch.fusion import BackEnd
-from prover.runtimes.executorch.layers import Layer, aten_layers
+from prover.runtimes.executorch.layers import TorchLayer, aten_layers
 from prover.runtimes.executorch.moves import CLAMPS, COPIES, MOVES
 from prover.runtimes.executorch.xnnpack import layers
 from prover.runtimes.executorch.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
 from prover.runtimes.executorch.xnnpack.merging import with_merged_clamps
-from prover.runtimes.tflite.faults import has_kernel
+from prover.runtimes.tflite.faults import unsupported_unless
 from prover.runtimes.tflite.kernels.meaning import off_by
 
 
 def _check_types(call: Call) -> None:
     for x in (*call.step.operands, call.y):
-        has_kernel(x.dtype != "int16", "int16 data")
+        unsupported_unless(x.dtype != "int16", "int16 data")
 
 
-def _summed(layer: Layer) -> Held:
+def _summed(layer: TorchLayer) -> Held:
     call, weights, scaling = layer.call, layer.weights, layer.weights.quantisation
     _check_types(call)
-    has_kernel(not (layer.bias and layer.bias.quantisation), "a bias that is quantised before lowering")
-    has_kernel(len(layer.window) <= 2, "a convolution in three dimensions")
+    unsupported_unless(not (layer.bias and layer.bias.quantisation), "a bias that is quantised before lowering")
+    unsupported_unless(len(layer.window) <= 2, "a convolution in three dimensions")
     by_channel = bool(scaling and scaling.scales.size == layer.channels)
     if scaling and by_channel and scaling.limit == (-8, 7) and not layer.window:
-        need(np.abs(call.constant(weights) + 0.5).max() < 8, "its weights pass the 4 bits that it gives them")
+        unknown_unless(np.abs(call.constant(weights) + 0.5).max() < 8, "its weights pass the 4 bits that it gives them")
         layer = replace(layer, weights=replace(weights, dtype="int4"))
     if is_dynamic(layer.x):
-        need(by_channel and layer.groups == 1, "it is dynamic, and XNNPACK may leave it in floats")
+        unknown_unless(by_channel and layer.groups == 1, "it is dynamic, and XNNPACK may leave it in floats")
         return layers.dynamic_sum(layer)
     if not layer.bias:
         return layers.weighted_sum(layer, None)
     real, scales = call.constant(layer.bias, "float32").ravel(), layer.weight_scales()
     units = scales * float(value(layer.x).scale)
     units = units.astype(np.float32).astype(float) if by_channel else units
-    need(np.isfinite(real).all() and units.all(), "its bias is not finite in units of its sum")
+    unknown_unless(np.isfinite(real).all() and units.all(), "its bias is not finite in units of its sum")
     bias = quantising.quantised_by_torch(real, Quantisation(units, np.zeros(1, np.int64)), "int32")
     lost = np.where(np.abs(real / units) < 2**31 - 2**8, 0, np.abs(real - bias * units) / value(call.y).scale)
     cause = "its bias passes int32 in units of its sum, so lowering stores it as -2^31"
@@ -70,14 +70,14 @@ def _mean(call: Call, x: Value, *options: object, **keywords: object) -> Held:
 
 def _elu(call: Call, x: Value, alpha: float = 1) -> Held:
     _check_types(call)
-    need(alpha == 1 and call.step.ends == UNBOUNDED, "its alpha is not 1, or an activation follows it")
+    unknown_unless(alpha == 1 and call.step.ends == UNBOUNDED, "its alpha is not 1, or an activation follows it")
     return call.elementwise(XNNPACK.table("elu", value(x), value(call.y)), x)
 
 
 def _quantise(call: Call, x: Value, *options: object) -> Result:
     """The delegate takes it even with no integer layer beside it, and then clamps to the whole type."""
     scaling = quantising.quantisation_of(call.step)
-    has_kernel(call.y.dtype != "int16", "int16 data")
+    unsupported_unless(call.y.dtype != "int16", "int16 data")
     if (x.dtype, call.y.dtype) != ("float32", "int8") or not scaling or call.data(x) is not None:
         return quantising.quantise(call, x)
     y = value(replace(call.y, quantisation=scaling))

@@ -4,12 +4,12 @@ from functools import partial
 
 from flatbuffers import flexbuffers
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.plugins.description import Description
 from prover.runtimes.micro.signal import buffers, fft, filter_bank, scaling
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.described import custom_options, described
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_unless
 from prover_encodings.algebra import signed_bits
 
 _TENSORS = {
@@ -35,15 +35,15 @@ _TYPES = {0: "float32", 2: "int32", 7: "int16"}
 
 
 def _kernel(description: Description, call: Call) -> Translation:
-    need(not call.resized, "the shapes of its tensors are those that the file stores")
+    unknown_unless(not call.resized, "the shapes of its tensors are those that the file stores")
     options = _options(description, call)
     for tensors, wanted in zip((call.inputs, call.outputs), _TENSORS[description].split("->"), strict=True):
         counts = f"it must have {len(wanted.split())} such tensors, not {len(tensors)}"
-        insist("tensors", len(tensors) == len(wanted.split()) and None not in tensors, counts, STOPS)
+        refuted_unless("tensors", len(tensors) == len(wanted.split()) and None not in tensors, counts, STOPS)
         for x, (dtype, _, rank) in zip(filter(None, tensors), (w.partition("/") for w in wanted.split()), strict=True):
             dtype = _TYPES[options["T"]] if dtype == "T" else dtype
-            insist("type", x.dtype == dtype, f"tensor {x.name!r} must be {dtype}, not {x.dtype}", STOPS)
-            insist("axes", rank in ("", str(len(x.shape))), f"tensor {x.name!r} must have {rank} axes", STOPS)
+            refuted_unless("type", x.dtype == dtype, f"tensor {x.name!r} must be {dtype}, not {x.dtype}", STOPS)
+            refuted_unless("axes", rank in ("", str(len(x.shape))), f"tensor {x.name!r} must have {rank} axes", STOPS)
     return described(call, description, options)
 
 
@@ -53,16 +53,20 @@ def _options(description: Description, call: Call) -> dict[str, int]:
     if not names:
         return {}
     stored = custom_options(call)
-    need(stored is not None, "its options are no FlexBuffers map")
+    unknown_unless(stored is not None, "its options are no FlexBuffers map")
     assert stored is not None
-    insist("options", len(stored) >= len(names), f"it must have the options {', '.join(names)}", MISCOMPUTES)
+    refuted_unless("options", len(stored) >= len(names), f"it must have the options {', '.join(names)}", MISCOMPUTES)
     values = list(stored.values())[: len(names)]
     bits = 8 * min(flexbuffers.GetRoot(call.custom_options).AsMap.ByteWidth, 4)  # each is read as signed, at that width
-    need(all(isinstance(n, int) and signed_bits(n) <= bits for n in values), "an option is not stored as an int32")
+    unknown_unless(
+        all(isinstance(n, int) and signed_bits(n) <= bits for n in values), "an option is not stored as an int32"
+    )
     options = dict(zip(names, map(int, values), strict=True))
     if "T" in options:
         options["T"] = stored.get("T", 0)
-        insist("type", isinstance(options["T"], int) and options["T"] in _TYPES, "its option T must be a type", STOPS)
+        refuted_unless(
+            "type", isinstance(options["T"], int) and options["T"] in _TYPES, "its option T must be a type", STOPS
+        )
     return options
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside
 from prover.runtimes.tflite.kernels.meaning import may_be_off_by
 from prover.runtimes.tflite.kernels.preparation import check_output
 from prover.runtimes.tflite.kernels.scaling import away, finite, power_of_two, ratio, split, split_all
@@ -73,7 +73,9 @@ def _sigmoid16(x: Operand, tanh: bool) -> Sigmoid16:
     factor, shift = x.scale * 3 * 4096, 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
-    fit("multiplier", int(factor), (1, signed(32)[1]), "its input's scale must give a positive int32", MISCOMPUTES)
+    refuted_outside(
+        "multiplier", int(factor), (1, signed(32)[1]), "its input's scale must give a positive int32", MISCOMPUTES
+    )
     return Sigmoid16(int(factor), shift, tanh)
 
 
@@ -104,15 +106,15 @@ def hard_swish(call: Call, real: type[np.floating[Any]]) -> Translation:
     x, y = call[0], call.output
     call.typed(x, among=("int8", "uint8"))
     fine, fine_scale = constant(centred_values(x) << 7), x.scale / 128
-    need(contains(x.limit, (x.zero, x.zero)), "its input's zero point lies outside its type")
-    fit("zero_point", y.zero, signed(16), "its output's zero point must fit an int16", MISCOMPUTES)
+    unknown_unless(contains(x.limit, (x.zero, x.zero)), "its input's zero point lies outside its type")
+    refuted_outside("zero_point", y.zero, signed(16), "its output's zero point must fit an int16", MISCOMPUTES)
     multiplier, exponent = _split16(real(fine_scale / (3 / 32768)))
-    fit("exponent", exponent, (-31, 31), "its input's scale must give a shift within an int32", MISCOMPUTES)
+    refuted_outside("exponent", exponent, (-31, 31), "its input's scale must give a shift within an int32", MISCOMPUTES)
     gate = fixed_point.times(fixed_point.shift_up(fine, max(exponent - 1, 0), 16), multiplier, 16)
     gate = fixed_point.shift_up(gate, 1, 16) if exponent > 0 else _shift_down16(gate, -exponent)
     multiplier, exponent = _split16(real(ratio(fine_scale, y.scale)))
-    fit("exponent", exponent, (-31, 0), "its output's scale must be above 1/128 of its input's", STOPS)
-    fit("exponent", exponent, (-15, 0), "its scales must give a shift within an int16", MISCOMPUTES)
+    refuted_outside("exponent", exponent, (-31, 0), "its output's scale must be above 1/128 of its input's", STOPS)
+    refuted_outside("exponent", exponent, (-15, 0), "its scales must give a shift within an int16", MISCOMPUTES)
     product = ((gate + (1 << 15)) >> 1) * fixed_point.times(fine, multiplier, 16)
     results = fixed_point.shift_down(clamp(product, -1, 1) * (abs(product) >> 15), -exponent).known + y.zero
     return tabulated(x, results, 16)
@@ -123,7 +125,7 @@ def inverse_root(call: Call) -> Translation:
     x, y = call[0], call.output
     call.typed(x, among=("int8", "int16"))
     (multiplier,), (exponent,) = split_all([ratio(1, math.sqrt(x.scale) * y.scale)], 50)
-    fit("exponent", exponent, (-11, 30), "its scales must give a shift within an int32", MISCOMPUTES)
+    refuted_outside("exponent", exponent, (-11, 30), "its scales must give a shift within an int32", MISCOMPUTES)
     values = centred_values(x)
     root, shift = fixed_point.inverse_root(constant(np.maximum(values, 0)))
     shifted = fixed_point.times(constant(1) << 20 - shift, root) << max(exponent - 20, 0)

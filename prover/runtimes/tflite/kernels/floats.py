@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import Call, Operand, Translation, axis_of
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 from prover.runtimes.tflite.kernels.windows import window
@@ -81,13 +81,13 @@ def _convolution(call: Call) -> Translation:
     """Only a small one with no activation is replayed. Any other has the same bounds, and no value."""
     x, weights, bias, bounds = call[0], call[1], call.optional(2), growth(call, selects=False)
     plain = bias and not call.option("FusedActivationFunction") and not call.output.free
-    need(bounds and plain and len(x.shape) == len(weights.shape) == 4, "")
+    unknown_unless(bounds and plain and len(x.shape) == len(weights.shape) == 4, "")
     assert bounds and bias
     axes = (0, 1, 2, 3) if call.name == "CONV_2D" else (3, 1, 2, 0)
     outputs, *_, depth = (weights.shape[axis] for axis in axes)
     groups, taps = x.shape[3] // depth, math.prod(weights.shape) // outputs
     held = math.prod(call.output.shape[:3]) * (groups * taps + outputs)
-    need(not call.resized and taps * held <= _MOST_REPLAYED, "")
+    unknown_unless(not call.resized and taps * held <= _MOST_REPLAYED, "")
     operator = ReplayedConv(window(call, x.shape, weights.shape[1:3], dilated=True), bounds, groups, axes)
     return Translation(operator, [x, weights, bias], rough=True)
 

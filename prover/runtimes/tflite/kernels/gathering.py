@@ -4,9 +4,18 @@ import math
 
 import numpy as np
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import INDICES, LONGEST_LIST, Call, Kernel, Operand, Translation, axis_of, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit, insist
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import (
+    INDICES,
+    LONGEST_LIST,
+    Call,
+    Kernel,
+    Operand,
+    Translation,
+    axis_of,
+    bad_input_unless,
+)
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.movement import moved, reshaped
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.indexing import GatherRows, Tile
@@ -16,12 +25,12 @@ from prover_encodings.operators.movement import Pick, Reshape, Transpose
 
 def _check_places(places: Operand, lengths: tuple[int, ...]) -> None:
     """Its last axis has a place for each of the lengths, if there are several."""
-    need(places.dtype in ("int16", *INDICES), f"its indices are {places.dtype}")
-    need(0 not in places.shape + lengths, "its input or its result is empty")
+    unknown_unless(places.dtype in ("int16", *INDICES), f"its indices are {places.dtype}")
+    unknown_unless(0 not in places.shape + lengths, "its input or its result is empty")
     if places.data is not None:
         for column, length in zip(places.data.reshape(-1, len(lengths)).T, lengths, strict=True):
             for place in column.min(), column.max():
-                fit("index", place, (0, length - 1), "each index must lie inside its input", MISCOMPUTES)
+                refuted_outside("index", place, (0, length - 1), "each index must lie inside its input", MISCOMPUTES)
 
 
 def _rows(x: Operand | Translation, places: Operand, shape: tuple[int, int, int], dtype: str) -> Translation:
@@ -33,7 +42,9 @@ def gather(call: Call) -> Translation:
     x, places = moved(call), call[1]
     axis, batch = axis_of(call.option("Axis"), len(x.shape)), call.option("BatchDims")
     batch += len(places.shape) if batch < 0 else 0
-    valid(0 <= batch <= axis and x.shape[:batch] == places.shape[:batch], "its batch axes do not suit its operands")
+    bad_input_unless(
+        0 <= batch <= axis and x.shape[:batch] == places.shape[:batch], "its batch axes do not suit its operands"
+    )
     _check_places(places, x.shape[axis : axis + 1])
     shape = x.shape[:axis] + places.shape[batch:] + x.shape[axis + 1 :]
     if places.data is not None and not batch and max(x.shape) <= LONGEST_LIST:
@@ -51,7 +62,7 @@ def gather(call: Call) -> Translation:
 
 def gather_nd(call: Call) -> Translation:
     x, places = moved(call), call[1]
-    valid(places.shape and 0 < places.shape[-1] <= len(x.shape), "its indices do not suit its input")
+    bad_input_unless(places.shape and 0 < places.shape[-1] <= len(x.shape), "its indices do not suit its input")
     lengths, rest = x.shape[: places.shape[-1]], x.shape[places.shape[-1] :]
     _check_places(places, lengths)
     flat = Translation(FlatIndex(lengths), [places], dtype="int64")
@@ -61,14 +72,18 @@ def gather_nd(call: Call) -> Translation:
 
 def embedding_lookup(call: Call) -> Translation:
     places, table, y = call[0], call[1], call.output
-    valid(len(places.shape) == 1 and len(table.shape) >= 2, "it needs a list of indices and a table")
+    bad_input_unless(len(places.shape) == 1 and len(table.shape) >= 2, "it needs a list of indices and a table")
     _check_places(places, table.shape[:1])
     source: Operand | Translation = table
     if table.dtype != y.dtype:
-        need(table.dtype in ("int4", "int8") and y.dtype == "float32", f"it goes from {table.dtype} to {y.dtype}")
+        unknown_unless(
+            table.dtype in ("int4", "int8") and y.dtype == "float32", f"it goes from {table.dtype} to {y.dtype}"
+        )
         scales = table.channel_scales()
-        insist("zero_point", not table.zero_points.any(), "its table's zero points must be 0", MISCOMPUTES)
-        need(scales.all() and (len(scales) == 1 or table.quantised_axis == 0), "its scales do not suit its rows")
+        refuted_unless("zero_point", not table.zero_points.any(), "its table's zero points must be 0", MISCOMPUTES)
+        unknown_unless(
+            scales.all() and (len(scales) == 1 or table.quantised_axis == 0), "its scales do not suit its rows"
+        )
         source = Translation(Dequantise(tuple(scales.tolist()), axis=-len(table.shape)), [table])
     rows = _rows(source, places, (1, table.shape[0], math.prod(table.shape[1:])), y.dtype)
     return reshaped(rows, places.shape + table.shape[1:])
@@ -76,7 +91,7 @@ def embedding_lookup(call: Call) -> Translation:
 
 def tile(call: Call) -> Translation:
     multiples = call[1].integers() if len(call.inputs) > 1 else [0]
-    need(0 not in (*multiples, *call[0].shape), "its result is empty")
+    unknown_unless(0 not in (*multiples, *call[0].shape), "its result is empty")
     return Translation(Tile(tuple(multiples)), [moved(call)])
 
 
@@ -85,7 +100,7 @@ def broadcast_to(call: Call) -> Translation:
 
 
 def fill(call: Call) -> Translation:
-    need(call[1].dtype == call.typed(among=(call[1].dtype,)), "its value has another type")
+    unknown_unless(call[1].dtype == call.typed(among=(call[1].dtype,)), "its value has another type")
     return _spread(call[1], call[1].shape, tuple(call[0].integers()))
 
 
@@ -96,8 +111,10 @@ def zeros_like(call: Call) -> Translation:
 
 def _spread(x: Operand | Translation, old: tuple[int, ...], new: tuple[int, ...]) -> Translation:
     old = (1,) * (len(new) - len(old)) + old
-    need(0 not in old + new, "its result is empty")
-    valid(len(old) == len(new) and all(n in (1, m) for n, m in zip(old, new, strict=True)), "it cannot broadcast")
+    unknown_unless(0 not in old + new, "its result is empty")
+    bad_input_unless(
+        len(old) == len(new) and all(n in (1, m) for n, m in zip(old, new, strict=True)), "it cannot broadcast"
+    )
     return Translation(Tile(tuple(m // n for n, m in zip(old, new, strict=True))), [reshaped(x, old)])
 
 

@@ -5,9 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Kernel, Operand, Translation, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, insist
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import (
+    INDICES,
+    MOVABLE,
+    QUANTISED,
+    Call,
+    Kernel,
+    Operand,
+    Translation,
+    bad_input_unless,
+)
+from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, refuted_unless
 from prover.runtimes.tflite.kernels.scaling import below_one, double, fused_ends
 from prover_encodings.operators.arithmetic import Absolute, Divide
 from prover_encodings.operators.base import Operator
@@ -64,10 +73,10 @@ def floor_divide(call: Call) -> Translation:
 def cast(call: Call) -> Translation:
     x, y = call[0], call.output
     types = f"it goes from {x.dtype} to {y.dtype}"
-    need({x.dtype, y.dtype} <= {*INTEGER_TYPES, "float32"} - {"int4", "uint4"}, types)
+    unknown_unless({x.dtype, y.dtype} <= {*INTEGER_TYPES, "float32"} - {"int4", "uint4"}, types)
     if x.dtype != "float32":
         return Translation(Dequantise((1.0,)) if y.dtype == "float32" else Cast(), [x])
-    need(y.dtype != "bool", types)
+    unknown_unless(y.dtype != "bool", types)
     return Translation(Reshape(x.shape) if y.dtype == "float32" else Truncate(saturates=True), [x])
 
 
@@ -93,8 +102,10 @@ RELATIONS: dict[str, Callable[[Operand | Translation, Operand | Translation], Tr
 def compare(call: Call, comparable: Callable[[Operand], Operand | Translation]) -> Translation:
     a, b = call[0], call[1]
     call.typed(among=("bool",))
-    insist("type", a.dtype == b.dtype, f"its operands must have one type, not {a.dtype} and {b.dtype}", MISCOMPUTES)
-    need(a.dtype in (*QUANTISED, *INDICES, "bool"), f"it compares {a.dtype}")
+    refuted_unless(
+        "type", a.dtype == b.dtype, f"its operands must have one type, not {a.dtype} and {b.dtype}", MISCOMPUTES
+    )
+    unknown_unless(a.dtype in (*QUANTISED, *INDICES, "bool"), f"it compares {a.dtype}")
     left, right = comparable(a), comparable(b)
     found = RELATIONS[call.name](left, right)
     if left is not a and max(a.scale, b.scale) < 1 / 512:
@@ -110,8 +121,8 @@ def logical(call: Call) -> Translation:
 def select(call: Call) -> Translation:
     condition: Operand | Translation = call[0]
     a, b = call[1], call[2]
-    need(call.typed(a, b, among=MOVABLE) != "float32", "it picks floats")
-    valid(call[0].dtype == "bool", "its condition is not bool")
+    unknown_unless(call.typed(a, b, among=MOVABLE) != "float32", "it picks floats")
+    bad_input_unless(call[0].dtype == "bool", "its condition is not bool")
     if call.name == "SELECT" and len(call[0].shape) == 1 < len(a.shape):  # it then picks along the first axis
         condition = Translation(Reshape((-1, *(1,) * (len(a.shape) - 1))), [condition], dtype="bool")
     return Translation(Select(), [condition, a, b])

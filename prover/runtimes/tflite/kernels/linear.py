@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tflite import TensorType
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation, bad_input_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.tflite.kernels.scaling import finite, fused_range, ratio, short, split_all
 from prover.runtimes.tflite.kernels.windows import transposed_window, window
@@ -31,7 +31,7 @@ _BIAS_OPTIONS = {TensorType.INT32: "int32", TensorType.INT64: "int64"}
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedLayer:
     """One of `LAYERS`. A kernel checks it, chooses an accumulator and a requantiser, and has it `summed`."""
 
     call: Call
@@ -89,15 +89,15 @@ class Layer:
         call, x, weights = self.call, self.x, self.weights
         known, types = weights.dtype in _WEIGHTS[call.typed(x)], f"{x.dtype} data and {weights.dtype} weights"
         has_kernel = self.is_dense and x.dtype == weights.dtype == "int16"
-        need(known or (weights.dtype in QUANTISED and not has_kernel), f"it has {types}")
-        insist("type", known, f"it must not have {types}", MISCOMPUTES)
+        unknown_unless(known or (weights.dtype in QUANTISED and not has_kernel), f"it has {types}")
+        refuted_unless("type", known, f"it must not have {types}", MISCOMPUTES)
         unpacks = call.name != "TRANSPOSE_CONV" and (call.name, x.dtype) != ("DEPTHWISE_CONV_2D", "int16")
-        insist("type", unpacks or weights.dtype != "int4", "its weights must have 8 bits, not 4", MISCOMPUTES)
+        refuted_unless("type", unpacks or weights.dtype != "int4", "its weights must have 8 bits, not 4", MISCOMPUTES)
         if self.is_dense:
-            valid(len(weights.shape) == 2 and 0 not in weights.shape, "its weights are not a matrix")
+            bad_input_unless(len(weights.shape) == 2 and 0 not in weights.shape, "its weights are not a matrix")
         else:
             has_four = len(x.shape) == len(weights.shape) == 4 and 0 not in x.shape + weights.shape
-            valid(has_four, "its operands need four axes")
+            bad_input_unless(has_four, "its operands need four axes")
 
     def sum_bits(self, may_be_narrow: bool = True) -> int:
         """A sum has the type of its bias. For int16 data that is int64, unless the kernel has both."""
@@ -107,21 +107,21 @@ class Layer:
     def check_bias_type(self, bits: int) -> None:
         if self.bias:
             rule = f"its bias must be the int{bits} that the kernel reads it as, not {self.bias.dtype}"
-            insist("bias_type", self.bias.dtype == f"int{bits}", rule, MISCOMPUTES)
+            refuted_unless("bias_type", self.bias.dtype == f"int{bits}", rule, MISCOMPUTES)
 
     def check_scales(self, on_wrong_axis: Outcome) -> None:
         weights, scales = self.weights, self.weights.channel_scales()
         if len(scales) > 1:
-            insist("scales", weights.dtype != "uint8", "its uint8 weights must have one scale", STOPS)
+            refuted_unless("scales", weights.dtype != "uint8", "its uint8 weights must have one scale", STOPS)
             axes = self.axis, weights.quantised_axis
             suits = all(0 <= a < len(weights.shape) and weights.shape[a] == len(scales) for a in axes)
             rule = f"its weights' scales must lie along axis {self.axis}, one for each output channel"
-            insist("axis", suits, rule, on_wrong_axis)
+            refuted_unless("axis", suits, rule, on_wrong_axis)
         if self.bias and (self.x.dtype == "uint8" or (self.is_dense and len(scales) == 1)):
             found, wanted = self.call.quantisation(self.bias)[0], self.x.scale * weights.scale
             margin = f"2% of its output's, {self.call.output.scale:.6g}"
             rule = f"its bias's scale, {found:.9g}, must be sx * sw = {wanted:.9g} to within {margin}"
-            insist("scale", ratio(abs(wanted - float(found)), self.call.output.scale) <= 0.02, rule, STOPS)
+            refuted_unless("scale", ratio(abs(wanted - float(found)), self.call.output.scale) <= 0.02, rule, STOPS)
 
     @cached_property
     def factors(self) -> list[float]:
@@ -131,17 +131,21 @@ class Layer:
 
     def summed(self, accumulator: Accumulator, requantiser: Requantiser) -> Translation:
         call, x, weights, bias = self.call, self.x, self.weights, self.bias
-        valid(not bias or math.prod(bias.shape) == self.channels, f"its bias does not suit {self.channels} channels")
+        bad_input_unless(
+            not bias or math.prod(bias.shape) == self.channels, f"its bias does not suit {self.channels} channels"
+        )
         operands = _operands(x, weights, bias, self.weight_zero)
         fields: dict[str, Any] = {"accumulator": accumulator, "requantiser": requantiser}
         if self.is_dense:
-            fit("weights_format", call.option("WeightsFormat"), (0, 0), "its weights must not be shuffled", MISCOMPUTES)
+            refuted_outside(
+                "weights_format", call.option("WeightsFormat"), (0, 0), "its weights must not be shuffled", MISCOMPUTES
+            )
             found = Translation(Dense(rows=True, **fields), operands, self.dense_shape())
         elif call.name == "CONV_2D":
             found = Translation(Conv(self.window, -1, x.shape[3] // weights.shape[3], **fields), operands)
         elif call.name == "DEPTHWISE_CONV_2D":
             rule = "its depth multiplier must fit an int16"
-            fit("depth_multiplier", self.channels // x.shape[3], signed(16), rule, MISCOMPUTES)
+            refuted_outside("depth_multiplier", self.channels // x.shape[3], signed(16), rule, MISCOMPUTES)
             found = Translation(Conv(self.window, -1, x.shape[3], weight_axes=(3, 1, 2, 0), **fields), operands)
         else:
             found = Translation(ScatteredConvTranspose(self.window, -1, **fields), operands)
@@ -192,10 +196,10 @@ def batch_matmul(call: Call) -> Translation:
     """It has no kernel for a scale per channel, and takes whatever one the runtime sees."""
     a, b = call[0], call[1]
     bits = 32 if call.typed(a, among=("int8", "int16")) == "int8" else 64
-    insist("type", b.dtype in (a.dtype, "int8"), f"it must not multiply {a.dtype} by {b.dtype}", STOPS)
+    refuted_unless("type", b.dtype in (a.dtype, "int8"), f"it must not multiply {a.dtype} by {b.dtype}", STOPS)
     scale, zero = call.quantisation(b) if len(b.channel_scales()) > 1 else (b.scale, b.zero)
     if bits == 64:
-        fit("zero_point", zero, (0, 0), "with int16 data, its second operand's zero point must be 0", STOPS)
+        refuted_outside("zero_point", zero, (0, 0), "with int16 data, its second operand's zero point must be 0", STOPS)
     operator = MatMul(
         swap_x=bool(call.option("AdjX")),
         swap_weights=bool(call.option("AdjY")),
@@ -210,7 +214,9 @@ def _misread_scales(call: Call, scale: float, zero: int) -> Iterator[Check]:
     a, b, y = call[0], call[1], call.output
     if len(b.scales) == 1:
         return
-    need(len(set(b.zero_points.tolist())) == 1 and b.zero_points[0] == zero, "its zero points differ by channel")
+    unknown_unless(
+        len(set(b.zero_points.tolist())) == 1 and b.zero_points[0] == zero, "its zero points differ by channel"
+    )
     weights = np.abs(np.asarray(b.data if b.data is not None else np.full(b.shape, b.limit[0]), float) - zero)
     sums = weights.sum(-1 if call.option("AdjY") else -2).max() * (a.limit[1] - a.limit[0]) / 2
     given, meant = (np.minimum(ratio(sums * a.scale, y.scale) * s, y.limit[1]) for s in (scale, b.scales))

@@ -4,9 +4,9 @@ from typing import Any
 
 from tflite import ActivationFunctionType as Fused
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import Call, Operand, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, fit
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import Call, Operand, bad_input_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, refuted_outside
 from prover.runtimes.tflite.kernels.recurrent import check_type, without_states
 from prover_encodings.algebra import signed
 from prover_encodings.shapes import describe
@@ -24,16 +24,16 @@ def checked(call: Call, on_wrong_type: Outcome) -> Call:
     """The call without its states among the outputs."""
     x = call[0]
     call = without_states(call, HIDDEN, CELL)
-    need(all(w.data is not None for w in call.given[1:] if not w.variable), "its weights are not constants")
+    unknown_unless(all(w.data is not None for w in call.given[1:] if not w.variable), "its weights are not constants")
     for tensor, dtype in (call.output, x.dtype), (call[HIDDEN], x.dtype), (call[CELL], "int16"):
         check_type(tensor, dtype, on_wrong_type)
     rule = "its fused activation must be TANH"
-    fit("activation", call.option("FusedActivationFunction"), (Fused.TANH, Fused.TANH), rule, MISCOMPUTES)
+    refuted_outside("activation", call.option("FusedActivationFunction"), (Fused.TANH, Fused.TANH), rule, MISCOMPUTES)
     return call
 
 
 def expect_integers(x: Operand) -> None:
-    need(x.dtype in ("int8", "int16") and len(x.shape) == 3, f"its input is {x.dtype} {describe(x.shape)}")
+    unknown_unless(x.dtype in ("int8", "int16") and len(x.shape) == 3, f"its input is {x.dtype} {describe(x.shape)}")
 
 
 def common_fields(call: Call) -> dict[str, Any]:
@@ -45,7 +45,9 @@ def gate_operands(call: Call, gate: int) -> list[Operand]:
     for matrix in weights, recurrent:
         check_type(matrix, "int8", MISCOMPUTES)
     check_type(bias, "int64" if call[0].dtype == "int16" else "int32", MISCOMPUTES)
-    valid(bias.shape == weights.shape[:1] == recurrent.shape[:1], "a gate's weights and its bias do not agree")
+    bad_input_unless(
+        bias.shape == weights.shape[:1] == recurrent.shape[:1], "a gate's weights and its bias do not agree"
+    )
     return [weights, bias, recurrent]
 
 

@@ -7,9 +7,18 @@ import numpy as np
 from tflite import MirrorPadMode
 
 from prover.formats.reading import regrouping
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import MOVABLE, QUANTISED, Call, Kernel, Operand, Translation, axis_of, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import (
+    MOVABLE,
+    QUANTISED,
+    Call,
+    Kernel,
+    Operand,
+    Translation,
+    axis_of,
+    bad_input_unless,
+)
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.curves import tabulated
 from prover.runtimes.tflite.kernels.scaling import away, no_activation
 from prover_encodings.operators.movement import Concat, Pad, Reshape, Slice, Transpose
@@ -24,7 +33,7 @@ def moved(call: Call) -> Operand:
 
 def reshaped(x: Operand | Translation, shape: Iterable[int]) -> Translation:
     shape = tuple(shape)
-    need(0 not in shape, "its result is empty")
+    unknown_unless(0 not in shape, "its result is empty")
     return Translation(Reshape(shape), [x])
 
 
@@ -48,7 +57,9 @@ def reshape(call: Call) -> Translation:
     count, listed = math.prod(moved(call).shape), math.prod(shape)
     fits = count % listed == 0 if shape.count(-1) == 1 and listed else count == listed or (shape, count) == ([0], 1)
     if not call.resized:  # or else the fault is the user's
-        insist("shape", fits, f"its new shape, {describe(tuple(shape))}, must hold its input's {count} values", STOPS)
+        refuted_unless(
+            "shape", fits, f"its new shape, {describe(tuple(shape))}, must hold its input's {count} values", STOPS
+        )
     return reshaped(call[0], () if (shape, count) == ([0], 1) else shape)
 
 
@@ -78,7 +89,7 @@ def _on_scale_of(y: Operand, x: Operand) -> Operand | Translation:
 def _parts(call: Call) -> list[Operand]:
     parts = [call[place] for place in range(len(call.inputs))]
     call.typed(*parts, among=MOVABLE)
-    need(len(parts) <= Concat.arity[1], f"it has more than {Concat.arity[1]} inputs")
+    unknown_unless(len(parts) <= Concat.arity[1], f"it has more than {Concat.arity[1]} inputs")
     return parts
 
 
@@ -94,15 +105,15 @@ def pack(call: Call) -> Translation:
 
 def _pairs(operand: Operand, count: int) -> tuple[tuple[int, int], ...]:
     values = operand.integers()
-    valid(len(values) == 2 * count, f"tensor {operand.name!r} does not hold {count} pairs")
+    bad_input_unless(len(values) == 2 * count, f"tensor {operand.name!r} does not hold {count} pairs")
     return tuple(zip(values[::2], values[1::2], strict=True))
 
 
 def _padded(call: Call, widths: tuple[tuple[int, int], ...], fill: Operand | None = None) -> Translation:
     x, y = moved(call), call.output
-    need(not fill or fill.dtype == x.dtype, "its padding value has another type")
+    unknown_unless(not fill or fill.dtype == x.dtype, "its padding value has another type")
     zero = call.quantisation(y)[1] if x.dtype in QUANTISED and not fill else 0
-    fit("zero_point", zero, y.limit, "the zero point that it pads with must fit its type", MISCOMPUTES)
+    refuted_outside("zero_point", zero, y.limit, "the zero point that it pads with must fit its type", MISCOMPUTES)
     return Translation(Pad(widths), [x, fill or np.array(zero, y.dtype)])
 
 
@@ -115,18 +126,18 @@ def mirror_pad(call: Call) -> Translation:
     widths = _pairs(call[1], len(x.shape))
     for width, length in zip(widths, x.shape, strict=True):
         rule = "it must pad no more than it can mirror"
-        fit("padding", max(*width, 0), (0, max(length - reflects, 0)), rule, MISCOMPUTES)
+        refuted_outside("padding", max(*width, 0), (0, max(length - reflects, 0)), rule, MISCOMPUTES)
     return Translation(Pad(widths, "reflect" if reflects else "symmetric"), [x])
 
 
 def _regrouped(x: Operand | Translation, steps: regrouping.Regrouping) -> Translation:
-    valid(min(steps.split) > 0, "its block does not suit its input")
+    bad_input_unless(min(steps.split) > 0, "its block does not suit its input")
     return reshaped(Translation(Transpose(steps.order), [reshaped(x, steps.split)]), steps.shape)
 
 
 def _image(call: Call, *blocks: int) -> tuple[int, ...]:
-    need(len(call[0].shape) == 4 and len(blocks) == 2, "its input is not an image of four axes")
-    valid(min(blocks) > 0, "its block is empty")
+    unknown_unless(len(call[0].shape) == 4 and len(blocks) == 2, "its input is not an image of four axes")
+    bad_input_unless(min(blocks) > 0, "its block is empty")
     return moved(call).shape
 
 
@@ -151,7 +162,9 @@ def space_to_batch(call: Call) -> Translation:
 def batch_to_space(call: Call) -> Translation:
     n, h, w, c = _image(call, *call[1].integers())
     (r, s), ((top, bottom), (left, right)) = call[1].integers(), _pairs(call[2], 2)
-    valid(min(top, bottom, left, right, h * r - bottom, w * s - right) >= 0, "a crop is negative or too large")
+    bad_input_unless(
+        min(top, bottom, left, right, h * r - bottom, w * s - right) >= 0, "a crop is negative or too large"
+    )
     steps = regrouping.regroup("rsn h w c", "n hr ws c", n=n // (r * s), h=h, w=w, c=c, r=r, s=s)
     whole = _regrouped(call[0], steps)
     return Translation(Slice(((0, None, 1), (top, h * r - bottom, 1), (left, w * s - right, 1), (0, None, 1))), [whole])

@@ -4,9 +4,16 @@ import math
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, has_kernel, insist
+from prover.runtimes.tflite.faults import (
+    MISCOMPUTES,
+    STOPS,
+    Outcome,
+    refuted_outside,
+    refuted_unless,
+    unsupported_unless,
+)
 from prover.runtimes.tflite.kernels.floats import RELUS
 from prover.runtimes.tflite.kernels.integers import plain
 from prover.runtimes.tflite.kernels.meaning import may_be_off_by
@@ -23,7 +30,7 @@ _NO_REQUANTISATION = {("int16", "uint8"), ("int32", "uint8"), ("uint8", "int32")
 
 def check_zero_points(call: Call) -> None:
     for x in call[0], call[1], call.output:
-        fit("zero_point", x.zero, x.limit, f"the zero point of tensor {x.name!r} must fit its type", STOPS)
+        refuted_outside("zero_point", x.zero, x.limit, f"the zero point of tensor {x.name!r} must fit its type", STOPS)
 
 
 def _to_common_scale(call: Call, common: float) -> tuple[Double, Double]:
@@ -87,7 +94,7 @@ def leaky_relu(call: Call) -> Translation:
 def prelu(call: Call) -> Translation:
     x, alpha, y = call[0], call[1], call.output
     wanted = call.typed(x).replace("16", "8")
-    insist("type", alpha.dtype == wanted, f"its slopes must be {wanted}, not {alpha.dtype}", MISCOMPUTES)
+    refuted_unless("type", alpha.dtype == wanted, f"its slopes must be {wanted}, not {alpha.dtype}", MISCOMPUTES)
     above, below = double(ratio(x.scale, y.scale)), double(ratio(x.scale * alpha.scale, y.scale))
     return Translation(RescaledLeakyRelu((x.zero, alpha.zero), above, below, y.zero, y.limit), [x, alpha])
 
@@ -96,19 +103,21 @@ def quantise(call: Call) -> Translation:
     x, y = call[0], call.output
     if x.dtype == "float32":
         call.typed()
-        insist("scale", y.scale > 0, "the scale that it divides by must not be 0", MISCOMPUTES)
+        refuted_unless("scale", y.scale > 0, "the scale that it divides by must not be 0", MISCOMPUTES)
         return Translation(Quantise((y.scale,), (y.zero,), ties="away", through_int32=True), [x])
-    need({x.dtype, y.dtype} <= {*QUANTISED, "int32"}, f"it goes from {x.dtype} to {y.dtype}")
-    has_kernel((x.dtype, y.dtype) not in _NO_REQUANTISATION, f"QUANTIZE from {x.dtype} to {y.dtype}")
-    need(x.dtype != "int32" or x.zero == 0, "int32 needs a zero point of 0")
+    unknown_unless({x.dtype, y.dtype} <= {*QUANTISED, "int32"}, f"it goes from {x.dtype} to {y.dtype}")
+    unsupported_unless((x.dtype, y.dtype) not in _NO_REQUANTISATION, f"QUANTIZE from {x.dtype} to {y.dtype}")
+    unknown_unless(x.dtype != "int32" or x.zero == 0, "int32 needs a zero point of 0")
     return Translation(Requantise(double(ratio(x.scale, y.scale), y), -1, x.zero), [x])
 
 
 def dequantise(call: Call) -> Translation:
     x = call[0]
-    need(x.dtype in QUANTISED and call.output.dtype == "float32", f"it goes from {x.dtype} to {call.output.dtype}")
+    unknown_unless(
+        x.dtype in QUANTISED and call.output.dtype == "float32", f"it goes from {x.dtype} to {call.output.dtype}"
+    )
     zero = x.zero
-    need(x.scale > 0, "its scale is 0")
+    unknown_unless(x.scale > 0, "its scale is 0")
     return Translation(Dequantise((x.scale,), (zero,)), [x])
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import QUANTISED, Call, Operand, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist, vouch
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, doubted_unless, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 
 BROADCASTING = names(
@@ -23,12 +23,12 @@ _CLAMPING = names("AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED L2_
 def check_any_type(call: Call) -> None:
     """What every runtime asks of an operator on floats as on integers."""
     for x in filter(None, map(call.optional, _STATES.get(call.name, ()))):
-        insist("state", x.variable, f"its state {x.name!r} must be a variable tensor", STOPS)
+        refuted_unless("state", x.variable, f"its state {x.name!r} must be a variable tensor", STOPS)
     if call.name == "DEPTHWISE_CONV_2D" and len(call.inputs) == 3:
-        insist("bias", call.optional(2), "it must have a bias, or list only two inputs", STOPS)
+        refuted_unless("bias", call.optional(2), "it must have a bias, or list only two inputs", STOPS)
     if call.name == "RESIZE_BILINEAR":
         both = call.option("HalfPixelCenters") and call.option("AlignCorners")
-        insist("options", not both, "it must not set both align_corners and half_pixel_centers", STOPS)
+        refuted_unless("options", not both, "it must not set both align_corners and half_pixel_centers", STOPS)
     if call.name in _CLAMPING and call.data_type == "float32":
         fused_ends(call)
 
@@ -36,14 +36,14 @@ def check_any_type(call: Call) -> None:
 def check_axes(call: Call, most: Mapping[str, int]) -> None:
     if call.name in most and call.given:
         rank, outcome = max(len(x.shape) for x in call.given), MISCOMPUTES if call.name in BROADCASTING else STOPS
-        fit("axes", rank, (0, most[call.name]), f"it may have at most {most[call.name]} axes", outcome)
+        refuted_outside("axes", rank, (0, most[call.name]), f"it may have at most {most[call.name]} axes", outcome)
 
 
 def check_symmetry(call: Call, outcome: Outcome = STOPS) -> None:
     for x in (*call.given, *call.outputs) if call.data_type == "int16" else ():
         if x.dtype == "int16":
             rule = f"the zero point of int16 tensor {x.name!r} must be 0"
-            fit("zero_point", call.quantisation(x)[1], (0, 0), rule, outcome)
+            refuted_outside("zero_point", call.quantisation(x)[1], (0, 0), rule, outcome)
 
 
 def check_all_alike(call: Call) -> None:
@@ -57,30 +57,30 @@ def check_alike(call: Call, x: Operand, y: Operand, tolerance: float = 0) -> Non
     (x_scale, x_zero), (y_scale, y_zero) = call.quantisation(x), call.quantisation(y)
     pair = f"tensors {x.name!r} and {y.name!r}"
     rule = f"{pair} must have one scale, not {x_scale!s} and {y_scale!s}"
-    insist("scale", x_scale == y_scale or float(abs(x_scale - y_scale)) <= tolerance, rule, STOPS)
-    fit("zero_point", y_zero, (x_zero, x_zero), f"{pair} must have one zero point", STOPS)
+    refuted_unless("scale", x_scale == y_scale or float(abs(x_scale - y_scale)) <= tolerance, rule, STOPS)
+    refuted_outside("zero_point", y_zero, (x_zero, x_zero), f"{pair} must have one zero point", STOPS)
 
 
 def check_output(call: Call, steps: int | None = None, zero: int | None = None, tolerance: float = 0) -> None:
     """For a kernel whose result has a fixed zero point, or a fixed number of steps to the unit."""
     found_scale, found_zero = call.quantisation(call.output)
     if zero is not None:
-        fit("zero_point", found_zero, (zero, zero), f"its output's zero point must be {zero}", STOPS)
+        refuted_outside("zero_point", found_zero, (zero, zero), f"its output's zero point must be {zero}", STOPS)
     if steps is not None:
         rule = f"its output's scale must be 1/{steps}, not {found_scale!s}"
-        insist("scale", abs(float(found_scale) * steps - 1) <= tolerance, rule, STOPS)
+        refuted_unless("scale", abs(float(found_scale) * steps - 1) <= tolerance, rule, STOPS)
 
 
 def need_zero_points_in_type(call: Call) -> None:
     """For a kernel of which some builds hold the zero points of int8 in 8 or 16 bits."""
     for x in call.given:
         fits = x.dtype != "int8" or x.limit[0] <= call.quantisation(x)[1] <= x.limit[1]
-        need(fits, f"the zero point of tensor {x.name!r} lies outside its type, where the builds differ")
+        unknown_unless(fits, f"the zero point of tensor {x.name!r} lies outside its type, where the builds differ")
 
 
 def check_static_shapes(call: Call) -> None:
     """For firmware, whose shapes have room for six axes. Most kernels abort on more, but not all look at a shape."""
     rank = max((len(x.shape) for x in (*call.given, *call.outputs)), default=0)
     if call.name == "SOFTMAX":
-        fit("axes", rank, (0, 6), "it may have at most 6 axes", STOPS)
-    vouch(rank <= 6, "most of its kernels abort on more than 6 axes")
+        refuted_outside("axes", rank, (0, 6), "it may have at most 6 axes", STOPS)
+    doubted_unless(rank <= 6, "most of its kernels abort on more than 6 axes")

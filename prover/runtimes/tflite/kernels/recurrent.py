@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import Call, Operand, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, fit, insist
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import Call, Operand, bad_input_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, refuted_outside, refuted_unless
 
 
 def without_states(call: Call, *places: int) -> Call:
     """The call as the file has it. Its states are the operands at those places."""
-    need(len(call.outputs) > len(places), "its state is not its own, or is no int8 or int16")
-    valid(len(call.outputs) == len(places) + 1, "it has more than one output")
+    unknown_unless(len(call.outputs) > len(places), "its state is not its own, or is no int8 or int16")
+    bad_input_unless(len(call.outputs) == len(places) + 1, "it has more than one output")
     return replace(call, outputs=call.outputs[:1])
 
 
@@ -24,9 +24,9 @@ def unset_zero_point(state: Operand) -> Iterator[str]:
 
 
 def check_type(x: Operand, dtype: str, outcome: Outcome) -> None:
-    insist("type", x.dtype == dtype, f"tensor {x.name!r} must be {dtype}, not {x.dtype}", outcome)
+    refuted_unless("type", x.dtype == dtype, f"tensor {x.name!r} must be {dtype}, not {x.dtype}", outcome)
 
 
 def one_scale(x: Operand) -> np.float32:
-    fit("scales", len(x.channel_scales()), (1, 1), f"tensor {x.name!r} must have one scale", MISCOMPUTES)
+    refuted_outside("scales", len(x.channel_scales()), (1, 1), f"tensor {x.name!r} must have one scale", MISCOMPUTES)
     return np.float32(x.scale)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import INDICES, QUANTISED, Call, Kernel, Translation, axis_of
-from prover.runtimes.tflite.faults import STOPS, insist
+from prover.runtimes.tflite.faults import STOPS, refuted_unless
 from prover.runtimes.tflite.kernels.meaning import written_in
 from prover.runtimes.tflite.kernels.scaling import fused_range, no_activation, ratio, short, split_all
 from prover.runtimes.tflite.kernels.windows import pool_window
@@ -30,14 +30,14 @@ def average_pool(call: Call) -> Translation:
 
 def max_pool(call: Call) -> Translation:
     floats = call.typed(call[0], among=(*QUANTISED, "float32")) == "float32"
-    need(not (floats and call.option("FusedActivationFunction")), "it has a fused activation on floats")
+    unknown_unless(not (floats and call.option("FusedActivationFunction")), "it has a fused activation on floats")
     return Translation(MaxPool(pool_window(call, call[0].shape), -1, None if floats else fused_range(call)), [call[0]])
 
 
 def reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes that go, and the result's shape."""
     shape, keep = call[0].shape, "ARG" not in call.name and call.option("KeepDims")
-    insist("type", call[1].dtype == "int32" or "ARG" in call.name, "its axes must be int32", STOPS)
+    refuted_unless("type", call[1].dtype == "int32" or "ARG" in call.name, "its axes must be int32", STOPS)
     axes = {axis_of(axis, len(shape)) for axis in call[1].integers()}
     return tuple(sorted(axes)), tuple(1 if a in axes else n for a, n in enumerate(shape) if keep or a not in axes)
 
@@ -45,7 +45,7 @@ def reduced(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def _plain_total(call: Call, axes: tuple[int, ...], shape: tuple[int, ...]) -> Translation:
     """A mean is summed in int64."""
     x, dtype = call[0], "int64" if call.name == "MEAN" else call[0].dtype
-    need(0 not in x.shape, "its input is empty")
+    unknown_unless(0 not in x.shape, "its input is empty")
     order, count = [a for a in range(len(x.shape)) if a not in axes] + list(axes), math.prod(x.shape[a] for a in axes)
     rows = Translation(Reshape((*shape, count)), [Translation(Transpose(tuple(order)), [x])])
     total = Translation(ReduceSum(-1, Accumulator(width(dtype))), [rows], dtype=dtype)
@@ -58,7 +58,7 @@ def product(call: Call) -> Translation:
     x, y = call[0], call.output
     axes, shape = reduced(call)
     count = math.prod(x.shape[axis] for axis in axes)
-    need(0 < count <= MOST_FACTORS, f"it has no factor, or more than {MOST_FACTORS}")
+    unknown_unless(0 < count <= MOST_FACTORS, f"it has no factor, or more than {MOST_FACTORS}")
     if call.typed(x, among=("int8", "int16", *INDICES)) in INDICES:
         return Translation(Product(axes), [x], shape)
     requantiser = short(call, [ratio(x.scale, y.scale ** (1 / count))], y.limit)
@@ -87,7 +87,9 @@ def extreme_along(call: Call) -> Translation:
 
 def place_of_extreme(call: Call) -> Translation:
     call.typed(among=INDICES)
-    need(call[0].dtype in (*QUANTISED, "int32", "float32") and 0 not in call[0].shape, f"it works on {call[0].dtype}")
+    unknown_unless(
+        call[0].dtype in (*QUANTISED, "int32", "float32") and 0 not in call[0].shape, f"it works on {call[0].dtype}"
+    )
     call[1].integer()
     (axis,), shape = reduced(call)
     return Translation(PlaceOfExtreme(axis, call.name == "ARG_MIN"), [call[0]], shape)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import LONGEST_LIST, MOVABLE, Call, Kernel, Translation, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import LONGEST_LIST, MOVABLE, Call, Kernel, Translation, bad_input_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
 from prover.runtimes.tflite.kernels.meaning import may_be_off_by
 from prover.runtimes.tflite.kernels.scaling import away
 from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
@@ -15,9 +15,9 @@ from prover_encodings.operators.movement import Pick
 def axes(call: Call) -> list[tuple[int, int, int]]:
     """For height and width: the input's length, the output's, and 1 if their corners are aligned."""
     image, size = call[0].shape, call[1].integers()
-    valid(len(image) == 4 and len(size) == 2, "it needs an image of four axes and a size of two")
-    valid(min(*size, *image) > 0, f"it cannot resize to {size}")
-    need(max(*size, *image) <= LONGEST_LIST, "an axis is too long")
+    bad_input_unless(len(image) == 4 and len(size) == 2, "it needs an image of four axes and a size of two")
+    bad_input_unless(min(*size, *image) > 0, f"it cannot resize to {size}")
+    unknown_unless(max(*size, *image) <= LONGEST_LIST, "an axis is too long")
     return [(old, new, int(call.option("AlignCorners") and new > 1)) for old, new in zip(image[1:3], size, strict=True)]
 
 
@@ -44,7 +44,7 @@ def bilinear(call: Call) -> Translation:
         step = (((old - aligned) << 10) + (new - aligned) // 2) // (new - aligned)
         first = step // 2 - 512 if centred else 0
         rule = "its step, rounded to 1024ths, must not lead outside the input"
-        fit("place", first + step * (new - 1), (first, (old << 10) - 1), rule, MISCOMPUTES)
+        refuted_outside("place", first + step * (new - 1), (first, (old << 10) - 1), rule, MISCOMPUTES)
         return tuple(first + step * i for i in range(new))
 
     rows, columns = (places(*axis) for axis in axes(call))

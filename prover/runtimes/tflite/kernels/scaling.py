@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tflite import ActivationFunctionType as Fused
 
 from prover.runtimes.tflite.call import Call, Operand
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, fit, insist
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
 from prover_encodings.algebra import Interval, signed
 from prover_encodings.operators.requantisers import Double, Reduced
 
@@ -39,7 +39,9 @@ def ratio(dividend: float, divisor: float) -> float:
 
 
 def finite(factors: T) -> T:
-    insist("multiplier", bool(np.isfinite(factors).all()), "its scales must give a finite multiplier", MISCOMPUTES)
+    refuted_unless(
+        "multiplier", bool(np.isfinite(factors).all()), "its scales must give a finite multiplier", MISCOMPUTES
+    )
     return factors
 
 
@@ -61,15 +63,15 @@ def _split(factors: Sequence[float]) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def split_all(factors: Iterable[float], most: int = 30) -> tuple[tuple[int, ...], tuple[int, ...]]:
     multipliers, exponents = _split(list(factors))
     rule = f"its scales must give a multiplier below 2^{most}, for the sake of the shift that applies it"
-    fit("exponent", max(exponents), (-31, most), rule, MISCOMPUTES)
+    refuted_outside("exponent", max(exponents), (-31, most), rule, MISCOMPUTES)
     return multipliers, exponents
 
 
 def below_one(factor: float, otherwise: Outcome = STOPS) -> float:
     """For a kernel that only ever shifts right."""
     rule = "its scales must give multipliers between 0 and 1"
-    insist("multiplier", 0 < factor < math.inf, rule, STOPS)
-    fit("exponent", split(factor)[1], (-31, 0), rule, otherwise)
+    refuted_unless("multiplier", 0 < factor < math.inf, rule, STOPS)
+    refuted_outside("exponent", split(factor)[1], (-31, 0), rule, otherwise)
     return factor
 
 
@@ -99,20 +101,22 @@ def quantised_range(tensor: Operand, lo: float, hi: float) -> Interval:
             return otherwise
         steps = away(np.float32(real) / np.float32(tensor.scale))
         rule = f"its activation's limit, {real} / scale, must fit an int32"
-        insist("clamp", np.isfinite(steps), rule, MISCOMPUTES)
+        refuted_unless("clamp", np.isfinite(steps), rule, MISCOMPUTES)
         for value in int(steps), int(steps) + tensor.zero:
-            fit("clamp", value, signed(32), rule, MISCOMPUTES)
+            refuted_outside("clamp", value, signed(32), rule, MISCOMPUTES)
         return value
 
     least, most = max(stored(lo, tensor.limit[0]), tensor.limit[0]), min(stored(hi, tensor.limit[1]), tensor.limit[1])
-    insist("clamp", least <= most, f"some result of its activation must fit {tensor.dtype}", MISCOMPUTES)
+    refuted_unless("clamp", least <= most, f"some result of its activation must fit {tensor.dtype}", MISCOMPUTES)
     return least, most
 
 
 def fused_ends(call: Call) -> tuple[float, float]:
     """The kernels leave out any other activation without a word."""
     fused = 0 if call.name == "BATCH_MATMUL" else call.option("FusedActivationFunction")
-    fit("activation", fused, (min(_FUSED), max(_FUSED)), "its fused activation must be a clamp", MISCOMPUTES)
+    refuted_outside(
+        "activation", fused, (min(_FUSED), max(_FUSED)), "its fused activation must be a clamp", MISCOMPUTES
+    )
     return _FUSED[fused]
 
 
@@ -121,7 +125,9 @@ def fused_range(call: Call) -> Interval:
 
 
 def no_activation(call: Call) -> None:
-    fit("activation", call.option("FusedActivationFunction"), (0, 0), "it may have no fused activation", STOPS)
+    refuted_outside(
+        "activation", call.option("FusedActivationFunction"), (0, 0), "it may have no fused activation", STOPS
+    )
 
 
 def power_of_two(scale: float) -> int | None:

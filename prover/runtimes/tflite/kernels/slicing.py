@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import MOVABLE, Call, Kernel, Translation, axis_of, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import MOVABLE, Call, Kernel, Translation, axis_of, bad_input_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.movement import moved, reshaped
 from prover_encodings.operators.movement import Slice, Split
 
@@ -14,23 +14,23 @@ _WHOLE = (None, None, 1)
 
 def plain_slice(call: Call) -> Translation:
     x, starts, sizes = moved(call), call[1].integers(), call[2].integers()
-    valid(len(starts) == len(sizes) == len(x.shape), "it needs a start and a size for each axis")
+    bad_input_unless(len(starts) == len(sizes) == len(x.shape), "it needs a start and a size for each axis")
     ranges = [(i, n if size == -1 else i + size, 1) for i, size, n in zip(starts, sizes, x.shape, strict=True)]
     for (start, stop, _), length in zip(ranges, x.shape, strict=True):
         for place in start, stop:
-            fit("place", place, (0, length), "its part must lie inside its input", MISCOMPUTES)
-        need(start < stop, "its part is empty")
+            refuted_outside("place", place, (0, length), "its part must lie inside its input", MISCOMPUTES)
+        unknown_unless(start < stop, "its part is empty")
     return Translation(Slice(tuple(ranges)), [x])
 
 
 def _entries(call: Call, count: int) -> Iterator[int | None]:
     """For each axis of the input, and each new one, the entry that describes it; None takes it whole."""
     ellipsis, fresh = call.option("EllipsisMask") % (1 << count), call.option("NewAxisMask") % (1 << count)
-    need(ellipsis.bit_count() <= 1 and not ellipsis & fresh, "its masks contradict each other")
+    unknown_unless(ellipsis.bit_count() <= 1 and not ellipsis & fresh, "its masks contradict each other")
     rest = len(call[0].shape) - (count - ellipsis.bit_count() - fresh.bit_count())
-    valid(rest >= 0, "it has more ranges than its input has axes")
+    bad_input_unless(rest >= 0, "it has more ranges than its input has axes")
     misread = ellipsis and not rest and ellipsis.bit_length() < count
-    insist("options", not misread, "an ellipsis before another range must stand for an axis", MISCOMPUTES)
+    refuted_unless("options", not misread, "an ellipsis before another range must stand for an axis", MISCOMPUTES)
     for entry in range(count):
         yield from [None] * rest if ellipsis >> entry & 1 else [entry]
     yield from [] if ellipsis else [None] * rest
@@ -38,9 +38,11 @@ def _entries(call: Call, count: int) -> Iterator[int | None]:
 
 def strided_slice(call: Call) -> Translation:
     x, (starts, stops, steps) = moved(call), (call[place].integers() for place in (1, 2, 3))
-    valid(len(starts) == len(stops) == len(steps) < 32 and all(steps), "its starts, stops and steps do not suit")
+    bad_input_unless(
+        len(starts) == len(stops) == len(steps) < 32 and all(steps), "its starts, stops and steps do not suit"
+    )
     if call.option("Offset") and any(starts):
-        need(min(*starts, *stops, *steps) >= 0, "its stops are offsets, and count from the end")
+        unknown_unless(min(*starts, *stops, *steps) >= 0, "its stops are offsets, and count from the end")
         stops = [start + stop for start, stop in zip(starts, stops, strict=True)]
 
     def masked(mask: str, entry: int | None) -> bool:
@@ -61,13 +63,15 @@ def strided_slice(call: Call) -> Translation:
             part = slice(start, stop, steps[entry])
         if masked("ShrinkAxis", entry):
             inside = part.step > 0 and -length <= (part.start or 0) < length
-            insist("place", inside, "it must drop an axis at a place inside it, with a positive step", MISCOMPUTES)
+            refuted_unless(
+                "place", inside, "it must drop an axis at a place inside it, with a positive step", MISCOMPUTES
+            )
             part = slice((part.start or 0) % length, (part.start or 0) % length + 1, 1)
             drop.append(len(ranges))
         else:
             shape.append(len(range(length)[part]))
         ranges.append((part.start, part.stop, part.step))
-    need(0 not in shape, "its result is empty")
+    unknown_unless(0 not in shape, "its result is empty")
     sliced = Translation(Slice(tuple(ranges), tuple(drop)), [x])
     return sliced if len(shape) == len(ranges) - len(drop) else reshaped(sliced, shape)
 
@@ -83,14 +87,14 @@ def split_unevenly(call: Call) -> Translation:
     x, lengths = moved(call), call[1].integers()
     axis = axis_of(call[2].integer(), len(x.shape))
     lengths = [x.shape[axis] - sum(lengths) - 1 if n == -1 else n for n in lengths]
-    need(0 not in lengths, "one of its parts is empty")
+    unknown_unless(0 not in lengths, "one of its parts is empty")
     return Translation(Split(axis, tuple(lengths)), [x])
 
 
 def unpack(call: Call) -> list[Translation]:
     x = moved(call)
     axis = axis_of(call.option("Axis"), len(x.shape))
-    valid(x.shape[axis] == len(call.outputs), f"it needs {x.shape[axis]} outputs")
+    bad_input_unless(x.shape[axis] == len(call.outputs), f"it needs {x.shape[axis]} outputs")
     return [
         Translation(Slice(tuple((i, i + 1, 1) if a == axis else _WHOLE for a in range(len(x.shape))), (axis,)), [x])
         for i in range(x.shape[axis])
@@ -100,7 +104,7 @@ def unpack(call: Call) -> list[Translation]:
 def reverse(call: Call) -> Translation:
     x = moved(call)
     axes = {axis_of(axis, len(x.shape)) for axis in call[1].integers()}
-    insist("axis", not axes or max(axes) - min(axes) < len(axes), "its axes must be neighbours", STOPS)
+    refuted_unless("axis", not axes or max(axes) - min(axes) < len(axes), "its axes must be neighbours", STOPS)
     return Translation(Slice(tuple((None, None, -1) if a in axes else _WHOLE for a in range(len(x.shape)))), [x])
 
 

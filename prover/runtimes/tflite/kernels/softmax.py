@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from prover.formats.reading.call import need
+from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation
-from prover.runtimes.tflite.faults import STOPS, insist
+from prover.runtimes.tflite.faults import STOPS, refuted_unless
 from prover.runtimes.tflite.kernels.curves import assume_interpolated
 from prover.runtimes.tflite.kernels.meaning import written_in
 from prover.runtimes.tflite.kernels.preparation import check_output
@@ -41,14 +41,14 @@ def _table(real: type[np.floating[Any]], function: Callable[[Any], Any], width: 
 def softmax(call: Call, real: type[np.floating[Any]]) -> Translation:
     """The tables for int16 are worked out in the type `real`."""
     x, y, beta = call[0], call.output, call.option("Beta")
-    need(x.dtype in QUANTISED and y.dtype in (x.dtype, "int16"), f"it goes from {x.dtype} to {y.dtype}")
+    unknown_unless(x.dtype in QUANTISED and y.dtype in (x.dtype, "int16"), f"it goes from {x.dtype} to {y.dtype}")
     if x.dtype != "int16":
         factor = min(beta * x.scale * (1 << 26), (1 << 31) - 1)
-        insist("multiplier", factor > 1, "beta times its input's scale must be above 2^-26", STOPS)
+        refuted_unless("multiplier", factor > 1, "beta times its input's scale must be above 2^-26", STOPS)
         unit = 1 / (y.limit[1] - y.limit[0] + 1), y.limit[0]
         return Translation(Softmax8(*split(factor)), [x]).checking(*written_in(unit, y))
     check_output(call, 1 << 15, 0, NEARLY)
-    need(beta >= 0, "its beta is negative")
+    unknown_unless(beta >= 0, "its beta is negative")
     assume_interpolated(call)
     exponentials = _table(real, lambda v: np.exp(np.float64(v)), 10, 32767)
     reciprocals = _table(real, lambda v: 1 / (1 + v), 1, -32768)
@@ -65,10 +65,10 @@ def log_softmax(call: Call) -> Translation:
     call.typed(x, among=("int8", "uint8"))
     check_output(call, 16, y.limit[1])
     factor = min(x.scale * (1 << 26), (1 << 31) - 1)
-    insist("multiplier", factor > 1, "its input's scale must be above 2^-26", STOPS)
+    refuted_unless("multiplier", factor > 1, "its input's scale must be above 2^-26", STOPS)
     multiplier, exponent = split(factor)
     below_one((1 << 31 - exponent) / multiplier)
-    need(x.scale < 16, "its input's scale is so large that the kernel's cut-off decides the result")
+    unknown_unless(x.scale < 16, "its input's scale is so large that the kernel's cut-off decides the result")
     return Translation(LogSoftmax8(multiplier, exponent), [x])
 
 

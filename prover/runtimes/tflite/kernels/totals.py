@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import need
-from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation, axis_of, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, fit, insist
+from prover.formats.reading.call import unknown_unless
+from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation, axis_of, bad_input_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.tflite.kernels.movement import reshaped
 from prover.runtimes.tflite.kernels.preparation import check_alike
@@ -26,8 +26,8 @@ _ONCE_TOO_OFTEN = "the kernel takes its input's zero point off once too often"
 
 def _summed(call: Call, x: Operand, terms: Operand | Translation, weights: NDArray[np.int8], axis: int) -> Translation:
     """The sums of int8 start from minus the zero point and not from 0."""
-    fit("zero_point", x.zero, x.limit, "its input's zero point must fit its type", MISCOMPUTES)
-    insist("scale", x.scale > 0, "its input's scale must not be 0", STOPS)
+    refuted_outside("zero_point", x.zero, x.limit, "its input's zero point must fit its type", MISCOMPUTES)
+    refuted_unless("scale", x.scale > 0, "its input's scale must not be 0", STOPS)
     factor = below_one(ratio(x.scale, call.output.scale * (1 << _HEADROOM)))
     start, zero = np.array(-x.zero, np.int32), np.array(x.zero, np.int32)
     total = Translation(Dense(axis, accumulator=Accumulator(32, 32)), [terms, weights, start, zero], dtype="int32")
@@ -39,8 +39,8 @@ def _summed(call: Call, x: Operand, terms: Operand | Translation, weights: NDArr
 def add_all(call: Call) -> Translation:
     first, *others = parts = call.given
     dtype = call.typed(*parts, among=("int8", "int32"))
-    valid(others and all(x.shape == first.shape for x in others), "it needs two or more inputs of one shape")
-    need(len(parts) <= Concat.arity[1], f"it has more than {Concat.arity[1]} inputs")
+    bad_input_unless(others and all(x.shape == first.shape for x in others), "it needs two or more inputs of one shape")
+    unknown_unless(len(parts) <= Concat.arity[1], f"it has more than {Concat.arity[1]} inputs")
     stacked = Translation(Concat(-1), [reshaped(x, (*x.shape, 1)) for x in parts])
     if dtype == "int32":
         return reshaped(Translation(ReduceSum(-1, Accumulator(32)), [stacked]), first.shape)
@@ -53,7 +53,7 @@ def running_sum(call: Call) -> Translation:
     """As a triangular matrix. Each running sum is an output, so the order of its terms does not matter."""
     x = call[0]
     dtype, axis = call.typed(x, among=("int8", *INDICES)), axis_of(call[1].integer(), len(x.shape))
-    need(0 < x.shape[axis] <= _LONGEST, f"its axis is empty, or longer than {_LONGEST}")
+    unknown_unless(0 < x.shape[axis] <= _LONGEST, f"its axis is empty, or longer than {_LONGEST}")
     lower = np.tri(x.shape[axis], k=-bool(call.option("Exclusive")), dtype=np.int8)
     weights, axis = lower.T.copy() if call.option("Reverse") else lower, axis - len(x.shape)
     if dtype == "int8":

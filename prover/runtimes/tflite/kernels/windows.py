@@ -3,8 +3,8 @@
 from tflite import Padding
 
 from prover.formats.reading.padding import same_padded
-from prover.runtimes.tflite.call import Call, valid
-from prover.runtimes.tflite.faults import MISCOMPUTES, fit
+from prover.runtimes.tflite.call import Call, bad_input_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
 from prover_encodings.algebra import signed
 from prover_encodings.window import Slide
 
@@ -19,8 +19,8 @@ def window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated:
 
 def meant_window(call: Call, image: tuple[int, ...], kernel: tuple[int, ...], dilated: bool) -> tuple[Slide, ...]:
     """Over the height and width of an NHWC image."""
-    valid(len(image) == 4 and len(kernel) == 2, "its image and its weights need four axes")
-    valid(call.option("Padding") in (Padding.SAME, Padding.VALID), "its padding is neither SAME nor VALID")
+    bad_input_unless(len(image) == 4 and len(kernel) == 2, "its image and its weights need four axes")
+    bad_input_unless(call.option("Padding") in (Padding.SAME, Padding.VALID), "its padding is neither SAME nor VALID")
     slides = tuple(
         Slide(taps, call.option(f"Stride{axis}"), call.option(f"Dilation{axis}Factor") if dilated else 1)
         for axis, taps in zip("HW", kernel, strict=True)
@@ -40,7 +40,9 @@ def _check_int16(call: Call, slide: Slide, length: int) -> None:
     )
     for site, value, matters in held:
         if matters:
-            fit(site, value, signed(16), f"its {site} must fit the int16 that the kernel holds it in", MISCOMPUTES)
+            refuted_outside(
+                site, value, signed(16), f"its {site} must fit the int16 that the kernel holds it in", MISCOMPUTES
+            )
 
 
 def pool_window(call: Call, image: tuple[int, ...]) -> tuple[Slide, ...]:
@@ -58,7 +60,7 @@ def transposed_window(
     call: Call, image: tuple[int, ...], kernel: tuple[int, ...], result: tuple[int, ...]
 ) -> tuple[Slide, ...]:
     """The padding is that of the convolution from the result back to the image."""
-    valid(len(image) == 4, "its image needs four axes")
+    bad_input_unless(len(image) == 4, "its image needs four axes")
     return tuple(
         Slide(s.kernel, s.stride, 1, s.before, (length - 1) * s.stride + s.kernel - s.before - wanted, transposed=True)
         for s, length, wanted in zip(window(call, result, kernel), image[1:3], result[1:3], strict=True)
