@@ -55,9 +55,9 @@ class Values:
         for index, block in enumerate(substitution.blocks):
             x = Bounds(box[index].lo.ravel(), box[index].hi.ravel())
             spans.append(substitution.ramps[index].span(x, block.own) if block.ramp else x)
-        counts = [len(span.lo) for span in spans]
+        counts = np.array([len(span.lo) for span in spans], int)
         self._starts, self._blocks = np.cumsum([0, *counts]), np.repeat(np.arange(len(counts)), counts)
-        self._spans = Bounds(np.concatenate([s.lo for s in spans]), np.concatenate([s.hi for s in spans]))
+        self._spans = Bounds(np.concatenate([[], *(s.lo for s in spans)]), np.concatenate([[], *(s.hi for s in spans)]))
 
         count = len(self._blocks)
         self._gaps, self._gap_offsets = np.eye(count), np.zeros(count)

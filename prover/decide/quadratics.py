@@ -1,8 +1,8 @@
 """Tightens the sums before a goal with quadratic bounds, where lines have not sufficed.
 
 These are dear, so each sum has a plan that can be paused. Before each step a plan gives its *outlook*, a guess at the
-effort that it still needs, and the plan with the least goes on. Effort is reckoned from the size of each problem; one
-unit is roughly a second.
+effort that it still needs, and the plan with the least goes on. Effort is reckoned from the size of each problem; a
+unit is about a second for a bound that is hard to find, and less for most.
 """
 
 import itertools

@@ -185,6 +185,14 @@ def test_quadratic_bounds_beat_lines_and_the_checker_takes_nothing_that_an_input
     assert lo <= sums.min() and sums.max() <= hi and hi - lo < widths[1] < widths[0]
 
 
+def test_a_quadratic_bound_takes_positions_that_read_only_padding():
+    steps = [convolution(0, [[2]]), ("relu", [1], {}), convolution(2, [[3]], padding=(0, 1), bias=5)]
+    network = Network([((1, 1, 1), -4, 4)], steps)
+    ledger = open_ledger(network)
+    assert ledger.admit([quadratic_fact(ledger, list(filter(is_weighted_sum, ledger.program.stages))[-1], 0)])
+    assert_sound(network, ledger.ranges)
+
+
 def test_linear_bounds_and_then_splitting_see_what_intervals_cannot():
     twins = [("dense", [0], {"weights": [[3], [3]]}), ("relu", [1], {}), ("dense", [2], {"weights": [[1, -1]]})]
     ledger = open_ledger(Network([((1,), -100, 100)], twins))
