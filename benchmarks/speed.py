@@ -43,11 +43,11 @@ onnxsim.quant_int_verify.verify_model(onnx.load(sys.argv[1]))
 
 
 def ordinary(model: Path) -> list[str]:
-    commands = {"floor": [sys.executable, "-c", TFLITE_FLOOR, model], "prove": [*PROVE, model]}
-    floor, ours = side_by_side(commands, repeats=9).values()
-    claims = ours.output.rpartition("proved: all ")[2].split()[0]
-    seconds = (f"{each.seconds:.2f}" for each in (floor, ours))
-    return [f"`{model.stem}`", claims, *seconds, f"{ours.seconds / floor.seconds:.1f}", f"{ours.megabytes:.0f}"]
+    floor = [sys.executable, "-c", TFLITE_FLOOR, model]
+    commands = {"floor": floor, "one": [*PROVE, model, "--runtime", "micro"], "all": [*PROVE, model]}
+    floor, *ours = side_by_side(commands).values()
+    ratios = (f"{each.seconds / floor.seconds:.1f}" for each in ours)
+    return [f"`{model.stem}`", f"{floor.seconds:.2f}", *ratios, f"{ours[1].megabytes:.0f}"]
 
 
 def published() -> None:
@@ -55,7 +55,7 @@ def published() -> None:
     models = [
         folder / entry["file"] for entry in json.loads((folder / "index.json").read_text()) if entry["topic"] == "speed"
     ]
-    header = ["Model", "Claims", "Floor, seconds", "`prove`, seconds", "Times the floor", "Peak MB"]
+    header = ["Model", "Floor, seconds", "`--runtime micro`, times that", "Five runtimes, times that", "Their peak MB"]
     print_table(header, map(ordinary, models))
 
 
@@ -64,8 +64,9 @@ def proving(model: Path, peer: Path | None) -> None:
         "floor": [sys.executable, "-c", FLOOR, model],
         "`prove --profile acc64`": [*PROVE, model, "--profile", "acc64"],
     }, repeats=9)  # fmt: skip
-    costs["`prove`"] = cost([*PROVE, model], codes=(0, 1))
-    print(f"`prove` ends with: {costs['`prove`'].output.splitlines()[-1]}\n")
+    for name in "prove --runtime onnxruntime", "prove":
+        costs[f"`{name}`"] = found = cost([*PROVE, model, *name.split()[1:]], codes=(0, 1, 3))
+        print(f"`{name}` ends with: {found.output.splitlines()[-1]}\n")
     if peer:
         costs["onnxsim 0.8.1"] = cost([peer, "-c", PEER, model])
     rows = [

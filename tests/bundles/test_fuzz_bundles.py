@@ -89,6 +89,7 @@ def fuzz(capsys, folder, question, is_true, count):
 
 @pytest.mark.parametrize("count", [26, pytest.param(260, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("bits", [16, 17])
+@pytest.mark.long
 def test_a_bundle_with_parts(capsys, tmp_path, bits, count):
     (model := tmp_path / "m.tflite").write_bytes(two_kernels())
     question, folder = (model, *BOTH, "--bits", bits), tmp_path / f"bits{bits}"
@@ -98,6 +99,7 @@ def test_a_bundle_with_parts(capsys, tmp_path, bits, count):
 
 @pytest.mark.parametrize("count", [14, pytest.param(140, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["every-input", "linear", "stream"])
+@pytest.mark.long
 def test_a_bundle_of_one_part(bundles, capsys, tmp_path, name, count):
     method, *question = bundles.commands[name]
     fuzz(capsys, copy_of(bundles / name, tmp_path), question, method != "replay", count)

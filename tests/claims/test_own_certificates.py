@@ -22,6 +22,7 @@ def models():
 
 @pytest.mark.usefixtures("shared")
 @pytest.mark.parametrize("model", list(models()))
+@pytest.mark.long
 def test_a_certificate_passes_its_audit(model):
     graph = prover.load(model)
     try:

@@ -50,7 +50,7 @@ def test_no_command_ends_in_an_internal_error(prove, seed):
     ("line", "code", "words"),
     [
         ("edges/svdf_overflow.tflite --runtime litert", 1, "stage kernel.type"),
-        pytest.param("mishaps/variable.tflite --input-range 0:1", 1, "value 2147483648", marks=pytest.mark.slow),
+        ("mishaps/variable.tflite --input-range 0:1", 3, "TFLite Micro has no kernel for NEG on int32"),
         pytest.param("widths mishaps/deep_loop.onnx --input-range=-2:5", 0, "open bits", marks=pytest.mark.slow),
         ("explain mishaps/wide_mend.whg mishaps/wide_mend.npz --bits 3", 1, "first failure: node 7"),
     ],

@@ -57,6 +57,7 @@ SEEDS = [*range(24), *(pytest.param(seed, marks=pytest.mark.slow) for seed in ra
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.long
 def test_the_verdict_and_every_bound_hold(seed):
     network, changed, apart = drawn(seed)
     most = apart[len(network.steps) - 1]

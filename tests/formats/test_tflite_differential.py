@@ -69,6 +69,7 @@ def test_extreme_constants(child, name, runtime, seeds):
 @pytest.mark.parametrize("seeds", [[0], pytest.param(MORE_SEEDS, marks=pytest.mark.slow)], ids=["one", "more"])
 @pytest.mark.parametrize("runtime", DEFAULTS)
 @pytest.mark.parametrize("name", [name for name, runtime in KERNELS if runtime == "litert"])
+@pytest.mark.long
 def test_extreme_constants_on_the_default_kernels(child, name, runtime, seeds):
     """Every fourth model is kept from XNNPACK."""
     for seed in seeds:

@@ -147,6 +147,7 @@ def resnet18(shared, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_resnet18s_dead_channel_stays_at_zero(resnet18, tmp_path):
     (change,) = prover.fix(resnet18, tmp_path / "out.onnx").changes
     (layer,) = (node.output[0] for node in onnx.load(resnet18).graph.node if node.name == change.name)
@@ -159,6 +160,7 @@ def test_resnet18s_dead_channel_stays_at_zero(resnet18, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["shufflenet", "resnet18"])
+@pytest.mark.long
 def test_a_model_mended_for_avx2_computes_exact_products_without_vnni(shared, request, tmp_path, name):
     path = request.getfixturevalue(name) if name == "resnet18" else shared / SHUFFLENET
     report = prover.fix(path, tmp_path / "out.onnx", profiles=["x86-avx2"])

@@ -72,6 +72,7 @@ def test_a_run_equals_the_default_interpreters(child, path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", [_case(path, path) for path in FILES if path.stat().st_size < 1_000_000])
+@pytest.mark.long
 def test_a_run_equals_arms_under_qemu(child, path):
     _assert_live(child.on("cortex-a76").run, path.read_bytes(), "litert-arm")
 

@@ -93,6 +93,7 @@ def outcomes_of(cases, results, runtime):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.long
 def test_drawn_models_load_and_run_as_we_say(runtime):
     cases = {(kind.__name__, seed): kind(seed) for kind, count in KINDS.items() for seed in range(count * TIMES)}
     found = outcomes_of(cases, run_on(runtime, cases.values()), runtime)
@@ -133,6 +134,7 @@ def test_with_dot_products_only_the_claimed_lanes_wrap():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["onnxruntime", "x86-avx2", "arm-neon"])
+@pytest.mark.long
 def test_every_shared_model_runs_as_on_the_runtime(shared, runtime):
     cases = {}
     for path in (
@@ -153,6 +155,7 @@ def test_every_shared_model_runs_as_on_the_runtime(shared, runtime):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["onnxruntime", "x86-avx2", "arm-neon"])
+@pytest.mark.long
 def test_shufflenet_runs_bit_for_bit_up_to_its_float_mean(shared, runtime):
     model = onnx.load(shared / "data/models/onnxzoo_shufflenet_v2_int8.onnx")
     graph = read(model, runtime=runtime)

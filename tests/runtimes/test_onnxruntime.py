@@ -43,6 +43,7 @@ def test_the_plain_command_finds_what_a_profile_did(path, runtime, verdict):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_table_of_kernels_is_the_runtimes():
     wrong = [
         (op, dtype, opset)

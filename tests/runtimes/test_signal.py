@@ -59,6 +59,7 @@ def test_a_lost_peak_is_lost_as_the_real_kernel_loses_it(saved):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long
 def test_a_recorded_model_runs_as_recorded_and_gets_its_verdict(case):
     graph = prover.load(FOLDER / case["file"])
     for name in filter(None, (case["inputs"], case["witness"])):

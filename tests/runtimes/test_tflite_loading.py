@@ -22,6 +22,7 @@ def sample(name, t=INT8):
 
 @pytest.mark.parametrize("runtime", [*RUNTIMES, "litert-default"])
 @pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["one type", "all types"])
+@pytest.mark.long
 def test_each_operator_on_each_type(child, runtime, every):
     wrong = []
     for number, name in enumerate(SAMPLES):
