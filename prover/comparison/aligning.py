@@ -228,7 +228,10 @@ class Aligner:
         # Of equals the latest, which may have taken in an activation that does nothing.
         best = min(filter(None, reversed(trials)), key=lambda each: each.spread, default=None)
         if best and (best.spread == 0 or (is_second and self._may_differ(best))):
-            relation, strays = self.relations.of_pieces(best.link)
+            try:
+                relation, strays = self.relations.of_pieces(best.link)
+            except Rejected:  # operands that were only taken to be equal may have no value in common
+                return
             if is_second or span(relation.gap) == best.link.aim:
                 self.relations.adopt(relation)
                 self.links.append(best.link)
@@ -310,7 +313,8 @@ class Aligner:
 
     def _measure(self, b: int) -> None:
         relations, sides = self.relations, self._sides
-        others = self._firsts[relations.first(b)] or self._tensors[self._signature(b)] or sides.namesakes(b)
+        equal, related = self._firsts[relations.first(b)], self._tensors[self._signature(b)]
+        others = equal or sides.counterparts(b) or related or sides.namesakes(b)
         if not others:
             return
         a = min(others, key=lambda a: (a not in sides.namesakes(b), self._stages[a].shape != self._stages[b].shape))

@@ -83,6 +83,14 @@ class Sides:
         others = self._named[self._label(index)]
         return [other for other in others if self.stages[other].shape == self.stages[index].shape]
 
+    def counterparts(self, index: int) -> list[int]:
+        """Those namesakes that one kind of operator has made."""
+        return [other for other in self.namesakes(index) if self._maker(other) == self._maker(index)]
+
+    def _maker(self, index: int) -> tuple[str, str] | None:
+        graph, node = self.program.graph, self.program.graph.producers.get(self.tensors[index])
+        return None if node is None else (graph.nodes[node].source_op, graph.nodes[node].operator.name)
+
     def layer_name(self, index: int) -> str:
         graph, owner = self.program.graph, self.program.owner[index]
         node = None if owner is None else graph.nodes[owner]

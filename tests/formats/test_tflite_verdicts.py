@@ -81,7 +81,7 @@ def test_the_softmaxs_counterexample_aborts_the_runtime(shared, tmp_path, runtim
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["coral_mobilenet_v1_025_uint8", "coral_mobilenet_v2_int8"])
 def test_an_image_aborts_the_softmax_of_a_published_classifier(shared, tmp_path, name):
-    assert_softmax_aborts(shared / "data" / "models" / f"{name}.tflite", tmp_path, "litert", None)
+    assert_softmax_aborts(shared / "data" / "models" / f"{name}.tflite", tmp_path, "litert", "litert")
 
 
 def overflowing_layer(x):

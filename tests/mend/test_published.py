@@ -30,7 +30,7 @@ MENDED = {
     "bias_overflow.tflite": ("bias", 0),
     "left_shift_overflow.tflite": ("factor", 0),
     "cmsis16_overflow.tflite": ("rescale", 1),
-    "litert_default_overflow.tflite": ("bias_type", 0),
+    "litert_default_overflow.tflite": ("bias_type", 1),
     "multiplier8_overflow.tflite": ("factor", 0),
     "multiplier16_overflow.tflite": ("amplify", 0),
     "bias_type.tflite": ("bias_type", 1),  # LiteRT rounds an int64 sum in another way
@@ -149,7 +149,7 @@ def resnet18(shared, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.long
 def test_resnet18s_dead_channel_stays_at_zero(resnet18, tmp_path):
-    (change,) = prover.fix(resnet18, tmp_path / "out.onnx").changes
+    (change,) = prover.fix(resnet18, tmp_path / "out.onnx", runtime="onnxruntime").changes
     (layer,) = (node.output[0] for node in onnx.load(resnet18).graph.node if node.name == change.name)
     inputs = next(iter(sample_inputs(prover.load(resnet18))))
     before, after = (runtime(onnx.load(path), [layer])(inputs)[layer][0] for path in (resnet18, tmp_path / "out.onnx"))
