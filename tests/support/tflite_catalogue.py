@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.schema_py_generated import TensorType
 
 from prover.runtimes.tflite.faults import STOPS
@@ -201,8 +202,10 @@ def _invoke_micro(data):
     from tflite_micro.python.tflite_micro.runtime import Interpreter
 
     runtime = Interpreter.from_bytes(data, arena_size=(1 << 22) + 64 * len(data))
+    tensors = schema.ModelT.InitFromPackedBuf(data).subgraphs[0].tensors or ()
+    has_bfloat16 = any(x.type == schema.TensorType.BFLOAT16 for x in tensors)  # on which its Python binding crashes
     with suppress(IndexError, RuntimeError, ValueError):  # past the last input, or for a type that numpy lacks
-        for place in range(1 << 10):
+        for place in range(0 if has_bfloat16 else 1 << 10):
             details = runtime.get_input_details(place)
             runtime.set_input(np.ones(details["shape"], details["dtype"]), place)
     runtime.invoke()
