@@ -37,6 +37,7 @@ def test_the_committed_lemmas_are_current():
 
 
 @pytest.mark.parametrize("name", lemmas())
+@pytest.mark.slow
 def test_z3_proves_the_lemma_and_its_premises_can_hold(name):
     context, text = z3.Context(), (ROOT / "proofs" / "lemmas" / f"{name}.smt2").read_text()
     try:

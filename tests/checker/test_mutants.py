@@ -25,6 +25,7 @@ def mutants(shared):
     return [json.loads(line) for line in ran.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_no_mutant_proves_a_false_claim(mutants):
     assert len({mutant["area"] for mutant in mutants}) == 1 + SEEDED
     assert [mutant for mutant in mutants if mutant["checked"] == "exit 0"] == []
@@ -33,6 +34,7 @@ def test_no_mutant_proves_a_false_claim(mutants):
 @pytest.mark.parametrize(
     ("fault", "question"), [("weights.lo // 2", "mlperf_anomaly --bits 21"), ("length -= 1", "exhaustive")]
 )
+@pytest.mark.slow
 def test_it_is_the_checker_that_stops_a_fault(mutants, fault, question):
     (mutant,) = (mutant for mutant in mutants if mutant["area"] == "named" and fault in mutant["fault"])
     assert (mutant["unchecked"], mutant["checked"]) == ("exit 0", "rejected")

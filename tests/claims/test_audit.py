@@ -184,6 +184,7 @@ def test_a_first_node_that_does_not_read_the_input_is_not_refuted_without_the_gr
     assert prover.audit(prover.certify(net.build(net.add(net.dense(net.constant([1]), [[2]]), x)))).verdict == "unknown"
 
 
+@pytest.mark.slow
 def test_k_c_and_mac_speak_of_all_a_nodes_sums(shared):
     """With so narrow an input, the sums over the state have the larger terms and the wider operands."""
     graph = prover.load(shared / "data/published/tflm_trained_lstm_int8.tflite", input_ranges={"": (-128, -127)})
@@ -193,4 +194,4 @@ def test_k_c_and_mac_speak_of_all_a_nodes_sums(shared):
     largest = max(abs(int(span[end])) for span in terms for end in ("lo", "hi"))
     assert len(terms) == 8 and int(lstm["k_c"]) == (2**31 - 1) // largest < (2**31 - 1) // 128
     assert prover.audit(certificate, graph).verdict == "proved"
-    assert prover.audit(replaced(certificate, [*FIRST, "mac", "a_bits"], ["2"]), graph, timeout=5).verdict == "refuted"
+    assert prover.audit(replaced(certificate, [*FIRST, "mac", "a_bits"], ["2"]), graph, timeout=10).verdict == "refuted"

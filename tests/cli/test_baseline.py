@@ -77,6 +77,7 @@ def gate(prove):
     return lambda *arguments: prove(*arguments, "--baseline", "known.json")
 
 
+@pytest.mark.slow
 def test_a_known_fault_hides_none_on_another_runtime_question_or_model(gate):
     ran = gate("m.tflite", *MICRO, "--runtime", "litert", "--json")
     assert ran.code == 1 and {tuple(runtimes) for _, _, runtimes in new(ran)} == {("litert",)}

@@ -42,12 +42,14 @@ def cluster():
 
 
 @pytest.mark.parametrize("models", [MODELS[:1], MODELS])
+@pytest.mark.slow
 def test_jobs_give_the_same_reports(capsys, tmp_path, models):
     alone = reports(capsys, tmp_path, *models, "--bits", 16)
     assert alone[0] == 1
     assert reports(capsys, tmp_path, *models, "--bits", 16, "--jobs", 2) == alone
 
 
+@pytest.mark.slow
 def test_a_killed_process_costs_no_task(tmp_path):
     with closing(Processes(2)) as workers:
         assert list(workers.map(dies_once, [tmp_path / "a", tmp_path / "b"])) == ["a", "b"]

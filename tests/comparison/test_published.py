@@ -20,6 +20,7 @@ def real_output(model, runtime, arrays):
 
 
 @pytest.mark.parametrize("number", range(6))
+@pytest.mark.slow
 def test_a_shared_pair(shared, tmp_path, capsys, number):
     folder = shared / "data/pairs"
     case = json.loads((folder / "index.json").read_text())[number]
@@ -49,6 +50,7 @@ def test_micro_equals_cmsis_nn(shared, name):
 
 
 @pytest.mark.parametrize("name", MLPERF)
+@pytest.mark.slow
 def test_micro_differs_from_default_litert(shared, name):
     model, runtimes = shared / f"data/models/mlperf_{name}.tflite", ["micro", "litert-default"]
     report = prover.compare(model, runtime=runtimes)

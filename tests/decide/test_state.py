@@ -63,6 +63,7 @@ def agrees_with_every_state(machine, bits):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_verdicts_on_small_machines_are_those_of_every_reachable_state(seed):
     rng = random.Random(seed)
     agrees_with_every_state(Machine.random(rng), rng.randint(7, 9))
@@ -85,6 +86,7 @@ def test_the_widths_of_a_small_machine_are_exact():
 
 
 @pytest.mark.parametrize("by_subtracting", [False, True], ids=["by the rules", "by Z3"])
+@pytest.mark.slow
 def test_a_leaky_total_needs_an_invariant_and_its_twin_many_steps(capsys, by_subtracting):
     prover.save(leaky(2**19 - 1, by_subtracting), "safe.whg")
     ran = command(capsys, "safe.whg", "--bits", 24, "--json", "--proof", "bundle")

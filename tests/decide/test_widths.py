@@ -57,6 +57,7 @@ def true_ranges(parameters, scale):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", ["whg", "onnx"])
+@pytest.mark.slow
 def test_two_inputs_give_exact_ranges(capsys, tmp_path, kind, seed):
     parameters, path = layers(seed), tmp_path / f"net.{kind}"
     if kind == "whg":

@@ -75,6 +75,7 @@ CLAMPED = """(float[1,4] x, float[1,4] s) => (int32[1,4] y, float[1,4] next)
     { c = Clip(s, lo, hi)  i = Cast<to = 6>(c)  y = Sub(i, one)  %s }"""
 
 
+@pytest.mark.slow
 def test_a_fed_float_may_be_a_nan(tmp_path):
     model = saved(tmp_path, CLAMPED % "next = Sqrt(x)")
     assert prover.prove(model).verdict == "proved"

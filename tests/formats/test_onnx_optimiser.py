@@ -51,6 +51,7 @@ def assert_same_results(model, graph, types):
             np.testing.assert_allclose(ours[name], theirs, 1e-5, 1e-5)
 
 
+@pytest.mark.slow
 def test_every_sum_that_the_runtime_makes_is_the_readers():
     outcomes = Counter()
     for seed in range(GRAPHS):

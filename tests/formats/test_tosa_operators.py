@@ -208,6 +208,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("case", "outcomes"), CASES)
+@pytest.mark.slow
 def test_agrees_with_the_reference_model(case, outcomes, tmp_path):
     g, rng, seen = Tosa(), RNG(1), []
     case[0](g, *case[1:])

@@ -115,6 +115,7 @@ def seen(pages, tmp_path_factory):
     return dict(zip(frames, json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.S)[1])), strict=True))
 
 
+@pytest.mark.slow
 def test_every_page_stands_alone(seen, pages):
     for name, page in seen.items():
         assert (page["fetched"], page["broken"], page["sideways"]) == ([], [], False), name

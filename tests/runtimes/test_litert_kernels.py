@@ -22,6 +22,7 @@ def test_the_builtin_lstm(parts, batch):
 
 
 @pytest.mark.parametrize("cells", [2, 3, 7, 16])
+@pytest.mark.slow
 def test_a_layer_normalisation_of_one_outlier(cells):
     """That comes nearest to the bound on a normalised value, the more so if the others lie at a rail."""
     for bias in 0, 127:
