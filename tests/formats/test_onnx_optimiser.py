@@ -4,6 +4,7 @@ import os
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from prover.errors import InputError
 from prover.graph.run import run_graph
