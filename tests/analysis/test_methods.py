@@ -131,6 +131,7 @@ def steepest(shape):
 @huge_or_not
 @free_or_not
 @seeded(5)
+@pytest.mark.slow
 def test_linear_bounds_hold_for_any_slopes_and_splits(make, free, huge, rng):
     network = make(rng, free, huge)
     ledger = open_ledger(network)

@@ -45,6 +45,7 @@ def checked(capsys, *arguments):
 
 
 @pytest.mark.parametrize("name", [*PROVED, "invariant", "quadratic"])
+@pytest.mark.slow
 def test_every_way_of_proving_leaves_evidence_that_checks(bundles, capsys, tmp_path, name):
     method, *arguments = bundles.commands[name]
     ran = command(capsys, *arguments, "--proof", tmp_path / "b", "--out", tmp_path / "out", "--json")

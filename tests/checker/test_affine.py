@@ -76,6 +76,7 @@ def test_affine_bounds_hold_every_run_and_beat_ranges(register):
 
 
 @pytest.mark.parametrize("register", [SIGNED, UNSIGNED])
+@pytest.mark.slow
 def test_a_norm_holds_every_run_through_wraps_and_beats_ranges(register):
     gains = 0
     for seed in range(40):

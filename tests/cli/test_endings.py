@@ -82,6 +82,7 @@ def expect_gone(family):
         pytest.param(os.kill, signal.SIGTERM, 1, -signal.SIGTERM, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_keeps_every_report_and_leaves_no_process(hard, send, number, jobs, code):
     models = hard, SYNTH, hard, SYNTH, SYNTH
     options = "--bits", 20, "--jobs", jobs, "--json", "--junit", "all.xml", "--html", "all.html"

@@ -20,6 +20,7 @@ CLAIMS += [("--profile", name) for name in PROFILES]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_no_command_ends_in_an_internal_error(prove, seed):
     def run(*arguments, codes=(0, 1, 3)):
         ran = prove(*arguments)

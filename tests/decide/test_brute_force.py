@@ -87,6 +87,7 @@ def profile_bits(profile, site):
 
 @pytest.mark.parametrize("profile", ["native", "acc64", "acc32", "npu"])
 @seeded(4)
+@pytest.mark.slow
 def test_profiles(profile, rng):
     network = random_network(rng, huge=True)
     report = prover.prove(network.graph, profiles=[profile], timeout=budget(network))

@@ -145,6 +145,7 @@ def test_operands_and_terms_are_held_too(explain, tmp_path, stage, target):
     assert int(output["target"]) == target
 
 
+@pytest.mark.slow
 def test_exact_arithmetic_goes_past_the_formats_own_registers(explain):
     graph = dense([1 << 40], hi=1 << 20, multiplier=1 << 10, offset=3, shift=20)
     told = explain(graph, {"x": np.array([1 << 20])})[1]["explanation"]

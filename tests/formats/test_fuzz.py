@@ -87,6 +87,7 @@ def test_graph_bytes(survives, rng):
 
 
 @seeded(100)
+@pytest.mark.slow
 def test_operator_parameters(survives, rng):
     graph = one_operator(rng)
     if (operator := graph.nodes[0].operator).name != "subpos_split":  # whose parameters are plain bytes
@@ -106,6 +107,7 @@ def damaged_json(rng, document):
 
 
 @seeded(40)
+@pytest.mark.slow
 def test_certificates(survives, rng):
     data = damaged_json(rng, json.loads((EXAMPLES / "synth.cert.json").read_text()))
     survives(data, "audit", "damaged", *rng.choice([(), (EXAMPLES / "synth.whg",)]), "--timeout", 0.5)

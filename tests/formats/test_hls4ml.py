@@ -324,6 +324,7 @@ def test_a_bad_configuration_gets_one_message(tmp_path, capsys, text, message):
     assert command(capsys, dense().save(tmp_path), "--hls4ml", tmp_path / "config.yml").refuses(message)
 
 
+@pytest.mark.slow
 def test_a_project_s_own_file_is_read_and_rewritten_with_all_else_kept(tmp_path, capsys):
     path = cleaned(dense().save(tmp_path))
     config = generated(path)
@@ -375,6 +376,7 @@ def test_a_softmax_s_sum_is_widened(tmp_path, capsys, shared):
     assert config["LayerName"]["Softmax_0"]["inv_inp_t"] == "fixed<20,10,RND,SAT>"
 
 
+@pytest.mark.slow
 def test_types_that_cannot_mend_a_design_are_not_written(tmp_path, capsys):
     output = tmp_path / "sized.yml"
     ran = command(

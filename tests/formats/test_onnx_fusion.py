@@ -281,6 +281,7 @@ def test_zeros_before_a_pool(pool, options):
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 @pytest.mark.parametrize("op", ["Add", "Mul", "Sub"])
 @pytest.mark.parametrize("second", ["input", "shared", "constant"])
+@pytest.mark.slow
 def test_binary_groups_round_as_the_runtime_does(dtype, op, second):
     """On x86, int8 tensors become uint8 or stay as they are, and a mix is left in floats."""
     net, shape = Qdq(), (256, 256)

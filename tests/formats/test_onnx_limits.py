@@ -56,6 +56,7 @@ def test_a_cast_is_decided_at_the_end_of_its_type(tmp_path, dtype, fits):
 
 
 @pytest.mark.parametrize("source", ["float16", "float64", "approximate"])
+@pytest.mark.slow
 def test_a_cast_of_a_float_that_is_not_computed_exactly_stays_open(source):
     net = Net()
     x = net("Exp", net.input("float32", (2,))) if source == "approximate" else net.input(source, (2,))

@@ -31,6 +31,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"]
 
 
 @each_case
+@pytest.mark.slow
 def test_each_case_gets_its_verdict(case):
     report = prover.prove(DATA / case["file"], timeout=6 if case["file"] == "sum16_tosa_bad.pte" else 60)
     assert report.verdict == case["verdict"]

@@ -31,6 +31,7 @@ def model_bytes(shared, name):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_every_tensor_equals_the_runtimes(shared, name, runtime):
     data = model_bytes(shared, name)
     graph = read(data, runtime)

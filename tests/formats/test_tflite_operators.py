@@ -52,6 +52,7 @@ def test_kernel_with_more_options(name, runtime, dtype):
 @pytest.mark.parametrize("seeds", [[0], pytest.param(MORE_SEEDS, marks=pytest.mark.slow)], ids=["one", "more"])
 @pytest.mark.parametrize("runtime", DEFAULTS)
 @pytest.mark.parametrize("name", [name for name, (_, types) in CASES.items() if types["litert"]])
+@pytest.mark.slow
 def test_default_kernels(child, name, runtime, seeds):
     """XNNPACK's, if it has one; and then the optimised one."""
     generator, types = CASES[name]

@@ -214,6 +214,7 @@ def damaged_fields(ops, random):
 
 
 @pytest.mark.parametrize("damaged", [damaged_bytes, damaged_fields])
+@pytest.mark.slow
 def test_a_damaged_file_is_read_or_refused(damaged):
     random, outcomes = np.random.default_rng(0), set()
     for name, (generator, types) in CASES.items():

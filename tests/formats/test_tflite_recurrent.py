@@ -33,6 +33,7 @@ PLAIN = {
 
 
 @pytest.mark.parametrize(("name", "runtime"), [(name, runtime) for name in PLAIN for runtime in PLAIN[name][0]])
+@pytest.mark.slow
 def test_an_lstm_is_the_runtimes(name, runtime):
     data = write(lstm(Draw(1), **PLAIN[name][1]))
     graph = read(data, runtime)

@@ -34,6 +34,7 @@ def real(model, runtime, inputs, tensor=None):
     ],
     ids=lambda layer: layer.op,
 )
+@pytest.mark.slow
 def test_one_layer_moves_no_further_than_is_said(tmp_path, layer):
     (model := tmp_path / "model.tflite").write_bytes(layer.write())
     assert prover.compare(model, runtime=RUNTIMES, timeout=20).verdict == "refuted"
@@ -46,6 +47,7 @@ def test_one_layer_moves_no_further_than_is_said(tmp_path, layer):
     assert np.abs(after - before).max() <= report.changes[0].steps
 
 
+@pytest.mark.slow
 def test_an_add_agrees_on_every_pair(tmp_path):
     a, b, y = (T("int8", (256, 256), scale, zero) for scale, zero in [(0.0371, -128), (0.1043, 5), (0.0512, -20)])
     (model := tmp_path / "model.tflite").write_bytes(write(Op("ADD", [a, b], [y], "Add")))

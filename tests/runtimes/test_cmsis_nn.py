@@ -216,6 +216,7 @@ WIDER_INPUTS = {"quantize_mask_overflow": "-1000000000:0", "quantize_range_overf
 
 
 @pytest.mark.parametrize("case", [case for case in RECORDED if case["cmsis-nn"] == "ran"], ids=lambda c: c["data"])
+@pytest.mark.slow
 def test_a_run_gives_what_was_recorded(shared, capsys, tmp_path, case):
     model, recorded = shared / "data" / case["model"], np.load(shared / "data/recorded" / case["data"])
     graph = read(model.read_bytes(), "cmsis-nn")

@@ -233,6 +233,7 @@ def test_a_float_at_a_tie_is_quantised_as_its_lane_does(child, runtime, dtype, l
     assert_same_outputs(graph, inputs, child.run(runtime, data, *inputs))
 
 
+@pytest.mark.slow
 def test_a_proof_covers_a_tail_wherever_a_free_batch_puts_it(child):
     x, y = (T(*kind, fields={"shapeSignature": [-1, 3]}) for kind in [("int8", (1, 3), 1.0), ("int8", (1, 3), 2**-8)])
     data = write(Op("ADD", [x, x], [y], "Add"))

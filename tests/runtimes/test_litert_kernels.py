@@ -12,6 +12,7 @@ from tests.support.tflite_streams import assert_same_stream
 
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("parts", ["", "coupled", "peephole", "norm", "projection", "peephole norm projection"])
+@pytest.mark.slow
 def test_the_builtin_lstm(parts, batch):
     op = lstm(Draw(batch), parts=parts.split(), batch=batch)
     for x in op.inputs[0], op.outputs[0]:

@@ -66,6 +66,7 @@ def _assert_live(run, data, runtime):
 
 
 @pytest.mark.parametrize("path", [_case(path, path) for path in FILES])
+@pytest.mark.slow
 def test_a_run_equals_the_default_interpreters(child, path):
     _assert_live(lambda *job: child.run("litert-default", *job), path.read_bytes(), "litert-default")
 
