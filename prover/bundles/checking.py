@@ -111,6 +111,7 @@ def _check_part(
     report.notes += ties.notes
     report.warnings += ties.warnings
     report.findings += ties.findings
+    report.profiles = tuple(profile.name for profile in ties.request.profiles)
     report.only_widths = ties.request.asks_only_bits
     return report, judge
 

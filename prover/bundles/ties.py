@@ -228,8 +228,11 @@ class Ties:
             require(not self.is_ours, f"its graph is not that of {model}")
             self.graph, self.are_outdated = source.graph, True
         for name in self.runtimes[1:]:
-            is_alike = name in opened.possible and are_alike(source.graph, opened.source(name).graph)
-            require(is_alike, f"its graph is not that of {model} on {name}")
+            require(name in opened.possible, f"its graph is not that of {model} on {name}")
+            other = opened.source(name).graph
+            if not self.is_ours:  # one runtime may have come to state what it took for granted
+                other = replace(other, assumptions=source.graph.assumptions)
+            require(are_alike(source.graph, other), f"its graph is not that of {model} on {name}")
         self.notes.append(f"tied to {model}: the program and the claims are those of this file")
 
 

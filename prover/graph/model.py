@@ -44,7 +44,8 @@ AssumptionKind = Literal[
 class Assumption(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Something that narrows a verdict. `text` says it in words, as a clause that can follow "assuming that".
 
-    `subject` is the input that it is about, if it is about one.
+    `subject` is the input that it is about, if it is about one. For the kind "runtime", it is the runtime that covers
+    what this leaves out, if one does.
     """
 
     kind: AssumptionKind

@@ -58,7 +58,10 @@ class _Joiner:
     def __init__(self, a: Graph, b: Graph) -> None:
         self.a, self.b, self.shift = a, b, len(a.tensors)
         self.tensors = [*a.tensors, *b.tensors]
-        self.assumptions = [*a.assumptions, *b.assumptions]
+        self.assumptions = [  # no other pair covers what a side's runtime leaves out
+            Assumption(each.kind, each.text) if each.kind == "runtime" else each
+            for each in (*a.assumptions, *b.assumptions)
+        ]
         self.inputs: list[int] = []
         self.rounded: dict[int, int] = {}
         """For each input that keeps to a grid, the tensor that both sides read in its place."""

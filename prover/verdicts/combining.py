@@ -1,12 +1,13 @@
 """One report from those on a model's runtimes. It is proved only if each of them is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from prover.claims.claim import Finding
+from prover.graph.model import Assumption
 from prover.verdicts.results import Invariant, Report, Result, RuntimeVerdict, Sample, Unmodelled
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequenc
         made_for=_made_for(parts),
         notes=_distinct(each for report in reports for each in report.notes),
         warnings=_distinct(each for report in reports for each in report.warnings),
-        assumptions=_distinct(each for report in reports for each in report.assumptions),
+        assumptions=_distinct(_still_assumed(parts)),
         ignored=_distinct(each for report in reports for each in report.ignored),
         profiles=tuple(_distinct(each for report in reports for each in report.profiles)),
         passed_over=[each for report in reports for each in report.passed_over],
@@ -79,6 +80,13 @@ def _claims(parts: Sequence[Part], places: dict[str, int]) -> list[Result]:
             runtimes = sorted({*(earlier.runtimes if earlier else ()), *names}, key=lambda name: places.get(name, 0))
             merged[key] = replace(_widened(earlier, result) if earlier else result, runtimes=tuple(runtimes))
     return sorted(merged.values(), key=lambda result: result.node) if len(parts) > 1 else list(merged.values())
+
+
+def _still_assumed(parts: Sequence[Part]) -> Iterator[Assumption]:
+    """What one runtime leaves to another is not assumed once that is asked the same."""
+    for _, report in parts:
+        covered = {name for names, other in parts if set(report.profiles) <= set(other.profiles) for name in names}
+        yield from (each for each in report.assumptions if each.kind != "runtime" or each.subject not in covered)
 
 
 def _widened(a: Result, b: Result) -> Result:

@@ -12,9 +12,11 @@ from onnx import TensorProto
 import prover
 from prover.runtimes.onnxruntime import catalogue
 from tests.conftest import SHARED
+from tests.support.documents import command
 from tests.support.onnx_cpus import RUNTIMES, run_on
 from tests.support.onnx_kernels import lacks_kernel, one_node, refusal
 from tests.support.onnx_models import Net, read, samples
+from tests.support.onnx_models import runtime as real_runtime
 from tests.support.onnx_optimised import optimised
 
 U8, S8, f32 = np.uint8, np.int8, np.float32
@@ -224,3 +226,55 @@ def test_x86_refuses_just_the_moves_that_we_say():
         said.append(any(node.operator.name == "kernel_fault" for node in read(model).nodes))
         wrong += [seed] * (said[-1] != bool(refusal(model)))
     assert not wrong and 0.1 < np.mean(said) < 0.9
+
+
+def joining(op, shapes=((1, 2, 3, 3),) * 2, seed=0, dtype=U8):
+    net = Net(seed=seed)
+    operands = [net("DequantizeLinear", net.input(dtype, shape), *net.scaling(dtype)) for shape in shapes]
+    net("QuantizeLinear", net(op, *operands), *net.scaling(dtype, 0.1))
+    return net.model()
+
+
+def assumed(folder, model, **options):
+    onnx.save(model, folder / "model.onnx")
+    return " ".join(each.text for each in prover.prove(folder / "model.onnx", **options).assumptions)
+
+
+@pytest.mark.parametrize("op", ["Add", "Mul"])
+@pytest.mark.parametrize("dtype", [U8, S8])
+def test_x86s_rounding_is_stated_until_arms_is_covered_too(tmp_path, op, dtype):
+    def is_stated(**options):
+        return "round as on x86" in assumed(tmp_path, joining(op, dtype=dtype), **options)
+
+    assert is_stated(runtime="onnxruntime") and is_stated(runtime=["x86-avx2", "onnxruntime"])
+    assert is_stated(profiles=["acc32", "arm-neon"]), "Arm is not asked about acc32"
+    assert not (is_stated() or is_stated(runtime="x86-avx2") or is_stated(runtime=["onnxruntime", "arm-neon"]))
+
+
+def test_a_comparison_and_a_bundle_state_x86s_rounding(tmp_path, capsys):
+    onnx.save(joining("Add"), path := tmp_path / "model.onnx")
+    assert (
+        command(capsys, path, "--profile", "acc32", "--profile", "arm-neon", "--proof", tmp_path / "bundle").code == 0
+    )
+    for report in prover.check(tmp_path / "bundle"), prover.compare(path):
+        assert any("round as on x86" in each.text for each in report.assumptions)
+
+
+def test_a_layer_that_rounds_alike_assumes_nothing(tmp_path):
+    assert not assumed(tmp_path, joining("Sigmoid", [(4,)]), runtime="onnxruntime")
+
+
+def test_a_layout_is_assumed_just_where_the_order_of_an_adds_operands_shows():
+    """The kernel takes the operand that is constant along its inner loop second."""
+    values, found = np.arange(256, dtype=U8), []
+    for seed in range(12):
+        model = joining("Add", [(256, 1), (1, 256)], seed)
+        by_rows = real_runtime(model)({"x": values[:, None], "x1": values[None]})
+        by_columns = real_runtime(joining("Add", [(1, 256), (256, 1)], seed))(
+            {"x": values[None], "x1": values[:, None]}
+        )
+        (first,), (second,) = by_rows.values(), by_columns.values()
+        found.append(not np.array_equal(first, second.T))
+        assert read(model, runtime="x86-avx2").assumes("runtime") == found[-1]
+        assert not read(joining("Add", seed=seed), runtime="x86-avx2").assumptions
+    assert 0 < sum(found) < len(found)

@@ -20,7 +20,7 @@ from prover_encodings.operators.pointwise import Table
 from .call import Call
 from .compound import weights_alone
 from .groups import dequantised, ending, moved
-from .kernels import KERNELS
+from .kernels import KERNELS, assume_x86
 from .layers import LAYERS, layer
 from .optimisers import ARM
 
@@ -54,6 +54,8 @@ def _kernel(call: Call) -> Value | None:
     y, scalings = end.scaling, [end.scaling, *(x.scaling for x in operands)]
     fuses = [optimiser.fuses_alike(scalings) for optimiser in call.runtime.optimisers]
     is_alike, single = ARM.fuses_alike(scalings), all(s.is_single for s in scalings)
+    if single and any(fuses) != all(fuses) and "Pool" not in op:  # a pool's range holds either way
+        assume_x86(call)
     # Where only some int8 tensors become uint8, the runtime computes in floats. A sum is claimed even so.
     if not (fuses[0] or (is_alike and "Pool" in op)) or (len(operands) > 1 and not single):
         return None

@@ -19,6 +19,7 @@ from prover.formats.reading.scaling import Scaling
 from prover_encodings.errors import NeedsShape
 from prover_encodings.operators.onnxruntime import (
     Affine,
+    QLinearAdd,
     QLinearAveragePool,
     QLinearGlobalPool,
     QLinearSoftmax,
@@ -51,12 +52,38 @@ def _offset(call: Call, y: Scaling, *operands: Quantised) -> int:
     return 0 if call.runtime.optimisers[0].held(y) == y.dtype else 128
 
 
+def assume_x86(call: Call) -> None:
+    """For a layer that x86 and Arm may round a step apart. Only x86's result is followed."""
+    if len(call.runtime.optimisers) > 1:
+        text = "quantised Add, Mul and the like round as on x86; the runtime arm-neon has Arm's rounding"
+        call.draft.assume("runtime", text, "arm-neon")
+
+
 def add(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
     # The kernel takes an operand that is constant along its inner loop second.
     lengths = zip_longest(*((x.value.shape or ())[::-1] for x in (a, b)), fillvalue=1)
-    if next((m for m, n in lengths if (m, n) != (1, 1)), 1) == 1:
-        a, b = b, a
-    return _binary(call, "Add", y, a, b)
+    is_constant = [m == 1 for m, n in lengths if (m, n) != (1, 1)] or [True]
+    if len(set(is_constant)) > 1 and _order_matters(call, y, a, b):
+        text = "onnxruntime keeps the layout around an Add that broadcasts its first operand, or a tie may move a step"
+        call.draft.assume("runtime", text)
+    return _binary(call, "Add", y, *((b, a) if is_constant[0] else (a, b)))
+
+
+def _order_matters(call: Call, y: Scaling, a: Quantised, b: Quantised) -> bool:
+    """Whether an Add gives another result for some two values if its operands change places."""
+    offset = _offset(call, y, a, b)
+    values = np.arange(y.limit[0], y.limit[1] + 1, dtype=np.float32) + offset
+    results = []
+    for first, second in (a, b), (b, a):
+        operator = call.runtime.binary("Add", affine(first.scaling), affine(second.scaling), affine(y), offset)
+        if not isinstance(operator, QLinearAdd):
+            return False
+        first_ratio, second_ratio, start = operator.constants
+        with np.errstate(all="ignore"):
+            inner = fused_multiply_add(values, float(second_ratio), start)
+            total = fused_multiply_add(values[:, None], float(first_ratio), inner)
+        results.append(np.rint(total).clip(values[0], values[-1]))
+    return not np.array_equal(results[0], results[1].T)
 
 
 def multiply(call: Call, y: Scaling, a: Quantised, b: Quantised) -> Value:
@@ -67,6 +94,7 @@ def _binary(call: Call, op: str, y: Scaling, a: Quantised, b: Quantised) -> Valu
     operator = call.runtime.binary(op, affine(a.scaling), affine(b.scaling), affine(y), _offset(call, y, a, b))
     rule = "the kernel's ratios of scales must be finite in float32, or it converts an infinity or a NaN to int32"
     refuted_unless("scales.finite", np.isfinite(operator.constants).all(), rule)
+    assume_x86(call)
     if a.value.shape is not None and b.value.shape is not None:
         with suppress(NeedsShape):
             return call.emit(operator, a.value, b.value, zero=affine(y).zero_point)
