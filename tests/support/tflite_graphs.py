@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.support.tflite_cases import Draw, like
+from tests.support.tflite_cases import CASES, Draw, like
 from tests.support.tflite_files import Op, T, constant
 
 
@@ -98,3 +98,18 @@ def layered_model(seed):
         y = d.pick(*results)
         y.shape = d.pick((1, *y.shape[1:]), (3, *y.shape[1:]), (1,) * len(y.shape), y.shape[::-1], y.shape[1:], ())
     return ops, rows
+
+
+def behind_a_stale_shape(name, seed):
+    """One operator, one of whose operands comes from another and is stored with the wrong shape."""
+    generator, types = CASES[name]
+    kinds = [kind for kind in types["litert"] if kind in ("int8", "uint8")]
+    d = Draw(name, kinds[seed % len(kinds)], "litert", seed)
+    ops = generator(d)
+    x = d.pick(*(x for x in ops[0].inputs if x and x.data is None))
+    true, source = x.shape, T(x.dtype, x.shape, x.scale, x.zero)
+    taken = Op("RESHAPE", [source, constant(true)], [x])
+    first = d.pick(taken, Op("MAXIMUM", [source, source], [x])) if x.dtype == d.dtype else taken
+    longer = tuple(n * d.pick(1, 2) for n in true)
+    x.shape = d.pick((), (1,) * len(true), true[::-1], true[1:], (1, *true), longer, (*true[:-1], 0))
+    return [first, *ops]

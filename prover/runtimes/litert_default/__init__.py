@@ -33,6 +33,7 @@ class LiteRtDefault(LiteRt):
     def check_operator(self, call: Call) -> None:
         """No kernel of LiteRT's prepares an operator that the delegate takes, so their checks are never made."""
         partition.check_inspection(call)
+        partition.check_stored_shapes(call)
         if partition.is_delegated(call):
             check_tensors(call)
         else:

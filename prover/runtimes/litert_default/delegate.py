@@ -30,7 +30,7 @@ _MOVES = names("CONCATENATION DEPTH_TO_SPACE PAD RESHAPE SLICE SPACE_TO_DEPTH SP
 
 
 def translate(xnnpack: Xnnpack, call: Call) -> Translation | list[Translation]:
-    rank = max(len(x.shape) for x in (*call.given, *call.outputs))
+    rank = max(len(shape) for x in (*call.given, *call.outputs) for shape in (x.shape, x.file_shape))
     refuted_outside("axes", rank, (0, MOST_AXES), f"XNNPACK needs it to have at most {MOST_AXES} axes", STOPS)
     try:
         return _KERNELS[call.name](xnnpack, call)

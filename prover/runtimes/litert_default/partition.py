@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from tflite import ActivationFunctionType as Fused
@@ -9,9 +10,10 @@ from tflite import Padding
 
 from prover.formats.tflite import File, FileTensor
 from prover.runtimes.tflite.call import INDICES, Call, Operand
-from prover.runtimes.tflite.faults import STOPS, refuted_unless
+from prover.runtimes.tflite.faults import STOPS, Doubt, refuted_unless
 from prover.runtimes.tflite.kernels.linear import WeightedLayer
 from prover.runtimes.xnnpack.values import are_normal
+from prover_encodings.shapes import describe
 
 BYTES = "int8", "uint8"
 MOST_AXES = 6
@@ -25,7 +27,36 @@ def is_delegated(call: Call) -> bool:
     counts, rule = _RULES[call.name]
     is_whole = len(call.inputs) in counts and None not in call.inputs[: min(counts)]
     is_clamp = call.options.get("FusedActivationFunction", 0) in range(Fused.RELU6 + 1) or call.name == "CONCATENATION"
-    return is_whole and is_clamp and (call.name == "SPLIT" or len(call.outputs) == 1) and bool(rule(call))
+    return is_whole and is_clamp and (call.name == "SPLIT" or len(call.outputs) == 1) and bool(rule(_as_stored(call)))
+
+
+def _as_stored(call: Call) -> Call:
+    """The delegate chooses before any kernel has worked out a shape."""
+    if all(x.shape == x.file_shape for x in call.given):
+        return call
+    return replace(call, inputs=[x and replace(x, shape=x.file_shape) for x in call.inputs])
+
+
+def check_stored_shapes(call: Call) -> None:
+    """XNNPACK works out shapes again, but the delegate has built a few operators from the stored ones by then."""
+    for x in call.given:
+        if x.shape != x.file_shape and _misleads(call, x) and (call.data_type == "float32" or is_delegated(call)):
+            stored, true = describe(x.file_shape), describe(x.shape)
+            raise Doubt(f"XNNPACK may go by the shape {stored} that the file stores for {x.name!r}, which is {true}")
+
+
+def _misleads(call: Call, x: Operand) -> bool:
+    stored = x.file_shape
+    match call.name:
+        case "CONV_2D":  # its count of groups; with none it is declined
+            return len(stored) == 4 and stored[3:] != x.shape[3:] and stored[3:] >= call[1].shape[3:]
+        case "TRANSPOSE_CONV":  # its padding
+            return len(stored) == 4 and stored[1:3] != x.shape[1:3]
+        case "BATCH_MATMUL":  # the axes that it swaps
+            return 2 <= len(stored) != len(x.shape)
+        case "FULLY_CONNECTED":  # the rows that it quantises
+            return not stored and _is_dynamic(x, call[1], call.output)
+    return False
 
 
 def check_variables(file: File) -> None:
@@ -61,7 +92,7 @@ def _are_lists(*tensors: Operand, types: tuple[str, ...] = ("int32",)) -> bool:
 def check_inspection(call: Call) -> None:
     """Of two operators, the delegate reports a tensor's bad scale or zero point to a log that it does not have."""
     inspected: list[Operand] = []
-    if call.name == "QUANTIZE" and len(call.given) == len(call.outputs) == 1 and _has_axes(call[0]):
+    if call.name == "QUANTIZE" and len(call.given) == len(call.outputs) == 1 and _has_axes(_as_stored(call)[0]):
         ends = call[0], call.output
         inspected += ends if all(x.dtype == "float32" or _are_bytes(x) for x in ends) else ()
     if call.name == "BATCH_MATMUL" and (call[0].dtype == "float32" or _are_bytes(call[0])):
@@ -104,6 +135,8 @@ def _convolution(call: Call) -> bool:
     if not (all(_has_axes(each, 4, 4) for each in (x, weights, y)) and _is_static(weights)):
         return False
     if not _suits_filter(weights, layer.axis) or (bias and not (_suits_bias(bias) and _has_axes(bias, 1, 1))):
+        return False
+    if call.name == "CONV_2D" and x.shape[3] < weights.shape[3]:
         return False
     if call.name == "TRANSPOSE_CONV":
         return (_are_bytes(x, y) or _is_dynamic(x, weights, y)) and _suits_transposed(call)
@@ -204,7 +237,7 @@ def _max_pool(call: Call) -> bool:
 def _reduction(call: Call) -> bool:
     x, axes = call[0], call[1]
     is_list = axes.dtype == "int32" and _is_static(axes) and len(axes.shape) <= 1 and math.prod(axes.shape) <= MOST_AXES
-    return _are_bytes(x, call.output) and is_list and bool(x.shape)
+    return _are_bytes(x, call.output) and is_list and bool(x.shape or axes.integers() != [0])
 
 
 def _are_alike(x: FileTensor, y: FileTensor) -> bool:
@@ -213,7 +246,8 @@ def _are_alike(x: FileTensor, y: FileTensor) -> bool:
 
 def _concatenation(call: Call) -> bool:
     parts, y = call.given, call.output
-    return _are_bytes(*parts, y) and (y.dtype == "int8" or all(_are_alike(x, y) for x in parts))
+    has_axis = all(call.option("Axis") < len(x.shape) for x in parts)
+    return has_axis and _are_bytes(*parts, y) and (y.dtype == "int8" or all(_are_alike(x, y) for x in parts))
 
 
 def _pad(call: Call) -> bool:
@@ -258,7 +292,8 @@ def _transpose(call: Call) -> bool:
 
 
 def _regrouping(call: Call) -> bool:
-    return _are_bytes(call[0], call.output) and call.option("BlockSize") > 1
+    block, image = call.option("BlockSize"), call[0].shape[1:3] if call.name == "SPACE_TO_DEPTH" else ()
+    return _are_bytes(call[0], call.output) and block > 1 and not any(length % block for length in image)
 
 
 _RULES: dict[str, tuple[tuple[int, ...], Callable[[Call], object]]] = {

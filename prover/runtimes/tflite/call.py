@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from prover.errors import InputError
 from prover.formats.reading.call import BaseCall, unknown_unless
-from prover.formats.tflite import FileTensor
+from prover.formats.tflite import File, FileTensor
 from prover.graph.model import Tensor
 from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
 from prover_encodings.algebra import Interval
@@ -52,6 +52,8 @@ class Operand(FileTensor):
     """A tensor with the shape and the constant value that reading has found for it."""
 
     index: int
+    file_shape: tuple[int, ...]
+    """The one that the file stores, which may be stale."""
     rough: bool = False
     """Whether it lies behind a float operator with no one exact result, and so may hold a NaN."""
     computed: bool = False
@@ -59,6 +61,10 @@ class Operand(FileTensor):
     source: "Translation | None" = None
     signal: "Operand | None" = None
     """The real tensor of which it is the spectrum."""
+
+    @staticmethod
+    def all_of(file: File) -> list["Operand"]:
+        return [Operand(**vars(x), index=index, file_shape=x.shape) for index, x in enumerate(file.tensors)]
 
     @property
     def limit(self) -> Interval:

@@ -105,7 +105,7 @@ class Translator:
 
     def __init__(self, file: File, runtime: "Runtime", options: ReadOptions, grown: Collection[int] = ()) -> None:
         self.file, self.runtime, self.grown, self.draft = file, runtime, grown, Draft(outlines=True)
-        self.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
+        self.tensors = Operand.all_of(file)
         self.ids: dict[int, int] = {}
         """For each of the file's tensors that the draft has, its number there."""
         self.has_fault = False
@@ -263,7 +263,7 @@ class Translator:
         def body(operands: list[int]) -> list[int]:
             inner = copy(self)
             inner.file, inner.ids = file, {}
-            inner.tensors = [Operand(**vars(tensor), index=index) for index, tensor in enumerate(file.tensors)]
+            inner.tensors = Operand.all_of(file)
             unknown_unless(len(set(file.inputs)) == len(file.inputs), "a subgraph lists an input twice")
             for place, index in zip(file.inputs, operands, strict=True):
                 inner._take(inner.tensors[place], control.received(call, index, inner.tensors[place]))
