@@ -15,7 +15,7 @@ from prover.runtimes.micro import Micro, portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.linear import WeightedLayer, fixed_point
-from prover.runtimes.tflite.kernels.preparation import check_static_shapes, need_zero_points_in_type
+from prover.runtimes.tflite.kernels.preparation import need_zero_points_in_type
 from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift
 from prover_encodings.algebra import signed, unsigned
 from prover_encodings.operators.accumulation import Accumulator
@@ -151,16 +151,13 @@ def softmax(call: Call) -> Translation:
 class EspNn(Micro):
     name = "esp-nn"
     title = "ESP-NN"
+    asserts = True
     kernels: ClassVar[Mapping[str, Kernel]] = {
         **Micro.kernels,
         **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), weighted_sum),
         **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D"), pool),
         "SOFTMAX": softmax,
     }
-
-    def check_operator(self, call: Call) -> None:
-        super().check_operator(call)
-        check_static_shapes(call)
 
     def kernel(self, call: Call) -> Kernel | None:
         if call.name in ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL"):

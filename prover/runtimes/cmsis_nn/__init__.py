@@ -21,6 +21,7 @@ _PACKED_OFFSETS = names("ADD BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNEC
 class CmsisNn(Micro):
     name = "cmsis-nn"
     title = "CMSIS-NN"
+    asserts = True
     kernels: ClassVar[Mapping[str, Kernel]] = {
         **Micro.kernels,
         **kernels.KERNELS,
@@ -46,12 +47,15 @@ class CmsisNn(Micro):
             refuted_outside(
                 "axes", len(call.output.shape), (0, 4), "it may have at most 4 axes, whatever its type", STOPS
             )
-        preparation.check_static_shapes(call)
 
     def kernel(self, call: Call) -> Kernel | None:
         if call.name in _PACKED_OFFSETS:
             preparation.need_zero_points_in_type(call)
         return super().kernel(call)
+
+    def failed_assertion(self, call: Call) -> str | None:
+        is_own = call.name == "DEPTHWISE_CONV_2D" and call.data_type != "float32"
+        return None if is_own else super().failed_assertion(call)
 
 
 def _weight_types(call: Call) -> tuple[str, ...]:

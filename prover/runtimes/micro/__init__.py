@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from prover.formats.tflite import File, FileTensor
-from prover.runtimes.micro import catalogue, circular_buffer, decode, kernels, linear, loading, lstm, signal
+from prover.runtimes.micro import catalogue, circular_buffer, decode, firmware, kernels, linear, loading, lstm, signal
 from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, doubted_unless, refuted_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, doubted_unless, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.runtime import Runtime
@@ -32,6 +32,9 @@ class Micro(Runtime):
     name = "micro"
     title = "TFLite Micro"
     resizes = False
+    asserts: ClassVar[bool] = False
+    """Whether a verdict is for a build with assertions. If not, it says so wherever one would fail."""
+
     builtins = catalogue.OPERATORS
     kernels: ClassVar[Mapping[str, Kernel]] = {
         **REFERENCE,
@@ -57,6 +60,10 @@ class Micro(Runtime):
         loading.check_tensors(call)
         preparation.check_any_type(call)
         preparation.check_axes(call, _MOST_AXES)
+        if (call.name, call.data_type) == ("PRELU", "float32"):
+            refuted_outside(
+                "axes", max(len(x.shape) for x in call.given), (0, 4), "on floats it may have at most 4 axes", STOPS
+            )
         if call.name in _SYMMETRIC:
             preparation.check_symmetry(call)
         if call.name in _IGNORE_ZEROS:
@@ -67,6 +74,19 @@ class Micro(Runtime):
             linear.check_depth_multiplier(call)
         if call.name == "UNIDIRECTIONAL_SEQUENCE_LSTM":
             lstm.check_parts(call)
+        if call.name == "SLICE":
+            is_alike = len({x.dtype for x in call.given[1:]}) <= 1
+            refuted_unless("type", is_alike, "its starts and its sizes must have one type", MISCOMPUTES)
+        firmware.check_axes(call)
+
+    def kernel(self, call: Call) -> Kernel | None:
+        if cause := self.failed_assertion(call):
+            refuted_unless("assertion", not self.asserts, f"it must not be {cause}", STOPS)
+            call.draft.assume("runtime", f"{self.title} is built with NDEBUG, since an assertion stops at {cause}")
+        return super().kernel(call)
+
+    def failed_assertion(self, call: Call) -> str | None:
+        return firmware.failed_assertion(call)
 
     def check_shape(self, call: Call, stored: Operand, shape: tuple[int, ...]) -> None:
         if not call.keeps_shapes or stored.negative:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from prover.formats.reading.call import unknown_unless
 from prover.runtimes.tflite.call import QUANTISED, Call, Operand, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, doubted_unless, refuted_outside, refuted_unless
+from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 
 BROADCASTING = names(
@@ -76,11 +76,3 @@ def need_zero_points_in_type(call: Call) -> None:
     for x in call.given:
         fits = x.dtype != "int8" or x.limit[0] <= call.quantisation(x)[1] <= x.limit[1]
         unknown_unless(fits, f"the zero point of tensor {x.name!r} lies outside its type, where the builds differ")
-
-
-def check_static_shapes(call: Call) -> None:
-    """For firmware, whose shapes have room for six axes. Most kernels abort on more, but not all look at a shape."""
-    rank = max((len(x.shape) for x in (*call.given, *call.outputs)), default=0)
-    if call.name == "SOFTMAX":
-        refuted_outside("axes", rank, (0, 6), "it may have at most 6 axes", STOPS)
-    doubted_unless(rank <= 6, "most of its kernels abort on more than 6 axes")
