@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
@@ -16,9 +17,16 @@ import click
 from prover import runtimes
 from prover.claims.profile_files import built_in, built_in_names
 from prover.cli.commands import commands
+from prover.formats import signatures
+from prover.formats.models import C_SUFFIXES
 from prover.formats.onnx import catalogue, floats
+from prover.formats.qonnx import finn
 from prover.formats.tosa import control as tosa_control
 from prover.formats.tosa.signatures import FLOAT_ONLY, FLOAT_TOO, SIGNATURES
+from prover.runtimes.executorch import floats as torch_floats
+from prover.runtimes.executorch import moves, quantising
+from prover.runtimes.executorch.cmsis_nn import cortex_m
+from prover.runtimes.executorch.xnnpack import delegate
 from prover.runtimes.tflite import control, harmless, variables
 from prover.runtimes.tflite.runtime import Runtime
 
@@ -27,6 +35,24 @@ REGION = re.compile(r"^<!-- generated: ([\w ]+) -->\n.*?^<!-- end -->$", re.MULT
 
 Table = Iterator[tuple[str, ...]]
 """The heading, and then the rows."""
+
+
+def command_list() -> Table:
+    yield "Command", "What it does"
+    for name, command in commands.commands.items():
+        context = click.Context(command)
+        arguments = (piece for each in command.params for piece in each.get_usage_pieces(context))
+        needed = (f"{each.opts[0]} {each.metavar}" for each in command.params if _is_needed_option(each))
+        words = "prove", "" if name == "model" else name, *arguments, *needed
+        yield f"`{' '.join(filter(None, words))}`", _first_paragraph(command.help)
+
+
+def _is_needed_option(parameter: click.Parameter) -> bool:
+    return isinstance(parameter, click.Option) and parameter.required
+
+
+def _first_paragraph(docstring: str | None) -> str:
+    return " ".join((docstring or "").split("\n\n")[0].split())
 
 
 def options() -> Table:
@@ -53,13 +79,22 @@ def _meaning(option: click.Option) -> str:
     return f"{option.help} Default: `{option.default}`." if has_default else f"{option.help}"
 
 
+def file_kinds() -> Table:
+    unread = (suffix for suffixes in signatures.UNREAD_SUFFIXES.values() for suffix in suffixes.split())
+    yield "Files", "Known by", "Which"
+    yield "Read", "Suffix", _listed(f"`{suffix}`" for suffix in signatures.MODEL_SUFFIXES)
+    yield "Searched for C arrays", "Suffix", _listed(f"`{suffix}`" for suffix in C_SUFFIXES)
+    yield "No reader", "Suffix", _listed(f"`{suffix}`" for suffix in unread)
+    yield "No reader", "First bytes, under any name or in a C array", _listed(signatures.UNREAD_HEADS)
+
+
 def runtime_list() -> Table:
     yield "Format", "Runtime", "Covered", "What it is"
     for format, usual in runtimes.USUAL.items():
         for name, runtime in _runtimes_of(format).items():
             home = next(module for module, _ in _modules_with("\nRUNTIME") if module.RUNTIME is runtime)
-            about = (home.__doc__ or "").split("\n\n")[0]
-            yield f"`.{format}`", f"`{name}`", "by default" if name in usual else "if named", " ".join(about.split())
+            covered = "by default" if name in usual else "if named"
+            yield f"`.{format}`", f"`{name}`", covered, _first_paragraph(home.__doc__)
 
 
 def _runtimes_of(format: str) -> dict[str, Any]:
@@ -109,6 +144,43 @@ def tosa_operators() -> Table:
     yield "Branches and loops", _listed(tosa_control.TRANSLATORS)
 
 
+def qonnx_operators() -> Table:
+    modules = (module for module, _ in _modules_with("\nTRANSLATORS") if module.__package__ == "prover.formats.qonnx")
+    yield "Kind", "Operators"
+    yield "QONNX's and ONNX's", _listed(name for module in modules for name in module.TRANSLATORS)
+    yield "FINN's hardware nodes", _listed(finn.TRANSLATORS)
+
+
+def pytorch_operators() -> Table:
+    yield "File", "Runs on", "Operators"
+    for name, back_end in _runtimes_of("pt2").items():
+        fused = (op for op in back_end.kernels if op.startswith("fused::"))
+        yield "`.pt2`", f"`{name}`, between quantisers", _torch_names(fused)
+    yield "`.pte`", "`xnnpack`, as nodes of the delegate", _torch_names(delegate.KERNELS)
+    yield "`.pte`", "`cmsis-nn`, as `cortex_m` operators", _torch_names(cortex_m.kernels(cortex_m.Build.PLAIN))
+    yield "Both", "Portable kernels of `quantized_decomposed`", _torch_names(quantising.KERNELS)
+    yield "Both", "Portable kernels that move or clamp values", _torch_names(moves.KERNELS)
+    yield "Both", "Portable kernels on float32, with no claims", _torch_names(torch_floats.KERNELS)
+
+
+def _torch_names(operators: Iterable[str]) -> str:
+    """Without their namespaces, and without the variants that lowering makes of them."""
+    names = {op.partition("::")[2] for op in operators}
+    variants = {name + ending for name in names for ending in ("_copy", "_nhwc")}
+    return ", ".join(f"`{name}`" for name in sorted(names - variants))
+
+
+def packages() -> Table:
+    """Each after all that it may import."""
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    (layers,) = (each["layers"] for each in contracts if each.get("containers") == ["prover"])
+    inner = (f"prover.{name}" for layer in reversed(layers) for name in layer.split(" | "))
+    yield "Package", "Job"
+    for module in map(import_module, ("prover_checker", "prover_encodings", *inner)):
+        if hasattr(module, "__path__"):
+            yield f"`{module.__name__}`", _first_paragraph(module.__doc__)
+
+
 def limits(outcome: str) -> Table:
     """Of each constant whose docstring begins with that outcome and "past it:"."""
     rows, opening = [], f"{outcome} past it: "
@@ -144,12 +216,17 @@ def _listed(names: Iterable[str]) -> str:
 
 
 TABLES: dict[str, Callable[[], Table]] = {
+    "commands": command_list,
     "options": options,
+    "files": file_kinds,
     "runtimes": runtime_list,
     "profiles": profiles,
     "tflite": tflite_operators,
     "onnx": onnx_operators,
     "tosa": tosa_operators,
+    "qonnx": qonnx_operators,
+    "pytorch": pytorch_operators,
+    "packages": packages,
     "refused": partial(limits, "Refused"),
     "not modelled": partial(limits, "Not modelled"),
     "given up": partial(limits, "Given up"),

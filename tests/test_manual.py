@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import click
 import pytest
@@ -14,10 +15,12 @@ import pytest
 import prover
 from docs import generate
 from prover.cli.commands import commands
+from prover.graph.model import AssumptionKind
+from prover.verdicts.results import EXIT_CODES
 from tests.support.documents import EXAMPLES, command
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
 
 def blocks(page, *languages):
@@ -26,10 +29,10 @@ def blocks(page, *languages):
 
 
 def transcripts(page):
-    """Each command that follows a `$`, with the lines that are shown of its output."""
+    """Each command that follows a `$`, with the lines that are shown of its output. `...` marks a gap."""
     for block in blocks(page, ""):
         for line, *shown in map(str.splitlines, re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]):
-            yield shlex.split(line, comments=True), [each for each in shown if each.strip() != "..."]
+            yield shlex.split(line, comments=True), [each.removesuffix("...") for each in shown]
 
 
 def templates(page):
@@ -69,6 +72,21 @@ def test_links_lead_to_a_file_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/(\w+\.md)", PAGES["README.md"].read_text()))
+    assert linked == PAGES.keys() - {"README.md", "CHANGELOG.md"}
+
+
+def test_every_kind_of_assumption_is_explained():
+    section = PAGES["reports.md"].read_text().partition("## Assumptions")[2].partition("\n## ")[0]
+    assert set(re.findall(r"^\| `(.*?)` \|", section, re.MULTILINE)) == set(get_args(AssumptionKind))
+
+
+def test_the_guides_plug_in_is_the_example():
+    (shown,) = blocks("guide.md", "python")
+    assert shown in (EXAMPLES / "acme.py").read_text()
+
+
 def test_the_generated_tables_are_those_of_the_code():
     texts = {page: path.read_text() for page, path in PAGES.items()}
     assert sorted(name for text in texts.values() for name in generate.REGION.findall(text)) == sorted(generate.TABLES)
@@ -104,5 +122,11 @@ def test_transcripts_are_what_the_commands_print(page, request, tmp_path, monkey
         else:
             ran = command(capsys, *arguments)
             code, printed = ran.code, ran.out
-        assert code == any(line.startswith("refuted") for line in shown), printed
-        assert not [line for line in shown if squeezed(line) not in squeezed(printed)], printed
+        codes = [
+            EXIT_CODES[verdict] for verdict in ("refuted", "unknown") for line in shown if line.startswith(verdict)
+        ]
+        assert code == next(iter(codes), 0), printed
+        rest = squeezed(printed)
+        for line in map(squeezed, shown):
+            assert line in rest, printed
+            rest = rest[rest.index(line) + len(line) :]

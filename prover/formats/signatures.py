@@ -16,7 +16,7 @@ _FLATBUFFER = re.compile(_ROOT + rb"(?:TFL3|TOSA|ET\d\d)")
 _OTHERS = re.compile(rb"WHG1|\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 # What is deployed to devices, and has no reader here. Checkpoints from training are not deployed.
-_UNREAD_SUFFIXES = {
+UNREAD_SUFFIXES = {
     "Akida": ".fbz",
     "Ascend": ".om",
     "Axera": ".axmodel",
@@ -44,8 +44,8 @@ _UNREAD_SUFFIXES = {
     "Vitis AI": ".xmodel",
     "Vulkan graph": ".vgf",
 }
-_BY_SUFFIX = {suffix: format for format, suffixes in _UNREAD_SUFFIXES.items() for suffix in suffixes.split()}
-_UNREAD_HEADS = {
+_BY_SUFFIX = {suffix: format for format, suffixes in UNREAD_SUFFIXES.items() for suffix in suffixes.split()}
+UNREAD_HEADS = {
     "Circle": _ROOT + rb"CIR0",
     "ESP-DL": rb"[EP]DL\d(?s:.)\0\0\0",
     "ExecuTorch bundled program": _ROOT + rb"BP\d\d",
@@ -83,7 +83,7 @@ def unread_format(head: bytes, name: str = "") -> str | None:
     """The name counts for more than ONNX's weak signature, which Core ML's files have too."""
     if starts_a_flatbuffer(head) or head.startswith(b"WHG1"):
         return None
-    by_head = (format for format, pattern in _UNREAD_HEADS.items() if re.match(pattern, head))
+    by_head = (format for format, pattern in UNREAD_HEADS.items() if re.match(pattern, head))
     return next(by_head, _BY_SUFFIX.get(PurePath(name).suffix.lower()))
 
 
