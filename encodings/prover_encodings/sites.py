@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import lru_cache
 
 import msgspec
 
@@ -207,10 +208,13 @@ class Recorder:
         self.sites.append(site)
 
 
+_register = lru_cache(maxsize=64)(Wrap)
+
+
 def hold(stage: Stage, register: Interval, after: Sequence[Site] = ()) -> Stage:
     """The stage as a register holds it: wrapped in a run, and in a proof arbitrary unless it fits."""
     guards = tuple((site.stage, site.limit) for site in after if site.limit)
     data = stage.data
     if not guards and data is not None and contains(register, (least(data), greatest(data))):
         return stage
-    return Stage(Wrap(register), (stage,), stage.shape, guards=((stage, register), *guards))
+    return Stage(_register(register), (stage,), stage.shape, guards=((stage, register), *guards))

@@ -60,19 +60,19 @@ class Stage:
         return self.data
 
     def __add__(self, other: Operand) -> Stage:
-        return _unless_neutral(each.Add(), self, other, 0)
+        return _unless_neutral(_ADD, self, other, 0)
 
     def __sub__(self, other: Operand) -> Stage:
-        return _unless_neutral(each.Subtract(), self, other, 0)
+        return _unless_neutral(_SUBTRACT, self, other, 0)
 
     def __mul__(self, other: Operand) -> Stage:
-        return _unless_neutral(each.Multiply(), self, other, 1)
+        return _unless_neutral(_MULTIPLY, self, other, 1)
 
     def __rshift__(self, amount: Operand) -> Stage:
-        return _unless_neutral(each.ShiftRight(), self, amount, 0)
+        return _unless_neutral(_SHIFT_RIGHT, self, amount, 0)
 
     def __floordiv__(self, divisor: Operand) -> Stage:
-        return _unless_neutral(each.Divide(), self, divisor, 1)
+        return _unless_neutral(_DIVIDE, self, divisor, 1)
 
     def __lshift__(self, amount: Operand) -> Stage:
         return self * power_of_two(amount)
@@ -91,10 +91,22 @@ class Stage:
 
 
 Operand = Stage | int | Ints
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = each.Add(), each.Subtract(), each.Multiply(), each.Divide()
+_SHIFT_RIGHT, _MINIMUM, _MAXIMUM = each.ShiftRight(), each.Minimum(), each.Maximum()
 _POWERS_OF_TWO = each.Lookup(integers([1 << n for n in range(65)]))
 
 
+@lru_cache(maxsize=1024)
+def _number(value: int) -> Constant:
+    """A few numbers, such as the 31 of a shift, are most of a program's constants."""
+    data = integers(value)
+    data.flags.writeable = False
+    return Constant(data)
+
+
 def constant(values: Any, is_float: bool = False) -> Stage:
+    if type(values) is int:
+        return Stage(_number(values), (), (), is_float)
     data = integers(values)
     return Stage(Constant(data), (), data.shape, is_float)
 
@@ -137,11 +149,11 @@ def _unless_neutral(primitive: each.Elementwise, a: Stage, b: Operand, neutral: 
 
 
 def minimum(a: Stage, b: Operand) -> Stage:
-    return elementwise(each.Minimum(), a, b, is_float=a.is_float)
+    return elementwise(_MINIMUM, a, b, is_float=a.is_float)
 
 
 def maximum(a: Stage, b: Operand) -> Stage:
-    return elementwise(each.Maximum(), a, b, is_float=a.is_float)
+    return elementwise(_MAXIMUM, a, b, is_float=a.is_float)
 
 
 def clamp(x: Stage, lo: Operand, hi: Operand) -> Stage:

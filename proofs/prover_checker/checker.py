@@ -6,7 +6,9 @@ arguments, cut down by any certificates, must lie inside the stated range. How a
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -30,17 +32,22 @@ class Checked(NamedTuple):
     queries: list[Query]  # about cones, which Z3 found to hold
 
 
-class _Step(NamedTuple):
+@dataclass
+class Step:
     """One step of the induction that has been checked."""
 
-    basis: list[object]  # the ranges and certificates that it used; holding them keeps their identities their own
+    basis: list[object]  # all that it used; holding them keeps their identities their own
     by_element: bool
 
 
-class Checker:
-    """It remembers what it has accepted, so checking again is quick."""
+Steps = WeakValueDictionary[tuple[object, ...], Step]
+"""By their stage's primitive and the identities of their basis. They last as long as some checker stands on them."""
 
-    def __init__(self, program: Program, solve: Solve, tick: Tick) -> None:
+
+class Checker:
+    """It remembers what it has accepted, so checking again is quick. Checkers of like programs may share `steps`."""
+
+    def __init__(self, program: Program, solve: Solve, tick: Tick, steps: Steps | None = None) -> None:
         validation.check_program(program)
         self.program = program
         self._solve = solve
@@ -52,7 +59,8 @@ class Checker:
         }
         self._accepted: dict[Certificate, list[Query]] = {}  # with what Z3 was asked for each
         self._ramps = CheckedRamps(program)
-        self._steps: dict[int, _Step] = {}
+        self._known = Steps() if steps is None else steps
+        self._steps: dict[int, Step] = {}
 
     def accept(self, certificates: Iterable[Certificate]) -> None:
         """Checks that each shows its bounds from its premises. Whether those hold is for `check_ranges`."""
@@ -91,31 +99,46 @@ class Checker:
         validation.check_stages_of(self.program, stated)
         ranges = {**stated, **self._constants}
         require(len(ranges) == len(self.program), "not every stage has a range")
-        for index, bounds in stated.items():
-            if index not in self._steps or self._steps[index].basis[0] is not bounds:
-                validation.check_bounds(self.program, index, bounds)
 
         self.accept(certificates)
         by_stage = defaultdict(list)
         for certificate in certificates:
             by_stage[certificate.stage].append(certificate)
-
-        for index, stage in enumerate(self.program):
-            if stage.op != "constant":
-                self._check_step(index, ranges, by_stage.get(index, []))
+        self._check_steps(ranges, by_stage)
 
         by_element = {index for index, step in self._steps.items() if step.by_element}
         queries = [query for certificate in certificates for query in self._accepted[certificate]]
         return Checked(self.program, ranges, set(by_stage), by_element, _on_sizes(self.program, by_stage), queries)
 
-    def _check_step(self, index: int, ranges: Ranges, certificates: Sequence[Certificate]) -> None:
-        """A step on the very same objects as last time needs no second check."""
-        sources = _sources(self.program[index], certificates)
-        basis: list[object] = [ranges[index], *certificates, *(ranges[source] for source in sources)]
-        earlier = self._steps[index].basis if index in self._steps else []
-        if list(map(id, earlier)) != list(map(id, basis)):
+    def _check_steps(self, ranges: Ranges, certificates: Mapping[int, Sequence[Certificate]]) -> None:
+        """A step on the very same objects as an earlier one needs no second check."""
+        fresh = []
+        for index, stage in enumerate(self.program):
+            if stage.op == "constant":
+                continue
+            basis = self._basis(index, ranges, certificates.get(index, ()))
+            key = stage.op, len(stage.args), len(stage.guards), *map(id, basis)
+            if step := self._known.get(key):
+                self._steps[index] = step
+            else:
+                validation.check_bounds(self.program, index, ranges[index])
+                fresh.append((index, key, basis))
+
+        for index, key, basis in fresh:
             self._tick()
-            self._steps[index] = _Step(basis, self._check_range(index, ranges, certificates))
+            by_element = self._check_range(index, ranges, certificates.get(index, ()))
+            self._steps[index] = self._known[key] = Step(basis, by_element)
+
+    def _basis(self, index: int, ranges: Ranges, certificates: Sequence[Certificate]) -> list[object]:
+        """All that `_check_range` reads."""
+        stage = self.program[index]
+        basis = [stage.params, stage.shape, ranges[index], *certificates]
+        for _, limit in stage.guards:
+            basis.append(limit)
+        for source in _sources(stage, certificates):
+            other = self.program[source]
+            basis += other.shape, other.params if other.op == "constant" else ranges[source]
+        return basis
 
     def _check_range(self, index: int, ranges: Ranges, certificates: Sequence[Certificate]) -> bool:
         """Returns whether it took a range for each element."""
@@ -146,9 +169,12 @@ def _intersection(a: Bounds, b: Bounds) -> Bounds:
 
 def _sources(stage: Stage, certificates: Sequence[Certificate]) -> list[int]:
     """The stages on whose ranges a stage's own rests."""
-    guards = [guard for guard, _ in stage.guards]
-    premises = [index for certificate in certificates for index in certificate.premises]
-    return [*stage.args, *guards, *premises]
+    sources = list(stage.args)
+    for guard, _ in stage.guards:
+        sources.append(guard)
+    for certificate in certificates:
+        sources += certificate.premises
+    return sources
 
 
 def _on_sizes(program: Program, certificates: Mapping[int, Sequence[Certificate]]) -> set[int]:

@@ -7,7 +7,7 @@ whether it comes from a bundle or from the prover in the same process.
 
 import math
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ _MOST_SEGMENTS = 1 << 16
 _MOST_EFFORT = 1 << 28
 _MOST_TIMES = 1 << 40
 _MANY = 1 << 32
+
+_broadcast = lru_cache(maxsize=256)(np.broadcast_shapes)
 
 Check = Callable[[Any, str], object]
 """Takes a value and what to call it, and raises `Rejected` if it has the wrong form."""
@@ -103,8 +105,12 @@ def _row_of(*entries: Check) -> Check:
     return check
 
 
-_pair = _row_of(_integer, _integer)
 _lengths = _list_of(_optional(_positive))
+
+
+def _pair(value: Any, what: str) -> None:
+    if not (type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int):
+        _row_of(_integer, _integer)(value, what)  # which says what is wrong
 
 
 def _interval(value: Any, what: str) -> None:
@@ -113,7 +119,8 @@ def _interval(value: Any, what: str) -> None:
 
 
 def _index(program: Program, value: Any, what: str) -> None:
-    _integer(value, what, 0, len(program) - 1)
+    if type(value) is not int or not 0 <= value < len(program):
+        _integer(value, what, 0, len(program) - 1)  # which says what is wrong
 
 
 def _by_stage(program: Program, values: Any, what: str) -> None:
@@ -130,18 +137,26 @@ def _array(value: Any, what: str, rank: int | None = None, lo: int | None = None
     if value.dtype not in _DTYPES:
         holds_ints = value.dtype == object and all(type(element) is int for element in value.flat)
         require(holds_ints, f"{what} must hold integers, not {value.dtype}")
-    require(rank in (None, value.ndim), f"{what} must have rank {rank}, not {value.ndim}")
-    require(value.size, f"{what} has no element")
-    require(lo is None or int(value.min()) >= lo, f"{what} goes below {lo}")
-    require(hi is None or int(value.max()) <= hi, f"{what} goes above {hi}")
+    if rank is not None and rank != value.ndim:
+        raise Rejected(f"{what} must have rank {rank}, not {value.ndim}")
+    if not value.size:
+        raise Rejected(f"{what} has no element")
+    if lo is not None and int(value.min()) < lo:
+        raise Rejected(f"{what} goes below {lo}")
+    if hi is not None and int(value.max()) > hi:
+        raise Rejected(f"{what} goes above {hi}")
 
 
 def _spread_over(shape: Shape, value: Any, what: str) -> None:
     """An array with an entry for each element of a tensor, and length 1 along the axes where it does not vary."""
     _array(value, what, len(shape))
-    if value.size > 1:
-        suits = all(n in (1, whole) for n, whole in zip(value.shape, shape, strict=True))
-        require(suits, f"{what} does not suit its shape")
+    if not _suits(value.shape, shape):
+        raise Rejected(f"{what} does not suit its shape")
+
+
+@lru_cache(maxsize=256)
+def _suits(lengths: Shape, shape: Shape) -> bool:
+    return all(n in (1, whole) for n, whole in zip(lengths, shape, strict=True))
 
 
 def _ends(shape: Shape, value: Any, what: str) -> None:
@@ -222,46 +237,73 @@ _PRIMITIVES: dict[str, tuple[Collection[int], dict[str, Check]]] = {
 
 def check_program(program: Program) -> None:
     _exactly(tuple, program, "the program")
+    seen: set[tuple[object, ...]] = set()  # many stages have the very same parameters and shapes
     for index, stage in enumerate(program):
-        _stage_fields(program, stage, f"stage {index}")
+        _stage_places(program, stage)
+        if (form := (stage.op, len(stage.args), id(stage.params), id(stage.shape))) not in seen:
+            _stage_form(stage, f"stage {index}")
+            seen.add(form)
+
+    seen.clear()
     for index, stage in enumerate(program):
         _stage_links(program, index, stage)
-        _stage_shape(program, index, stage)
+        shapes = [program[arg].shape for arg in stage.args]
+        if (shaped := (stage.op, id(stage.params), stage.shape, *shapes)) not in seen:
+            _stage_shape(index, stage, shapes)
+            seen.add(shaped)
 
 
-def _stage_fields(program: Program, stage: Any, what: str) -> None:
-    _exactly(Stage, stage, what)
-    _text(stage.op, f"the primitive of {what}")
+def _stage_places(program: Program, stage: Any) -> None:
+    """The fields that differ from stage to stage."""
+    _exactly(Stage, stage, "a stage")
+    _text(stage.op, "the primitive of a stage")
+    _exactly(tuple, stage.args, "the arguments of a stage")
+    for arg in stage.args:
+        _index(program, arg, "an argument of a stage")
+    _limited(program, stage.guards, "the guards of a stage")
+    if stage.node is not None:
+        _integer(stage.node, "the node of a stage", 0)
+    if stage.loop is not None:
+        _index(program, stage.loop, "the loop of a stage")
+
+
+def _stage_form(stage: Stage, what: str) -> None:
     require(stage.op in _PRIMITIVES, f"there is no primitive {stage.op[:40]!r}")
     counts, params = _PRIMITIVES[stage.op]
-
-    _list_of(partial(_index, program))(stage.args, f"the arguments of {what}")
     require(len(stage.args) in counts, f"{what} ({stage.op}) cannot have {len(stage.args)} arguments")
     _lengths(stage.shape, f"the shape of {what}")
-    _limited(program, stage.guards, f"the guards of {what}")
-    _optional(_natural)(stage.node, f"the node of {what}")
-    _optional(partial(_index, program))(stage.loop, f"the loop of {what}")
 
     _exactly(dict, stage.params, f"the parameters of {what}")
     if stage.op == "subsums" and "taps" in stage.params:
         params = _GROUPS
-    require(stage.params.keys() == params.keys(), f"{what} ({stage.op}) must have the parameters {list(params)}")
+    if stage.params.keys() != params.keys():
+        raise Rejected(f"{what} ({stage.op}) must have the parameters {list(params)}")
     for name, check in params.items():
         check(stage.params[name], f"the {name} of {what}")
 
 
 def _limited(program: Program, values: Any, what: str) -> None:
-    _list_of(_row_of(partial(_index, program), _pair))(values, what)
+    _exactly(tuple, values, what)
+    for value in values:
+        _exactly(tuple, value, what)
+        require(len(value) == 2, "a stage and its limit must have 2 entries")
+        _index(program, value[0], what)
+        _pair(value[1], what)
 
 
 def _stage_links(program: Program, index: int, stage: Stage) -> None:
     """Every proof here is an induction along the program, and along time: only a "carry" reads a later stage."""
     read_now = stage.args[:1] if stage.op == "carry" else stage.args
-    earlier = [*read_now, *(guard for guard, _ in stage.guards)]
-    require(max(earlier, default=-1) < index, f"stage {index} reads a stage that is not before it")
-    require(all(program[arg].op not in sums.INSIDE for arg in stage.args), f"stage {index} reads inside a sum")
-    require(not stage.guards or stage.op == "wrap", f"stage {index} has guards, but is no register")
-    require(stage.loop is None or program[stage.loop].op == "final", f"stage {index} lies in no loop")
+    for earlier in (*read_now, *(guard for guard, _ in stage.guards)):
+        if earlier >= index:
+            raise Rejected(f"stage {index} reads a stage that is not before it")
+    for arg in stage.args:
+        if program[arg].op in sums.INSIDE:
+            raise Rejected(f"stage {index} reads inside a sum")
+    if stage.guards and stage.op != "wrap":
+        raise Rejected(f"stage {index} has guards, but is no register")
+    if stage.loop is not None and program[stage.loop].op != "final":
+        raise Rejected(f"stage {index} lies in no loop")
     if stage.op in elementwise.STEPS:
         require(all(program[arg].op == "constant" for arg in stage.args[1:]), f"stage {index} needs constants")
     if stage.op == "thresholds":
@@ -273,8 +315,7 @@ def _stage_links(program: Program, index: int, stage: Stage) -> None:
         require(len(stage.args) == 1 + wanted, f"stage {index} must have a constant for each operation")
 
 
-def _stage_shape(program: Program, index: int, stage: Stage) -> None:
-    shapes = [program[arg].shape for arg in stage.args]
+def _stage_shape(index: int, stage: Stage, shapes: list[Shape]) -> None:
     if stage.op in sums.WINDOWED:
         sums.check_operands(stage, shapes)
     elif all(None not in shape for shape in shapes):
@@ -286,6 +327,8 @@ def _stage_shape(program: Program, index: int, stage: Stage) -> None:
 
 
 def _has_shape(index: int, stage: Stage, shape: Shape) -> None:
+    if shape == stage.shape:
+        return
     suits = len(shape) == len(stage.shape) and all(n in (None, m) for n, m in zip(stage.shape, shape, strict=True))
     require(suits and 0 not in shape, f"stage {index} cannot have the shape {list(shape)}")
 
@@ -306,7 +349,7 @@ def _result_shape(stage: Stage, shapes: list[Shape]) -> Shape:
         case "take":
             require(len(shapes[0]) == len(shapes[1]) + 1, "the index of a take has the wrong rank")
             return np.broadcast_shapes(shapes[0][:-1], shapes[1])
-    return np.broadcast_shapes(*shapes)
+    return _broadcast(*shapes)
 
 
 def _sizes_of(program: Program, shapes: Any, what: str) -> None:
@@ -472,7 +515,8 @@ def check_claim(program: Program, claim: Claim) -> None:
     _text(claim.site, "the site of a claim")
     _index(program, claim.stage, "the stage of a claim")
     _pair(claim.limit, "the limit of a claim")
-    _optional(partial(_integer, hi=-1))(claim.axis, "the axis of a claim")
+    if claim.axis is not None:
+        _integer(claim.axis, "the axis of a claim", hi=-1)
     _natural(claim.after, "the count of requirements before a claim")
 
 

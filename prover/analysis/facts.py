@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
+from weakref import WeakKeyDictionary
 
 from prover.analysis.ranges import RangeAnalysis
 from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
-from prover.verdicts.export import shapes_at, stated
+from prover.verdicts.export import shapes_at
+from prover.verdicts.forms import stated
 from prover_checker import evidence, integers
 from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.stage import Stage
@@ -66,47 +68,47 @@ class Fact:
         return f"{kind} with splitting" if is_split else kind
 
 
-class Statement:
-    """An unchanged range is stated by the same object each time, which spares the checker from checking it again."""
+_stated = WeakKeyDictionary[Bounds[Ints], integers.Bounds]()
 
-    def __init__(self) -> None:
-        self._stated: dict[Bounds[Ints], integers.Bounds] = {}
 
-    def _of(self, bounds: Bounds[Ints]) -> integers.Bounds:
-        if bounds not in self._stated:
-            self._stated[bounds] = stated(bounds)
-        return self._stated[bounds]
+def _once_stated(bounds: Bounds[Ints]) -> integers.Bounds:
+    """One range is always stated by one object, which spares the checker from checking it again."""
+    found = _stated.get(bounds)
+    if found is None:
+        found = _stated[bounds] = stated(bounds)
+    return found
 
-    def ranges(self, ranges: RangeAnalysis, deadline: Deadline) -> evidence.Ranges:
-        current = {}
-        for stage in ranges.program.stages:
+
+def stated_ranges(ranges: RangeAnalysis, deadline: Deadline) -> evidence.Ranges:
+    found = {}
+    for stage in ranges.program.stages:
+        if stage.data is None:
             deadline.check()
-            if stage.data is None:
-                current[stage.index] = ranges[stage]
-        self._stated = {bounds: self._of(bounds) for bounds in current.values()}
-        return {index: self._stated[bounds] for index, bounds in current.items()}
+            found[stage.index] = _once_stated(ranges[stage])
+    return found
 
-    def certificate(self, fact: Fact, sizes: Sizes) -> evidence.Certificate:
-        ranges = fact.basis
-        region = ranges.program.ancestors([fact.stage], lambda stage: stage.index in fact.leaves)
-        if fact.method == "every input":
-            premises = _registers_hold(ranges.program.history([fact.stage]))
-        elif isinstance(fact.method, evidence.Alignment):
-            earlier = ranges.program.stages[: fact.stage.index]
-            premises = {stage.index: self._of(ranges[stage]) for stage in earlier if stage.data is None}
-        else:
-            guards = [guard for stage in region if stage.index not in fact.leaves for guard, _ in stage.guards]
-            read = [stage for stage in region[:-1] if stage.data is None]
-            premises = {stage.index: self._of(ranges[stage]) for stage in guards + read}
-        return evidence.Certificate(
-            fact.method,
-            fact.stage.index,
-            stated(fact.bounds),
-            self._of(ranges[fact.stage]),
-            premises,
-            tuple(sorted(fact.leaves)),
-            covering(sizes, fact.stage, region),
-        )
+
+def certificate_of(fact: Fact, sizes: Sizes) -> evidence.Certificate:
+    ranges = fact.basis
+    region = ranges.program.ancestors([fact.stage], lambda stage: stage.index in fact.leaves)
+    if fact.method == "every input":
+        premises = _registers_hold(ranges.program.history([fact.stage]))
+    elif isinstance(fact.method, evidence.Alignment):
+        earlier = ranges.program.stages[: fact.stage.index]
+        premises = {stage.index: _once_stated(ranges[stage]) for stage in earlier if stage.data is None}
+    else:
+        guards = [guard for stage in region if stage.index not in fact.leaves for guard, _ in stage.guards]
+        read = [stage for stage in region[:-1] if stage.data is None]
+        premises = {stage.index: _once_stated(ranges[stage]) for stage in guards + read}
+    return evidence.Certificate(
+        fact.method,
+        fact.stage.index,
+        stated(fact.bounds),
+        _once_stated(ranges[fact.stage]),
+        premises,
+        tuple(sorted(fact.leaves)),
+        covering(sizes, fact.stage, region),
+    )
 
 
 def _registers_hold(stages: list[Stage]) -> dict[int, integers.Bounds]:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.analysis.facts import Context, Fact, Statement
+from prover.analysis.facts import Context, Fact, certificate_of
 from prover.analysis.ranges import RangeAnalysis
 from prover.analysis.relaxation import is_weighted_sum
 from prover_checker import affine, evidence, integers, norms
@@ -83,7 +83,7 @@ class Region:
 def affine_fact(context: Context, program: evidence.Program, region: Region) -> Fact:
     leaves = {leaf.index for leaf in region.leaves}
     draft = Fact("affine", region.top, context.ranges[region.top], context.ranges, leaves)
-    certificate = Statement().certificate(draft, context.sizes)
+    certificate = certificate_of(draft, context.sizes)
     return _reaching(draft, affine.reach(program, certificate, context.deadline.check))
 
 
@@ -116,7 +116,7 @@ def _root(stage: Stage, ranges: RangeAnalysis) -> Stage:
 def norm_fact(context: Context, program: evidence.Program, stage: Stage, others: set[Stage], region: Region) -> Fact:
     leaves, root, tick = {leaf.index for leaf in (*others, *region.leaves)}, region.top, context.deadline.check
     draft = Fact("affine", stage, context.ranges[stage], context.ranges, leaves)
-    certificate = Statement().certificate(draft, context.sizes)
+    certificate = certificate_of(draft, context.sizes)
     weights = _evening_weights(norms.root_forms(program, certificate, root.index, tick))
     norm = evidence.Norm(root.index, weights.reshape(fixed(root.shape)))
     return _reaching(replace(draft, method=norm), norms.reach(program, certificate, norm, tick))

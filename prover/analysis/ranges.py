@@ -1,7 +1,8 @@
 """A range for every stage, from the primitives' range rules and any tighter facts."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,27 +10,57 @@ from prover.analysis import rules
 from prover.analysis.rules.grain import Grain
 from prover.clock import Deadline
 from prover.graph.program import Program
+from prover.verdicts.forms import Forms
 from prover_encodings.algebra import Bounds, Interval, Ints, contains
 from prover_encodings.exact import ends, hull, intersection, uniform
 from prover_encodings.stage import Stage
+
+_MOST_COMPARED = 1 << 16
+
+
+class Rulings:
+    """The ranges that the rules have given, for the like stages of a model's other runtimes to use again."""
+
+    def __init__(self, forms: Forms) -> None:
+        self._forms = forms
+        self._ruled: dict[Hashable, Bounds[Ints]] = {}
+        self._equal: dict[Hashable, Bounds[Ints]] = {}
+
+    def of(self, stage: Stage, args: Sequence[Bounds[Ints]], rule: Callable[[], Bounds[Ints]]) -> Bounds[Ints]:
+        op, params = self._forms.of(stage.primitive)
+        key = op, id(params), stage.shape, *args, *[arg.shape for arg in stage.args]
+        if key not in self._ruled:
+            self._ruled[key] = rule()
+        return self._ruled[key]
+
+    def first_equal(self, bounds: Bounds[Ints]) -> Bounds[Ints]:
+        """Two ways to round mostly give a tensor one range, and then the next sum is the same on both runtimes."""
+        ends = bounds.lo, bounds.hi
+        if any(end.dtype.hasobject or end.size > _MOST_COMPARED for end in ends):
+            return bounds
+        return self._equal.setdefault(tuple((end.shape, end.astype(np.int64).tobytes()) for end in ends), bounds)
 
 
 class RangeAnalysis:
     """Stages are looked up by their place, so those of a resized program serve too.
 
-    Ranges are worked out in order, as they are first needed.
+    Ranges are worked out in order, as they are first needed. Analyses that share `rulings` must have one grain.
     """
 
-    def __init__(self, program: Program, grain: Grain = Grain.CHANNEL) -> None:
-        self.program, self.grain = program, grain
+    def __init__(self, program: Program, grain: Grain = Grain.CHANNEL, rulings: Rulings | None = None) -> None:
+        self.program, self.grain, self._rulings = program, grain, rulings
         self._known: list[Bounds[Ints]] = []
         self._ends: dict[int, Interval] = {}
-        self._merged = {program.tensors[t] for t in program.graph.producers} if grain is Grain.TENSOR else set()
+        self._results = {program.tensors[t] for t in program.graph.producers}
 
     def _work_out(self, count: int) -> None:
         for stage in self.program.stages[len(self._known) : count]:
-            ruled = self._apply(stage)
-            self._known.append(hull(ruled) if stage in self._merged else ruled)
+            ruled = self._apply(stage, self._rulings)
+            if stage in self._results and self.grain is Grain.TENSOR:
+                ruled = hull(ruled)
+            if stage in self._results and self._rulings and stage.data is None:
+                ruled = self._rulings.first_equal(ruled)
+            self._known.append(ruled)
 
     def __getitem__(self, stage: Stage) -> Bounds[Ints]:
         if stage.index >= len(self._known):
@@ -50,12 +81,14 @@ class RangeAnalysis:
             return uniform(stage.guards[0][1], len(stage.shape))
         return rules.bounds(stage, self.grain, *args)
 
-    def _apply(self, stage: Stage) -> Bounds[Ints]:
-        if stage.data is not None:
-            return Bounds(stage.data, stage.data)
+    def _apply(self, stage: Stage, rulings: Rulings | None = None) -> Bounds[Ints]:
+        args = [self[arg] for arg in stage.args]
+        if stage.guards:  # a register holds its value as it is, or else anything
+            return args[0] if self.trusted(stage) else uniform(stage.guards[0][1], len(stage.shape))
         if self.program.nexts.get(stage) is stage:  # it is carried unchanged
-            return self[stage.args[0]]
-        return self.rule(stage, [self[arg] for arg in stage.args])
+            return args[0]
+        rule = partial(rules.bounds, stage, self.grain, *args)
+        return rulings.of(stage, args, rule) if rulings else rule()
 
     def copy(self) -> "RangeAnalysis":
         self._work_out(len(self.program.stages))

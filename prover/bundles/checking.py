@@ -20,7 +20,7 @@ from prover.formats.npz import parse_arrays
 from prover.solver import Answer
 from prover.verdicts.combining import combined
 from prover.verdicts.conclude import TOLERANCE, conclude
-from prover.verdicts.judge import Judge, Sealed
+from prover.verdicts.judge import Judge, Precedents, Sealed
 from prover.verdicts.observed import OBSERVED, failure
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import Counterexample, Report, Sample
@@ -128,7 +128,7 @@ def _tied(
 ) -> tuple[Report, Judge] | None:
     """The report on accepted evidence; None if an earlier release lowered its graph in another way."""
     program = ties.request.lower(ties.graph)
-    judge = Judge(program, ties.request.demands(program), deadline, evidence.exhaustive, oracle)
+    judge = Judge(program, ties.request.demands(program), deadline, evidence.exhaustive, Precedents(oracle))
     judge.sealed = Sealed(checked, evidence.certificates)
     ledger = Ledger(judge, deadline)
     if fault := _difference(ledger, evidence):

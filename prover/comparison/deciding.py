@@ -27,7 +27,7 @@ from prover.graph.program import from_integers
 from prover.graph.run import Run
 from prover.sources.joining import Joint
 from prover.verdicts.conclude import conclude
-from prover.verdicts.judge import Judge
+from prover.verdicts.judge import Judge, Precedents
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import STOPPED, Counterexample, Report, Sample
 from prover_checker.integers import span
@@ -54,7 +54,7 @@ class PairWork:
         self._deadline, self._progress, self._far = deadline, progress, far
         self.program = program = request.lower(joint.graph)
         self._data = data_for(joint.graph, settings.data) if settings.data else Data()
-        self.judge = Judge(program, request.demands(program), deadline, oracle=oracle)
+        self.judge = Judge(program, request.demands(program), deadline, precedents=Precedents(oracle))
         self._ledger, self._sides = Ledger(self.judge, deadline), Sides(joint, program, self.judge.export.stages)
         self._local: Aligner | None = None
         self._whole: Aligner | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prover import interrupts, solver
+from prover.analysis.ranges import Rulings
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.ledger import Ledger
@@ -13,7 +14,7 @@ from prover.sources.source import Source
 from prover.verdicts.combining import combined
 from prover.verdicts.conclude import conclude
 from prover.verdicts.coverage import Coverage
-from prover.verdicts.judge import Judge
+from prover.verdicts.judge import Judge, Precedents
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import STOPPED, Report, Sample
 from prover.workers import Workers
@@ -93,7 +94,7 @@ def decide_each(
     progress: Progress | None = None,
     source: Source | None = None,
 ) -> list[Decision]:
-    """The graphs are one model's, on several runtimes. They share the time, Z3's answers and their counterexamples.
+    """The graphs are one model's, on several runtimes. They share the time, like stages and counterexamples.
 
     The model's `source` lets a real runtime be asked what a layer gets behind float operators.
 
@@ -101,10 +102,11 @@ def decide_each(
     """
     deadline, stopped = Deadline.after(settings.timeout), ""
     solver.warm_up()
-    oracle = Oracle(workers or Workers(), deadline)
+    precedents = Precedents(Oracle(workers or Workers(), deadline))
+    rulings = Rulings(precedents.forms) if len(questions) > 1 else None
     with interrupts.allowed(), deadline.enforced():
         works = [
-            _Work(*question, source, settings, oracle, deadline, progress or (lambda *_: None))
+            _Work(*question, source, settings, precedents, rulings, deadline, progress or (lambda *_: None))
             for question in questions
         ]
     try:
@@ -121,8 +123,8 @@ class _Work:
     """That on one graph, which can be done a turn at a time."""
 
     def __init__(
-        self, graph: Graph, request: Request, source: Source | None, settings: Settings, oracle: Oracle,
-        deadline: Deadline, progress: Progress,
+        self, graph: Graph, request: Request, source: Source | None, settings: Settings, precedents: Precedents,
+        rulings: Rulings | None, deadline: Deadline, progress: Progress,
     ) -> None:  # fmt: skip
         program, self._data, self._source = request.lower(graph), None, source
         self._files = settings.data
@@ -130,11 +132,9 @@ class _Work:
             from prover.data import data_for
 
             self._data = data_for(program.graph, settings.data)
-        self._request, self._judge = (
-            request,
-            Judge(program, request.demands(program), deadline, settings.exhaustive, oracle),
-        )
-        self._ledger = Ledger(self._judge, deadline)
+        self._request = request
+        self._judge = Judge(program, request.demands(program), deadline, settings.exhaustive, precedents)
+        self._ledger = Ledger(self._judge, deadline, rulings=rulings)
         self._rounds: Rounds | None = None
         self._turns = self._work(settings.seed, progress)
         self.is_finished = False

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from prover.analysis.facts import Context, Fact, Statement
+from prover.analysis.facts import Context, Fact, certificate_of, stated_ranges
 from prover.analysis.invariants import Invariant, broken
-from prover.analysis.ranges import RangeAnalysis
+from prover.analysis.ranges import RangeAnalysis, Rulings
 from prover.analysis.rules.grain import Grain
 from prover.claims.claim import Claim, Demands
 from prover.clock import Deadline, Progress
@@ -18,11 +18,12 @@ from prover_encodings.algebra import contains
 
 
 class Ledger:
-    def __init__(self, judge: Judge, deadline: Deadline, grain: Grain = Grain.CHANNEL) -> None:
+    def __init__(
+        self, judge: Judge, deadline: Deadline, grain: Grain = Grain.CHANNEL, rulings: Rulings | None = None
+    ) -> None:
         self.judge, self.program = judge, judge.program
-        self.context = Context(RangeAnalysis(self.program, grain), Sizes(self.program), deadline)
+        self.context = Context(RangeAnalysis(self.program, grain, rulings), Sizes(self.program), deadline)
         self._stages = {claim: self.program.nodes[claim.node].site(claim.site).stage for claim in judge.demands.claims}
-        self._statement = Statement()
         self._certificates: list[Certificate] = []
         self._sealed: RangeAnalysis | None = None
         self.methods: dict[Claim, str] = {}
@@ -54,7 +55,7 @@ class Ledger:
         news = [fact for fact in facts if self.ranges.is_tighter(fact.stage, fact.bounds)]
         if not news:
             return True
-        certificates = [self._statement.certificate(fact, self.context.sizes) for fact in news]
+        certificates = [certificate_of(fact, self.context.sizes) for fact in news]
         try:
             self.judge.checker.accept(certificates)
         except Undecided:
@@ -85,7 +86,7 @@ class Ledger:
     def seal(self, progress: Progress = lambda *_: None) -> None:
         """Only sealed ranges are ever reported."""
         if not self.is_sealed:
-            self.judge.seal(self._statement.ranges(self.ranges, self.context.deadline), self._certificates, progress)
+            self.judge.seal(stated_ranges(self.ranges, self.context.deadline), self._certificates, progress)
             self._sealed = self.ranges
 
 

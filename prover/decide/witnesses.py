@@ -16,7 +16,7 @@ from prover.decide.ledger import Ledger
 from prover.graph.inputs import Inputs, bind_inputs, cut, named_inputs, steps_of
 from prover.graph.program import Program
 from prover.graph.run import Endless, Run
-from prover.verdicts.export import integer_array
+from prover.verdicts.forms import integer_array
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Sample
 from prover_checker import evidence

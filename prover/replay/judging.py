@@ -16,7 +16,8 @@ from prover.graph.run import Run
 from prover.replay.allowance import Allowance, loose_stages
 from prover.replay.cutting import cut
 from prover.replay.results import Broken, Difference, Number, Place, Tally
-from prover.verdicts.export import Export, integer_array
+from prover.verdicts.export import Export
+from prover.verdicts.forms import integer_array
 from prover_checker import evidence
 from prover_checker.integers import Bounds
 from prover_encodings.algebra import Ints, contains

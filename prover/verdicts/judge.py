@@ -9,11 +9,12 @@ from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.verdicts.enclosed import EnclosedRun
 from prover.verdicts.export import Export
+from prover.verdicts.forms import Forms
 from prover.verdicts.oracle import Oracle
-from prover.verdicts.queries import pose
+from prover.verdicts.posed import Posed
 from prover.workers import Workers
 from prover_checker import evidence
-from prover_checker.checker import Checked, Checker, check_claim
+from prover_checker.checker import Checked, Checker, Steps, check_claim
 from prover_checker.errors import require
 from prover_checker.integers import fits, span
 from prover_checker.runs import Replay, at_size
@@ -21,6 +22,16 @@ from prover_checker.solver import Query
 from prover_encodings.algebra import Interval, signed, signed_bits
 from prover_encodings.exact import greatest, least
 from prover_encodings.primitives.base import Fidelity
+
+
+@dataclass
+class Precedents:
+    """What the judges of one model's runtimes share, so that none repeats another's work."""
+
+    oracle: Oracle
+    forms: Forms = field(default_factory=Forms)
+    steps: Steps = field(default_factory=Steps)
+    posed: Posed = field(default_factory=Posed)
 
 
 @dataclass
@@ -44,12 +55,13 @@ class Judge:
         demands: Demands,
         deadline: Deadline,
         exhaustive: bool = False,
-        oracle: Oracle | None = None,
+        precedents: Precedents | None = None,
     ) -> None:
         self.program, self.demands, self.exhaustive = program, demands, exhaustive
-        self._deadline, self.export = deadline, Export(program)
-        self.oracle = oracle or Oracle(Workers(), deadline)
-        self.checker = Checker(self.export.stages, self.oracle.statuses, deadline.check)
+        precedents = precedents or Precedents(Oracle(Workers(), deadline))
+        self.oracle, self._posed = precedents.oracle, precedents.posed
+        self._deadline, self.export = deadline, Export(program, precedents.forms)
+        self.checker = Checker(self.export.stages, self.oracle.statuses, deadline.check, precedents.steps)
         self.sealed: Sealed | None = None
         self.refuted: dict[Claim, evidence.Counterexample] = {}
         self.observed: set[Claim] = set()
@@ -110,11 +122,8 @@ class Judge:
             progress("deciding nodes", done, len(by_node))
 
     def _queries(self, sealed: Sealed, claims: Sequence[evidence.Claim]) -> list[Query]:
-        queries = []
-        for query in pose(sealed.checked, claims, self.exhaustive):
-            self._deadline.check()
-            queries.append(query)
-        return queries
+        node = [stage.index for stage in self.program.nodes[claims[0].node].stages]
+        return self._posed.queries(sealed.checked, node, claims, self.exhaustive, self._deadline.check)
 
     def _prove_theorems(self, sealed: Sealed) -> None:
         theorems = [theorem for theorem in self.demands.theorems if theorem not in sealed.theorems]
