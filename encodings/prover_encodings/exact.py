@@ -5,6 +5,7 @@ or Python ints. So numpy never wraps.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def integers(values: Any) -> Ints:
         return np.array(values, dtype_for(abs(values)))
     if isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "iu" and values.dtype != np.uint64:
         return np.asarray(values)
-    if type(values) is tuple and values and all(type(value) is int for value in values):
+    if type(values) in (tuple, list) and set(map(type, values)) == {int}:
         return np.array(values, dtype_for(max(max(values), -min(values))))
     array = np.array(values.tolist() if isinstance(values, np.ndarray) else values, dtype=object)
     return array.astype(dtype_for(magnitude(array)))
@@ -39,7 +40,9 @@ def magnitude(a: Ints) -> int:
         return 128 if a.dtype.kind == "i" else 255
     if a.size <= 1:
         return abs(int(a.item())) if a.size else 0
-    return max(greatest(a), -least(a))
+    if a.size < _SMALL:
+        return int(max(a.item(a.argmax()), -a.item(a.argmin())))
+    return max(int(a.max()), -int(a.min()))
 
 
 def least(a: Ints) -> int:
@@ -51,15 +54,25 @@ def greatest(a: Ints) -> int:
     return int(a.item(a.argmax()) if a.size < _SMALL else a.max())
 
 
-def _apply(function: Callable[..., Any], bound: int, a: Ints, b: Ints) -> Ints:
+def _apply(function: np.ufunc, bound: int, a: Ints, b: Ints) -> Ints:
     dtype = dtype_for(bound)
-    return np.asarray(function(a.astype(dtype, copy=False), b.astype(dtype, copy=False)), dtype)
+    return np.asarray(function(a, b, dtype=dtype, casting="unsafe"), dtype)
 
 
 def _no_wider(function: Callable[..., Any], a: Ints, b: Ints) -> Ints:
     """For results that fit the operands' common type."""
+    if a.dtype is b.dtype:
+        return np.asarray(function(a, b), a.dtype)
     dtype = np.promote_types(a.dtype, b.dtype)
     return np.asarray(function(a.astype(dtype, copy=False), b.astype(dtype, copy=False)), dtype)
+
+
+@lru_cache(maxsize=1024)
+def number(value: int) -> Ints:
+    """A few numbers, such as 0 and the 31 of a shift, are most of all constants."""
+    array = integers(value)
+    array.setflags(write=False)
+    return array
 
 
 def _cuts_bytes_at_zero(a: Ints, b: Ints) -> bool:
@@ -71,7 +84,7 @@ class Exact:
     """The `Algebra` of arrays."""
 
     def constant(self, value: int) -> Ints:
-        return integers(int(value))
+        return number(int(value))
 
     def add(self, a: Ints, b: Ints) -> Ints:
         return _apply(np.add, magnitude(a) + magnitude(b), a, b)
@@ -168,14 +181,18 @@ def hull(bounds: Bounds[Ints], axes: Sequence[int] | None = None) -> Bounds[Ints
     if bounds.lo.ndim == 0:
         return bounds
     over = None if axes is None else tuple(axes)
-    if over is not None and all(end.shape[axis] == 1 for end in (bounds.lo, bounds.hi) for axis in over):
+    if over is not None and all(bounds.lo.shape[axis] == bounds.hi.shape[axis] == 1 for axis in over):
         return bounds
     return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True))
 
 
+def spread(a: Ints, shape: tuple[int, ...]) -> Ints:
+    """`np.broadcast_to`, which is slow to find that it has nothing to do."""
+    return a if a.shape == shape else np.broadcast_to(a, shape)
+
+
 def uniform(limit: Interval, rank: int = 0) -> Bounds[Ints]:
-    lo, hi = (EXACT.constant(end).reshape((1,) * rank) for end in limit)
-    return Bounds(lo, hi)
+    return Bounds(EXACT.constant(limit[0]).reshape((1,) * rank), EXACT.constant(limit[1]).reshape((1,) * rank))
 
 
 def union(a: Bounds[Ints], b: Bounds[Ints]) -> Bounds[Ints]:

@@ -28,9 +28,9 @@ def is_fixed(shape: Shape) -> bool:
 
 
 def fixed(shape: Shape) -> tuple[int, ...]:
-    if not is_fixed(shape):
+    if None in shape:
         raise NeedsShape
-    return cast(tuple[int, ...], shape)
+    return cast("tuple[int, ...]", shape)
 
 
 def size(shape: Shape) -> int:
@@ -38,12 +38,12 @@ def size(shape: Shape) -> int:
 
 
 def filled(shape: Shape, length: int) -> tuple[int, ...]:
-    return tuple(length if n is None else n for n in shape)
+    return tuple(length if n is None else n for n in shape) if None in shape else fixed(tuple(shape))
 
 
 def free_axes(shape: Shape) -> tuple[int, ...]:
     """Counted from the end."""
-    return tuple(axis - len(shape) for axis, n in enumerate(shape) if n is None)
+    return tuple(axis - len(shape) for axis, n in enumerate(shape) if n is None) if None in shape else ()
 
 
 def describe(shape: Shape) -> str:

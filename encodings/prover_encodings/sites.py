@@ -204,7 +204,7 @@ class Recorder:
         return wrap(stage, register)
 
     def record(self, site: Site) -> None:
-        assert all(other.name != site.name for other in self.sites), f"two sites are called {site.name}"
+        assert site.name not in [other.name for other in self.sites], f"two sites are called {site.name}"
         self.sites.append(site)
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .algebra import Interval, Ints
-from .errors import GeometryMismatch, NeedsShape, expect
-from .exact import EXACT, integers
+from .errors import GeometryMismatch, InvalidOperator, NeedsShape, expect
+from .exact import EXACT, integers, number
 from .floats import Rounding, to_bits
 from .primitives import elementwise as each
 from .primitives import moves
@@ -98,10 +98,7 @@ _POWERS_OF_TWO = each.Lookup(integers([1 << n for n in range(65)]))
 
 @lru_cache(maxsize=1024)
 def _number(value: int) -> Constant:
-    """A few numbers, such as the 31 of a shift, are most of a program's constants."""
-    data = integers(value)
-    data.flags.writeable = False
-    return Constant(data)
+    return Constant(number(value))
 
 
 def constant(values: Any, is_float: bool = False) -> Stage:
@@ -117,16 +114,15 @@ def staged(operand: Operand) -> Stage:
 
 def apply(primitive: Primitive, args: Sequence[Stage], shape: Shape, is_float: bool = False) -> Stage:
     """A new stage, or its value if all the arguments are constants."""
-    stage = Stage(primitive, tuple(args), shape, is_float)
-    if not primitive.stored:
-        return stage
-    _check_size(shape)
+    if primitive.stored:
+        _check_size(shape)
     data = [arg.data for arg in args if arg.data is not None]
-    if len(data) < len(args) or primitive.fidelity is not Fidelity.EXACT or not is_fixed(shape):
-        return stage
+    if len(data) < len(args) or not (primitive.stored and primitive.fidelity is Fidelity.EXACT and is_fixed(shape)):
+        return Stage(primitive, tuple(args), shape, is_float)
     if isinstance(primitive, each.Elementwise) and shape and (value := primitive.apply(EXACT, *data)).shape == shape:
         return constant(value, is_float)
-    return constant(primitive.value(stage.shapes, *(d[None] for d in data))[0, ...], is_float)
+    shapes = Shapes(shape, tuple(arg.shape for arg in args))
+    return constant(primitive.value(shapes, *(d[None] for d in data))[0, ...], is_float)
 
 
 @lru_cache(maxsize=1024)
@@ -137,11 +133,13 @@ def _check_size(shape: Shape) -> None:
 
 
 def elementwise(primitive: each.Elementwise, *operands: Operand, is_float: bool = False) -> Stage:
-    args = [staged(operand) for operand in operands]
+    args = list(map(staged, operands))
     return apply(primitive, args, broadcast([arg.shape for arg in args]), is_float)
 
 
 def _unless_neutral(primitive: each.Elementwise, a: Stage, b: Operand, neutral: int) -> Stage:
+    if type(b) is int:
+        return a if b == neutral else apply(primitive, (a, constant(b)), a.shape)
     b = staged(b)
     if b.data is not None and not np.count_nonzero(b.data != neutral) and broadcast([a.shape, b.shape]) == a.shape:
         return a
@@ -252,13 +250,17 @@ def reshape(x: Stage, shape: Shape) -> Stage:
     """For fixed shapes; -1 stands for what is left."""
     if shape == x.shape:
         return x
+    return move(moves.Reshape(), [x], _reshaped(x.shape, tuple(shape)))
+
+
+@lru_cache(maxsize=1024)
+def _reshaped(old: Shape, new: Shape) -> Shape:
     try:
-        whole = np.broadcast_to(np.int8(0), fixed(x.shape)).reshape(fixed(shape)).shape
+        return np.broadcast_to(np.int8(0), fixed(old)).reshape(fixed(new)).shape
     except NeedsShape:
         raise
     except ValueError:
-        raise GeometryMismatch(f"it cannot rearrange {describe(x.shape)} into {describe(shape)}") from None
-    return move(moves.Reshape(), [x], whole)
+        raise GeometryMismatch(f"it cannot rearrange {describe(old)} into {describe(new)}") from None
 
 
 def transpose(x: Stage, axes: Sequence[int]) -> Stage:
@@ -321,7 +323,9 @@ def dot(x: Stage, weights: Stage, taps: Taps) -> Stage:
     """The weights are (outputs, *kernel, channels of a group)."""
     wanted = (*taps.kernel, taps.channels(x.shape) // taps.groups)
     suits = fixed(weights.shape)[1:] == wanted and fixed(weights.shape)[0] % taps.groups == 0
-    expect(suits, f"weights of shape {describe(weights.shape)} do not suit an input of shape {describe(x.shape)}")
+    if not suits:
+        found, given = describe(weights.shape), describe(x.shape)
+        raise InvalidOperator(f"weights of shape {found} do not suit an input of shape {given}")
     return apply(Dot(taps), [x, weights], taps.result(x.shape, fixed(weights.shape)[0]))
 
 
@@ -330,6 +334,6 @@ def along(values: Sequence[Any] | Ints, axis: int, shape: Shape) -> Ints:
     array = integers(values).ravel()
     if len(array) == 1:
         return array.reshape(())
-    fits = -len(shape) <= axis < 0 and shape[axis] == len(array)
-    expect(fits, f"{len(array)} per-channel values do not suit shape {describe(shape)}")
+    if not (-len(shape) <= axis < 0 and shape[axis] == len(array)):
+        raise InvalidOperator(f"{len(array)} per-channel values do not suit shape {describe(shape)}")
     return array.reshape(-1, *(1,) * (-1 - axis))

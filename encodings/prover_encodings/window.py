@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import GeometryMismatch, NeedsShape, expect
+from .errors import GeometryMismatch, InvalidOperator, NeedsShape, expect
 from .shapes import Shape, describe, fixed
 
 _LONGEST = 1 << 20
@@ -146,12 +146,13 @@ class Taps:
         return self.channels_last(shape)[-1 - len(self.window) : -1]
 
     def channels(self, shape: Shape) -> int:
-        fits = -len(shape) <= self.axis < 0 and len(shape) > len(self.window)
-        expect(fits, f"shape {describe(shape)} has too few axes")
+        if not (-len(shape) <= self.axis < 0 and len(shape) > len(self.window)):
+            raise InvalidOperator(f"shape {describe(shape)} has too few axes")
         (channels,) = fixed((shape[self.axis],))
         expect(self.groups >= 1 and channels % self.groups == 0, f"{channels} channels make no {self.groups} groups")
         return channels
 
+    @lru_cache(maxsize=256)  # noqa: B019 (taps are small values)
     def result(self, shape: Shape, channels: int) -> Shape:
         self.channels(shape)
         expect(math.prod(self.kernel) <= _MOST_TAPS, f"a window has more than {_MOST_TAPS} taps")
@@ -233,6 +234,7 @@ class Taps:
         lengths = zip(self.window, self.spatial(shape), strict=True)
         return math.prod(s.kernel**2 + 1 if n is None else min(s.outputs(n), 2 * s.span + 1) for s, n in lengths)
 
+    @lru_cache(maxsize=16)  # noqa: B019
     def patterns(self, shape: Shape, maximal: bool = False) -> list[Pattern]:
         """Every kind of border and phase, at any size that `shape` allows; or those inside no other."""
         per_axis = [_patterns(s, n, maximal) for s, n in zip(self.window, self.spatial(shape), strict=True)]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import partial, reduce
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -105,6 +105,11 @@ def _corners(stage: Stage, *args: Bounds) -> Bounds:
     return Bounds(reduce(np.minimum, values), reduce(np.maximum, values))
 
 
+def _rising(stage: Stage, a: Bounds, b: Bounds) -> Bounds:
+    """For a primitive that never falls when an argument grows."""
+    return Bounds(VALUES[stage.op](stage, a.lo, b.lo), VALUES[stage.op](stage, a.hi, b.hi))
+
+
 def _absolute_rule(stage: Stage, a: Bounds) -> Bounds:
     return Bounds(absolute(np.clip(np.zeros_like(a.lo), a.lo, a.hi)), np.maximum(absolute(a.lo), absolute(a.hi)))
 
@@ -139,14 +144,23 @@ def _lookup_rule(stage: Stage, index: Bounds) -> Bounds:
     return Bounds(lo[which].reshape(keys.shape), hi[which].reshape(keys.shape))
 
 
+_RULES: dict[str, Callable[..., Bounds]] = {
+    **dict.fromkeys(("add", "minimum", "maximum"), _rising),
+    "absolute": _absolute_rule,
+    "bit_and": _bit_and_rule,
+    "wrap": _wrap_rule,
+    "lookup": _lookup_rule,
+}
+
+
 def rule(stage: Stage, args: Sequence[Bounds]) -> Bounds:
     """A range that holds the value whenever the arguments are in theirs."""
-    rank = max(end.ndim for bounds in args for end in bounds) + 1  # one spare axis keeps scalars arrays
-    raised = partial(np.array, ndmin=rank, copy=None)
-    aligned = [Bounds(*[raised(lo)] * 2) if lo is hi else Bounds(raised(lo), raised(hi)) for lo, hi in args]
-    rules: dict[str, Callable[..., Bounds]]
-    rules = {"absolute": _absolute_rule, "bit_and": _bit_and_rule, "wrap": _wrap_rule, "lookup": _lookup_rule}
-    lo, hi = rules.get(stage.op, _corners)(stage, *aligned)
+    raised = []
+    rank = max([max(lo.ndim, hi.ndim) for lo, hi in args]) + 1  # one spare axis keeps scalars arrays
+    for lo, hi in args:
+        low = np.array(lo, ndmin=rank, copy=None)
+        raised.append(Bounds(low, low if lo is hi else np.array(hi, ndmin=rank, copy=None)))
+    lo, hi = _RULES.get(stage.op, _corners)(stage, *raised)
     return Bounds(lo[0, ...], hi[0, ...])
 
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Interval = tuple[int, int]
 
+_NARROW = frozenset(map(np.dtype, ["int8", "uint8", "int16", "uint16", "int32"]))  # int64 holds any product of two
+
 
 class Bounds(NamedTuple):
     """A range for each element of a tensor. Both arrays have its rank, and length 1 where they do not vary."""
@@ -20,7 +22,11 @@ class Bounds(NamedTuple):
 
 def magnitude(a: Array) -> int:
     """At least 1, and at least every absolute value."""
-    return 256 if a.itemsize == 1 or not a.size else int(max(a.item(a.argmax()), -a.item(a.argmin()), 1))
+    if a.itemsize == 1 or not a.size:
+        return 256
+    if a.size == 1:
+        return int(abs(a.item())) or 1
+    return int(max(a.item(a.argmax()), -a.item(a.argmin()), 1))
 
 
 def widened(a: Array, most: int) -> Array:
@@ -34,6 +40,8 @@ def array(values: Any) -> Array:
 
 
 def exactly(operation: np.ufunc, a: Array, b: Array) -> Array:
+    if a.dtype in _NARROW and b.dtype in _NARROW:
+        return operation(a, b, dtype=np.int64)
     most = magnitude(a) * magnitude(b) if operation is np.multiply else magnitude(a) + magnitude(b)
     return operation(widened(a, most), widened(b, most))
 
@@ -42,7 +50,7 @@ add, subtract, multiply = (partial(exactly, operation) for operation in (np.add,
 
 
 def clip(a: Array, lo: int, hi: int) -> Array:
-    return np.clip(widened(a, magnitude(a)), lo, hi).astype(np.intp)
+    return np.minimum(np.maximum(widened(a, magnitude(a)), lo), hi).astype(np.intp)
 
 
 def absolute(a: Array) -> Array:
@@ -68,6 +76,10 @@ def matmul(a: Array, b: Array) -> Array:
 
 def span(bounds: Bounds) -> Interval:
     return int(bounds.lo.item(bounds.lo.argmin())), int(bounds.hi.item(bounds.hi.argmax()))  # quicker than min and max
+
+
+def spread(a: Array, shape: tuple[int, ...]) -> Array:
+    return a if a.shape == shape else np.broadcast_to(a, shape)  # which is slow to find that it has nothing to do
 
 
 def uniform(interval: Interval, rank: int) -> Bounds:

@@ -11,7 +11,7 @@ CHOICES = -(1 << 127), (1 << 127) - 1
 
 
 def guards_hold(stage: Stage, ranges: Ranges) -> bool:
-    return all(fits(span(ranges[guard]), limit) for guard, limit in stage.guards)
+    return not stage.guards or all(fits(span(ranges[guard]), limit) for guard, limit in stage.guards)
 
 
 def check_guards(program: Program, index: int, ranges: Ranges) -> None:
@@ -20,10 +20,10 @@ def check_guards(program: Program, index: int, ranges: Ranges) -> None:
 
 def rule(program: Program, stage: Stage, args: list[Bounds], by_element: bool) -> Bounds:
     """`by_element` gives each element of a window's result its own range, which is tighter and dearer."""
-    rank, shapes = len(stage.shape), [program[arg].shape for arg in stage.args]
     if stage.op in elementwise.VALUES:
         is_idle = stage.op == "wrap" and fits(span(args[0]), stage.params["register"])
         return args[0] if is_idle else elementwise.rule(stage, args)
+    rank, shapes = len(stage.shape), [program[arg].shape for arg in stage.args]
     if stage.op in moves.MOVES:
         return moves.rule(stage, shapes, args)
     if stage.op in sums.WINDOWED:

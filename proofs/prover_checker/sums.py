@@ -14,7 +14,21 @@ import numpy as np
 
 from .errors import require
 from .evidence import Shape, Stage
-from .integers import Array, Bounds, absolute, add, array, hull, matmul, multiply, span, subtract, summable, uniform
+from .integers import (
+    Array,
+    Bounds,
+    absolute,
+    add,
+    array,
+    hull,
+    matmul,
+    multiply,
+    span,
+    spread,
+    subtract,
+    summable,
+    uniform,
+)
 from .windows import Window
 
 INSIDE = "terms", "subsums"
@@ -50,11 +64,11 @@ def _has_members(stage: Stage, terms: int) -> bool:
     return taps is None and (members == 2 if family == "any_order" else members <= terms + 1)
 
 
-def _patches(window: Window, x: Array, fill: int, spread: int = 1) -> Iterator[tuple[Array, Array]]:
+def _patches(window: Window, x: Array, fill: int, copies: int = 1) -> Iterator[tuple[Array, Array]]:
     """Some positions at a time: what the terms read, as (run, group, position, term), and which lie inside."""
     padding = np.broadcast_to(array(fill), (len(x), 1))
     flat = np.concatenate([x.reshape(len(x), -1), padding], 1)
-    count, step = math.prod(window.positions), max(_AT_ONCE // (len(x) * window.groups * window.terms * spread), 1)
+    count, step = math.prod(window.positions), max(_AT_ONCE // (len(x) * window.groups * window.terms * copies), 1)
     for first in range(0, count, step):
         sources = window.sources(np.arange(first, min(first + step, count)), np.arange(window.groups)[:, None])
         yield flat[:, sources], sources >= 0
@@ -113,20 +127,20 @@ def inside_span(stage: Stage, window: Window, x: Array, weights: Array, *start: 
 
 def product_bounds(x: Bounds, weights: Bounds) -> Bounds:
     ends = weights[:1] if weights.lo is weights.hi else weights
-    corners = np.stack(np.broadcast_arrays(*(multiply(end, weight) for end in x for weight in ends)))
-    return Bounds(corners.min(0), corners.max(0))
+    corners = [multiply(end, weight) for end in x for weight in ends]
+    return Bounds(reduce(np.minimum, corners), reduce(np.maximum, corners))
 
 
 def _per_channel(window: Window, x: Bounds) -> Bounds:
     merged = hull(x, [axis for axis in range(len(window.shape)) if axis != window.axis])
-    return Bounds(*(np.broadcast_to(end.ravel(), window.channels).reshape(window.groups, 1, 1, -1) for end in merged))
+    return Bounds(*(spread(end.ravel(), (window.channels,)).reshape(window.groups, 1, 1, -1) for end in merged))
 
 
 def operands(stage: Stage, shapes: Sequence[Shape], x: Bounds, weights: Bounds) -> tuple[Window, Bounds, Bounds]:
     """The window, and both ranges as (group, output of the group, tap, channel of the group)."""
     window = Window(stage, shapes[0])
     layout = window.groups, window.outputs // window.groups, window.taps, window.channels // window.groups
-    lo, hi = (np.broadcast_to(end, shapes[1]).reshape(layout) for end in weights)
+    lo, hi = (spread(end, shapes[1]).reshape(layout) for end in weights)
     return window, _per_channel(window, x), Bounds(lo, lo if weights.lo is weights.hi else hi)
 
 
@@ -151,7 +165,8 @@ def _tap_bounds(x: Bounds, weights: Bounds) -> Bounds:
         return Bounds(summable(products.lo).sum(-1), summable(products.hi).sum(-1))
     middle, width = add(x.hi, x.lo)[:, 0].swapaxes(1, 2), subtract(x.hi, x.lo)[:, 0].swapaxes(1, 2)
     rows = weights.lo.reshape(len(middle), -1, middle.shape[1])
-    parts = np.array_split(rows, min(rows.size // _CACHED + 1, rows.shape[1]), 1)
+    step = max(_CACHED // rows[:, 0].size, 1)
+    parts = [rows[:, first : first + step] for first in range(0, rows.shape[1], step)]
     centre = np.concatenate([matmul(part, middle) for part in parts], 1).reshape(weights.lo.shape[:3])
     radius = np.concatenate([matmul(absolute(part), width) for part in parts], 1).reshape(weights.lo.shape[:3])
     return _about_the_middle(centre, radius)

@@ -234,24 +234,41 @@ class Program:
         agrees = len(tensor.shape) == len(result.shape) and all(
             declared in (None, found) for declared, found in zip(tensor.shape, result.shape, strict=True)
         )
-        expect(agrees, f"its output {label} has shape {describe(result.shape)}, not {describe(tensor.shape)}")
+        if not agrees:
+            raise InvalidOperator(
+                f"its output {label} has shape {describe(result.shape)}, not {describe(tensor.shape)}"
+            )
 
     def _adopt(self, stages: Iterable[Stage], owner: int | None) -> None:
-        pending = list(stages)[::-1]
+        """Places each stage after all that it reads."""
+        pending = [(stage, False) for stage in stages][::-1]
         while pending:
-            stage = pending[-1]
-            unplaced = [s for s in (*stage.args, *(guard for guard, _ in stage.guards)) if s.index < 0]
-            if unplaced:
-                pending += unplaced[::-1]
-            elif pending.pop().index < 0:
-                stage.index = len(self.stages)
-                self.stages.append(stage)
-                self.owner.append(owner)
-                self.fidelity.append(min([stage.primitive.fidelity, *(self.fidelity[a.index] for a in stage.args)]))
+            stage, is_ready = pending.pop()
+            if stage.index >= 0:
+                continue
+            if is_ready or not stage.args:
+                self._place(stage, owner)
+                continue
+            pending.append((stage, True))
+            for guard, _ in reversed(stage.guards):
+                pending.append((guard, False))
+            for arg in reversed(stage.args):
+                pending.append((arg, False))
+
+    def _place(self, stage: Stage, owner: int | None) -> None:
+        fidelity = stage.primitive.fidelity
+        for arg in stage.args:
+            fidelity = min(fidelity, self.fidelity[arg.index])
+        stage.index = len(self.stages)
+        self.stages.append(stage)
+        self.owner.append(owner)
+        self.fidelity.append(fidelity)
 
 
 def _expect_no_stretching(at: Recorder, result: Stage) -> None:
     """Free lengths that meet must be equal: only a length that is 1 at every size broadcasts."""
+    if all(is_fixed(declared.shape) for declared in at.inputs):
+        return
     for axis in range(-len(result.shape), 0):
         pairs = zip(at.inputs, at.operands, strict=True)
         lengths = {x.shape[axis] for declared, x in pairs if axis in free_axes(declared.shape)}

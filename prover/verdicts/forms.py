@@ -59,7 +59,9 @@ _PRIMITIVES: dict[type[Primitive], tuple[str, ...]] = {
 def integer_array(values: Ints) -> Ints:
     """In a type that numpy never mixes with another into floats."""
     array = np.asarray(values)
-    assert array.dtype.kind in "iubO", f"{array.dtype} is no integer type"
+    if array.dtype.kind == "i":
+        return array
+    assert array.dtype.kind in "ubO", f"{array.dtype} is no integer type"
     if array.dtype.kind == "u" and array.itemsize == 8:
         return array.astype(object)
     return array.astype(np.int8) if array.dtype.kind == "b" else array
@@ -68,7 +70,7 @@ def integer_array(values: Ints) -> Ints:
 def frozen(values: Ints) -> Ints:
     """The checker shares the prover's arrays, so neither may write to them."""
     array = integer_array(values)
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 

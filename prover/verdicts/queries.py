@@ -182,17 +182,13 @@ class _Node:
 
 @lru_cache(maxsize=16)  # a sum and its running sums are often the same terms
 def _posed_sum(operands: tuple[int, ...], weights: tuple[int, ...]) -> tuple[str, int]:
-    merged = {
-        (x, weight): count
-        for (x, weight), count in Counter(zip(operands, weights, strict=True)).items()
-        if x and weight
-    }
-    bits = width(sum(abs(x * weight) * count for (x, weight), count in merged.items()))
-    by_operand, modulus = defaultdict(list), 1 << bits
-    for (x, weight), count in merged.items():
-        term = f"(_ bv{weight % modulus} {bits})"
-        by_operand[x].append(f"(bvmul (_ bv{count} {bits}) {term})" if count > 1 else term)
-    products = [f"(bvmul {text(number(x), bits)} {_added(terms, bits)})" for x, terms in by_operand.items()]
+    bits = width(sum(map(abs, map(operator.mul, operands, weights))))
+    by_operand, modulus, tail = defaultdict(list), 1 << bits, f" {bits})"
+    for (x, weight), count in Counter(zip(operands, weights, strict=True)).items():
+        if x and weight:
+            term = f"(_ bv{weight % modulus}{tail}"
+            by_operand[x].append(f"(bvmul (_ bv{count}{tail} {term})" if count > 1 else term)
+    products = [f"(bvmul (_ bv{x % modulus}{tail} {_added(terms, bits)})" for x, terms in by_operand.items()]
     return _added(products, bits), bits
 
 

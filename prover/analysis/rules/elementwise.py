@@ -1,7 +1,7 @@
 """The rules of the primitives on single elements. They run on arrays, and on terms for their lemmas."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from typing import Any
 
@@ -12,11 +12,10 @@ from prover_encodings.primitives import elementwise as each
 
 
 def rule(primitive: each.Elementwise, ops: Algebra[T], *args: Bounds[T]) -> Bounds[T]:
-    def at(*points: T) -> T:
-        return primitive.apply(ops, *points)
-
-    a, b = args[0], args[-1]
+    at, a, b = partial(primitive.apply, ops), args[0], args[-1]
     match primitive:
+        case each.Add() | each.Minimum() | each.Maximum():
+            return Bounds(at(a.lo, b.lo), at(a.hi, b.hi))
         case each.Subtract():
             return Bounds(at(a.lo, b.hi), at(a.hi, b.lo))
         case each.Less():

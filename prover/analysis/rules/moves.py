@@ -3,7 +3,7 @@
 import numpy as np
 
 from prover_encodings.algebra import Bounds, Ints
-from prover_encodings.exact import ends, hull, uniform
+from prover_encodings.exact import ends, hull, spread, uniform
 from prover_encodings.primitives.moves import Move, Reshape, Slice
 from prover_encodings.shapes import Shapes, filled, fixed, free_axes, is_fixed
 
@@ -26,7 +26,7 @@ def move_bounds(move: Move, shapes: Shapes, *args: Bounds[Ints]) -> Bounds[Ints]
 
 
 def stretched(bounds: Bounds[Ints], shape: tuple[int | None, ...]) -> Bounds[Ints]:
-    return Bounds(np.broadcast_to(bounds.lo, fixed(shape)), np.broadcast_to(bounds.hi, fixed(shape)))
+    return Bounds(spread(bounds.lo, fixed(shape)), spread(bounds.hi, fixed(shape)))
 
 
 def _compressed(values: Ints) -> Ints:

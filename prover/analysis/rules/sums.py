@@ -10,7 +10,7 @@ from prover.analysis.rules.elementwise import product_rule
 from prover.analysis.rules.grain import Grain
 from prover.analysis.rules.moves import stretched
 from prover_encodings.algebra import Algebra, Bounds, Ints, T
-from prover_encodings.exact import EXACT, hull, matmul, summed, uniform, union
+from prover_encodings.exact import EXACT, greatest, hull, least, matmul, spread, summed, uniform, union
 from prover_encodings.primitives.picks import Largest
 from prover_encodings.primitives.sums import Dot
 from prover_encodings.shapes import Shape, Shapes, fixed, is_fixed
@@ -47,7 +47,8 @@ def weighted_rule(ops: Algebra[T], weigh: Callable[[T, T], T], weights: T, x: Bo
 def per_channel(taps: Taps, shape: Shape, x: Bounds[Ints]) -> Bounds[Ints]:
     """One range for each channel, as (group, channel of the group)."""
     merged = hull(x, [axis for axis in range(-len(shape), 0) if axis != taps.axis])
-    lo, hi = (np.broadcast_to(end.ravel(), taps.channels(shape)) for end in (merged.lo, merged.hi))
+    channels = (taps.channels(shape),)
+    lo, hi = spread(merged.lo.ravel(), channels), spread(merged.hi.ravel(), channels)
     return Bounds(lo.reshape(taps.groups, -1), hi.reshape(taps.groups, -1))
 
 
@@ -71,7 +72,7 @@ def term_bounds(taps: Taps, shape: Shape, x: Bounds[Ints], weights: Bounds[Ints]
 
 
 def holds(x: Bounds[Ints], value: int) -> bool:
-    return int(x.lo.max()) <= value <= int(x.hi.min())
+    return greatest(x.lo) <= value <= least(x.hi)
 
 
 def deciding_patterns(taps: Taps, shape: Shape, x: Bounds[Ints], fill: int = 0) -> tuple[Bounds[Ints], list[Pattern]]:
