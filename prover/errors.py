@@ -24,3 +24,8 @@ def within(place: object) -> Iterator[None]:
     except InputError as error:
         error.args = (f"{place}: {error}",)
         raise
+
+
+def bad_input_unless(condition: object, complaint: str) -> None:
+    if not condition:
+        raise InputError(complaint)

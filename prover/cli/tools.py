@@ -30,10 +30,11 @@ from prover.guard import keep_inputs, plan_outputs
 from prover.outputs.files import write_bytes
 from prover.report.cases import Case, Record
 from prover.report.junit import junit as junit_xml
-from prover.report.text import counted, under
+from prover.report.text import under
 from prover.sources.convertible import unassumed
 from prover.sources.source import open_for_inputs, open_model, reading_of
 from prover.verdicts.results import EXIT_CODES
+from prover.words import counted
 from prover_encodings.sites import Role
 
 

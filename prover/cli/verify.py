@@ -36,9 +36,9 @@ from prover.outputs.found import save_inputs
 from prover.report.baseline import Baseline, baseline_of
 from prover.report.cases import Case, Record, question_of
 from prover.report.fpga import NotProved, Resizing
-from prover.report.text import counted
 from prover.sources.source import Reading
 from prover.verdicts.results import REPORT, Report
+from prover.words import counted
 from prover.workers import Processes, Workers
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from prover.comparison.confirming import confirmed
 from prover.comparison.hunting import Found, Hunt
 from prover.comparison.results import DataShare, First, LayerGap, Pair
 from prover.comparison.sides import Sides
-from prover.comparison.wording import counted_steps, why
+from prover.comparison.wording import why
 from prover.data import Data, data_for
 from prover.decide.decider import Decision, Settings
 from prover.decide.ledger import Ledger
@@ -30,6 +30,7 @@ from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge, Precedents
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import STOPPED, Counterexample, Report, Sample
+from prover.words import counted
 from prover_checker.integers import span
 from prover_encodings.algebra import contains
 from prover_encodings.operators.difference import SITE
@@ -314,10 +315,10 @@ class PairWork:
         scope = "every stream of inputs, of any length" if report.has_state else "every input"
         unit = "float32 " * any(stage.args and stage.args[1].is_float for stage in self._sides.differences)
         if report.verdict == "proved":
-            within = f"within {counted_steps(pair.proved)}" if pair.proved else "equal"
+            within = f"within {counted(pair.proved, 'step')}" if pair.proved else "equal"
             return f"the outputs are {within} for {scope}"
         if pair.counterexample and pair.reached:
-            return f"an input takes the outputs {counted_steps(pair.reached).replace(' ', f' {unit}')} apart"
+            return f"an input takes the outputs {counted(pair.reached, 'step').replace(' ', f' {unit}')} apart"
         if report.verdict == "refuted":
             return next(result.claim.rule for result in report.claims if result.verdict == "refuted")
         if report.not_modelled:

@@ -14,10 +14,6 @@ from prover_encodings.sites import Role
 _ROUNDINGS = {"double": "two roundings", "shift": "one rounding", "reduced": "a 16-bit multiplier"}
 
 
-def counted_steps(steps: int) -> str:
-    return f"{steps} step{'s' * (steps != 1)}"
-
-
 def why(program: Program, twins: Twins, found: Found | None) -> str:
     """Such as "two roundings against float32; sum 44871 gives 12 and 13". `found` is an input that shows it."""
     graph = program.graph

@@ -25,7 +25,7 @@ from prover.editing.layer import (
 from prover.errors import InputError
 from prover.formats import whg
 from prover.graph.model import Graph, Node, Tensor
-from prover.runtimes.tflite.kernels.scaling import split
+from prover.runtimes.multipliers import split
 from prover_encodings.algebra import contains, signed
 from prover_encodings.operators.linear import Linear, MatMul
 from prover_encodings.operators.requantisers import Double, Either, Reduced, Requantiser, Shift, Short, Single

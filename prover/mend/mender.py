@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from prover import interrupts
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
-from prover.comparison.wording import counted_steps
 from prover.data import data_for
 from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide_covered
 from prover.editing import editor_of
@@ -28,6 +27,7 @@ from prover.mend.wording import advice, change_words, leave_for, why_none_was_fo
 from prover.sources.source import Opened
 from prover.verdicts.coverage import Coverage, Question, coverage
 from prover.verdicts.results import STOPPED, Report, Result
+from prover.words import counted
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.sites import type_limit
 from prover_encodings.stage import Stage
@@ -215,7 +215,7 @@ class Mender:
                 # A channel that changes twice has its whole effect under the second change.
                 steps = self._steps(effects, [c for c in channels if c not in later or not kind.endswith("_type")])
                 if steps > self._max_steps:  # which takes another mend to have widened its input
-                    reason = f"the mend of {where} may move its output by {counted_steps(steps)}"
+                    reason = f"the mend of {where} may move its output by {counted(steps, 'step')}"
                     raise NotEditable(reason, leave_for(steps))
                 self.leave = max(self.leave, steps)
                 tensor, text = change_words(kind, bench.layer(place), found.layer, channels)
@@ -244,7 +244,9 @@ class Mender:
             hint = f"{_MORE_TIME}, or " * (is_open and report.stopped == "timeout") + advice(result.claim)
             match self._refusals.get(place := bench.editor.place(graph, node)):
                 case Mend() as found if not found.failing.any():
-                    reason = f"the least mend that was found may move the node's output by {counted_steps(found.steps)}"
+                    reason = (
+                        f"the least mend that was found may move the node's output by {counted(found.steps, 'step')}"
+                    )
                     yield Obstacle(node, what, reason, leave_for(found.steps), found.steps)
                 case Mend() as found:
                     yield Obstacle(node, what, why_none_was_found(found, probed[place] is True), hint)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from prover.comparison.wording import counted_steps
 from prover.mend.mends import Kind
 from prover.verdicts.results import Report
+from prover.words import counted
 
 Number = int | float
 
@@ -26,7 +26,7 @@ class Change:
 
     @property
     def effect(self) -> str:
-        return f"at most {counted_steps(self.steps)}" if self.steps else "none"
+        return f"at most {counted(self.steps, 'step')}" if self.steps else "none"
 
 
 @dataclass(frozen=True)

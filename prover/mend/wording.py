@@ -8,6 +8,7 @@ import numpy as np
 from prover.claims.claim import Claim
 from prover.editing.layer import Constants
 from prover.mend.mends import Kind, Mend
+from prover.words import counted
 
 _NAMED = 4
 
@@ -69,7 +70,7 @@ def agreement_words(old: Constants, new: Constants) -> str:
     moved, weights = np.abs(new.scales / old.scales - 1).max(), np.count_nonzero(old.weights != new.weights)
     if not moved:
         return "follow its input"
-    return f"move scale by up to {100 * moved:.2g}%" + f", round {weights} weight{'s' * (weights > 1)}" * bool(weights)
+    return f"move scale by up to {100 * moved:.2g}%" + f", round {counted(int(weights), 'weight')}" * bool(weights)
 
 
 def why_none_was_found(found: Mend, is_about_constants: bool) -> str:

@@ -4,7 +4,7 @@ from prover.graph.model import Graph
 from prover.replay.judging import Judgement, Referee
 from prover.replay.real import Failed
 from prover.replay.results import Outcome
-from prover.runtimes.tflite.faults import STOPS
+from prover.runtimes.faults import STOPS
 from prover_encodings.operators.faults import FAILURES, KernelFault
 
 

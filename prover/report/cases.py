@@ -8,9 +8,10 @@ from typing import Any
 
 from prover.claims.claim import worst
 from prover.claims.request import Request
-from prover.report.text import counted, under
+from prover.report.text import under
 from prover.report.troubles import Trouble, first_of_each_layer, troubles_of
 from prover.verdicts.results import EXIT_CODES, Report
+from prover.words import counted
 
 _WORDS = {0: "proved", 1: "refuted", 3: "unknown"}
 

@@ -6,12 +6,12 @@ from rich.console import Console
 from rich.text import Text
 
 from prover.comparison.results import Comparison, LayerGap, Pair
-from prover.comparison.wording import counted_steps
 from prover.report.cases import Case
 from prover.report.names import told_apart
 from prover.report.terminal import STYLES, Column, more, remarks, say, table
-from prover.report.text import PLACE_WIDTH, counted, listed, printable, scope, stop_words, under
+from prover.report.text import PLACE_WIDTH, listed, printable, scope, stop_words, under
 from prover.report.troubles import Trouble, troubles_of
+from prover.words import counted
 
 _ROWS = 16
 
@@ -23,7 +23,7 @@ def case_of(report: Comparison, file: str) -> Case:
         for pair in report.pairs
         if pair.verdict != "proved" and (sides := " against ".join(pair.sides))
     ]
-    within = f"within {counted_steps(report.tolerance)} of each other" if report.tolerance else "the same"
+    within = f"within {counted(report.tolerance, 'step')} of each other" if report.tolerance else "the same"
     question = f"Are the outputs of the two sides {within}, for every input?"
     return Case(report, file, troubles or troubles_of(report), question=question)
 
@@ -38,7 +38,7 @@ def facts(pair: Pair) -> list[tuple[str, str]]:
     labels = told_apart([*(layer.name for layer in pair.layers), first.name if first else ""], PLACE_WIDTH)
     lines = [
         ("first", f"node {first.node} ({first.op} {labels[first.name]!r}): {first.why}" if first else ""),
-        ("reached", counted_steps(pair.reached) if pair.reached else ""),
+        ("reached", counted(pair.reached, "step") if pair.reached else ""),
         ("proved", _bound(pair)),
         ("input", pair.counterexample and pair.counterexample.path),
         ("the same", pair.for_second and f"as the second side takes it: {pair.for_second.path}"),
@@ -60,8 +60,8 @@ def _share(count: int, total: int) -> str:
 
 def _bound(pair: Pair) -> str:
     if pair.is_trivial:
-        return f"nothing but the {counted_steps(pair.proved or 0)} that the outputs' ranges allow"
-    return f"at most {counted_steps(pair.proved)}" if pair.proved else ""
+        return f"nothing but the {counted(pair.proved or 0, 'step')} that the outputs' ranges allow"
+    return f"at most {counted(pair.proved, 'step')}" if pair.proved else ""
 
 
 def differing(pair: Pair) -> list[LayerGap]:
@@ -116,7 +116,7 @@ def _layers(console: Console, pair: Pair, everything: bool) -> None:
 def _last_lines(report: Comparison) -> Iterator[str]:
     yield f"{report.verdict}: {report.reason}"
     if len(report.pairs) > 1:
-        alike = f"within {counted_steps(report.tolerance)} of" if report.tolerance else "equal to"
+        alike = f"within {counted(report.tolerance, 'step')} of" if report.tolerance else "equal to"
         words = {"proved": f"proved {alike}", "refuted": "differs from", "unknown": "unknown against"}
         sides = {verdict: [pair.sides[1] for pair in report.pairs if pair.verdict == verdict] for verdict in words}
         parts = [f"{words[verdict]} {listed(names)}" for verdict, names in sides.items() if names]

@@ -19,8 +19,9 @@ from prover.explanation.story import (
     Step,
 )
 from prover.report.names import shortened
-from prover.report.text import counted, place, printable, span, under
+from prover.report.text import place, printable, span, under
 from prover.verdicts.results import Report
+from prover.words import counted
 from prover_encodings.sites import Role
 
 if TYPE_CHECKING:

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from prover.report.cases import Case, Record
-from prover.report.text import counted, listed, passed_over, printable, where
+from prover.report.text import listed, passed_over, printable, where
 from prover.report.troubles import Trouble, first_of_each_layer
+from prover.words import counted
 
 _MOST_ITEMS, _LONGEST_ITEM = 100, 600
 _PLAIN = re.compile(r"(?!.*www\.)(?:[A-Za-z0-9.…-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9])|'s)*", re.IGNORECASE)

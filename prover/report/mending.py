@@ -9,7 +9,8 @@ from prover.mend.results import Change, Cost, Mending
 from prover.report.explanation import at, figure
 from prover.report.names import shortened
 from prover.report.terminal import STYLES, Column, say, table
-from prover.report.text import counted, printable, scope, stop_words, under
+from prover.report.text import printable, scope, stop_words, under
+from prover.words import counted
 
 _ROWS, _OBSTACLES = 12, 5
 _CHANGES: list[Column] = [

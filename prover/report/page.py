@@ -25,10 +25,11 @@ from prover.report.names import shortened
 from prover.report.pictures import Picture, picture
 from prover.report.savings import SAVINGS, savings
 from prover.report.sketch import Sketch, layers
-from prover.report.text import counted, invariants, span
+from prover.report.text import invariants, span
 from prover.report.troubles import Trouble, first_of_each_layer, more_troubles
 from prover.verdicts.results import Report, Result, RuntimeVerdict
 from prover.version import fingerprint, release
+from prover.words import counted
 from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.shapes import describe
 

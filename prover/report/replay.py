@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from prover.replay.results import Attempt, Broken, Contrast, Difference, Place, Replayed, Row
-from prover.report.text import counted, listed
+from prover.report.text import listed
+from prover.words import counted
 
 
 def lines(replayed: Replayed, verbose: bool) -> Iterator[str]:

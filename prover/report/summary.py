@@ -7,7 +7,8 @@ from rich.console import Console
 
 from prover.report.cases import Case, Record
 from prover.report.terminal import STYLES, Column, say, table
-from prover.report.text import counted, listed, where
+from prover.report.text import listed, where
+from prover.words import counted
 
 _MOST_NAMED = 3
 

@@ -17,7 +17,6 @@ from prover.report.savings import SAVINGS, needed_bits, savings
 from prover.report.text import (
     PLACE_WIDTH,
     by_node,
-    counted,
     cut_short,
     data_words,
     invariants,
@@ -38,6 +37,7 @@ from prover.report.text import (
 )
 from prover.report.troubles import first_of_each_layer, more_troubles
 from prover.verdicts.results import Report
+from prover.words import counted
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 
 from prover.report.names import shortened, told_apart
 from prover.verdicts.results import STOPPED, InputScope, Report, Result, Unmodelled
+from prover.words import counted
 from prover_encodings.algebra import Interval
 from prover_encodings.sites import Role
 
@@ -20,10 +21,6 @@ def printable(text: str) -> str:
 
 def span(limit: Interval | None) -> str:
     return f"{limit[0]}..{limit[1]}" if limit else "-"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def under(assumptions: Sized) -> str:

@@ -8,6 +8,7 @@ from prover.claims.claim import Verdict
 from prover.graph.locators import Locator
 from prover.report import text
 from prover.verdicts.results import Report, Result
+from prover.words import counted
 
 Kind = Literal["overflow", "kernel-fault", "difference", "open-claim", "not-modelled", "finding", "unfinished"]
 
@@ -165,4 +166,4 @@ def more_troubles(troubles: Sequence[Trouble]) -> str:
     """An open claim is no failure."""
     refuted = sum(trouble.verdict == "refuted" for trouble in troubles)
     counts = {"more failure": refuted, "more open claim": len(troubles) - refuted}
-    return " and ".join(text.counted(count, noun) for noun, count in counts.items() if count)
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)

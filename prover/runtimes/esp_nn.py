@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.micro import Micro, portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.linear import WeightedLayer, fixed_point
 from prover.runtimes.tflite.kernels.preparation import need_zero_points_in_type
 from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace as changed
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import off_by
 from prover.runtimes.litert_default import LiteRtDefault, optimised
 from prover.runtimes.litert_default.linear import WRAPPING, Sums
 from prover.runtimes.litert_default.partition import BYTES
@@ -17,7 +18,6 @@ from prover.runtimes.litert_default.vectors import lanes
 from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
 from prover.runtimes.tflite.kernels.linear import LAYERS, WeightedLayer
 from prover.runtimes.tflite.kernels.lstm import CELL, HIDDEN
-from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.xnnpack.arithmetic import ArmXnnpack
 from prover.runtimes.xnnpack.pairs import IN_PRODUCTS, with_pairs
 from prover_encodings.operators.averages import RescaledSum

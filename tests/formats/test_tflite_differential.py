@@ -11,7 +11,7 @@ import pytest
 import prover
 from prover.graph.program import Program
 from prover.graph.run import run_graph
-from prover.runtimes.tflite.faults import STOPS
+from prover.runtimes.faults import STOPS
 from prover.sources.convertible import unassumed
 from prover_encodings.operators.faults import FAILURES
 from tests.support.tflite_cases import CASES, declined

@@ -11,7 +11,7 @@ import pytest
 from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program
 from prover.graph.run import Run
-from prover.runtimes.tflite.faults import STOPS
+from prover.runtimes.faults import STOPS
 from prover_encodings.algebra import contains
 from prover_encodings.operators.faults import KernelFault
 from tests.support.tflite_files import Op, T, constant, write

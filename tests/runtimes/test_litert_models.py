@@ -8,7 +8,7 @@ import pytest
 import prover
 from prover.graph.program import Program
 from prover.graph.run import run_graph
-from prover.runtimes.tflite.faults import STOPS
+from prover.runtimes.faults import STOPS
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.primitives.base import Fidelity
 from tests.conftest import SHARED

@@ -13,7 +13,7 @@ from prover import runtimes
 from prover.graph.program import Program
 from prover.graph.run import run_graph
 from prover.replay.drivers import Model, NotInstalled, driver
-from prover.runtimes.tflite.faults import STOPS
+from prover.runtimes.faults import STOPS
 from prover_encodings.operators.faults import FAILURES
 from tests.support.tflite_cases import CASES
 from tests.support.tflite_catalogue import Typed, said

@@ -6,7 +6,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.schema_py_generated import TensorType
 
-from prover.runtimes.tflite.faults import STOPS
+from prover.runtimes.faults import STOPS
 from prover_encodings.operators.faults import FAILURES
 from tests.support.tflite_files import Op, T, constant
 from tests.support.tflite_runtimes import read

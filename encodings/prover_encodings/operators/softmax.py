@@ -16,6 +16,9 @@ from .accumulation import Accumulator, axes_sum
 from .base import Operator
 from .requantisers import Double
 
+UNSAFE_CLASSES = 512
+"""It takes so many to bring the 8-bit kernel's last shift past 31."""
+
 
 def below_largest(at: Recorder, x: Stage) -> Stage:
     return at.register("softmax.d", minimum(x - largest(x, Taps()), 0), 32)

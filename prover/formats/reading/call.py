@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from prover.errors import bad_input_unless
 from prover.graph.draft import Draft
 from prover_encodings.errors import InvalidOperator
 
 V = TypeVar("V")
+
+LONGEST_LIST = 1 << 20
+"""Not modelled past it: in TFLite and PyTorch, an axis of a resize, which lists every place along it."""
 
 
 class NotModelled(Exception):
@@ -45,3 +49,8 @@ class BaseCall(Generic[V]):
 
     def warn_not_modelled(self, reason: object, topic: object = None) -> None:
         self.draft.warn(f"{self.place} is not modelled: {reason}", topic)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    bad_input_unless(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    return axis % rank

@@ -9,7 +9,6 @@ from prover.clock import Deadline, Progress
 from prover.comparison.certifying import steps_apart
 from prover.comparison.comparing import compare
 from prover.comparison.results import Comparison
-from prover.comparison.wording import counted_steps
 from prover.data import data_for
 from prover.decide.decider import STOPS, Settings, cause_of
 from prover.editing.layer import Files, NotEditable, Place, expect_editable
@@ -28,6 +27,7 @@ from prover.mend.wording import agreement_words, leave_for
 from prover.sources.pairing import Pairings, of_runtimes
 from prover.sources.source import Opened
 from prover.verdicts.results import STOPPED, Report
+from prover.words import counted
 from prover_encodings.operators.linear import Linear
 
 _NUDGED = "ADD", "SUB", "MUL", "MEAN"
@@ -229,7 +229,9 @@ class Agreer:
         for change in sorted(changes, key=lambda change: -change.steps):
             if change.steps > self._max_steps:
                 what = f"{self._first.graph.node_place(change.node)} differs between the runtimes"
-                reason = f"the least change that was found may move the node's output by {counted_steps(change.steps)}"
+                reason = (
+                    f"the least change that was found may move the node's output by {counted(change.steps, 'step')}"
+                )
                 obstacles.append(Obstacle(change.node, what, reason, leave_for(change.steps), change.steps))
         if obstacles:
             raise Stubborn(obstacles)

@@ -8,11 +8,12 @@ from typing import ClassVar
 
 from prover.formats.tflite import File
 from prover.runtimes.cmsis_nn import kernels, linear, recurrent, scratch
+from prover.runtimes.faults import STOPS, refuted_outside, unsupported_unless
 from prover.runtimes.micro import Micro
-from prover.runtimes.tflite.call import Call, Kernel, names
-from prover.runtimes.tflite.faults import STOPS, refuted_outside, unsupported_unless
+from prover.runtimes.tflite.call import Call, Kernel
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.linear import LAYERS
+from prover.words import names
 
 _SYMMETRIC = names("ADD CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
 _PACKED_OFFSETS = names("ADD BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MUL SVDF TRANSPOSE_CONV")

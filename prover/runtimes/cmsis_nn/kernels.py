@@ -1,8 +1,8 @@
 """CMSIS-NN's kernels with no weights. Its ADD, MUL and pools compute just what TFLite Micro's do."""
 
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside, refuted_unless
 from prover.runtimes.micro import portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift
 from prover_encodings.algebra import unsigned
 from prover_encodings.operators.faults import Miscomputation

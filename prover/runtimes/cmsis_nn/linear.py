@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.runtimes.cmsis_nn import scratch, sizes
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.runtimes.multipliers import split_all
 from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels import linear
-from prover.runtimes.tflite.kernels.scaling import fused_range, ratio, split_all
+from prover.runtimes.tflite.kernels.scaling import fused_range, ratio
 from prover.runtimes.tflite.kernels.windows import meant_window
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.accumulation import Accumulator

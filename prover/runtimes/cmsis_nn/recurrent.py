@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside
 from prover.runtimes.micro import portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
 from prover.runtimes.tflite.kernels.lstm import HIDDEN
 from prover.runtimes.tflite.kernels.recurrent import without_states
 from prover.runtimes.tflite.kernels.svdf import STATE, factors

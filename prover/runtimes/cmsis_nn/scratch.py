@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File, FileOperator, FileTensor
-from prover.runtimes.tflite.call import names
 from prover.runtimes.tflite.kernels.linear import WeightedLayer
+from prover.words import names
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.faults import Check, Miscomputation
 

@@ -7,7 +7,7 @@ import math
 from typing import Protocol
 
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside, refuted_unless
 from prover_encodings.algebra import signed, unsigned
 from prover_encodings.operators.faults import Check, Miscomputation
 from prover_encodings.operators.narrowing import Narrowing

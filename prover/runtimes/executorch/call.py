@@ -10,10 +10,10 @@ from typing import Any, get_args, get_origin
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.errors import bad_input_unless
 from prover.formats.aten import Step, Value
 from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.graph.draft import Draft, Output
-from prover.runtimes.tflite.call import bad_input_unless
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.movement import Reshape, Transpose

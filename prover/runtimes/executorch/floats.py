@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from prover.formats.aten import UNMODELLED, Value
-from prover.formats.reading.call import unknown_unless
+from prover.formats.reading.call import axis_of, unknown_unless
 from prover.graph.model import FLOAT_TYPES
 from prover.runtimes.executorch.call import Call, Held, Kernel, View
 from prover.runtimes.executorch.layers import Lengths, TorchLayer, aten_layers, window
-from prover.runtimes.tflite.call import axis_of, names
+from prover.words import names
 from prover_encodings.operators.floating import (
     Arithmetic,
     FloatArithmetic,

@@ -15,7 +15,7 @@ from prover.runtimes.executorch.moves import CLAMPS, COPIES, MOVES, activation
 from prover.runtimes.executorch.quantising import DEQUANTISERS, QUANTISERS, quantisation_of, quantised_by_torch
 from prover.runtimes.executorch.translation import Translator
 from prover.runtimes.qdq import Groups, Vocabulary
-from prover.runtimes.tflite.call import names
+from prover.words import names
 from prover_encodings.sites import INTEGER_TYPES
 
 _SUMS = {

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.errors import bad_input_unless
 from prover.formats.aten import Value
 from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch.call import Call, Held, Kernel, View, plain
-from prover.runtimes.tflite.call import bad_input_unless
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.linear import Conv, ConvTranspose, Dense

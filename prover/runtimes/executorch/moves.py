@@ -6,11 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.aten import UNBOUNDED, Ends, Step, Value
-from prover.formats.reading.call import unknown_unless
+from prover.formats.reading.call import LONGEST_LIST, axis_of, unknown_unless
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result, View, plain
 from prover.runtimes.executorch.layers import window
-from prover.runtimes.tflite.call import LONGEST_LIST, axis_of, bad_input_unless
 from prover_encodings.operators.movement import Concat, Pad, Pick, Reshape, Slice
 from prover_encodings.operators.pointwise import Clamp
 from prover_encodings.operators.pooling import MaxPool

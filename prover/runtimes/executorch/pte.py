@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from prover.errors import bad_input_unless
 from prover.formats.aten import Method, Value
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import unknown_unless
@@ -12,7 +13,6 @@ from prover.runtimes.executorch.cmsis_nn import cortex_m
 from prover.runtimes.executorch.translation import Translator
 from prover.runtimes.executorch.xnnpack import delegate
 from prover.runtimes.executorch.xnnpack.merging import with_merged_clamps
-from prover.runtimes.tflite.call import bad_input_unless
 
 _RUNTIMES = {"xnnpack": "xnnpack", "cortex_m": "cmsis-nn"}
 """By the namespace of their steps."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prover.errors import InputError, within
+from prover.errors import InputError, bad_input_unless, within
 from prover.formats.aten import UNMODELLED, Method, Step, Value
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, unknown_unless
@@ -14,8 +14,7 @@ from prover.graph.draft import Draft, Output
 from prover.graph.model import Graph, Tensor
 from prover.runtimes.executorch import floats, moves, quantising
 from prover.runtimes.executorch.call import Call, Held, Kernel, Result
-from prover.runtimes.tflite.call import bad_input_unless
-from prover.runtimes.tflite.faults import BrokenLimit, Missing
+from prover.runtimes.faults import BrokenLimit, Missing
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.conversion import Foreign

@@ -8,12 +8,13 @@ import numpy as np
 
 from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File, FileTensor
+from prover.runtimes.faults import STOPS, doubted_unless, refuted_outside, refuted_unless, unsupported_unless
 from prover.runtimes.litert import catalogue, kernels, linear, lstm
-from prover.runtimes.tflite.call import Call, Kernel, names
-from prover.runtimes.tflite.faults import STOPS, doubted_unless, refuted_outside, refuted_unless, unsupported_unless
+from prover.runtimes.tflite.call import Call, Kernel
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.runtime import Runtime
+from prover.words import names
 
 _MOST_AXES = dict.fromkeys((*preparation.BROADCASTING, "REVERSE_V2", "SQUEEZE", "TRANSPOSE"), 8)
 _MOST_AXES |= dict.fromkeys(("BATCH_MATMUL", "PAD", "PADV2"), 5)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from prover.runtimes.tflite.call import Call, by_operator, names
-from prover.runtimes.tflite.faults import doubted_unless, unsupported_unless
+from prover.runtimes.faults import doubted_unless, unsupported_unless
+from prover.runtimes.tflite.call import Call, by_operator
+from prover.words import names
 
 _NEWEST = {
     1: """ADD_N ASSIGN_VARIABLE ATAN2 BITCAST BITWISE_XOR BROADCAST_ARGS BUCKETIZE CALL_ONCE CEIL COMPLEX_ABS CONV_3D

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import Call, Operand, Translation, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.kernels.floats import clamped
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 from prover.runtimes.tflite.kernels.windows import window

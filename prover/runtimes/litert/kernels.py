@@ -9,8 +9,7 @@ from tflite import ActivationFunctionType as Fused
 
 from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File
-from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation, broadcast_shape
-from prover.runtimes.tflite.faults import (
+from prover.runtimes.faults import (
     MISCOMPUTES,
     STOPS,
     doubted_unless,
@@ -18,6 +17,7 @@ from prover.runtimes.tflite.faults import (
     refuted_unless,
     unsupported_unless,
 )
+from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation, broadcast_shape
 from prover.runtimes.tflite.kernels import curves, integers, movement, pointwise, reductions, softmax, svdf
 from prover.runtimes.tflite.kernels.curves import exp, rounded
 from prover.runtimes.tflite.kernels.preparation import check_alike, check_output, check_symmetry

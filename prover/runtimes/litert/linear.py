@@ -1,9 +1,9 @@
 """LiteRT's convolutions and matrix products."""
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless, unsupported_unless
 from prover.runtimes.litert.hybrid import hybrid, is_hybrid
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless, unsupported_unless
 from prover.runtimes.tflite.kernels import linear
 from prover.runtimes.tflite.kernels.linear import LAYERS, WeightedLayer, fixed_point
 from prover.runtimes.tflite.kernels.scaling import fused_range

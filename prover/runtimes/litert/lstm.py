@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from tflite import LSTMKernelType
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless, unsupported_unless
+from prover.runtimes.multipliers import split
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless, unsupported_unless
 from prover.runtimes.tflite.kernels.lstm import (
     BIAS,
     CELL,
@@ -31,7 +32,7 @@ from prover.runtimes.tflite.kernels.lstm import (
 )
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover.runtimes.tflite.kernels.recurrent import check_type, one_scale
-from prover.runtimes.tflite.kernels.scaling import double, power_of_two, ratio, split
+from prover.runtimes.tflite.kernels.scaling import double, power_of_two, ratio
 from prover_encodings.algebra import signed
 from prover_encodings.operators.lstm import Gate, LiteRtLstm
 from prover_encodings.operators.requantisers import Double

@@ -8,12 +8,13 @@ from functools import partial
 from typing import ClassVar
 
 from prover.formats.tflite import File
+from prover.runtimes.faults import unsupported_unless
 from prover.runtimes.litert import LiteRt, check_tensors
 from prover.runtimes.litert_default import delegate, floats, linear, optimised, partition
-from prover.runtimes.tflite.call import Call, Kernel, names
-from prover.runtimes.tflite.faults import unsupported_unless
+from prover.runtimes.tflite.call import Call, Kernel
 from prover.runtimes.tflite.kernels.floats import is_float
 from prover.runtimes.xnnpack.arithmetic import Xnnpack
+from prover.words import names
 
 _NOT_ON_BOOL = names("REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM")
 

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import STOPS, BrokenLimit, off_by, refuted_outside
 from prover.runtimes.litert_default import delegated_sums
 from prover.runtimes.litert_default.delegated_sums import value
 from prover.runtimes.litert_default.partition import MOST_AXES
-from prover.runtimes.tflite.call import Call, Translation, names
-from prover.runtimes.tflite.faults import STOPS, BrokenLimit, refuted_outside
+from prover.runtimes.tflite.call import Call, Translation
 from prover.runtimes.tflite.kernels import reductions, resizing
 from prover.runtimes.tflite.kernels.linear import LAYERS
-from prover.runtimes.tflite.kernels.meaning import off_by
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.kernels.windows import pool_window
 from prover.runtimes.xnnpack import arithmetic
 from prover.runtimes.xnnpack.arithmetic import Xnnpack
 from prover.runtimes.xnnpack.values import Refused, Value, check_alike
+from prover.words import names
 from prover_encodings.operators.averages import RescaledSum
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.pooling import MaxPool

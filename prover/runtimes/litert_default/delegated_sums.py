@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.litert.hybrid import finished
-from prover.runtimes.tflite.call import Call, Operand, Translation, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.kernels.linear import WeightedLayer
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 from prover.runtimes.xnnpack.arithmetic import Xnnpack, check_factors, factors

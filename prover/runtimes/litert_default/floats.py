@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from prover.runtimes.faults import doubted_unless
 from prover.runtimes.litert.catalogue import KNOWN, TYPES
-from prover.runtimes.tflite.call import Call, Translation, names
-from prover.runtimes.tflite.faults import doubted_unless
+from prover.runtimes.tflite.call import Call, Translation
 from prover.runtimes.tflite.kernels import floats
+from prover.words import names
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.floating import FloatArithmetic
 from prover_encodings.operators.replayed import ReplayedArithmetic

@@ -6,13 +6,14 @@ from typing import Any
 from msgspec.structs import replace as changed
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import STOPS, refuted_unless
 from prover.runtimes.litert import linear
 from prover.runtimes.litert.hybrid import is_hybrid
 from prover.runtimes.litert_default.vectors import check_zero_points, lanes
+from prover.runtimes.multipliers import split_all
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import STOPS, refuted_unless
 from prover.runtimes.tflite.kernels.linear import LAYERS, WeightedLayer
-from prover.runtimes.tflite.kernels.scaling import fused_range, split_all
+from prover.runtimes.tflite.kernels.scaling import fused_range
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.hybrid import Hybrid
 from prover_encodings.operators.lanes import Lanes

@@ -11,11 +11,12 @@ from prover.runtimes.litert import LiteRt
 from prover.runtimes.litert_default.delegate import lost_in_floats
 from prover.runtimes.litert_default.partition import BYTES
 from prover.runtimes.litert_default.vectors import broadcast_run, check_zero_points, lanes
+from prover.runtimes.multipliers import finite, split_all
 from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation
 from prover.runtimes.tflite.kernels import curves, reductions, resizing
 from prover.runtimes.tflite.kernels.meaning import written_in
 from prover.runtimes.tflite.kernels.preparation import check_output
-from prover.runtimes.tflite.kernels.scaling import finite, power_of_two, split_all
+from prover.runtimes.tflite.kernels.scaling import power_of_two
 from prover.runtimes.tflite.kernels.softmax import NEARLY
 from prover_encodings.floats import Floats
 from prover_encodings.operators import short_curves

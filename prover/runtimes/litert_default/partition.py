@@ -9,8 +9,8 @@ from tflite import ActivationFunctionType as Fused
 from tflite import Padding
 
 from prover.formats.tflite import File, FileTensor
+from prover.runtimes.faults import STOPS, Doubt, refuted_unless
 from prover.runtimes.tflite.call import INDICES, Call, Operand
-from prover.runtimes.tflite.faults import STOPS, Doubt, refuted_unless
 from prover.runtimes.tflite.kernels.linear import WeightedLayer
 from prover.runtimes.xnnpack.values import are_normal
 from prover_encodings.shapes import describe

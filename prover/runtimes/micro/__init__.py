@@ -7,12 +7,13 @@ from typing import ClassVar
 import numpy as np
 
 from prover.formats.tflite import File, FileTensor
+from prover.runtimes.faults import MISCOMPUTES, STOPS, doubted_unless, refuted_outside, refuted_unless
 from prover.runtimes.micro import catalogue, circular_buffer, decode, firmware, kernels, linear, loading, lstm, signal
-from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, doubted_unless, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import Call, Kernel, Operand, Translation
 from prover.runtimes.tflite.kernels import preparation
 from prover.runtimes.tflite.kernels.table import REFERENCE
 from prover.runtimes.tflite.runtime import Runtime
+from prover.words import names
 from prover_encodings.shapes import describe
 
 _MOST_AXES = dict.fromkeys((*preparation.BROADCASTING, "CONCATENATION", "REVERSE_V2"), 6)

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from prover.formats.tflite import File, FileTensor
+from prover.runtimes.faults import STOPS, doubted_unless, refuted_outside
 from prover.runtimes.micro import circular_buffer
-from prover.runtimes.tflite.faults import STOPS, doubted_unless, refuted_outside
 
 _PLAN = "OfflineMemoryAllocation"
 

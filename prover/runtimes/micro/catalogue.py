@@ -1,8 +1,9 @@
 """Which operators TFLite Micro has, on which types."""
 
 from prover.formats.tflite import File
-from prover.runtimes.tflite.call import Call, Operand, by_operator, names
-from prover.runtimes.tflite.faults import unsupported_unless
+from prover.runtimes.faults import unsupported_unless
+from prover.runtimes.tflite.call import Call, Operand, by_operator
+from prover.words import names
 
 TYPES = by_operator(
     ("int8 float32", "ARG_MAX ARG_MIN BATCH_TO_SPACE_ND DEPTH_TO_SPACE ELU GATHER HARD_SWISH L2_NORMALIZATION"),

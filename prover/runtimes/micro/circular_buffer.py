@@ -11,8 +11,8 @@ from flatbuffers import flexbuffers
 
 from prover.formats.reading.call import unknown_unless
 from prover.formats.tflite import File, FileOperator, FileState, FileTensor
+from prover.runtimes.faults import STOPS
 from prover.runtimes.tflite.call import Call, Translation
-from prover.runtimes.tflite.faults import STOPS
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover.runtimes.tflite.kernels.recurrent import check_type
 from prover.runtimes.tflite.variable_tensors import initial_value

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless, unsupported_unless
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless, unsupported_unless
 from prover_encodings.operators.movement import Reshape
 
 NAME = "CUSTOM:TFLM_DECODE"

@@ -2,8 +2,9 @@
 
 import math
 
-from prover.runtimes.tflite.call import Call, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, doubted_unless, refuted_outside
+from prover.runtimes.faults import MISCOMPUTES, doubted_unless, refuted_outside
+from prover.runtimes.tflite.call import Call
+from prover.words import names
 
 _MOST_AXES = 6
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels import curves, integers, movement, pointwise, slicing, softmax, svdf
 from prover.runtimes.tflite.kernels.curves import centred_values
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside
 from prover.runtimes.tflite.call import Call, Kernel, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
 from prover.runtimes.tflite.kernels.linear import LAYERS, WeightedLayer, batch_matmul, fixed_point
 from prover_encodings.operators.accumulation import Accumulator
 

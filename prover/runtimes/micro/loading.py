@@ -3,9 +3,9 @@
 from prover.errors import InputError
 from prover.formats.models import ReadOptions
 from prover.formats.tflite import COMPRESSION, File, FileTensor
+from prover.runtimes.faults import MISCOMPUTES, STOPS, Doubt, doubted_unless, refuted_unless
 from prover.runtimes.micro.arena import check_arena
 from prover.runtimes.tflite.call import Call
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Doubt, doubted_unless, refuted_unless
 from prover.runtimes.tflite.loading import unreached
 from prover.runtimes.tflite.runtime import Runtime
 from prover.runtimes.tflite.translation import Translator

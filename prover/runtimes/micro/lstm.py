@@ -5,8 +5,9 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
+from prover.runtimes.faults import MISCOMPUTES, STOPS, off_by, refuted_outside, refuted_unless
+from prover.runtimes.multipliers import away, split_all
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
 from prover.runtimes.tflite.kernels.lstm import (
     BIAS,
     CELL,
@@ -21,9 +22,9 @@ from prover.runtimes.tflite.kernels.lstm import (
     expect_integers,
     gate_operands,
 )
-from prover.runtimes.tflite.kernels.meaning import off_by, unit_of, written_in
+from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover.runtimes.tflite.kernels.recurrent import one_scale, unset_zero_point
-from prover.runtimes.tflite.kernels.scaling import away, double, ratio, short, split_all
+from prover.runtimes.tflite.kernels.scaling import double, ratio, short
 from prover_encodings.algebra import signed
 from prover_encodings.operators.lstm import Gate, MicroLstm
 from prover_encodings.operators.requantisers import Double, Reduced

@@ -9,11 +9,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.errors import InputError
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import BaseCall, unknown_unless
 from prover.formats.tflite import File, FileTensor
 from prover.graph.model import Tensor
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside, refuted_unless
+from prover.words import names
 from prover_encodings.algebra import Interval
 from prover_encodings.operators.base import Operator
 from prover_encodings.operators.faults import Check
@@ -32,19 +33,6 @@ _DATA_PLACES |= dict.fromkeys(("CONV_3D_TRANSPOSE", "ONE_HOT", "SPARSE_TO_DENSE"
 
 _STRAY = 1 << 20
 """Not modelled past it: in TFLite, how far a zero point lies outside its type."""
-
-LONGEST_LIST = 1 << 20
-"""Not modelled past it: in TFLite, an axis of a resize, which lists every place along it."""
-
-
-def bad_input_unless(condition: object, complaint: str) -> None:
-    if not condition:
-        raise InputError(complaint)
-
-
-def axis_of(axis: int, rank: int) -> int:
-    bad_input_unless(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
-    return axis % rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,11 +184,6 @@ class Call(BaseCall[Operand]):
 
 Kernel = Callable[[Call], Translation | list[Translation]]
 """A list has one translation for each output."""
-
-
-def names(text: str) -> frozenset[str]:
-    """A set of operators or types, written as words."""
-    return frozenset(text.split())
 
 
 def by_operator(*rows: tuple[str, str]) -> dict[str, frozenset[str]]:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 
-from prover.errors import InputError
+from prover.errors import InputError, bad_input_unless
 from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.flow import Body, Flow
 from prover.formats.tflite import File, FileOperator, FileTensor
 from prover.graph.draft import Output
-from prover.runtimes.tflite.call import Call, Operand, bad_input_unless
-from prover.runtimes.tflite.faults import doubted_unless
+from prover.runtimes.faults import doubted_unless
+from prover.runtimes.tflite.call import Call, Operand
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.operators.movement import Reshape

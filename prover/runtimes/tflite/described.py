@@ -13,8 +13,8 @@ from prover.plugins.description import Description, why_not_described
 from prover.plugins.loading import Plugged
 from prover.plugins.op import Declined, Fault
 from prover.plugins.value import Declared
+from prover.runtimes.faults import MISCOMPUTES, BrokenLimit, Doubt
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, BrokenLimit, Doubt
 
 _DAMAGE = (struct.error, IndexError, KeyError, TypeError, ValueError, AssertionError)
 

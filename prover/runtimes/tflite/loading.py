@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from prover.formats.reading.call import NotModelled
 from prover.formats.tflite import File
+from prover.runtimes.faults import BrokenLimit, Missing
 from prover.runtimes.tflite import control
-from prover.runtimes.tflite.faults import BrokenLimit, Missing
 from prover_encodings.operators.conversion import Foreign
 from prover_encodings.operators.faults import KernelFault, NoKernel
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from tflite import Padding
 
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import Call, Operand, axis_of, broadcast_shape, names
+from prover.formats.reading.call import axis_of, unknown_unless
+from prover.runtimes.tflite.call import Call, Operand, broadcast_shape
 from prover.runtimes.tflite.kernels.preparation import BROADCASTING
+from prover.words import names
 from prover_encodings.shapes import broadcast, fixed
 
 _Shape = tuple[int, ...]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.errors import InputError, within
+from prover.errors import InputError, bad_input_unless, within
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.flow import Body, Flow
@@ -17,10 +17,10 @@ from prover.formats.reading.inputs import shapes_by_name, take_default, take_giv
 from prover.formats.tflite import File, FileOperator
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Assumption, Graph, Node, Tensor
+from prover.runtimes.faults import BrokenLimit, Doubt, Missing
 from prover.runtimes.tflite import batch, control, loading
-from prover.runtimes.tflite.call import Call, Operand, Translation, bad_input_unless
+from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.described import plugged_in
-from prover.runtimes.tflite.faults import BrokenLimit, Doubt, Missing
 from prover.runtimes.tflite.folding import fold_indices
 from prover.runtimes.tflite.harmless import is_harmless, selects
 from prover.runtimes.tflite.kernels import floats, meaning

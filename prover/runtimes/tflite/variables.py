@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.errors import InputError, within
+from prover.errors import InputError, bad_input_unless, within
 from prover.formats.models import ReadOptions
 from prover.formats.reading.call import NotModelled, unknown_unless
 from prover.formats.reading.folding import fold
 from prover.formats.tflite import File, FileOperator, FileState, FileTensor
-from prover.runtimes.tflite.call import bad_input_unless
 from prover.runtimes.tflite.control import ROLES, subgraph_numbers, subgraphs
 from prover.runtimes.tflite.translation import Translator
 

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.aten import Step, Value
 from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch import moves, quantising
@@ -16,8 +17,7 @@ from prover.runtimes.executorch.call import CHANNELS_FIRST, CHANNELS_LAST, Call,
 from prover.runtimes.executorch.cmsis_nn import layers
 from prover.runtimes.executorch.cmsis_nn.layers import need_int8_zeros, scaling
 from prover.runtimes.executorch.layers import TorchLayer, reordered, window
-from prover.runtimes.tflite.call import bad_input_unless
-from prover.runtimes.tflite.faults import STOPS, refuted_outside, refuted_unless
+from prover.runtimes.faults import STOPS, refuted_outside, refuted_unless
 from prover_encodings.algebra import Interval, contains, signed
 from prover_encodings.operators.linear import MatMul
 from prover_encodings.operators.pointwise import Table

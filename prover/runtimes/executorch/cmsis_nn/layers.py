@@ -11,14 +11,13 @@ from prover.formats.reading.call import unknown_unless
 from prover.runtimes.cmsis_nn import sizes
 from prover.runtimes.executorch.call import Call, Held, View, plain
 from prover.runtimes.executorch.layers import TorchLayer
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
-from prover.runtimes.tflite.kernels.softmax import UNSAFE_CLASSES
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside
 from prover_encodings.algebra import Interval, contains, signed
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.averages import InsideAveragePool
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.requantisers import Double
-from prover_encodings.operators.softmax import Softmax8
+from prover_encodings.operators.softmax import UNSAFE_CLASSES, Softmax8
 from prover_encodings.window import Slide
 
 ADD_SHIFTS = {"int8": 20, "int16": 15}

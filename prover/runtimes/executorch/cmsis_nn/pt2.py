@@ -12,17 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats.aten import Step, Value
-from prover.formats.reading.call import unknown_unless
+from prover.formats.reading.call import axis_of, unknown_unless
 from prover.runtimes.cmsis_nn import sizes
 from prover.runtimes.executorch.call import CHANNELS_LAST, Call, Held, Kernel
 from prover.runtimes.executorch.cmsis_nn import cortex_m, layers
 from prover.runtimes.executorch.fusion import BackEnd, are_alike
 from prover.runtimes.executorch.layers import Lengths, TorchLayer, aten_layers, window
 from prover.runtimes.executorch.moves import CLAMPS, clamped, max_pool
-from prover.runtimes.tflite.call import axis_of
-from prover.runtimes.tflite.faults import unsupported_unless
-from prover.runtimes.tflite.kernels.meaning import off_by
-from prover.runtimes.tflite.kernels.scaling import away, split_all
+from prover.runtimes.faults import off_by, unsupported_unless
+from prover.runtimes.multipliers import away, split_all
 from prover_encodings.algebra import Interval, contains
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.averages import RescaledSum

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.aten import Value
 from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch import floats, moves
@@ -12,7 +13,6 @@ from prover.runtimes.executorch.call import CHANNELS_FIRST, Call, Held, Kernel, 
 from prover.runtimes.executorch.layers import TorchLayer, reordered
 from prover.runtimes.executorch.xnnpack import layers
 from prover.runtimes.executorch.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
-from prover.runtimes.tflite.call import bad_input_unless
 from prover.runtimes.xnnpack.values import check_alike
 from prover_encodings.operators.floating import Arithmetic
 from prover_encodings.operators.pooling import MaxPool

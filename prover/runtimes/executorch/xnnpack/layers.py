@@ -13,8 +13,7 @@ from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch.call import Call, Held, View, plain
 from prover.runtimes.executorch.layers import TorchLayer
 from prover.runtimes.executorch.moves import clamped
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, BrokenLimit, refuted_outside
-from prover.runtimes.tflite.kernels.meaning import off_by
+from prover.runtimes.faults import MISCOMPUTES, STOPS, BrokenLimit, off_by, refuted_outside
 from prover.runtimes.xnnpack.arithmetic import (
     LOST_IN_FLOATS,
     ArmXnnpack,

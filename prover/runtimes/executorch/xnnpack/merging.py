@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from prover.formats.aten import Method, Step, unmodelled
 from prover.runtimes.executorch.fusion import are_alike
-from prover.runtimes.tflite.call import names
+from prover.words import names
 
 _CLAMPS = names("xnnpack::Clamp fused::clamp fused::hardtanh fused::relu fused::relu6")
 _LAYERS = names(

@@ -15,8 +15,7 @@ from prover.runtimes.executorch.moves import CLAMPS, COPIES, MOVES
 from prover.runtimes.executorch.xnnpack import layers
 from prover.runtimes.executorch.xnnpack.layers import XNNPACK, is_dynamic, refusing, value
 from prover.runtimes.executorch.xnnpack.merging import with_merged_clamps
-from prover.runtimes.tflite.faults import unsupported_unless
-from prover.runtimes.tflite.kernels.meaning import off_by
+from prover.runtimes.faults import off_by, unsupported_unless
 
 
 def _check_types(call: Call) -> None:

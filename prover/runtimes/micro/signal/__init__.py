@@ -6,10 +6,10 @@ from flatbuffers import flexbuffers
 
 from prover.formats.reading.call import unknown_unless
 from prover.plugins.description import Description
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_unless
 from prover.runtimes.micro.signal import buffers, fft, filter_bank, scaling
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.described import custom_options, described
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_unless
 from prover_encodings.algebra import signed_bits
 
 _TENSORS = {

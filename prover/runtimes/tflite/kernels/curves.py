@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside
+from prover.runtimes.multipliers import away, finite, split, split_all
 from prover.runtimes.tflite.call import Call, Operand, Translation
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside
 from prover.runtimes.tflite.kernels.meaning import may_be_off_by
 from prover.runtimes.tflite.kernels.preparation import check_output
-from prover.runtimes.tflite.kernels.scaling import away, finite, power_of_two, ratio, split, split_all
+from prover.runtimes.tflite.kernels.scaling import power_of_two, ratio
 from prover_encodings.algebra import contains, signed
 from prover_encodings.floats import Floats
 from prover_encodings.operators import fixed_point

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import Call, Operand, Translation, axis_of
+from prover.formats.reading.call import axis_of, unknown_unless
+from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.kernels.scaling import fused_ends
 from prover.runtimes.tflite.kernels.windows import window
 from prover_encodings.operators.conversion import Growth

@@ -4,18 +4,10 @@ import math
 
 import numpy as np
 
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import (
-    INDICES,
-    LONGEST_LIST,
-    Call,
-    Kernel,
-    Operand,
-    Translation,
-    axis_of,
-    bad_input_unless,
-)
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside, refuted_unless
+from prover.errors import bad_input_unless
+from prover.formats.reading.call import LONGEST_LIST, axis_of, unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
 from prover.runtimes.tflite.kernels.movement import moved, reshaped
 from prover_encodings.operators.conversion import Dequantise
 from prover_encodings.operators.indexing import GatherRows, Tile

@@ -5,18 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import (
-    INDICES,
-    MOVABLE,
-    QUANTISED,
-    Call,
-    Kernel,
-    Operand,
-    Translation,
-    bad_input_unless,
-)
-from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, refuted_unless
+from prover.runtimes.faults import MISCOMPUTES, Outcome, refuted_unless
+from prover.runtimes.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Kernel, Operand, Translation
 from prover.runtimes.tflite.kernels.scaling import below_one, double, fused_ends
 from prover_encodings.operators.arithmetic import Absolute, Divide
 from prover_encodings.operators.base import Operator

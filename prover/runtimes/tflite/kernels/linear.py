@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tflite import TensorType
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
-from prover.runtimes.tflite.kernels.meaning import off_by
-from prover.runtimes.tflite.kernels.scaling import finite, fused_range, ratio, short, split_all
+from prover.runtimes.faults import MISCOMPUTES, STOPS, Outcome, off_by, refuted_outside, refuted_unless
+from prover.runtimes.multipliers import finite, split_all
+from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation
+from prover.runtimes.tflite.kernels.scaling import fused_range, ratio, short
 from prover.runtimes.tflite.kernels.windows import transposed_window, window
 from prover_encodings.algebra import signed
 from prover_encodings.operators.accumulation import Accumulator

@@ -4,9 +4,10 @@ from typing import Any
 
 from tflite import ActivationFunctionType as Fused
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import Call, Operand, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, refuted_outside
+from prover.runtimes.faults import MISCOMPUTES, Outcome, refuted_outside
+from prover.runtimes.tflite.call import Call, Operand
 from prover.runtimes.tflite.kernels.recurrent import check_type, without_states
 from prover_encodings.algebra import signed
 from prover_encodings.shapes import describe

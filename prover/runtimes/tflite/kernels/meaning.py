@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from prover.formats.tflite import FileTensor
-from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation, names
-from prover_encodings.operators.faults import Check, Miscomputation, Misreading
+from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation
+from prover.words import names
+from prover_encodings.operators.faults import Check, Misreading
 from prover_encodings.sites import type_limit
 
 UNSCALED = names(
@@ -58,12 +59,6 @@ def _misreadings(unit: Unit | None, y: FileTensor, what: str, place: int, is_ope
         check = Misreading(rule, place, is_operand, unit[0] / wanted[0], unit[1], wanted[1], limit)
         if check.can_fail(limit):
             yield check
-
-
-def off_by(steps: float, site: str, cause: str) -> Iterator[Check]:
-    """For an error that does not depend on the input, or that nearly every input shows."""
-    if not abs(steps) <= 1:
-        yield Miscomputation(f"kernel.{site}", f"{cause}, which moves its result by up to {abs(steps):.3g} steps")
 
 
 def may_be_off_by(steps: float, cause: str) -> Iterator[str]:

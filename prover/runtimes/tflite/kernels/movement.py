@@ -6,21 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 from tflite import MirrorPadMode
 
+from prover.errors import bad_input_unless
 from prover.formats.reading import regrouping
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import (
-    MOVABLE,
-    QUANTISED,
-    Call,
-    Kernel,
-    Operand,
-    Translation,
-    axis_of,
-    bad_input_unless,
-)
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.formats.reading.call import axis_of, unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.runtimes.multipliers import away
+from prover.runtimes.tflite.call import MOVABLE, QUANTISED, Call, Kernel, Operand, Translation
 from prover.runtimes.tflite.kernels.curves import tabulated
-from prover.runtimes.tflite.kernels.scaling import away, no_activation
+from prover.runtimes.tflite.kernels.scaling import no_activation
 from prover_encodings.operators.movement import Concat, Pad, Reshape, Slice, Transpose
 from prover_encodings.shapes import describe
 

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Kernel, Translation
-from prover.runtimes.tflite.faults import (
+from prover.runtimes.faults import (
     MISCOMPUTES,
     STOPS,
     Outcome,
@@ -14,6 +13,7 @@ from prover.runtimes.tflite.faults import (
     refuted_unless,
     unsupported_unless,
 )
+from prover.runtimes.tflite.call import INDICES, MOVABLE, QUANTISED, Call, Kernel, Translation
 from prover.runtimes.tflite.kernels.floats import RELUS
 from prover.runtimes.tflite.kernels.integers import plain
 from prover.runtimes.tflite.kernels.meaning import may_be_off_by

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import QUANTISED, Call, Operand, names
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import QUANTISED, Call, Operand
 from prover.runtimes.tflite.kernels.scaling import fused_ends
+from prover.words import names
 
 BROADCASTING = names(
     """ADD DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL MAXIMUM MINIMUM MUL NOT_EQUAL PRELU

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import Call, Operand, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, Outcome, refuted_outside, refuted_unless
+from prover.runtimes.faults import MISCOMPUTES, Outcome, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import Call, Operand
 
 
 def without_states(call: Call, *places: int) -> Call:

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import INDICES, QUANTISED, Call, Kernel, Translation, axis_of
-from prover.runtimes.tflite.faults import STOPS, refuted_unless
+from prover.formats.reading.call import axis_of, unknown_unless
+from prover.runtimes.faults import STOPS, refuted_unless
+from prover.runtimes.multipliers import split_all
+from prover.runtimes.tflite.call import INDICES, QUANTISED, Call, Kernel, Translation
 from prover.runtimes.tflite.kernels.meaning import written_in
-from prover.runtimes.tflite.kernels.scaling import fused_range, no_activation, ratio, short, split_all
+from prover.runtimes.tflite.kernels.scaling import fused_range, no_activation, ratio, short
 from prover.runtimes.tflite.kernels.windows import pool_window
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.arithmetic import Divide

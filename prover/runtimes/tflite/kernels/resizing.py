@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import LONGEST_LIST, MOVABLE, Call, Kernel, Translation, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
+from prover.errors import bad_input_unless
+from prover.formats.reading.call import LONGEST_LIST, unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside
+from prover.runtimes.multipliers import away
+from prover.runtimes.tflite.call import MOVABLE, Call, Kernel, Translation
 from prover.runtimes.tflite.kernels.meaning import may_be_off_by
-from prover.runtimes.tflite.kernels.scaling import away
 from prover_encodings.operators.bilinear import Bilinear, FloatBilinear
 from prover_encodings.operators.movement import Pick
 

@@ -5,19 +5,16 @@ The kernels work out factors in float64, from scales that are float32. Where the
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import ArrayLike
 from tflite import ActivationFunctionType as Fused
 
+from prover.runtimes.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
+from prover.runtimes.multipliers import away, split, split_all
 from prover.runtimes.tflite.call import Call, Operand
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
 from prover_encodings.algebra import Interval, signed
 from prover_encodings.operators.requantisers import Double, Reduced
-
-T = TypeVar("T", bound=ArrayLike)
 
 _FUSED = {
     Fused.NONE: (-math.inf, math.inf),
@@ -27,44 +24,9 @@ _FUSED = {
 }
 
 
-def away(values: Any) -> Any:
-    """C's `round`, in the values' own type."""
-    whole = np.trunc(values)
-    return whole + np.trunc((values - whole) * np.float32(2))
-
-
 def ratio(dividend: float, divisor: float) -> float:
     """As C divides, by 0 too."""
     return dividend / divisor if divisor else dividend * math.inf
-
-
-def finite(factors: T) -> T:
-    refuted_unless(
-        "multiplier", bool(np.isfinite(factors).all()), "its scales must give a finite multiplier", MISCOMPUTES
-    )
-    return factors
-
-
-def split(factor: float) -> tuple[int, int]:
-    (multiplier,), (exponent,) = _split([factor])
-    return multiplier, exponent
-
-
-def _split(factors: Sequence[float]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """For each factor, `m` and `e` such that it is close to `m * 2^(e - 31)`."""
-    fractions, exponents = np.frexp(finite(np.array(factors, np.float64)))
-    multipliers = (fractions * (1 << 31) + np.copysign(0.5, fractions)).astype(np.int64)
-    rounded_up = multipliers == 1 << 31
-    multipliers, exponents = multipliers >> rounded_up, exponents + rounded_up
-    is_kept = exponents >= -31
-    return tuple((multipliers * is_kept).tolist()), tuple((exponents * is_kept).tolist())
-
-
-def split_all(factors: Iterable[float], most: int = 30) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    multipliers, exponents = _split(list(factors))
-    rule = f"its scales must give a multiplier below 2^{most}, for the sake of the shift that applies it"
-    refuted_outside("exponent", max(exponents), (-31, most), rule, MISCOMPUTES)
-    return multipliers, exponents
 
 
 def below_one(factor: float, otherwise: Outcome = STOPS) -> float:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import MOVABLE, Call, Kernel, Translation, axis_of, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.errors import bad_input_unless
+from prover.formats.reading.call import axis_of, unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import MOVABLE, Call, Kernel, Translation
 from prover.runtimes.tflite.kernels.movement import moved, reshaped
 from prover_encodings.operators.movement import Slice, Split
 

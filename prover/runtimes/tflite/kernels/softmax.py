@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 
 from prover.formats.reading.call import unknown_unless
+from prover.runtimes.faults import STOPS, refuted_unless
+from prover.runtimes.multipliers import away, split
 from prover.runtimes.tflite.call import QUANTISED, Call, Kernel, Translation
-from prover.runtimes.tflite.faults import STOPS, refuted_unless
 from prover.runtimes.tflite.kernels.curves import assume_interpolated
 from prover.runtimes.tflite.kernels.meaning import written_in
 from prover.runtimes.tflite.kernels.preparation import check_output
-from prover.runtimes.tflite.kernels.scaling import away, below_one, double, split
-from prover_encodings.operators.softmax import LogSoftmax8, Softmax8, Softmax16
+from prover.runtimes.tflite.kernels.scaling import below_one, double
+from prover_encodings.operators.softmax import UNSAFE_CLASSES, LogSoftmax8, Softmax8, Softmax16
 
 NEARLY = 0.001
 """How far the kernels let an output's scale be from the one that they write."""
-
-UNSAFE_CLASSES = 512
-"""It takes so many to bring the 8-bit kernel's last shift past 31."""
 
 
 def _table(real: type[np.floating[Any]], function: Callable[[Any], Any], width: float, zero: int) -> tuple[int, ...]:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import Call, Translation, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, Outcome, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import Call, Translation
 from prover.runtimes.tflite.kernels.recurrent import check_type, one_scale, without_states
 from prover.runtimes.tflite.kernels.scaling import double, fused_range
 from prover_encodings.operators.memories import Svdf

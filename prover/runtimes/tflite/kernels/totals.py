@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prover.formats.reading.call import unknown_unless
-from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation, axis_of, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_unless
-from prover.runtimes.tflite.kernels.meaning import off_by
+from prover.errors import bad_input_unless
+from prover.formats.reading.call import axis_of, unknown_unless
+from prover.runtimes.faults import MISCOMPUTES, STOPS, off_by, refuted_outside, refuted_unless
+from prover.runtimes.tflite.call import INDICES, Call, Kernel, Operand, Translation
 from prover.runtimes.tflite.kernels.movement import reshaped
 from prover.runtimes.tflite.kernels.preparation import check_alike
 from prover.runtimes.tflite.kernels.scaling import below_one, double, ratio

@@ -2,9 +2,10 @@
 
 from tflite import Padding
 
+from prover.errors import bad_input_unless
 from prover.formats.reading.padding import same_padded
-from prover.runtimes.tflite.call import Call, bad_input_unless
-from prover.runtimes.tflite.faults import MISCOMPUTES, refuted_outside
+from prover.runtimes.faults import MISCOMPUTES, refuted_outside
+from prover.runtimes.tflite.call import Call
 from prover_encodings.algebra import signed
 from prover_encodings.window import Slide
 

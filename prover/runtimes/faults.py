@@ -1,11 +1,12 @@
 """How a runtime says that it has no kernel, or that its kernel goes wrong on a model's constants."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
 from prover.formats.reading.call import NotModelled
 from prover_encodings.algebra import Interval
-from prover_encodings.operators.faults import KernelFault, NoKernel
+from prover_encodings.operators.faults import Check, KernelFault, Miscomputation, NoKernel
 
 
 class Outcome(StrEnum):
@@ -59,3 +60,9 @@ def unsupported_unless(condition: object, what: str) -> None:
     """`what` completes "it has no kernel for", as in "uint8 data"."""
     if not condition:
         raise Missing(what)
+
+
+def off_by(steps: float, site: str, cause: str) -> Iterator[Check]:
+    """For an error that does not depend on the input, or that nearly every input shows."""
+    if not abs(steps) <= 1:
+        yield Miscomputation(f"kernel.{site}", f"{cause}, which moves its result by up to {abs(steps):.3g} steps")
