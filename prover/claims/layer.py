@@ -92,7 +92,7 @@ class ClaimedNode:
             return tuple(math.frexp(factor)[1] for factor in factors)
         return _present(getattr(self.requantiser, "exponent", None))
 
-    def expect_fixed(self) -> None:
+    def undecided_unless_fixed(self) -> None:
         """By the graph's own shapes, so that a search at some size of a free input sees the same rules."""
         if not all(is_fixed(operand.shape) for operand in self.at.inputs):
             raise Undecided("it depends on a free length; give --shape")
@@ -122,12 +122,12 @@ def _length(layer: ClaimedNode, axis: int, place: int = 0) -> int:
 
 
 def _elements(layer: ClaimedNode) -> int:
-    layer.expect_fixed()
+    layer.undecided_unless_fixed()
     return size(_operand(layer, 0))
 
 
 def _output_elements(layer: ClaimedNode) -> int:
-    layer.expect_fixed()
+    layer.undecided_unless_fixed()
     return size(_result(layer))
 
 
@@ -167,7 +167,7 @@ def _of_slide(layer: ClaimedNode, axis: int, field: str) -> int:
 def _side(layer: ClaimedNode, axis: int) -> int:
     """A window along one axis has a height of 1."""
     _slide(layer, axis)
-    layer.expect_fixed()
+    layer.undecided_unless_fixed()
     return (1, *_taps(layer).spatial(_operand(layer, 0)))[axis] or 1
 
 
@@ -180,14 +180,14 @@ def _channels(layer: ClaimedNode) -> int:
 
 
 def _pixels(layer: ClaimedNode) -> int:
-    layer.expect_fixed()
+    layer.undecided_unless_fixed()
     taps = _taps(layer)
     lengths = taps.spatial(_operand(layer, 0)) if taps.window else ()
     return math.prod(slide.outputs(n or 1) for slide, n in zip(taps.window, lengths, strict=True))
 
 
 def _batch(layer: ClaimedNode) -> int:
-    layer.expect_fixed()
+    layer.undecided_unless_fixed()
     taps = _taps(layer)
     return size(taps.channels_last(layer.sum.x.shape if layer.at.sums else _operand(layer, 0))[: -1 - len(taps.window)])
 

@@ -46,7 +46,7 @@ def _of_sum(layer: ClaimedNode, probe: Probe, mac: Mac) -> tuple[Stage, int | No
         case "normalised-sum":
             return normalised_sum(acc), None
         case "last-pixel":
-            layer.expect_fixed()
+            layer.undecided_unless_fixed()
             return sum_at_last_pixel(mac), axis
     return _inside(layer, probe, mac), axis - 1
 

@@ -15,7 +15,7 @@ from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_outside, refuted_
 from prover.runtimes.micro import Micro, portable
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.kernels.linear import WeightedLayer, fixed_point
-from prover.runtimes.tflite.kernels.preparation import need_zero_points_in_type
+from prover.runtimes.tflite.kernels.preparation import unknown_unless_zero_points_fit
 from prover.runtimes.tflite.kernels.softmax import with_unchecked_shift
 from prover_encodings.algebra import signed, unsigned
 from prover_encodings.operators.accumulation import Accumulator
@@ -26,7 +26,7 @@ from prover_encodings.window import Slide
 _KIB = 1024
 
 
-def _fit_sizes(*sizes: int) -> None:
+def _check_sizes(*sizes: int) -> None:
     refuted_outside(
         "size", max(sizes), unsigned(16), "its sizes must fit the uint16 that the kernels hold them in", MISCOMPUTES
     )
@@ -41,12 +41,12 @@ def weighted_sum(call: Call) -> Translation:
     if layer.weights.dtype == "int4":
         return found
     if layer.is_dense:
-        _fit_sizes(layer.taps, layer.channels)
+        _check_sizes(layer.taps, layer.channels)
         return _adding_half(layer, found)
     refuted_unless("bias", layer.bias, "with int8 weights it must have a bias", STOPS)
     if any(slide.dilation > 1 for slide in layer.window):  # the reference kernel takes it
         return found
-    _fit_sizes(*layer.x.shape[1:], *layer.weights.shape)
+    _check_sizes(*layer.x.shape[1:], *layer.weights.shape)
     for slide, length in zip(layer.window, layer.x.shape[1:3], strict=True):
         last = (slide.outputs(length) - 1) * slide.stride - slide.before
         refuted_outside(
@@ -133,7 +133,7 @@ def _of_depthwise(layer: WeightedLayer) -> Iterator[tuple[str, str]]:
 def pool(call: Call) -> Translation:
     found = portable(call)
     if call.data_type == "int8":
-        _fit_sizes(*call[0].shape[1:], *map(call.option, ("FilterHeight", "FilterWidth", "StrideH", "StrideW")))
+        _check_sizes(*call[0].shape[1:], *map(call.option, ("FilterHeight", "FilterWidth", "StrideH", "StrideW")))
     return found
 
 
@@ -161,7 +161,7 @@ class EspNn(Micro):
 
     def kernel(self, call: Call) -> Kernel | None:
         if call.name in ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL"):
-            need_zero_points_in_type(call)
+            unknown_unless_zero_points_fit(call)
         return super().kernel(call)
 
 

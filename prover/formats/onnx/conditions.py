@@ -58,19 +58,19 @@ def is_exact(call: Call) -> bool:
     return sized and any(value.origin is not Origin.SHAPE for value in call.given)
 
 
-def _need_integers(call: Call, alike: list[Value]) -> None:
+def _unknown_unless_integers(call: Call, alike: list[Value]) -> None:
     plain = all(value.is_integer and value.shape is not None for value in call.given)
     unknown_unless(plain and len({value.dtype for value in alike}) == 1 and call.opset >= 7, "of its operands")
 
 
 def _predicate(call: Call) -> Value:
-    _need_integers(call, call.given)
+    _unknown_unless_integers(call, call.given)
     operands = call.given[::-1] if call.node.op.startswith("Less") else call.given
     return call.emit(_PREDICATES[call.node.op], *operands, dtype="bool")
 
 
 def _bitwise(call: Call) -> Value:
-    _need_integers(call, call.given)
+    _unknown_unless_integers(call, call.given)
     return call.emit(_BITWISE[call.node.op], *call.given, zero=0)
 
 
@@ -98,12 +98,12 @@ def _one_hot(call: Call) -> Value:
 
 
 def _where(call: Call) -> Value:
-    _need_integers(call, [call[1], call[2]])
+    _unknown_unless_integers(call, [call[1], call[2]])
     return call.emit(Select(), *call.given, dtype=call[1].dtype)
 
 
 def _extreme(call: Call) -> Value:
-    _need_integers(call, call.given)
+    _unknown_unless_integers(call, call.given)
     return reduce(partial(call.emit, Extreme(least=call.node.op == "Min")), call.given[1:], call[0])
 
 

@@ -43,14 +43,14 @@ _ARITHMETIC: dict[str, Operator] = {
 _NUMPY_TYPES = {*INTEGER_TYPES, "float16", "float32", "float64"} - {"int4", "uint4", "int48"}
 
 
-def _need_alike(call: Call) -> None:
+def _unknown_unless_alike(call: Call) -> None:
     unknown_unless(is_claimed(call), "it is index arithmetic")
     alike = all(value.dtype == call[0].dtype and value.shape is not None for value in call.given)
     unknown_unless(alike and call.opset >= 7, "of its operands")
 
 
 def _arithmetic(call: Call) -> Value:
-    _need_alike(call)
+    _unknown_unless_alike(call)
     operands = [Value.of(np.zeros((), call[0].dtype)), *call.given] if call.node.op == "Neg" else call.given
     return call.emit(_ARITHMETIC[call.node.op], *operands, zero=0)
 
@@ -87,7 +87,7 @@ def _running(call: Call) -> Value:
 
 
 def _shift(call: Call) -> Value:
-    _need_alike(call)
+    _unknown_unless_alike(call)
     unknown_unless(call[0].dtype.startswith("uint"), f"it shifts {call[0].dtype}")
     expect(call.get("direction", "") in ("LEFT", "RIGHT"), "its direction must be LEFT or RIGHT")
     return call.emit(UnsignedShift(left=call.get("direction", "") == "LEFT"), call[0], call[1], zero=0)
@@ -99,7 +99,7 @@ def _sign(call: Call) -> Value:
 
 
 def _remainder(call: Call) -> Value:
-    _need_alike(call)
+    _unknown_unless_alike(call)
     return call.emit(Remainder(bool(call.get("fmod", 0))), call[0], call[1], zero=0)
 
 

@@ -159,11 +159,11 @@ def pad(call: Call) -> list[Value]:
         (x,) = call.move(Slice(crop), x)
     fill = call.optional(2) or Value.of(np.array(call.get("value", 0.0) if not x.is_integer else 0, x.dtype))
     expect(fill.dtype == x.dtype, "its constant has another type than its input")
-    _need_number(fill)
+    _unknown_unless_number(fill)
     return call.move(Pad(tuple((max(before, 0), max(after, 0)) for before, after in widths), mode), x, fill)
 
 
-def _need_number(value: Value) -> None:
+def _unknown_unless_number(value: Value) -> None:
     unknown_unless(value.data is None or not np.isnan(value.data).any(), "a constant is NaN")
 
 

@@ -68,14 +68,14 @@ def _quantise(call: Call) -> Value:
         return x.stored.value
     divides = x.known is not None or (np.abs(y.scale) > 0).all()
     refuted_unless("scales.finite", divides, "a scale must be neither 0 nor a NaN, or a NaN is converted to an integer")
-    _need_scales(call, y.is_positive and np.isfinite(y.scale).all())
+    _unknown_unless_scales(call, y.is_positive and np.isfinite(y.scale).all())
     operator = Quantise(tuple(y.scale.tolist()), tuple(y.zero.tolist()), y.axis)
     (result,) = call.move(operator, x, dtype=y.dtype)
     call.scope.change(result, zero_point=y.zero.item() if y.is_single else 0)
     return result
 
 
-def _need_scales(call: Call, usable: object) -> None:
+def _unknown_unless_scales(call: Call, usable: object) -> None:
     if not usable:
         warning = f"{call.place} has a scale that is not a positive number, so its result may be anything"
         call.draft.warn(warning, topic="scale")
@@ -93,7 +93,7 @@ def dequantise(call: Call) -> Value:
     x = operand(call, 0)
     # Only weights and biases may have other scales: the largest of some integers would not be the largest float.
     usable = np.isfinite(x.scaling.scale).all() and (x.scaling.is_positive or x.value.data is not None)
-    _need_scales(call, usable)
+    _unknown_unless_scales(call, usable)
     found = _along_axis(call, x.scaling)
     unknown_unless(0 not in (x.value.shape or ()), "an operand is empty")
     result = Value("float32", x.value.shape, stored=Quantised(x.value, found, call.node.name))

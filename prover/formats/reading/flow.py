@@ -88,7 +88,7 @@ class Flow:
         nodes, ends = {}, {}
         for holds, side in sides.items():
             nodes[holds], ends[holds] = self.aside(lambda: self._held(self._run(*side, operands)))  # noqa: B023
-        self._expect_alike(ends[True], ends[False], "one branch gives {} where the other gives {}")
+        self._unknown_unless_alike(ends[True], ends[False], "one branch gives {} where the other gives {}")
         inner = {y for side in nodes.values() for node in side for y in node.outputs}
         subjects = [x for side in facts.values() for fact in side for x in (fact.low, fact.high)]
         values = [self._before_branches(*pair, inner, subjects) for pair in zip(ends[True], ends[False], strict=True)]
@@ -127,7 +127,7 @@ class Flow:
 
         while True:  # a value gets a placeholder only once it is seen to change, so that a constant stays one
             nodes, (again, *nexts) = self.aside(turn)
-            self._expect_alike(start, nexts, "a turn makes {1} of {0}")
+            self._unknown_unless_alike(start, nexts, "a turn makes {1} of {0}")
             moved = [i for i, x in enumerate(start) if now[i] == x and not self.tracer.same(x, nexts[i])]
             if not moved:
                 break
@@ -180,7 +180,7 @@ class Flow:
             shape = self.draft.tensors[x].shape
             if self.tracer.is_single(x) and self.tracer.is_single(y) and self.draft.tensors[y].shape != shape:
                 (results[place],) = self._origins[-1].add(Reshape(fixed(shape)), [y], [y])
-        self._expect_alike(initial, results[: len(initial)], "a turn makes {1} of {0}")
+        self._unknown_unless_alike(initial, results[: len(initial)], "a turn makes {1} of {0}")
         return results
 
     def _run(self, role: str, body: Body, operands: list[int]) -> list[int]:
@@ -233,7 +233,7 @@ class Flow:
         )
         return self.draft.constant(np.full(fixed(like.shape), like.zero_point, like.numpy_type), dtype=like.dtype)
 
-    def _expect_alike(self, these: Sequence[int], those: Sequence[int], otherwise: str) -> None:
+    def _unknown_unless_alike(self, these: Sequence[int], those: Sequence[int], otherwise: str) -> None:
         for pair in zip(these, those, strict=True):
             kinds = [_kind(self.draft.tensors[index]) for index in pair]
             unknown_unless(kinds[0] == kinds[1], otherwise.format(*kinds))

@@ -158,7 +158,7 @@ class Operation(BaseCall[Value]):
 
     def emit(self, operator: Operator, operands: Sequence[Value], shape: Sequence[int]) -> None:
         """The node that gives the output, whose shape the specification says is `shape`."""
-        self.expect_output(shape)
+        self.check_output(shape)
         self.output.shape = tuple(shape)
         self._node(operator, operands, self.output)
 
@@ -183,7 +183,7 @@ class Operation(BaseCall[Value]):
         error_if(any(len(set(lengths) - {1}) > 1 for lengths in axes), f"shapes {listed} do not broadcast")
         return tuple(map(max, axes))
 
-    def expect_output(self, shape: Sequence[int]) -> None:
+    def check_output(self, shape: Sequence[int]) -> None:
         declared = self.output.shape
         rule = f"the output must have shape {describe(tuple(shape))}, not {describe(declared or ())}"
         error_if(not fits(declared, shape), rule)

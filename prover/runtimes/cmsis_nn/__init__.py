@@ -51,7 +51,7 @@ class CmsisNn(Micro):
 
     def kernel(self, call: Call) -> Kernel | None:
         if call.name in _PACKED_OFFSETS:
-            preparation.need_zero_points_in_type(call)
+            preparation.unknown_unless_zero_points_fit(call)
         return super().kernel(call)
 
     def failed_assertion(self, call: Call) -> str | None:

@@ -64,7 +64,7 @@ def _is_dilated(layer: Convolution) -> bool:
     return any(slide.dilation > 1 for slide in layer.window)
 
 
-def _need_short_counts(layer: Convolution) -> None:
+def _unknown_unless_short_counts(layer: Convolution) -> None:
     counts = layer.taps, layer.x.shape[0], layer.x.shape[3], layer.channels
     unknown_unless(
         max(counts) <= _UINT16[1], "some of CMSIS-NN's convolutions count taps, images and channels in uint16"
@@ -85,12 +85,12 @@ def of_int8_conv(layer: Convolution) -> list[Check]:
     if not is_pointwise:
         rule = "its sizes must fit the uint16 that the kernel holds them in"
         refuted_outside("size", max(*layer.x.shape[1:], layer.channels), _UINT16, rule, MISCOMPUTES)
-    _need_short_counts(layer)
+    _unknown_unless_short_counts(layer)
     return _of_one_row(layer) if groups(layer) == 1 and not is_pointwise else []
 
 
 def of_int16_conv(layer: Convolution, is_wide: bool) -> list[Check]:
-    _need_short_counts(layer)
+    _unknown_unless_short_counts(layer)
     has_pairs = math.prod(output_lengths(layer)) > 1
     if is_wide and has_pairs and layer.taps > FAST_TAPS and layer.taps % 4 and layer.channels % 2:
         rule = "with DSP and over 512 taps that are no multiple of 4, an odd last output channel reads past its weights"
@@ -165,7 +165,7 @@ def of_depthwise(layer: Convolution) -> list[Check]:
     unknown_unless(
         max(height, width) <= _UINT16[1], "some of CMSIS-NN's depthwise kernels hold an image's size in uint16"
     )
-    _need_short_counts(layer)
+    _unknown_unless_short_counts(layer)
     if layer.x.dtype == "int16":
         return checks
     is_optimised = layer.channels == channels and batch == 1 and not _is_dilated(layer)
@@ -191,4 +191,4 @@ def check_transposed(layer: Convolution) -> None:
         fits_columns = right <= (width - 1) * along.stride + max(along.kernel, along.stride)
         rule = "its strides and the size of its result must suit the kernel's ring of rows"
         refuted_unless("ring", fits_buffer and fits_rows and fits_columns, rule, MISCOMPUTES)
-    _need_short_counts(layer)
+    _unknown_unless_short_counts(layer)

@@ -27,8 +27,8 @@ from prover.runtimes.tflite.kernels.lstm import (
     checked,
     clip_in_steps,
     common_fields,
-    expect_integers,
     gate_operands,
+    unknown_unless_integers,
 )
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover.runtimes.tflite.kernels.recurrent import check_type, one_scale
@@ -47,7 +47,7 @@ def one_step(call: Call) -> Translation:
 
 
 def lstm(call: Call) -> Translation:
-    expect_integers(call[0])
+    unknown_unless_integers(call[0])
     return _integer_lstm(call)
 
 

@@ -19,8 +19,8 @@ from prover.runtimes.tflite.kernels.lstm import (
     checked,
     clip_in_steps,
     common_fields,
-    expect_integers,
     gate_operands,
+    unknown_unless_integers,
 )
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
 from prover.runtimes.tflite.kernels.recurrent import one_scale, unset_zero_point
@@ -44,7 +44,7 @@ def check_parts(call: Call) -> None:
 
 
 def lstm(call: Call) -> Translation:
-    expect_integers(call[0])
+    unknown_unless_integers(call[0])
     call = checked(call, STOPS)
     h, cell_scale = call[HIDDEN], float(one_scale(call[CELL]))
 

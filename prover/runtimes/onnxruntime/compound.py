@@ -44,14 +44,14 @@ def _lstm(call: Call) -> list[Value]:
             inner = _named(call, part + " backwards" * direction)
             values, _, zero = dynamic(inner, source or inner.anything("float32", (2, hidden)))
             expect(call.constant(zeros).shape[:1] == (directions,), "it needs zero points for each direction")
-            _require_one_zero(call.constant(zeros))
+            _check_one_zero(call.constant(zeros))
             weights, weight_zero = (Value.of(call.constant(p)[direction, ...]) for p in (place, zeros))
             sums.matmul(inner, KernelOperands(values, weights, None, zero, weight_zero))
     state = directions, batch, hidden
     return _floats(call, [(steps, *state), state, state])
 
 
-def _require_one_zero(zeros: Array) -> None:
+def _check_one_zero(zeros: Array) -> None:
     alike = zeros.ndim < 2 or (zeros == (zeros.flat[0] if zeros.dtype == np.uint8 else 0)).all()
     rule = "the runtime raises an error unless all channels have one zero point, which for int8 weights is 0"
     refuted_unless("zero_point.single", alike, rule)

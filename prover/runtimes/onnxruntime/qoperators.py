@@ -24,7 +24,7 @@ from .sums import KernelOperands
 def _qlinear_sum(call: Call) -> Value:
     x, weights = operand(call, 0), operand(call, 3)
     y = scaling(call, 6, x.value.dtype)
-    sums.require_kernel(x.value.dtype, weights.value.dtype, y.dtype)
+    sums.check_kernel_types(x.value.dtype, weights.value.dtype, y.dtype)
     kernel = sums.conv if call.node.op.endswith("Conv") else sums.matmul
     return kernel(call, KernelOperands.of(x, weights, call.optional(8)), sums.factors(x, weights, y), y)
 
@@ -35,7 +35,7 @@ def _qgemm(call: Call) -> Value:
         bool(call.optional(7)) == bool(call.optional(8)), "its output has a scale or a zero point, but not both"
     )
     y = scaling(call, 7, x.value.dtype) if call.optional(7) else None
-    sums.require_kernel(x.value.dtype, weights.value.dtype, y.dtype if y else None)
+    sums.check_kernel_types(x.value.dtype, weights.value.dtype, y.dtype if y else None)
     factor = sums.factors(x, weights, y, call.get("alpha", 1.0))
     return sums.matmul(call, KernelOperands.of(x, weights, call.optional(6)), factor, y)
 
@@ -59,7 +59,7 @@ def _to_float(call: Call, operands: KernelOperands, scales: Sequence[Value], bia
 
 def _matmul_to_float(call: Call) -> Value:
     operands = KernelOperands(call[0], call[1], None, call.optional(4), call.optional(5))
-    sums.require_kernel(call[0].dtype, call[1].dtype, None)
+    sums.check_kernel_types(call[0].dtype, call[1].dtype, None)
     return _to_float(call, operands, [call[2], call[3]], call.optional(6))
 
 

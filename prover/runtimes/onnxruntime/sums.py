@@ -113,13 +113,13 @@ def _requantiser(factor: Array | None, y: Scaling | None) -> Float32 | None:
     return Float32(tuple(factor.tolist()), zero_point=y.zero.item(), clamp=y.limit)
 
 
-def require_kernel(x: str, weights: str, y: str | None) -> None:
+def check_kernel_types(x: str, weights: str, y: str | None) -> None:
     """For the operators with scales. ONNX allows any mix of int8 and uint8."""
     exists = y in (None, x) and (x, weights) != ("int8", "uint8")
     unsupported_unless(exists, f"onnxruntime has no kernel that multiplies {x} by {weights} into {y or 'floats'}")
 
 
-def _require_channels(operands: KernelOperands, factor: Array | None, channels: int | None) -> None:
+def _check_channels(operands: KernelOperands, factor: Array | None, channels: int | None) -> None:
     counts = {1 if factor is None else factor.size, size(operands.weight_zero.dims) if operands.weight_zero else 1}
     rule = "the runtime raises an error unless the weights have one scale and zero point, or one for each output"
     refuted_unless("scales.count", channels is None or counts <= {1, channels}, rule)
@@ -127,7 +127,7 @@ def _require_channels(operands: KernelOperands, factor: Array | None, channels: 
 
 def conv(call: Call, operands: KernelOperands, factor: Array | None = None, y: Scaling | None = None) -> Value:
     def kernel(operator: Conv | MatMul, x: Value, weights: Value) -> Value:
-        _require_channels(operands, factor, weights.dims[0])
+        _check_channels(operands, factor, weights.dims[0])
         rule = "the runtime raises an error unless a convolution's bias has one value for each output channel"
         refuted_unless("bias.count", not operands.bias or operands.bias.shape == weights.dims[:1], rule)
         return replace(operands, x=x).emit_kernel(call, operator, factor, y)
@@ -150,7 +150,7 @@ def matmul(call: Call, operands: KernelOperands, factor: Array | None = None, y:
     """With factors but no output scaling, the result is float32."""
 
     def kernel(operator: Conv | MatMul, x: Value, weights: Value) -> Value:
-        _require_channels(operands, factor, weights.dims[-2 if call.get("transB", 0) else -1])
+        _check_channels(operands, factor, weights.dims[-2 if call.get("transB", 0) else -1])
         result = replace(operands, x=x, weights=weights).emit_kernel(call, operator, factor, y)
         if factor is None or y:
             return result

@@ -85,11 +85,11 @@ def translate_control(call: Call, flow: Flow, operands: list[int], bodies: list[
     else:
         results = flow.loop(operands, noted(0), noted(1))
     for body in unread.values():
-        _expect_loadable(flow, lambda: body(operands))  # noqa: B023
+        _unknown_unless_loadable(flow, lambda: body(operands))  # noqa: B023
     return [received(call, index, y) for index, y in zip(results, call.outputs, strict=True)]
 
 
-def _expect_loadable(flow: Flow, translate: Callable[[], list[int]]) -> None:
+def _unknown_unless_loadable(flow: Flow, translate: Callable[[], list[int]]) -> None:
     """A runtime prepares even a subgraph that never runs."""
     try:
         nodes, _ = flow.aside(translate)

@@ -37,17 +37,17 @@ def true_shapes(call: Call) -> list[_Shape] | None:
     return [shape] * len(call.outputs)
 
 
-def _suits(condition: object) -> None:
+def _unknown_unless_suited(condition: object) -> None:
     unknown_unless(condition, "its operands do not suit each other")
 
 
 def _unary(call: Call) -> _Shape:
-    _suits(len(call.inputs) == 1)
+    _unknown_unless_suited(len(call.inputs) == 1)
     return call[0].shape
 
 
 def _broadcast(call: Call) -> _Shape:
-    _suits(len(call.inputs) == 2 + (call.name == "SELECT_V2"))
+    _unknown_unless_suited(len(call.inputs) == 2 + (call.name == "SELECT_V2"))
     return broadcast_shape(*call.given)
 
 
@@ -56,59 +56,61 @@ def _slid(call: Call, kernel: _Shape, channels: int, dilated: bool = False) -> _
     lengths = []
     for axis, length, taps in zip("HW", image, kernel, strict=True):
         stride, dilation = call.option(f"Stride{axis}"), call.option(f"Dilation{axis}Factor") if dilated else 1
-        _suits(min(stride, dilation, taps) > 0)
+        _unknown_unless_suited(min(stride, dilation, taps) > 0)
         covered = length if call.option("Padding") == Padding.SAME else length - (taps - 1) * dilation
         lengths.append(-(-covered // stride))
     return batch, *lengths, channels
 
 
 def _check_bias(bias: Operand | None, channels: int) -> None:
-    _suits(not bias or math.prod(bias.shape) == channels)
+    _unknown_unless_suited(not bias or math.prod(bias.shape) == channels)
 
 
 def _convolution(call: Call) -> _Shape:
     x, weights = call[0].shape, call[1].shape
-    _suits(len(x) == len(weights) == 4 and 0 not in x + weights)
+    _unknown_unless_suited(len(x) == len(weights) == 4 and 0 not in x + weights)
     if call.name == "CONV_2D":
         channels = weights[0]
-        _suits(x[3] % weights[3] == 0 and channels % (x[3] // weights[3]) == 0)
+        _unknown_unless_suited(x[3] % weights[3] == 0 and channels % (x[3] // weights[3]) == 0)
     else:
         channels = weights[3]
-        _suits(weights[0] == 1 and channels % x[3] == 0)
+        _unknown_unless_suited(weights[0] == 1 and channels % x[3] == 0)
     _check_bias(call.optional(2), channels)
     return _slid(call, weights[1:3], channels, dilated=True)
 
 
 def _pool(call: Call) -> _Shape:
-    _suits(len(call[0].shape) == 4)
+    _unknown_unless_suited(len(call[0].shape) == 4)
     return _slid(call, (call.option("FilterHeight"), call.option("FilterWidth")), call[0].shape[3])
 
 
 def _transposed_convolution(call: Call) -> _Shape:
     weights, x = call[1].shape, call[2].shape
     shape = call.output.shape if call.keeps_shapes else tuple(call[0].integers())
-    _suits(len(x) == len(weights) == len(shape) == 4 and (x[0], x[3], weights[0]) == (shape[0], weights[3], shape[3]))
+    _unknown_unless_suited(
+        len(x) == len(weights) == len(shape) == 4 and (x[0], x[3], weights[0]) == (shape[0], weights[3], shape[3])
+    )
     _check_bias(call.optional(3), weights[0])
     return shape
 
 
 def _dense(call: Call) -> _Shape:
     x, weights, stored = call[0].shape, call[1].shape, call.output.shape
-    _suits(len(weights) == 2 and weights[1] and math.prod(x) % weights[1] == 0)
+    _unknown_unless_suited(len(weights) == 2 and weights[1] and math.prod(x) % weights[1] == 0)
     _check_bias(call.optional(2), weights[0])
     rows = math.prod(x) // weights[1]
     if call.keeps_shapes and (math.prod(stored[:-1]), stored[-1:]) == (rows, weights[:1]):
         return stored
-    _suits(not call.option("KeepNumDims") or x[-1:] == weights[1:])
+    _unknown_unless_suited(not call.option("KeepNumDims") or x[-1:] == weights[1:])
     return *(x[:-1] if call.option("KeepNumDims") else (rows,)), weights[0]
 
 
 def _matrix_product(call: Call) -> _Shape:
     a, b = call[0].shape, call[1].shape
-    _suits(min(len(a), len(b)) >= 2)
+    _unknown_unless_suited(min(len(a), len(b)) >= 2)
     rows, depth = a[:-3:-1] if call.option("AdjX") else a[-2:]
     other_depth, columns = b[:-3:-1] if call.option("AdjY") else b[-2:]
-    _suits(depth == other_depth)
+    _unknown_unless_suited(depth == other_depth)
     return *fixed(broadcast([a[:-2], b[:-2]])), rows, columns
 
 
@@ -120,7 +122,7 @@ def _reduction(call: Call) -> _Shape:
 
 def _resized(call: Call) -> _Shape:
     shape, size = call[0].shape, call[1].integers()
-    _suits(len(shape) == 4 and len(size) == 2)
+    _unknown_unless_suited(len(shape) == 4 and len(size) == 2)
     return shape[0], *size, shape[3]
 
 
@@ -131,14 +133,14 @@ def _reshaped(call: Call) -> _Shape:
     else:
         shape = given.integers() if given and len(given.shape) == 1 else call.listed("NewShape")
     shape = [count // max(-math.prod(shape), 1) if n == -1 else n for n in shape]
-    _suits(math.prod(shape) == count)
+    _unknown_unless_suited(math.prod(shape) == count)
     return tuple(shape)
 
 
 def _slice(call: Call) -> _Shape:
     x, sizes = call[0].shape, call[2].integers()
     starts = call[1].integers() if -1 in sizes else [0] * len(x)
-    _suits(len(starts) == len(sizes) == len(x))
+    _unknown_unless_suited(len(starts) == len(sizes) == len(x))
     return tuple(n - start if size == -1 else size for n, start, size in zip(x, starts, sizes, strict=True))
 
 
@@ -151,16 +153,16 @@ def _gathered(call: Call) -> _Shape:
 def _lstm(call: Call) -> _Shape:
     """The output gate's weights say how many cells and outputs there are."""
     x, weights, recurrent = call[0].shape, call[4].shape, call[8].shape
-    _suits(len(x) >= 2 and len(weights) == len(recurrent) == 2 and weights == (recurrent[0], x[-1]))
+    _unknown_unless_suited(len(x) >= 2 and len(weights) == len(recurrent) == 2 and weights == (recurrent[0], x[-1]))
     batch = x[1] if len(x) == 3 and call.options.get("TimeMajor") else x[0]
-    _suits([math.prod(call[place].shape) for place in (19, 18)] == [batch * n for n in recurrent])
+    _unknown_unless_suited([math.prod(call[place].shape) for place in (19, 18)] == [batch * n for n in recurrent])
     return *x[:-1], recurrent[1]
 
 
 def _svdf(call: Call) -> _Shape:
     x, features, times, rank = call[0].shape, call[1].shape, call[2].shape, call.option("Rank")
-    _suits(len(x) == len(features) == len(times) == 2 and features == (times[0], x[1]))
-    _suits(rank > 0 and times[0] % rank == 0 and call[4].shape == (x[0], math.prod(times)))
+    _unknown_unless_suited(len(x) == len(features) == len(times) == 2 and features == (times[0], x[1]))
+    _unknown_unless_suited(rank > 0 and times[0] % rank == 0 and call[4].shape == (x[0], math.prod(times)))
     _check_bias(call.optional(3), times[0] // rank)
     return x[0], times[0] // rank
 

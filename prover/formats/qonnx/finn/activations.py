@@ -35,14 +35,14 @@ def _rtl(unit: Unit, weights: Signal, is_matrix: bool) -> None:
     call, given, stored = unit.call, unit.type("inputDataType"), unit.type("weightDataType")
     unknown_unless(given is not BIPOLAR and not call.get("binaryXnorMode", 0), "the RTL unit takes a bit for a number")
     rule = f"the weights must fit INT{stored.bits}, since the RTL unit takes them to be signed"
-    unit.require("weights.sign", weights.root, signed(stored.bits), rule)
-    unit.require(
+    unit.claim_own("weights.sign", weights.root, signed(stored.bits), rule)
+    unit.claim_own(
         "weights.bits", constant(stored.bits), (1, 8), "weightDataType must have at most 8 bits in the RTL unit"
     )
     rule = "inputDataType must have at most 8 bits in the RTL unit, or 9 with a sign"
-    unit.require("input.bits", constant(given.bits), (1, 8 + given.is_signed), rule)
+    unit.claim_own("input.bits", constant(given.bits), (1, 8 + given.is_signed), rule)
     if not call.get("noActivation", 0):
-        unit.require("noActivation", constant(0), (1, 1), "noActivation must be 1, as the RTL unit has no thresholds")
+        unit.claim_own("noActivation", constant(0), (1, 1), "noActivation must be 1, as the RTL unit has no thresholds")
     if is_matrix and given.bits == 9:
         call.draft.assume("unclaimed", f"{call.node.name!r} is built for a DSP58, which alone takes 9-bit inputs")
     if is_matrix and max(given.bits, stored.bits) <= 4:
@@ -53,7 +53,7 @@ def _rtl(unit: Unit, weights: Signal, is_matrix: bool) -> None:
         )
         if weights.root.data is None and call[1].data is not None and call[1].data.min() > -8:
             rule = "written weights must stay above -8, since FINN builds the unit for the stored ones"
-            unit.require("weights.narrow", weights.root, (-7, 7), rule)
+            unit.claim_own("weights.narrow", weights.root, (-7, 7), rule)
 
 
 def _accumulate(unit: Unit, total: Accumulation) -> Value:
@@ -66,7 +66,7 @@ def _accumulate(unit: Unit, total: Accumulation) -> Value:
     result = unit.activation(acc, 2, "accDataType", "INT32")
     if isinstance(total.operator, Popcount):
         table = Signal.of(unit.call.constant(2)).root
-        unit.require("thresholds.sign", table, (0, MOST), "FINN takes no negative threshold for a count of bits")
+        unit.claim_own("thresholds.sign", table, (0, MOST), "FINN takes no negative threshold for a count of bits")
     return unit.give(result, "outputDataType")
 
 

@@ -80,7 +80,7 @@ def _pool(layer: QonnxNode) -> Value:
     is_maximum = call.get("Function", "") == "MaxPool"
     if given.is_signed != sent.is_signed or (is_maximum and given.limit != sent.limit):
         rule = "InputDataType and OutputDataType must have one sign, and for a maximum one width"
-        unit.require("types", constant(0), (1, 1), rule)
+        unit.claim_own("types", constant(0), (1, 1), rule)
     if is_maximum:
         result = greatest(call, rows, window, -1)
     else:
@@ -114,7 +114,7 @@ def _streams(layer: QonnxNode) -> Value:
     a, b = (unit.number(i, f"inputDataType{n}", ("input", "addend")[i]) for i, n in enumerate(suffixes))
     (a_lo, a_hi), (b_lo, b_hi) = (unit.type(f"inputDataType{n}").limit for n in suffixes)
     if (a_lo < 0) != (b_lo < 0):
-        unit.require("types", constant(0), (1, 1), "its two input types must have one sign")
+        unit.claim_own("types", constant(0), (1, 1), "its two input types must have one sign")
     # FINN sizes the output by one extreme of the input types.
     extreme = -max(a_hi - b_lo, b_hi - a_lo) if operation == "Sub" else a_lo + b_lo or a_hi + b_hi
     unit.state()
@@ -141,7 +141,7 @@ def _label_select(layer: QonnxNode) -> Value:
     if call.get("outputDataType", ""):  # or else FINN picks one that is wide enough
         kind = unit.type("outputDataType")
         last = constant(fixed(x.root.dims)[-1] - 1)
-        unit.require("output", last, kind.limit, f"the last label must fit outputDataType, {kind.name}")
+        unit.claim_own("output", last, kind.limit, f"the last label must fit outputDataType, {kind.name}")
     unit.state()
     count = call.get("K", 1)
     return best_place(call, x.root, -1) if count == 1 else call.anything("int64", (*x.root.dims[:-1], count))

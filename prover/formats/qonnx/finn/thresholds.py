@@ -37,7 +37,7 @@ def thresholding(layer: QonnxNode) -> Value:
     else:
         unit.declare("comparand", x, "weightDataType")  # HLS compares in the thresholds' type
         if not unit.type("inputDataType").is_signed and not is_writable:
-            unit.require(
+            unit.claim_own(
                 "thresholds.sign", table.root, (0, MOST), "FINN takes no negative threshold for an unsigned input"
             )
     return unit.give(result, "outputDataType")
@@ -56,9 +56,9 @@ def _rtl(unit: Unit, x: Signal, table: Signal) -> None:
         f"{'' if given.is_signed else 'U'}INT{stored.bits}, as weightDataType's width and inputDataType's sign make it"
     )
     if given.is_signed != stored.is_signed:
-        unit.require("thresholds.sign", table.root, register, f"the thresholds must fit {name}")
+        unit.claim_own("thresholds.sign", table.root, register, f"the thresholds must fit {name}")
     if given.is_signed and given.bits > stored.bits:  # an unsigned input saturates, which changes no comparison
-        unit.require("comparand", x.root, register, f"the input must fit {name}")
+        unit.claim_own("comparand", x.root, register, f"the input must fit {name}")
     if call[1].data is not None:
         _searched(unit, call[1].data)
     if table.root.data is None:
@@ -66,13 +66,13 @@ def _rtl(unit: Unit, x: Signal, table: Signal) -> None:
 
     steps, levels = fixed(table.root.dims)[1], 1 << unit.type("outputDataType").bits
     rule = "the number of thresholds must be one or two less than outputDataType has values"
-    unit.require("steps", constant(steps), (levels - 2, levels - 1), rule)
+    unit.claim_own("steps", constant(steps), (levels - 2, levels - 1), rule)
     is_short = steps == levels - 2
     if is_short:
         # FINN puts the least value of the thresholds' type in front of each row, which every input must reach.
         first = stored.limit[0] if given.is_signed else stored.limit[0] % (1 << stored.bits)
         rule = f"the input must reach {first}, which FINN puts in front of the thresholds"
-        unit.require("padding", x.root, (first, max(first, *x.limit)), rule)
+        unit.claim_own("padding", x.root, (first, max(first, *x.limit)), rule)
     bias = call.get("ActVal", 0) - is_short
     if call.get("PE", 1) > 1:
         half = levels // 2
@@ -82,7 +82,7 @@ def _rtl(unit: Unit, x: Signal, table: Signal) -> None:
             else 1 + (-bias - 1 if -bias >= half else levels + bias - 1).bit_length()
         )
         wanted = unit.type("outputDataType").bits
-        unit.require(
+        unit.claim_own(
             "lanes", constant(bits), (wanted, wanted), "ActVal must leave each PE's result as wide as outputDataType"
         )
 
@@ -90,6 +90,6 @@ def _rtl(unit: Unit, x: Signal, table: Signal) -> None:
 def _searched(unit: Unit, table: Array) -> None:
     if table.shape[1] > 1:
         falls = (table[:, 1:] < table[:, :-1]).astype(np.int8)
-        unit.require(
+        unit.claim_own(
             "order", constant(falls), (0, 0), "no threshold may be below the one before it, as the unit bisects them"
         )

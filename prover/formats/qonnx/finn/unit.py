@@ -65,7 +65,7 @@ class Unit:
             self._claims.append((x.root, Declaration(site, kind.limit, rule)))
         return x
 
-    def require(self, site: str, values: Value, limit: Interval, rule: str) -> None:
+    def claim_own(self, site: str, values: Value, limit: Interval, rule: str) -> None:
         """A limit of the unit's own, which no attribute states."""
         self._claims.append((values, Declaration(site, limit, rule)))
 
@@ -107,7 +107,9 @@ class Unit:
         if self.type("outputDataType") is not BIPOLAR:
             return 1, self.call.get("ActVal", 0)
         if self.call.get("ActVal", 0) % 2:
-            self.require("ActVal", constant(1), (0, 0), "ActVal must be even, or it turns a BIPOLAR result's bit over")
+            self.claim_own(
+                "ActVal", constant(1), (0, 0), "ActVal must be even, or it turns a BIPOLAR result's bit over"
+            )
         return 2, -1
 
     def activation(self, x: Signal, place: int, attribute: str, default: str = "") -> Signal:

@@ -19,11 +19,11 @@ def _is_open(design: Design, layer: HlsLayer) -> bool:
     return layer.result is None and len(design.readers(layer)) == 1
 
 
-def _need_no_output(design: Design, layer: HlsLayer) -> None:
+def _unknown_if_output(design: Design, layer: HlsLayer) -> None:
     unknown_unless(design.uses(layer) == 1, "hls4ml fuses it with a layer whose result is used elsewhere too")
 
 
-def _need_channels(layer: HlsLayer, axis: int) -> None:
+def _unknown_unless_channels(layer: HlsLayer, axis: int) -> None:
     is_by_channel = all(constant.is_by_channel(axis) for constant in layer.constants.values())
     unknown_unless(is_by_channel, "hls4ml takes constants that change within a channel for those of channels")
 
@@ -51,7 +51,7 @@ def _affine_into_affine(design: Design, layer: HlsLayer) -> bool:
         return False
     if b0.quantiser and b1.quantiser and not (b0.is_all(0) or b1.is_all(0)):
         return False
-    _need_no_output(design, before)
+    _unknown_if_output(design, before)
     unknown_unless(
         not (b0.is_all(1) and b1.quantiser) and not (b1.is_all(1) and b0.quantiser), "hls4ml quantises its bias anew"
     )
@@ -60,7 +60,7 @@ def _affine_into_affine(design: Design, layer: HlsLayer) -> bool:
     )
     scale = Constant(s0.data * s1.data, s1.quantiser if s0.is_all(1) else s0.quantiser if s1.is_all(1) else None)
     if layer.kind == "BatchNormalization":
-        _need_channels(before, layer.axis)
+        _unknown_unless_channels(before, layer.axis)
     layer.is_widened = layer.is_widened or before.is_by_element
     layer.constants = {"scale": scale, "bias": Constant(s1.data * b0.data + b1.data)}
     design.remove(before)
@@ -84,9 +84,9 @@ def _affine_into_sum(design: Design, layer: HlsLayer) -> bool:
         weights = Constant(weights.quantised)
     if not (_combine(weights, s1, 1) and _combine(b0, b1, 0)):
         return False
-    _need_no_output(design, total)
+    _unknown_if_output(design, total)
     unknown_unless(not b0.quantiser or s1.is_all(1), "hls4ml quantises its bias anew")
-    _need_channels(layer, total.axis)
+    _unknown_unless_channels(layer, total.axis)
     factors = compressed(s1.quantised).reshape(-1, *(1,) * (weights.data.ndim - 1) * (total.kind != "Dense"))
     total.constants = {
         "weight": Constant(factors * weights.quantised, s1.quantiser or weights.quantiser),
@@ -112,7 +112,7 @@ def _quantiser_into_result(design: Design, layer: HlsLayer) -> bool:
     before = layer.inputs[0] if layer.function == "linear" else None
     if before is None or before.kind not in (*SUMS, *AFFINE, *ACTIVATIONS) or before.result is not None:
         return False
-    _need_no_output(design, before)
+    _unknown_if_output(design, before)
     before.quantiser = layer.quantiser
     design.absorb(layer)
     return True
@@ -139,7 +139,7 @@ def _affine_into_sign(design: Design, layer: HlsLayer) -> bool:
     if layer.function != "sign" or layer.inputs[0].kind not in AFFINE:
         return False
     before = layer.inputs[0]
-    _need_no_output(design, before)
+    _unknown_if_output(design, before)
     _drop(design, before)
     layer.function, layer.constants, layer.axis = "threshold", before.constants, before.axis
     layer.is_widened = before.is_by_element

@@ -170,7 +170,7 @@ class Design:
         layer.inputs, layer.tensor, after.tensor = [after], after.tensor, ""
         self.layers.insert(self.layers.index(after) + 1, layer)
 
-    def need_one_reader(self, layer: HlsLayer) -> None:
+    def unknown_unless_one_reader(self, layer: HlsLayer) -> None:
         """hls4ml joins a new layer only to the first reader that has the old one as its first operand."""
         is_first = all(reader.inputs[0] is layer for reader in self.readers(layer))
         unknown_unless(self.uses(layer) <= 1 and is_first, "hls4ml loses a scale at a branch, or in a second operand")

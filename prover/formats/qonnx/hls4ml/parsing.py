@@ -189,9 +189,9 @@ class _Parser:
                 design.insert(affine("rescale", scale, -zero * scale), source)
             return
         if exponent is None:
-            design.need_one_reader(layer)
+            design.unknown_unless_one_reader(layer)
             if not kind.is_binary:
-                design.need_one_reader(source)
+                design.unknown_unless_one_reader(source)
                 name = source.tensor
                 design.insert(first := affine("scale", 1 / scale, zero), source)
                 source.tensor, first.tensor = name, ""

@@ -46,7 +46,7 @@ def _move(
     unknown_unless(
         all(design.uses(affine) == 1 for affine in affines), "hls4ml takes a scale from a tensor that others read too"
     )
-    design.need_one_reader(behind)
+    design.unknown_unless_one_reader(behind)
     unknown_unless(affines[0].has_siblings, "hls4ml fails to move arithmetic with a constant past it")
     for affine in affines:
         design.remove(affine)

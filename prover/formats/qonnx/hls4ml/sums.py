@@ -41,7 +41,7 @@ def convolution(path: Datapath, x: Fixed) -> Fixed:
     image = dims[1:-1] if layer.axis == -1 else dims[2:]
     slides = window(call, image, levels.shape[1:-1])
     unknown_unless(call.get("auto_pad", "NOTSET") == "NOTSET", "hls4ml does not read auto_pad")
-    _need_line_buffer(path)
+    _unknown_unless_line_buffer(path)
     unknown_unless(all(slide.dilation == 1 for slide in slides), "hls4ml does not dilate")
     unknown_unless(
         groups == 1 or groups == dims[layer.axis] == len(levels), "hls4ml has one group, or one for each channel"
@@ -60,7 +60,7 @@ def convolution(path: Datapath, x: Fixed) -> Fixed:
     return _weighted(path, products)
 
 
-def _need_line_buffer(path: Datapath) -> None:
+def _unknown_unless_line_buffer(path: Datapath) -> None:
     method = path.layer.settings.common_option("conv_implementation", "linebuffer")
     unknown_unless(method == "linebuffer" or not path.design.is_streamed, f"of its ConvImplementation, {method}")
 
@@ -135,7 +135,7 @@ def pool(path: Datapath, x: Fixed) -> Fixed:
     pads = any(slide.pads for slide in slides)
     is_tiled = not pads and all(slide.kernel == slide.stride for slide in slides)
     unknown_unless(is_tiled or not path.design.is_streamed, "hls4ml pools a stream only in windows that tile it")
-    _need_line_buffer(path)
+    _unknown_unless_line_buffer(path)
     if layer.function == "MaxPool":
         unknown_unless(
             x.kind.signed or not pads, "hls4ml pads a maximum with the sign bit, which its input does not have"

@@ -15,7 +15,7 @@ from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch import moves, quantising
 from prover.runtimes.executorch.call import CHANNELS_FIRST, CHANNELS_LAST, Call, Held, Kernel, Result, View, plain
 from prover.runtimes.executorch.cmsis_nn import layers
-from prover.runtimes.executorch.cmsis_nn.layers import need_int8_zeros, scaling
+from prover.runtimes.executorch.cmsis_nn.layers import scaling, unknown_unless_int8_zeros
 from prover.runtimes.executorch.layers import TorchLayer, reordered, window
 from prover.runtimes.faults import STOPS, refuted_outside, refuted_unless
 from prover_encodings.algebra import Interval, contains, signed
@@ -58,7 +58,7 @@ def _clamp(lo: int, hi: int) -> Interval:
     return lo, hi
 
 
-def _need_plain_order(*tensors: Value) -> None:
+def _unknown_unless_plain_order(*tensors: Value) -> None:
     reason = "its tensors are not contiguous, and its kernel takes them to be"
     unknown_unless(all(x.lies_as(plain(x.rank)) for x in tensors), reason)
 
@@ -68,7 +68,7 @@ def _images(call: Call, x: Value) -> View | None:
     _int8(call, x)
     refuted_unless("axes", x.rank == call.y.rank == 4, "its images must have four axes", STOPS)
     if call.step.op.endswith("_nhwc"):
-        _need_plain_order(x, call.y)
+        _unknown_unless_plain_order(x, call.y)
         return CHANNELS_FIRST
     refuted_unless(
         "layout", x.lies_as(CHANNELS_LAST) and call.y.lies_as(CHANNELS_LAST), "its images must be channels-last", STOPS
@@ -95,7 +95,7 @@ def _conv(
 ) -> Held:
     view, is_depthwise = _images(call, x), "depthwise" in call.step.op
     refuted_unless("bias_type", not bias or bias.dtype == "int32", "its bias must be int32", STOPS)
-    _need_plain_order(weights)
+    _unknown_unless_plain_order(weights)
     weights = reordered(call, weights, (3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3))
     layer = TorchLayer(
         call, x, weights, bias, window(call, x, weights.shape[1:3], stride, padding, dilation, view), view
@@ -131,11 +131,11 @@ def _linear(
     least: int,
 ) -> Held:
     """A `kernel_sum` is the bias plus the input's offset times the sum of the weights, in int32."""
-    _need_plain_order(x, weights, call.y)
+    _unknown_unless_plain_order(x, weights, call.y)
     unknown_unless(
         not filter_offset and multipliers and shifts, "its weights have a zero point, or it has no multiplier"
     )
-    need_int8_zeros(-input_offset)
+    unknown_unless_int8_zeros(-input_offset)
     layer = TorchLayer(call, x, reordered(call, weights, (0, 1)), bias)
     start = call.constant(bias, "int32").ravel() if bias else None
     if kernel_sum:
@@ -162,8 +162,8 @@ def _batch_matmul(
     scratch: object,
 ) -> Held:
     _int8(call, a, b)
-    _need_plain_order(a, b, call.y)
-    need_int8_zeros(-a_offset, -b_offset, zero)
+    _unknown_unless_plain_order(a, b, call.y)
+    unknown_unless_int8_zeros(-a_offset, -b_offset, zero)
     refuted_unless(
         "axes", a.rank == b.rank == 3 and a.shape[0] == b.shape[0], "it must have two batches of matrices", STOPS
     )
@@ -205,7 +205,7 @@ def _add(
     most: int = _INT8[1],
 ) -> Held:
     _check_pair(call, a, b, a_shift, b_shift, shift)
-    need_int8_zeros(a_zero, b_zero, zero)
+    unknown_unless_int8_zeros(a_zero, b_zero, zero)
     factors = scaling([a_multiplier], [a_shift]), scaling([b_multiplier], [b_shift])
     requantiser = scaling([multiplier], [shift], zero, _clamp(least, most))
     return call.elementwise(
@@ -215,7 +215,7 @@ def _add(
 
 def _multiply(call: Call, a: Value, a_zero: int, b: Value, b_zero: int, zero: int, multiplier: int, shift: int) -> Held:
     _check_pair(call, a, b, shift)
-    need_int8_zeros(a_zero, b_zero, zero)
+    unknown_unless_int8_zeros(a_zero, b_zero, zero)
     operator = RescaledMultiply((a_zero, b_zero), scaling([multiplier], [shift], zero, _INT8))
     return call.elementwise(operator, a, b, zero=zero)
 
@@ -268,7 +268,7 @@ def _softmax(
     call: Call, x: Value, dim: int, input_zero: int, zero: int, multiplier: int, shift: int, diff_min: int
 ) -> Held:
     _int8(call, x)
-    _need_plain_order(x, call.y)
+    _unknown_unless_plain_order(x, call.y)
     refuted_unless("axis", dim in (-1, x.rank - 1), "it must work along the last axis", STOPS)
     refuted_outside("zero_point", zero, (-128, -128), "its result's zero point must be -128", STOPS)
     unknown_unless(
@@ -279,7 +279,7 @@ def _softmax(
 
 def _transpose(call: Call, x: Value, order: list[int]) -> Result:
     _int8(call, x)
-    _need_plain_order(x, call.y)
+    _unknown_unless_plain_order(x, call.y)
     refuted_outside("axes", x.rank, (1, 4), "it must have 1 to 4 axes", STOPS)
     if x.rank == 2 or (x.rank == 4 and order[:2] == [0, 1]):
         unknown_unless(

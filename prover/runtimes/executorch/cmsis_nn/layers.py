@@ -57,7 +57,7 @@ def scaling(multipliers: Sequence[int], shifts: Sequence[int], zero: int = 0, cl
     return Double(tuple(multipliers), tuple(shifts), zero_point=zero, clamp=clamp)
 
 
-def need_int8_zeros(*zeros: int) -> None:
+def unknown_unless_int8_zeros(*zeros: int) -> None:
     unknown_unless(
         contains(signed(8), (min(zeros), max(zeros))), "a zero point lies outside int8, where the builds differ"
     )
@@ -74,7 +74,7 @@ def summed(
 ) -> Held:
     """On int8. The sizes that only a build `with_mve` gets wrong are checks."""
     unknown_unless(layer.x.dtype == layer.weights.dtype == layer.call.y.dtype == "int8", "its tensors are not all int8")
-    need_int8_zeros(zero, requantiser.zero_point)
+    unknown_unless_int8_zeros(zero, requantiser.zero_point)
     of_mve: list[Check] = []
     if layer.window:
         shape = Sizes.of(layer, bias is not None)

@@ -161,7 +161,7 @@ def _sum(call: Call, x: Value, dim: Lengths = None, keepdim: bool = False, dtype
     return Held(call.emit(RescaledSum(axes, zero, _scaling([x_scale / scale], call)), call.read(x), shape=call.y.shape))
 
 
-def _need_one_unit(call: Call, x: Value) -> None:
+def _unknown_unless_one_unit(call: Call, x: Value) -> None:
     _units(call, x)
     unknown_unless(are_alike(x.quantisation, call.y.quantisation), "its kernel does not rescale, and its scales differ")
 
@@ -177,7 +177,7 @@ def _average_pool(
     divisor_override: None = None,
 ) -> Held:
     """Padding that counts is put in beforehand."""
-    _need_one_unit(call, x)
+    _unknown_unless_one_unit(call, x)
     slides, image = window(call, x, (kernel_size * 2)[:2], stride or kernel_size, padding), call.read(x, CHANNELS_LAST)
     if count_include_pad and any(slide.before for slide in slides):
         widths = (0, 0), *((slide.before, slide.before) for slide in slides), (0, 0)
@@ -192,13 +192,13 @@ def _adaptive_average(call: Call, x: Value, output_size: list[int]) -> Held:
 
 
 def _clamp(call: Call, x: Value, *ends: object, **keywords: object) -> Held:
-    _need_one_unit(call, x)
+    _unknown_unless_one_unit(call, x)
     return clamped(call, Held(call.read(x, call.view(x)), call.view(x)), _limit(call))
 
 
 def _max_pool(call: Call, x: Value, *options: object, **keywords: object) -> Held:
     """With an activation."""
-    _need_one_unit(call, x)
+    _unknown_unless_one_unit(call, x)
     (pooled,) = call.made_by(max_pool)
     assert isinstance(pooled, Held)
     return clamped(call, pooled, _limit(call))

@@ -33,7 +33,7 @@ def checked(call: Call, on_wrong_type: Outcome) -> Call:
     return call
 
 
-def expect_integers(x: Operand) -> None:
+def unknown_unless_integers(x: Operand) -> None:
     unknown_unless(x.dtype in ("int8", "int16") and len(x.shape) == 3, f"its input is {x.dtype} {describe(x.shape)}")
 
 

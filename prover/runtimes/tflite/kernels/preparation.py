@@ -72,7 +72,7 @@ def check_output(call: Call, steps: int | None = None, zero: int | None = None, 
         refuted_unless("scale", abs(float(found_scale) * steps - 1) <= tolerance, rule, STOPS)
 
 
-def need_zero_points_in_type(call: Call) -> None:
+def unknown_unless_zero_points_fit(call: Call) -> None:
     """For a kernel of which some builds hold the zero points of int8 in 8 or 16 bits."""
     for x in call.given:
         fits = x.dtype != "int8" or x.limit[0] <= call.quantisation(x)[1] <= x.limit[1]
