@@ -101,7 +101,7 @@ def _write(files: Files, output: Path) -> None:
         if (place := write_new(output.parent / name, data)) != output.parent / name:
             moved[name] = Path(name).with_name(place.name).as_posix()
     if moved:
-        from prover.editing.onnx import relocated
+        from prover.editing.onnx_model import relocated
 
         write_bytes(output, relocated(files.model, moved))
     else:

@@ -134,7 +134,7 @@ def _shrunk(shrunk: Shrunk) -> list[str]:
 
 
 def show(console: "Console", report: Report, explanation: Explanation, everything: bool = False) -> None:
-    from prover.report.terminal import STYLES, say
+    from prover.report.console import STYLES, say
 
     say(console, report.model, "bold")
     if failure := explanation.failure:

@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.text import Text
 
 from prover.mend.results import Change, Cost, Mending
+from prover.report.console import STYLES, Column, say, table
 from prover.report.explanation import at, figure
 from prover.report.names import shortened
-from prover.report.terminal import STYLES, Column, say, table
 from prover.report.text import printable, scope, stop_words, under
 from prover.words import counted
 

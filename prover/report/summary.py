@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from prover.report.cases import Case, Record
-from prover.report.terminal import STYLES, Column, say, table
+from prover.report.console import STYLES, Column, say, table
 from prover.report.text import listed, where
 from prover.words import counted
 

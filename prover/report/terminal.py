@@ -1,18 +1,14 @@
-"""A report for a person, at 80 columns or in a pipe. Text from a file is never read as markup."""
+"""A report for a person at a terminal."""
 
 import shlex
-import textwrap
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Sequence
 
 from rich.console import Console
-from rich.segment import Segments
-from rich.table import Table
 from rich.text import Text
 
 from prover.claims.claim import worst
 from prover.report.cases import Case
-from prover.report.names import shortened, told_apart
+from prover.report.console import SHORTEST_NAME, STYLES, Column, least_width, more, say, table
 from prover.report.savings import SAVINGS, needed_bits, savings
 from prover.report.text import (
     PLACE_WIDTH,
@@ -41,63 +37,13 @@ from prover.words import counted
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role
 
-STYLES = {"proved": "green", "refuted": "bold red", "rejected": "bold red", "unknown": "yellow", "error": "bold red"}
-STYLES["passed"] = "blue"
 _ROWS, _DETAILS, _LINES, _LOOSE = 16, 5, 8, 4
-_SHORTEST_NAME, _ROOMY = 8, 100
-
-Column = tuple[str, Literal["left", "right"]]
-
-
-def say(console: Console, text: str, style: str = "", indent: int = 2) -> None:
-    """Wraps between words only, so that a path or a number stays whole."""
-    options = {"subsequent_indent": " " * indent, "break_long_words": False, "break_on_hyphens": False}
-    for line in textwrap.wrap(printable(text), console.width, **options) or [""]:  # type: ignore[arg-type]
-        console.print(Text(line, style), soft_wrap=True)
+_ROOMY = 100
 
 
 def _brief(limit: Interval | None, digits: int = 12) -> str:
     """For a table; the lines about a failure, and the JSON, have every digit."""
     return "..".join(str(n) if abs(n) < 10**digits else f"{n:.2e}".replace("+", "") for n in limit) if limit else "-"
-
-
-def _column_widths(columns: Sequence[Column], cells: Sequence[Sequence[str]]) -> list[int]:
-    return [max(len(title), *(len(row[i]) for row in cells), 0) for i, (title, _) in enumerate(columns)]
-
-
-def _least_width(columns: Sequence[Column], cells: Sequence[Sequence[str]], name: int) -> int:
-    widths = _column_widths(columns, cells)
-    return sum(widths) - max(widths[name] - _SHORTEST_NAME, 0) + 2 * (len(columns) - 1)
-
-
-def table(
-    console: Console,
-    columns: Sequence[Column],
-    rows: Iterable[Sequence[str]],
-    name: int | None = None,
-    among: Iterable[str] = (),
-) -> None:
-    """The `name` column is shortened to fit. `among` are names that are not shown, to tell them from."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = _column_widths(columns, cells)
-    if name is not None:
-        widths[name] = min(widths[name], _SHORTEST_NAME + max(console.width - _least_width(columns, cells, name), 0))
-        labels = told_apart([*(row[name] for row in cells), *map(printable, among)], widths[name])
-        for row in cells:
-            row[name] = labels[row[name]]
-    grid = Table(box=None, pad_edge=False, header_style="bold", width=sum(widths) + 2 * (len(columns) - 1))
-    for (title, justify), width in zip(columns, widths, strict=True):
-        grid.add_column(Text(printable(title)), justify=justify, width=width, no_wrap=True)
-    for row in cells:
-        grid.add_row(
-            *(
-                Text(shortened(c, w), STYLES.get(c.split(" ")[0], "") * (i != name))
-                for i, (c, w) in enumerate(zip(row, widths, strict=True))
-            )
-        )
-    if cells:
-        lines = console.render(grid, console.options.update_width(grid.width or console.width))
-        console.print(Segments(lines), soft_wrap=True)
 
 
 def show(console: Console, case: Case, everything: bool = False) -> None:
@@ -227,11 +173,6 @@ def _runtimes(console: Console, case: Case) -> None:
             say(console, f"{row.name} is {row.verdict}: {row.reason}", STYLES.get(row.verdict, "dim"))
 
 
-def more(console: Console, count: int, noun: str) -> None:
-    if count > 0:
-        say(console, f"… and {counted(count, f'more {noun}')}; --verbose shows all", "dim")
-
-
 def _bits(limit: Interval | None) -> str:
     return str(signed_bits(*limit)) if limit else "-"
 
@@ -250,7 +191,7 @@ def _nodes(console: Console, report: Report, everything: bool) -> None:
         ("verdict", "left"),
     ]
     # Long names need the room more than long numbers do.
-    is_crowded = console.width < _ROOMY and any(len(row.name) > 2 * _SHORTEST_NAME for row in shown)
+    is_crowded = console.width < _ROOMY and any(len(row.name) > 2 * SHORTEST_NAME for row in shown)
     digits = 7 if is_crowded and not everything else 12
     cells = (
         [
@@ -313,7 +254,7 @@ def _widths(console: Console, report: Report, everything: bool) -> None:
         columns.insert(3, ("data", "right"))
         for row, r in zip(cells, shown, strict=True):
             row.insert(3, f"{_brief(r.reached_by_data)} ({r.bits(r.reached_by_data)})" if r.reached_by_data else "-")
-        if not everything and _least_width(columns, cells, name=1) > console.width:
+        if not everything and least_width(columns, cells, name=1) > console.width:
             columns[3] = "data", "right"
             for row, r in zip(cells, shown, strict=True):
                 row[3] = str(r.bits(r.reached_by_data)) if r.reached_by_data else "-"

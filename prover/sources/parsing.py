@@ -44,7 +44,3 @@ class ModelFile:
                 return replace(finished, runtime=graph.runtime)
         self._finished[graph] = assume_convertible(checked(graph))
         return self._finished[graph]
-
-
-def parse_model(data: bytes, options: ReadOptions, runtime: str = "") -> Graph:
-    return ModelFile(data, options.folder).graph(options, runtime)

@@ -10,9 +10,9 @@ from prover.claims.profile_files import parse_profile
 from prover.claims.request import Request
 from prover.formats.models import ReadOptions
 from prover.graph.run import Run
-from prover.sources.parsing import parse_model
 from tests.support import tflite_files
 from tests.support.onnx_models import Net, read
+from tests.support.parsing import parse_model
 from tests.support.tflite_files import Op, T
 
 CHANNELS, GROUPS, OUTPUTS, SIDE, KERNEL = 6, 2, 4, 3, (3, 2)

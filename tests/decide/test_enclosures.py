@@ -14,13 +14,13 @@ from prover.cli import execute
 from prover.formats.models import ReadOptions
 from prover.graph.inputs import bind_inputs
 from prover.graph.program import Program, to_integers
-from prover.sources.parsing import parse_model
 from prover.verdicts.enclosed import EnclosedRun
 from prover.verdicts.export import Export
 from prover_checker.errors import Rejected
 from prover_encodings.floats import from_ordinals
 from prover_encodings.primitives.base import Fidelity
 from tests.support.onnx_models import Net, runtime
+from tests.support.parsing import parse_model
 
 F = np.float32
 BYTE = F(0.05), np.uint8(128)

@@ -13,8 +13,8 @@ from prover.errors import InputError
 from prover.formats.models import ReadOptions
 from prover.graph.program import Program
 from prover.graph.run import run_graph
-from prover.sources.parsing import parse_model
 from tests.support.onnx_models import Net, assert_runs_alike, read, runtime
+from tests.support.parsing import parse_model
 
 f32, i64 = np.float32, np.int64
 

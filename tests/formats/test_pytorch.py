@@ -17,9 +17,9 @@ from prover.claims.profile_files import built_in, built_in_names
 from prover.errors import InputError
 from prover.formats.models import ReadOptions
 from prover.formats.pte.storage import Storage
-from prover.sources.parsing import parse_model
 from tests.conftest import SHARED
 from tests.support.documents import command
+from tests.support.parsing import parse_model
 
 DATA = SHARED / "data" / "pytorch"
 CASES = json.loads((DATA / "index.json").read_text())["models"] if DATA.is_dir() else []

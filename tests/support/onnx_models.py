@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 import prover
 from prover.formats.models import ReadOptions
 from prover.graph.run import run_graph
-from prover.sources.parsing import parse_model
+from tests.support.parsing import parse_model
 
 MICROSOFT = "com.microsoft"
 

@@ -10,9 +10,9 @@ from prover.formats.models import ReadOptions
 from prover.graph.inputs import bind_inputs
 from prover.graph.run import Run, run_graph
 from prover.replay.drivers import driver
-from prover.sources.parsing import parse_model
 from prover_encodings.algebra import contains
 from prover_encodings.sites import Role
+from tests.support.parsing import parse_model
 
 
 def _computed(data):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from prover.formats.models import ReadOptions
-from prover.sources.parsing import parse_model
+from tests.support.parsing import parse_model
 
 BITS = {"BOOL": 1, "INT4": 4, "INT8": 8, "INT16": 16, "INT32": 32, "INT48": 48}
 _TABLES = {"INTDIV": "IntDiv", "MATMUL": "MatMul", "ARGMAX": "ArgMax"}

@@ -11,9 +11,9 @@ from prover.graph.model import Graph
 from prover.runtimes.tflite.call import Call, Kernel, Operand
 from prover.runtimes.tflite.kernels import floats
 from prover.runtimes.tflite.signatures import with_signatures
-from prover.runtimes.tflite.translation import translated
 from prover.runtimes.tflite.variable_tensors import with_tensor_states
 from prover.runtimes.tflite.variables import with_resource_states
+from prover.runtimes.tflite.whole_file import translated
 
 
 class Runtime:

@@ -16,9 +16,9 @@ from prover.formats.reading.flow import Body, Flow
 from prover.formats.reading.inputs import shapes_by_name, take_default, take_given
 from prover.formats.tflite import File, FileOperator
 from prover.graph.draft import Draft, Output
-from prover.graph.model import Assumption, Graph, Node, Tensor
+from prover.graph.model import Graph, Node, Tensor
 from prover.runtimes.faults import BrokenLimit, Doubt, Missing
-from prover.runtimes.tflite import batch, control, loading
+from prover.runtimes.tflite import batch, control
 from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.described import plugged_in
 from prover.runtimes.tflite.folding import fold_indices
@@ -43,48 +43,6 @@ _COMPILED = {
     "CUSTOM:ethos-u": f"the file is the output of Vela, {_BEFORE}",
     "CUSTOM:edgetpu-custom-op": f"the file is the output of the Edge TPU compiler, {_BEFORE}",
 }
-
-
-def translated(file: File, runtime: "Runtime", options: ReadOptions) -> Graph:
-    return _with_loading(_with_batch(file, runtime, options), file, runtime)
-
-
-def _with_loading(graph: Graph, file: File, runtime: "Runtime") -> Graph:
-    """What no node has shown yet is a node of its own."""
-    for failure in loading.failures(file, runtime):
-        if not graph.missing_kernel and all(node.operator != failure for node in graph.nodes):
-            reasons = [f"the file is not modelled: {failure.reason}"] if isinstance(failure, Foreign) else []
-            node = Node(failure, (), (), "the file", "LOADING")
-            graph = replace(graph, nodes=(*graph.nodes, node), warnings=(*graph.warnings, *reasons))
-    return graph
-
-
-def _with_batch(file: File, runtime: "Runtime", options: ReadOptions) -> Graph:
-    graph = Translator(file, runtime, options).graph()
-    has_batch = runtime.resizes and graph.assumes("batch") and not graph.missing_kernel
-    mixing = _mixing_node(file, runtime, options, graph) if has_batch else None
-    if mixing is None:
-        return graph
-    reason = f"{graph.node_place(mixing)} works along a free first axis, so that is no batch; fix it with --shape"
-    assumed = (a for a in graph.assumptions if a.kind != "batch")
-    stored = Assumption("shape", "each free first axis has the length that the file stores")
-    other_lengths = Node(Foreign(reason=reason), (), (), "other lengths", "FREE_AXIS")
-    return replace(
-        graph, nodes=(*graph.nodes, other_lengths), warnings=(*graph.warnings, reason), assumptions=(*assumed, stored)
-    )
-
-
-def _mixing_node(file: File, runtime: "Runtime", options: ReadOptions, graph: Graph) -> int | None:
-    """With more rows in all the inputs; or, if the model cannot take that, in each one alone."""
-    free = [index for index in file.inputs if 0 in file.tensors[index].free]
-    for grown in free, *([index] for index in free if len(free) > 1):
-        try:
-            many = Translator(file, runtime, options, grown).graph()
-        except InputError:
-            continue
-        if (mixing := batch.mixing_node(graph, many)) is not None or grown is free:
-            return mixing
-    return None
 
 
 def _with_more_rows(x: Operand) -> tuple[int, ...]:
