@@ -9,7 +9,7 @@ from prover import interrupts
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.data import data_for
-from prover.decide.decider import STOPS, Decision, Settings, cause_of, decide_covered
+from prover.decide.decider import Decision, Settings, cause_of, decide_covered
 from prover.editing import editor_of
 from prover.editing.layer import Constants, Files, NotEditable, Place, expect_editable
 from prover.formats.models import format_of
@@ -22,11 +22,12 @@ from prover.mend.effect import Effect
 from prover.mend.mends import Mend, is_about_constants, mend
 from prover.mend.planner import search
 from prover.mend.results import Change, Cost, Mending, Obstacle
+from prover.mend.stopping import ENDS, MORE_TIME, unmended
 from prover.mend.version import Version
 from prover.mend.wording import advice, change_words, leave_for, why_none_was_found
 from prover.sources.source import Opened
 from prover.verdicts.coverage import Coverage, Question, coverage
-from prover.verdicts.results import STOPPED, Report, Result
+from prover.verdicts.results import Report, Result
 from prover.words import counted
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.sites import type_limit
@@ -35,7 +36,6 @@ from prover_encodings.stage import Stage
 _FIRST_LOOK = 1 / 12  # of the time: enough to refute most of what can be, which is all that mending needs
 _SECOND_LOOK = 2 / 3  # of what is left
 _MOST_SEARCHES = 2
-_MORE_TIME = "allow more with --timeout"
 
 
 @dataclass(frozen=True)
@@ -99,15 +99,9 @@ class Mender:
         try:
             with interrupts.allowed():
                 return self._mend(name, compares)
-        except STOPS as stop:
-            cause = cause_of(stop)
-            report = self._original.report if self._original else Report.cut_short(self._source.name, cause)
-            obstacle = Obstacle(None, report.reason, STOPPED[cause], _MORE_TIME * (cause == "timeout"))
-            return report.extended(Mending, stopped=cause, unmended=[obstacle]), None
-        except NotEditable as refusal:
-            assert self._original
-            obstacle = Obstacle(None, self._original.report.reason, str(refusal), refusal.advice)
-            return self._original.report.extended(Mending, unmended=[obstacle]), None
+        except ENDS as end:
+            original = self._original.report if self._original else Report.cut_short(self._source.name, cause_of(end))
+            return unmended(original, end), None
 
     def _copy(self, data: bytes, name: str) -> Files:
         with suppress(NotEditable):
@@ -241,7 +235,7 @@ class Mender:
             node, is_open, rule = result.node, result.verdict != "refuted", result.claim.rule
             what = f"{result.site} of {graph.node_place(node)} {'is not proved' if is_open else 'can be broken'}"
             what += f" on {graph.runtime}" * (len(look.failing) < len(look.parts)) + (f": {rule}" if rule else "")
-            hint = f"{_MORE_TIME}, or " * (is_open and report.stopped == "timeout") + advice(result.claim)
+            hint = f"{MORE_TIME}, or " * (is_open and report.stopped == "timeout") + advice(result.claim)
             match self._refusals.get(place := bench.editor.place(graph, node)):
                 case Mend() as found if not found.failing.any():
                     reason = (

@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 import prover
+from prover.editing.tflite import FileEditor
+from prover.formats.tflite import parse
+from prover.mend.agreeing import nudging
 from prover.replay.real import run_real
-from tests.support.tflite_files import Op, T, write
+from tests.support.tflite_files import Op, T, constant, write
 from tests.support.tflite_layers import Layer
+from tests.support.tflite_runtimes import read
 
 RUNTIMES = ["micro", "litert-default"]
 
@@ -98,3 +102,15 @@ def test_published_logits(shared, tmp_path, name, logits):
     after = real(agreed, "micro", inputs, logits)
     assert np.array_equal(after, real(agreed, "litert-default", inputs, logits))
     assert np.abs(after - real(model, "micro", inputs, logits)).mean() <= 2
+
+
+def test_an_operator_that_is_cut_out_is_read_as_in_the_whole_file():
+    """Its operand's stored shape is stale, and a mean's factor depends on the true one."""
+    x, stale, y = T("int8", (1, 5, 7, 2), 0.1), T("int8", (1, 1, 1, 2), 0.1), T("int8", (1, 2), 0.03, 4)
+    data = write(Op("RELU", [x], [stale]), Op("MEAN", [stale, constant([1, 2])], [y], "Reducer"))
+    names, place = ["litert", "litert-default"], (0, 1)
+    for ratio in nudging.RATIOS[:3]:
+        whole = FileEditor(data, None).with_output_scales({place: ratio})
+        cut = nudging.cut_out(parse(data), read(data, "litert"), place)
+        for name, graph in zip(names, nudging.rescaled(cut, ratio, names), strict=True):
+            assert [node.operator for node in graph.nodes] == [read(whole, name).nodes[-1].operator]

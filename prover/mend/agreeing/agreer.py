@@ -10,29 +10,29 @@ from prover.comparison.certifying import steps_apart
 from prover.comparison.comparing import compare
 from prover.comparison.results import Comparison
 from prover.data import data_for
-from prover.decide.decider import STOPS, Settings, cause_of
+from prover.decide.decider import Settings
 from prover.editing.layer import Files, NotEditable, Place, expect_editable
 from prover.editing.tflite import FileEditor
 from prover.errors import InputError
+from prover.formats.tflite import parse
 from prover.graph.likeness import are_alike
 from prover.graph.model import Graph
 from prover.mend.agreeing.activity import activities
+from prover.mend.agreeing.nudging import NUDGED, RATIOS, agree, alone, cut_out, rescaled
 from prover.mend.agreeing.search import Search, requantisers
 from prover.mend.bench import Bench, Watch
 from prover.mend.confirming import confirmed_steps
 from prover.mend.costs import COMPARING_SECONDS, comparisons
 from prover.mend.results import Change, Cost, Mending, Obstacle
+from prover.mend.stopping import ENDS, Stubborn, unmended
 from prover.mend.version import Version, View
 from prover.mend.wording import agreement_words, leave_for
 from prover.sources.pairing import Pairings, of_runtimes
 from prover.sources.source import Opened
-from prover.verdicts.results import STOPPED, Report
+from prover.verdicts.results import Report
 from prover.words import counted
 from prover_encodings.operators.linear import Linear
 
-_NUDGED = "ADD", "SUB", "MUL", "MEAN"
-"""Their runtimes part on few operands, or on none, as the last bits of the output's scale have it."""
-_NUDGE, _MOST_NUDGES = 2.0**-17, 240
 _FIRST_LOOK = 1 / 6  # of the time
 _MEND_FIRST = "mend the model with `prove fix` first, if `prove` refutes it"
 
@@ -48,11 +48,6 @@ class Agreement:
         if at and not agree:
             raise InputError("--at says where the runtimes are to agree, so it needs --agree")
         return Agreement(at) if agree else None
-
-
-class Stubborn(Exception):
-    def __init__(self, obstacles: Sequence[Obstacle]) -> None:
-        self.obstacles = obstacles
 
 
 class Agreer:
@@ -72,17 +67,8 @@ class Agreer:
         try:
             with interrupts.allowed():
                 return self._agree(name)
-        except STOPS as stop:
-            cause = cause_of(stop)
-            obstacle = Obstacle(
-                None, self._original.reason, STOPPED[cause], "allow more with --timeout" * (cause == "timeout")
-            )
-            return _as_mending(self._original, stopped=cause, unmended=[obstacle]), None
-        except Stubborn as stubborn:
-            return _as_mending(self._original, unmended=stubborn.obstacles), None
-        except NotEditable as refusal:
-            obstacle = Obstacle(None, self._original.reason, str(refusal), refusal.advice)
-            return _as_mending(self._original, unmended=[obstacle]), None
+        except ENDS as end:
+            return unmended(_as_mending(self._original), end), None
 
     def _compare(self, pairings: Pairings, seconds: float) -> Comparison:
         settings = replace(self._settings, timeout=min(seconds, self._deadline.left), data=())
@@ -155,12 +141,12 @@ class Agreer:
         sums = [place for place, node in nodes.items() if isinstance(graph.nodes[node].operator, Linear)]
         differing = {layer.node for pair in before.pairs for layer in pair.layers if layer.local}
         stubborn = [
-            n for p, n in nodes.items() if p not in sums and graph.nodes[n].source_op not in _NUDGED and n in differing
+            n for p, n in nodes.items() if p not in sums and graph.nodes[n].source_op not in NUDGED and n in differing
         ]
         if stubborn:
             raise Stubborn([self._obstacle(node, "its kernels differ whatever its scales are") for node in stubborn])
         for place, node in nodes.items():
-            if graph.nodes[node].source_op in _NUDGED and not self._nudge(bench, place):
+            if graph.nodes[node].source_op in NUDGED and not self._nudge(bench, place):
                 raise Stubborn([self._obstacle(node, "no scale of its output was found on which they agree")])
         self._settle_sums(bench, sums)
 
@@ -171,12 +157,12 @@ class Agreer:
         return Obstacle(node, f"{graph.node_place(node)} cannot be made to agree", reason, advice)
 
     def _nudge(self, bench: Bench, place: Place) -> bool:
-        for turn in range(_MOST_NUDGES):
-            self._progress("trying scales of a tensor", turn, _MOST_NUDGES)
-            if turn:
-                self._nudges[place] = 1 + _NUDGE * ((turn + 1) // 2) * (-1) ** turn
-            one, *others = (_alone(graph, place) for graph in self._graphs(bench))
-            if all(one.nodes == other.nodes or not steps_apart(one, other, self._deadline) for other in others):
+        cut = cut_out(parse(self._files(bench).model), self._first.graph, place)
+        for turn, ratio in enumerate(RATIOS):
+            self._progress("trying scales of a tensor", turn, len(RATIOS))
+            if agree(rescaled(cut, ratio, bench.watched), place, self._deadline):
+                if turn:
+                    self._nudges[place] = ratio
                 return True
         return False
 
@@ -218,7 +204,7 @@ class Agreer:
                 steps = confirmed_steps(effect, channels, max(search.steps if search else 0, 1), self._deadline)
                 yield Change(*where, "agree", old.weights_name, tuple(channels), steps, agreement_words(old, new))
             else:
-                steps = steps_apart(_alone(before.graph, place), _alone(after.graph, place), self._deadline)
+                steps = steps_apart(alone(before.graph, place), alone(after.graph, place), self._deadline)
                 text = (
                     f"move scale by {abs(self._nudges[place] - 1):.1e}" if place in self._nudges else "follow its input"
                 )
@@ -235,14 +221,6 @@ class Agreer:
                 obstacles.append(Obstacle(change.node, what, reason, leave_for(change.steps), change.steps))
         if obstacles:
             raise Stubborn(obstacles)
-
-
-def _alone(graph: Graph, place: Place) -> Graph:
-    """One operator of the file, on operands that may be anything of their types."""
-    nodes = tuple(node for node in graph.nodes if node.origin == place)
-    made = {index for node in nodes for index in node.outputs}
-    read = (index for node in nodes for index in node.inputs if index not in made and graph.tensors[index].data is None)
-    return Graph(graph.tensors, nodes, tuple(dict.fromkeys(read)), nodes[-1].outputs)
 
 
 def _as_mending(report: Report, **more: object) -> Mending:
