@@ -11,7 +11,7 @@ from prover_encodings.errors import InvalidOperator
 V = TypeVar("V")
 
 LONGEST_LIST = 1 << 20
-"""Not modelled past it: in TFLite and PyTorch, an axis of a resize, which lists every place along it."""
+"""Not modelled past it: in TFLite, an axis of a resize, which lists every place along it."""
 
 
 class NotModelled(Exception):
