@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
@@ -115,8 +116,7 @@ class Site:
     is_run: bool = False
 
 
-@dataclass(frozen=True)
-class Declared:
+class Declared(NamedTuple):
     """What the graph says of one of a node's tensors."""
 
     dtype: str

@@ -88,7 +88,7 @@ def uniform(interval: Interval, rank: int) -> Bounds:
 
 def hull(bounds: Bounds, axes: Iterable[int]) -> Bounds:
     """Merges the ranges along some axes, which keep length 1."""
-    over = tuple(axis for axis in axes if bounds.lo.shape[axis] * bounds.hi.shape[axis] > 1)
+    over = tuple([axis for axis in axes if bounds.lo.shape[axis] * bounds.hi.shape[axis] > 1])
     return Bounds(bounds.lo.min(over, keepdims=True), bounds.hi.max(over, keepdims=True)) if over else bounds
 
 

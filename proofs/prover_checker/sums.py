@@ -144,11 +144,15 @@ def operands(stage: Stage, shapes: Sequence[Shape], x: Bounds, weights: Bounds) 
     return window, _per_channel(window, x), Bounds(lo, lo if weights.lo is weights.hi else hi)
 
 
+def _can_all_be(x: Bounds, value: int) -> bool:
+    return x.lo.item(x.lo.argmax()) <= value <= x.hi.item(x.hi.argmin())
+
+
 def _deciding_masks(window: Window, x: Bounds, fill: int) -> tuple[Bounds, Array]:
     """If every channel can take the value that padding has, only the fullest masks matter. Too many make it so."""
-    fullest = int(x.lo.max()) <= fill <= int(x.hi.min()) or math.prod(map(len, window.masks(False))) > _MOST_MASKS
-    if fullest:
-        x = Bounds(np.minimum(x.lo, array([fill])), np.maximum(x.hi, array([fill])))
+    fullest = _can_all_be(x, fill)
+    if not fullest and math.prod(map(len, window.masks(False))) > _MOST_MASKS:
+        x, fullest = Bounds(np.minimum(x.lo, array([fill])), np.maximum(x.hi, array([fill]))), True
     masks = (reduce(np.logical_and.outer, parts, np.ones(1, bool)) for parts in product(*window.masks(fullest)))
     return x, np.array([mask.ravel() for mask in masks])
 
@@ -175,13 +179,14 @@ def _tap_bounds(x: Bounds, weights: Bounds) -> Bounds:
 def borders(window: Window, x: Bounds, fill: int) -> list[Bounds]:
     """For each mask that matters, the range of what each term reads."""
     x, masks = _deciding_masks(window, x, fill)
-    return [Bounds(*(np.where(mask[:, None], end, array([fill])) for end in x)) for mask in masks]
+    padding = array([fill])
+    return [Bounds(np.where(mask[:, None], x.lo, padding), np.where(mask[:, None], x.hi, padding)) for mask in masks]
 
 
 def _subsums_rule(stage: Stage, window: Window, x: Bounds, weights: Bounds, start: Bounds) -> Bounds:
     """No member ever falls when a product grows."""
     whole = stage.params["family"] == "prefixes" and stage.shape[-1] == window.terms + 1
-    if whole and stage.params["fill"] == 0 and int(x.lo.max()) <= 0 <= int(x.hi.min()):
+    if whole and stage.params["fill"] == 0 and _can_all_be(x, 0):
         # Every product can be 0, so no running sum goes further than the finished one.
         return Bounds(*map(add, _dot_rule(window, x, weights), start))
     lows, highs = [], []

@@ -85,7 +85,7 @@ class Script:
 
     def _binary(self, template: str, a: Term, b: Term, bits: int = 1) -> Term:
         bits = max(a.bits, b.bits, bits)
-        return self.define(template.format(a=text(a, bits), b=text(b, bits), zero=text(number(0), bits)), bits)
+        return self.define(template.format(a=text(a, bits), b=text(b, bits), zero=f"(_ bv0 {bits})"), bits)
 
     def choose(self, condition: str, a: Term, b: Term) -> Term:
         return a if a == b else self._binary(f"(ite {condition} {{a}} {{b}})", a, b)

@@ -1,7 +1,9 @@
 """Assembles a graph node by node. File readers and the builder both use it."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -25,6 +27,36 @@ class Output:
     name: str = ""
     shape: Shape | None = None
     zero_point: int = 0
+
+
+_outlined: dict[Hashable, list[Shape]] = {}
+"""A model's runtimes have mostly the same outlines."""
+_MOST_OUTLINED = 1 << 12
+
+
+def _result_shapes(operator: Operator, operands: Sequence[Tensor], outputs: Sequence[Declared]) -> list[Shape]:
+    at = Recorder([Declared(t.dtype, t.shape) for t in operands], outputs)
+    return [result.shape for result in apply_operator(operator, at, [source_stage(t, t.shape) for t in operands])]
+
+
+def _outlined_shapes(operator: Operator, operands: Sequence[Tensor], outputs: Sequence[Declared]) -> list[Shape]:
+    """A checksum can stand for a constant, since the shapes are checked again when the graph is lowered."""
+    outline = operator.outline()
+    key = outline, *outputs, *[(t.dtype, t.shape, t.limit, _checksum(t.data)) for t in operands]
+    if (shapes := _outlined.get(key)) is None:
+        if len(_outlined) >= _MOST_OUTLINED:
+            _outlined.clear()
+        shapes = _outlined[key] = _result_shapes(outline, operands, outputs)
+    return shapes
+
+
+def _checksum(data: NDArray[Any] | None) -> int | None:
+    return None if data is None else zlib.crc32(data.tobytes())
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # which numpy works out anew each time
 
 
 class Draft:
@@ -53,7 +85,7 @@ class Draft:
         return self.inputs[-1]
 
     def constant(self, data: NDArray[Any], name: str = "", dtype: str | None = None) -> int:
-        return self._add(Tensor(name, dtype or data.dtype.name, data.shape, np.asarray(data)))
+        return self._add(Tensor(name, dtype or _name_of(data.dtype), data.shape, np.asarray(data)))
 
     def placeholder(self, like: int) -> int:
         """A number for a tensor that is still to come. No finished graph may read it."""
@@ -73,25 +105,19 @@ class Draft:
         self, operator: Operator, inputs: Sequence[int], *outputs: Output, name: str = "", source_op: str = ""
     ) -> list[int]:
         operands = [self.tensors[index] for index in inputs]
-        at = Recorder(
-            [Declared(t.dtype, t.shape) for t in operands], [Declared(o.dtype, o.shape or ()) for o in outputs]
-        )
         label = name or next((o.name for o in outputs), "")
         place = f"{source_op or operator.name}{f' {label!r}' if label else ''}"
+        declared = tuple(Declared(o.dtype, o.shape or ()) for o in outputs)
         try:
-            results = apply_operator(
-                operator.outline() if self._outlines else operator, at, [source_stage(t, t.shape) for t in operands]
-            )
+            shapes = (_outlined_shapes if self._outlines else _result_shapes)(operator, operands, declared)
         except InvalidOperator as error:
             raise InputError(f"{place}: {error}") from None
-        for output, result in zip(outputs, results, strict=True):
-            if output.shape not in (None, result.shape):
-                raise InputError(
-                    f"{place}: its output has shape {describe(result.shape)}, not {describe(output.shape or ())}"
-                )
+        for output, shape in zip(outputs, shapes, strict=True):
+            if output.shape not in (None, shape):
+                raise InputError(f"{place}: its output has shape {describe(shape)}, not {describe(output.shape or ())}")
         ids = [
-            self._add(Tensor(o.name, o.dtype, r.shape, zero_point=o.zero_point))
-            for o, r in zip(outputs, results, strict=True)
+            self._add(Tensor(o.name, o.dtype, shape, zero_point=o.zero_point))
+            for o, shape in zip(outputs, shapes, strict=True)
         ]
         self.nodes.append(Node(operator, tuple(inputs), tuple(ids), name, source_op))
         return ids

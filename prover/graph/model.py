@@ -261,9 +261,10 @@ class Graph:
 def tensor_fault(tensor: Tensor) -> str | None:
     if len(tensor.shape) > limits.MOST_AXES:
         return f"it has more than {limits.MOST_AXES} axes"
-    if any(n is not None and n < 0 for n in tensor.shape):
+    lengths = filled(tensor.shape, 1)
+    if min(lengths, default=0) < 0:
         return f"its shape {describe(tensor.shape)} is negative"
-    if math.prod(filled(tensor.shape, 1)) > limits.MOST_ELEMENTS:
+    if math.prod(lengths) > limits.MOST_ELEMENTS:
         return f"its shape {describe(tensor.shape)} has more than {limits.MOST_ELEMENTS} elements"
     whole = INTEGER_TYPES.get(tensor.dtype, FINITE_ORDINALS)
     if tensor.limit and tensor.limit[0] > tensor.limit[1]:

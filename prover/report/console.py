@@ -55,7 +55,7 @@ def table(
     widths = _column_widths(columns, cells)
     if name is not None:
         widths[name] = min(widths[name], SHORTEST_NAME + max(console.width - least_width(columns, cells, name), 0))
-        labels = told_apart([*(row[name] for row in cells), *map(printable, among)], widths[name])
+        labels = told_apart([*(row[name] for row in cells), *map(printable, dict.fromkeys(among))], widths[name])
         for row in cells:
             row[name] = labels[row[name]]
     grid = Table(box=None, pad_edge=False, header_style="bold", width=sum(widths) + 2 * (len(columns) - 1))

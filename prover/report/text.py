@@ -16,6 +16,8 @@ _SEVERITY = {"refuted": 0, "unknown": 1, "proved": 2}
 
 def printable(text: str) -> str:
     """Spells out control characters, so that a name from a file cannot steer a terminal or break XML."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

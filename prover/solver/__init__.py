@@ -30,6 +30,7 @@ class Answer:
 
 CHILDREN = 2
 """How many solvers one process keeps busy."""
+_PATIENCE = 0.2  # seconds to wait for a busy solver: to start another costs more than a hundred usual queries
 _DIED = Answer("unknown", "the solver's process died")
 
 
@@ -72,12 +73,14 @@ class _Child:
 
 
 _alive: set[_Child] = set()
-_idle: list[_Child] = []
+_idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()
 
 
 def stop_all() -> None:
     """Ends every solver, busy or not. Whoever waits for one gets an unknown answer."""
-    _idle.clear()
+    with suppress(queue.Empty):
+        while True:
+            _idle.get_nowait()
     for child in list(_alive):
         child.stop()
 
@@ -86,15 +89,15 @@ atexit.register(stop_all)
 
 
 def warm_up() -> None:
-    """Starts one more solver, which loads while the caller works. Two at once would take the caller's core."""
-    if len(_alive) < CHILDREN:
-        _idle.append(_Child())
+    """Starts the first solver, which loads while the caller works."""
+    if not _alive:
+        _idle.put(_Child())
 
 
 def _ask(request: dict[str, Any], seconds: float) -> Any:
     try:
-        child = _idle.pop()
-    except IndexError:
+        child = _idle.get(timeout=_PATIENCE if _alive else 0)
+    except queue.Empty:
         child = _Child()
     reply = None
     try:
@@ -103,7 +106,7 @@ def _ask(request: dict[str, Any], seconds: float) -> Any:
         if reply is None:
             child.stop()
         else:
-            _idle.append(child)
+            _idle.put(child)
     return reply
 
 

@@ -69,17 +69,27 @@ def _row(name: str, report: Report) -> RuntimeVerdict:
 def _claims(parts: Sequence[Part], places: dict[str, int]) -> list[Result]:
     """A claim that fares alike on several runtimes stands once."""
     samples: list[Sample] = []
-    merged: dict[object, Result] = {}
+    alike: dict[object, list[tuple[tuple[str, ...], Result]]] = {}
     for names, report in parts:
         for result in report.claims:
-            result = _with_known_samples(result, samples) if len(parts) > 1 else result
+            if len(parts) > 1 and (result.counterexample or result.witnessed):
+                result = _with_known_samples(result, samples)
             failure = result.counterexample
             shown_by = failure and (failure.sample, failure.value, failure.index)
             key = result.claim, result.name, result.locator, result.verdict, shown_by
-            earlier = merged.get(key)
-            runtimes = sorted({*(earlier.runtimes if earlier else ()), *names}, key=lambda name: places.get(name, 0))
-            merged[key] = replace(_widened(earlier, result) if earlier else result, runtimes=tuple(runtimes))
-    return sorted(merged.values(), key=lambda result: result.node) if len(parts) > 1 else list(merged.values())
+            alike.setdefault(key, []).append((names, result))
+    merged = [_merged(some, places) for some in alike.values()]
+    return sorted(merged, key=lambda result: result.node) if len(parts) > 1 else merged
+
+
+def _merged(alike: Sequence[tuple[tuple[str, ...], Result]], places: dict[str, int]) -> Result:
+    """Its range holds on the runtimes of all."""
+    results = [result for _, result in alike]
+    ranges = [result.proved for result in results if result.proved]
+    hull = (min(lo for lo, _ in ranges), max(hi for _, hi in ranges)) if len(ranges) == len(results) else None
+    runtimes = sorted({name for names, _ in alike for name in names}, key=lambda name: places.get(name, 0))
+    unchecked = next((result.unchecked for result in results if result.unchecked), "")
+    return replace(results[0], proved=hull, unchecked=unchecked, runtimes=tuple(runtimes))
 
 
 def _still_assumed(parts: Sequence[Part]) -> Iterator[Assumption]:
@@ -87,12 +97,6 @@ def _still_assumed(parts: Sequence[Part]) -> Iterator[Assumption]:
     for _, report in parts:
         covered = {name for names, other in parts if set(report.profiles) <= set(other.profiles) for name in names}
         yield from (each for each in report.assumptions if each.kind != "runtime" or each.subject not in covered)
-
-
-def _widened(a: Result, b: Result) -> Result:
-    """Its range holds on the runtimes of both."""
-    hull = a.proved and b.proved and (min(a.proved[0], b.proved[0]), max(a.proved[1], b.proved[1]))
-    return replace(a, proved=hull, unchecked=a.unchecked or b.unchecked)
 
 
 def _with_known_samples(result: Result, samples: list[Sample]) -> Result:

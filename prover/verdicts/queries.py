@@ -6,9 +6,9 @@ and equal terms are merged. The stages after it are posed with their real consta
 
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from prover_checker.solver import Query
 from prover_checker.terms import Script, Term, number, outside, text, width
 from prover_checker.windows import Window
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Index = tuple[int, ...]
 _GOALS_IN_A_QUERY = 32
 
@@ -67,20 +69,25 @@ def _cell(a: Array, index: Index) -> int:
     """The entry of a broadcast array at an index of the whole."""
     if a.size == 1:
         return int(a.item())
-    return int(a.item(*map(operator.mod, index[len(index) - a.ndim :], a.shape)))
+    return int(a.item(_wrapped(index, a.shape)))
+
+
+@lru_cache(maxsize=256)
+def _wrapped(index: Index, shape: Shape) -> Index:
+    return tuple(map(operator.mod, index[len(index) - len(shape) :], shape))
 
 
 @lru_cache(maxsize=256)
 def _within(index: Index, shape: Shape) -> Index:
     """The same, for a stage that is broadcast."""
-    return tuple(i if n != 1 else 0 for i, n in zip(index[len(index) - len(shape) :], shape, strict=True))
+    return tuple([i if n != 1 else 0 for i, n in zip(index[len(index) - len(shape) :], shape, strict=True)])
 
 
 def _peaks(end: Array, side: int, axis: int | None, every_channel: bool) -> Iterator[Index]:
     """Where one end of a range goes furthest: over all, or in each channel."""
     if end.size == 1:
         return iter([(0,) * end.ndim])
-    places = [end.argmax() if side > 0 else end.argmin()]
+    places = [int(end.argmax() if side > 0 else end.argmin())]
     if every_channel:
         rows = np.arange(end.size).reshape(end.shape)
         has_channels = axis is not None and axis >= -end.ndim
@@ -88,7 +95,23 @@ def _peaks(end: Array, side: int, axis: int | None, every_channel: bool) -> Iter
             np.moveaxis(rows, axis or 0, 0).reshape(end.shape[axis or 0], -1) if has_channels else rows.reshape(-1, 1)
         )
         places = [row[end.flat[row].argmax() if side > 0 else end.flat[row].argmin()] for row in rows]
-    return (tuple(map(int, np.unravel_index(place, end.shape))) for place in places)
+    return (_unravelled(place, end.shape) for place in places)
+
+
+@lru_cache(maxsize=256)
+def _unravelled(place: int, shape: Shape) -> Index:
+    return tuple(map(int, np.unravel_index(place, shape)))
+
+
+def _once(method: Callable[Concatenate["_Node", P], R]) -> Callable[Concatenate["_Node", P], R]:
+    """Keeps a method's results with its node."""
+
+    def remembering(node: "_Node", /, *args: P.args, **_: P.kwargs) -> R:
+        if (key := (method, *args)) not in node.known:
+            node.known[key] = method(node, *args, **_)
+        return node.known[key]
+
+    return remembering
 
 
 class _Node:
@@ -96,23 +119,23 @@ class _Node:
 
     def __init__(self, checked: Checked, number: int) -> None:
         self.program, self.ranges, self._checked, self._number = checked.program, checked.ranges, checked, number
-        self.computes, self.adds_up = cache(self._computes), cache(self._adds_up)
-        self._operands, self.factors = cache(self._operands_of), cache(self._factors)
-        self.extreme_sum, self._reads = cache(self._extreme_sum), cache(self._borders)
+        self.known: dict[tuple[object, ...], Any] = {}
         self._sums: dict[object, int] = {}
 
     def interval(self, stage: int, at: Index) -> Interval:
         lo, hi = self.ranges[stage]
         return (_cell(lo, at),) * 2 if lo is hi else (_cell(lo, at), _cell(hi, at))
 
-    def _computes(self, index: int) -> bool:
+    @_once
+    def computes(self, index: int) -> bool:
         """Whether a query works the stage out, rather than taking it to be free in its range."""
         stage = self.program[index]
         is_arithmetic = stage.op in elementwise.VALUES or stage.op in ("dot", *sums.INSIDE)
         is_own = is_arithmetic and stage.node == self._number
         return is_own and index not in self._checked.certified and guards_hold(stage, self.ranges)
 
-    def _adds_up(self, index: int) -> bool:
+    @_once
+    def adds_up(self, index: int) -> bool:
         """Whether the stage is a sum, or one with more added to it."""
         stage = self.program[index]
         if stage.op in ("dot", "subsums") or not self.computes(index):
@@ -131,23 +154,27 @@ class _Node:
     def operands(self, index: int) -> tuple[Window, Bounds, Bounds]:
         return self._operands(self._first_alike(index))
 
-    def _operands_of(self, index: int) -> tuple[Window, Bounds, Bounds]:
+    @_once
+    def _operands(self, index: int) -> tuple[Window, Bounds, Bounds]:
         stage = self.program[index]
         x, weights = stage.args[:2]
         return sums.operands(stage, [self.program[a].shape for a in stage.args], self.ranges[x], self.ranges[weights])
 
-    def _factors(self, index: int) -> tuple[Bounds, Bounds]:
+    @_once
+    def factors(self, index: int) -> tuple[Bounds, Bounds]:
         """For each input channel, its range and that of the weights that multiply it."""
         _, x, weights = self.operands(index)
         return Bounds(*map(np.ravel, x)), Bounds(*map(np.ravel, hull(hull(weights, [1]), [2])))
 
-    def _extreme_sum(self, index: int, at: Index, side: int) -> tuple[str, int]:
+    @_once
+    def extreme_sum(self, index: int, at: Index, side: int) -> tuple[str, int]:
         """The least (-1) or the greatest (1) that a sum can be, for Z3 to add up; and a width that holds it."""
         borders = list(self._extreme_terms(index, at, side))
         if len(borders) > 1:
             borders.sort(key=lambda terms: -side * sum(multiply(*terms).tolist()))
         return _posed_sum(tuple(borders[0][0].tolist()), tuple(borders[0][1].tolist()))
 
+    @_once
     def _borders(self, index: int, group: int) -> list[Bounds]:
         """For each border that matters, the range of what each term of a group reads."""
         window, x, _ = self.operands(index)
@@ -158,14 +185,14 @@ class _Node:
         """For each border: the operand and the weight of each term with which a channel's sum goes furthest."""
         stage, (window, _, grouped) = self.program[index], self.operands(index)
         group, output = divmod(at[window.axis], window.outputs // window.groups)
-        least, most = (end[group, output].ravel() for end in grouped)
+        least, most = grouped.lo[group, output].ravel(), grouped.hi[group, output].ravel()
         if index in self._checked.by_element:
             position, _ = window.locate(np.array([np.ravel_multi_index(at, stage.shape)]))
             (taps,) = window.sources(position, np.array([group]))
             whole = (np.broadcast_to(end, window.shape) for end in self.ranges[stage.args[0]])
             reads = [Bounds(*(np.where(taps >= 0, end.flat[taps], 0) for end in whole))]
         else:
-            reads = self._reads(self._first_alike(index), group)
+            reads = self._borders(self._first_alike(index), group)
         for lo, hi in reads:
             operands, factors = np.where((least > 0) == (side > 0), hi, lo), least
             if grouped.lo is not grouped.hi:
@@ -214,11 +241,13 @@ class _Posing:
     def term(self, index: int, at: Index, depth: str, side: int) -> Term:
         """`depth` is how far back to go: into "sums", through "elementwise" stages, or "nowhere"."""
         node, script, stage = self._node, self._script, self._node.program[index]
+        if stage.op == "constant":
+            return number(_cell(stage.params["data"], at))
         if stage.op != "terms":
             at = _within(at, stage.shape)
         is_sum = stage.op not in elementwise.VALUES
         # A register has a claim of its own, so what reads it starts afresh. That keeps products of products apart.
-        if not node.computes(index) or ((is_sum or stage.guards) and depth != "sums"):
+        if ((is_sum or stage.guards) and depth != "sums") or not node.computes(index):
             depth = "nowhere"
         key = index, at, depth, side if depth == "sums" else 0
         if key not in self._terms:
@@ -240,7 +269,7 @@ class _Posing:
             is_constant = any(self._node.program[arg].op == "constant" for arg in stage.args)
             is_nonlinear = not is_constant and stage.op in ("multiply", "divide", "shift_right")
             depth = "nowhere" if is_nonlinear or self._shallow else "elementwise"
-        sides = (-side if stage.op == "subtract" and place else side for place in range(len(stage.args)))
+        sides = (side, -side) if stage.op == "subtract" else (side,) * len(stage.args)
         args = [self.term(arg, at, depth, own) for arg, own in zip(stage.args, sides, strict=True)]
         return self._script.elementwise(stage, args, self._node.interval(stage.args[0], at))
 

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import queue
 import subprocess
 import sys
 import time
@@ -183,7 +184,7 @@ def test_the_deadline_holds_when_the_solver_never_answers(tmp_path, monkeypatch)
     deaf.write_text(f"#!{sys.executable}\nimport time\ntime.sleep(1000)\n")
     deaf.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(deaf))
-    monkeypatch.setattr(solver, "_idle", [])
+    monkeypatch.setattr(solver, "_idle", queue.SimpleQueue())
     script = Script()
     # More than a pipe holds, so that even sending it would block.
     violations = [script.below(script.symbol(8), script.constant(0)) for _ in range(5000)]

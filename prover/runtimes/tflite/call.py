@@ -80,7 +80,7 @@ class Operand(FileTensor):
         unknown_unless(len(scales) == 1, f"tensor {self.name!r} has more than one scale")
         return float(scales[0])
 
-    @property
+    @cached_property
     def zero(self) -> int:
         zero = int(self.zero_points[0]) if len(self.zero_points) else 0
         unknown_unless(len(self.zero_points) <= 1, f"tensor {self.name!r} has more than one zero point")
@@ -127,7 +127,7 @@ class Translation:
         return replace(self, doubts=(*self.doubts, *doubts))
 
     def checking(self, *checks: Check) -> "Translation":
-        return replace(self, checks=(*self.checks, *checks))
+        return replace(self, checks=(*self.checks, *checks)) if checks else self
 
     def changed(self, **fields: object) -> "Translation":
         """With other values for some of its operator's fields."""

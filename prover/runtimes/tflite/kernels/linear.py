@@ -128,7 +128,8 @@ class WeightedLayer:
     def factors(self) -> list[float]:
         """`sx * sw / sy` in float64: one, or one for each channel."""
         input_scale, output_scale = self.x.scale, self.call.output.scale
-        return finite([ratio(input_scale * scale, output_scale) for scale in self.weights.channel_scales().tolist()])
+        products = input_scale * self.weights.channel_scales().astype(np.float64)
+        return finite(products / output_scale if output_scale else products * math.inf).tolist()
 
     def summed(self, accumulator: Accumulator, requantiser: Requantiser) -> Translation:
         call, x, weights, bias = self.call, self.x, self.weights, self.bias
@@ -175,7 +176,8 @@ class WeightedLayer:
         if not bias or len(bias.scales) not in (1, self.channels) or not self.call.output.scale:
             return
         stored = np.ravel(bias.data).astype(float) if bias.data is not None else np.array([float(bias.limit[1])])
-        zeros = np.resize(bias.zero_points, len(bias.scales))
+        zeros = bias.zero_points
+        zeros = zeros if len(zeros) == len(bias.scales) else np.resize(zeros, len(bias.scales))
         meant = (stored - zeros) * bias.scales / self.call.output.scale
         errors = np.abs(meant - stored * self.factors) - np.abs(meant) * 2.0**-22  # the scale is rounded to float32
         cause = "the kernel takes its bias to have scale sx * sw and no zero point, and the file gives it others"
