@@ -21,6 +21,8 @@ ORDINALS: Interval = (-0x7F800000, 0x7F800000)
 
 FINITE_ORDINALS: Interval = (ORDINALS[0] + 1, ORDINALS[1] - 1)
 
+_MANY = 1 << 12  # values for which it pays to look whether any needs clipping
+
 
 def to_ordinals(values: ArrayLike) -> Ints:
     bits = np.asarray(values, np.float32).view(np.int32)
@@ -59,7 +61,10 @@ def nearest_float(x: Ints, dtype: type[np.floating[Any]]) -> Floats:
 def round_to_integers(values: Floats, rounding: Rounding, limit: Interval) -> Ints:
     """Rounds, and saturates at a limit whose ends a float64 holds exactly."""
     size = max(map(abs, limit))
-    clipped = np.clip(values.astype(np.float64) if size > 1 << 24 else values, float(limit[0]), float(limit[1]))
+    if values.size > _MANY and limit[0] <= float(values.min()) and float(values.max()) <= limit[1]:
+        clipped = values
+    else:
+        clipped = np.clip(values.astype(np.float64) if size > 1 << 24 else values, float(limit[0]), float(limit[1]))
     whole = np.rint(clipped) if rounding == "even" else np.trunc(clipped)
     if rounding == "away":
         whole = whole + np.trunc(2 * (clipped - whole))

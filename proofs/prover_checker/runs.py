@@ -96,14 +96,17 @@ class Run:
             return [self]
         return [turn for run in self.moments(loop) for turn in run._turns(self._program[loop].args[2:])]
 
-    def _reach(self, index: int) -> Bounds | None:
-        """The range that the runs give a stage; None if it has no element."""
+    def _reach(self, index: int, element: int | None = None) -> Bounds | None:
+        """The range that the runs give a stage; None if it has no element.
+
+        Inside a sum, where that is dear, one `element` may be named. It is then the range of only some around it.
+        """
         stage = self._program[index]
         if stage.op not in sums.INSIDE:
             values = self.value(index)
             return Bounds(values.min(0, keepdims=True)[0, ...], values.max(0, keepdims=True)[0, ...])
         args = [self.value(arg) for arg in stage.args]
-        found = sums.inside_span(stage, Window(stage, args[0].shape[1:]), *args)
+        found = sums.inside_span(stage, Window(stage, args[0].shape[1:]), *args, element=element)
         return uniform(found, len(stage.shape)) if found else None
 
 
@@ -145,16 +148,19 @@ class Replay:
         computed = set(ancestors(self._program, [index], self._given)) - self._given
         return all(self._program[other].op != "opaque" for other in computed)
 
-    def _leaves(self, index: int, limit: Interval, steps: Sequence[Run]) -> bool:
+    def _leaves(self, index: int, limit: Interval, steps: Sequence[Run], element: int | None = None) -> bool:
         """Whether the steps are sure to take a stage out of a limit."""
-        reached = (run.reach(index) for step in steps for run in step.moments(index))
+        reached = (run.reach(index, element) for step in steps for run in step.moments(index))
         return self._is_sure(index) and any(bounds and not fits(span(bounds), limit) for bounds in reached)
 
-    def check(self, claim: Claim, ranges: Ranges) -> None:
-        """The requirements that checked `ranges` prove need not be replayed."""
+    def check(self, claim: Claim, ranges: Ranges, element: int | None = None) -> None:
+        """The requirements that checked `ranges` prove need not be replayed. `element` may say where to look."""
         validation.check_claim(self._program, claim)
+        if element is not None:
+            validation.check_element(self._program[claim.stage], element)
         what = f"{claim.site} of node {claim.node}"
-        require(self._leaves(claim.stage, claim.limit, self.steps[-1:]), f"the counterexample does not break {what}")
+        breaks = self._leaves(claim.stage, claim.limit, self.steps[-1:], element)
+        require(breaks, f"the counterexample does not break {what}")
         for place, (index, limit) in enumerate(self._requirements):
             if index in ranges and fits(span(ranges[index]), limit):
                 continue

@@ -21,6 +21,7 @@ from .integers import (
     add,
     array,
     hull,
+    magnitude,
     matmul,
     multiply,
     span,
@@ -28,6 +29,7 @@ from .integers import (
     subtract,
     summable,
     uniform,
+    widened,
 )
 from .windows import Window
 
@@ -35,7 +37,7 @@ INSIDE = "terms", "subsums"
 WINDOWED = "dot", "largest", *INSIDE
 _AT_ONCE = 1 << 21
 _MOST_MASKS = 4096
-_CACHED = 1 << 16  # weights that fit a processor's cache as floats
+_CACHED = 1 << 16
 
 
 def check_operands(stage: Stage, shapes: Sequence[Shape]) -> None:
@@ -64,14 +66,18 @@ def _has_members(stage: Stage, terms: int) -> bool:
     return taps is None and (members == 2 if family == "any_order" else members <= terms + 1)
 
 
-def _patches(window: Window, x: Array, fill: int, copies: int = 1) -> Iterator[tuple[Array, Array]]:
+def _patches(window: Window, x: Array, fill: int, positions: Array, copies: int = 1) -> Iterator[tuple[Array, Array]]:
     """Some positions at a time: what the terms read, as (run, group, position, term), and which lie inside."""
     padding = np.broadcast_to(array(fill), (len(x), 1))
     flat = np.concatenate([x.reshape(len(x), -1), padding], 1)
-    count, step = math.prod(window.positions), max(_AT_ONCE // (len(x) * window.groups * window.terms * copies), 1)
-    for first in range(0, count, step):
-        sources = window.sources(np.arange(first, min(first + step, count)), np.arange(window.groups)[:, None])
-        yield flat[:, sources], sources >= 0
+    step = max(_AT_ONCE // (len(x) * window.groups * window.terms * copies), 1)
+    for first in range(0, len(positions), step):
+        sources = window.sources(positions[first : first + step], np.arange(window.groups)[:, None])
+        yield np.take(flat, sources, 1), sources >= 0
+
+
+def _everywhere(window: Window) -> Array:
+    return np.arange(math.prod(window.positions))
 
 
 def _laid_out(window: Window, pieces: Sequence[Array]) -> Array:
@@ -82,24 +88,27 @@ def _laid_out(window: Window, pieces: Sequence[Array]) -> Array:
 
 def dot(window: Window, x: Array, weights: Array) -> Array:
     columns = weights.reshape(len(weights), window.groups, -1, window.terms).swapaxes(2, 3)
-    return _laid_out(window, [matmul(patches, columns) for patches, _ in _patches(window, x, 0)])
+    pieces = _patches(window, x, 0, _everywhere(window))
+    return _laid_out(window, [matmul(patches, columns) for patches, _ in pieces])
 
 
 def largest(window: Window, x: Array) -> Array:
-    return _laid_out(window, [patches.max(-1, keepdims=True) for patches, _ in _patches(window, x, int(x.min()))])
+    pieces = _patches(window, x, int(x.min()), _everywhere(window))
+    return _laid_out(window, [patches.max(-1, keepdims=True) for patches, _ in pieces])
 
 
 def fold(stage: Stage, start: Array, products: Array) -> Array:
     """Each member of the family, from its starting value and the products along the last axis."""
     family, start = stage.params["family"], np.broadcast_to(start, (*products.shape[:-1], 1))
+    if family == "groups":  # a tap of -1 reads the 0 at the end
+        taps = stage.params["taps"]
+        padded = np.concatenate([products, np.zeros_like(products[..., :1])], -1)
+        padded = widened(padded, magnitude(padded) * taps.shape[1] + magnitude(start))
+        return sum((np.take(padded, column, -1) for column in taps.T), start.astype(padded.dtype))
     terms = summable(np.concatenate([start, products], -1))
     if family == "prefixes":
         return np.cumsum(terms[..., : stage.shape[-1]], -1)
-    if family == "any_order":
-        return np.stack([np.minimum(terms, 0).sum(-1), np.maximum(terms, 0).sum(-1)], -1)
-    padded = np.concatenate([terms, np.zeros_like(terms[..., :1])], -1)
-    picked = summable(padded[..., np.where(stage.params["taps"] < 0, -1, stage.params["taps"] + 1)])
-    return add(picked.sum(-1), terms[..., :1])
+    return np.stack([np.minimum(terms, 0).sum(-1), np.maximum(terms, 0).sum(-1)], -1)
 
 
 def member_terms(stage: Stage, member: int, count: int) -> Array:
@@ -109,12 +118,18 @@ def member_terms(stage: Stage, member: int, count: int) -> Array:
     return np.arange(member if stage.params["family"] == "prefixes" else count)
 
 
-def inside_span(stage: Stage, window: Window, x: Array, weights: Array, *start: Array) -> tuple[int, int] | None:
-    """The least and the greatest value over a batch of runs; None if there is no element."""
+def inside_span(
+    stage: Stage, window: Window, x: Array, weights: Array, *start: Array, element: int | None = None
+) -> tuple[int, int] | None:
+    """The least and the greatest value over a batch of runs; None if there is no element.
+
+    Given one flat `element` of the stage, it looks only at the position of that.
+    """
+    positions = _everywhere(window) if element is None else window.locate(np.array([element // stage.shape[-1]]))[0]
     runs = max(map(len, (x, weights, *start)))
     x = np.broadcast_to(x, (runs, *x.shape[1:]))
     rows, found = weights.reshape(len(weights), window.groups, 1, -1, window.terms), []
-    for patches, inside in _patches(window, x, stage.params.get("fill", 0), rows.shape[3]):
+    for patches, inside in _patches(window, x, stage.params.get("fill", 0), positions, rows.shape[3]):
         products = multiply(patches[..., None, :], rows)
         if stage.op == "terms":
             values = products[np.broadcast_to(inside[..., None, :], products.shape)]
@@ -162,6 +177,12 @@ def _about_the_middle(centre: Array, radius: Array) -> Bounds:
     return Bounds(subtract(centre, radius) // 2, add(centre, radius) // 2)
 
 
+def _some_outputs(weights: Array) -> list[slice]:
+    """Cuts the second axis into pieces that fit a processor's cache."""
+    step = max(_CACHED // weights[:, 0].size, 1)
+    return [slice(first, first + step) for first in range(0, weights.shape[1], step)]
+
+
 def _tap_bounds(x: Bounds, weights: Bounds) -> Bounds:
     """Each tap's sum over its channels, as (group, output of the group, tap)."""
     if weights.lo is not weights.hi or weights.lo.shape[-1] == 1:  # a depthwise tap has no matrix to multiply
@@ -169,8 +190,7 @@ def _tap_bounds(x: Bounds, weights: Bounds) -> Bounds:
         return Bounds(summable(products.lo).sum(-1), summable(products.hi).sum(-1))
     middle, width = add(x.hi, x.lo)[:, 0].swapaxes(1, 2), subtract(x.hi, x.lo)[:, 0].swapaxes(1, 2)
     rows = weights.lo.reshape(len(middle), -1, middle.shape[1])
-    step = max(_CACHED // rows[:, 0].size, 1)
-    parts = [rows[:, first : first + step] for first in range(0, rows.shape[1], step)]
+    parts = [rows[:, some] for some in _some_outputs(rows)]
     centre = np.concatenate([matmul(part, middle) for part in parts], 1).reshape(weights.lo.shape[:3])
     radius = np.concatenate([matmul(absolute(part), width) for part in parts], 1).reshape(weights.lo.shape[:3])
     return _about_the_middle(centre, radius)
@@ -189,12 +209,16 @@ def _subsums_rule(stage: Stage, window: Window, x: Bounds, weights: Bounds, star
     if whole and stage.params["fill"] == 0 and _can_all_be(x, 0):
         # Every product can be 0, so no running sum goes further than the finished one.
         return Bounds(*map(add, _dot_rule(window, x, weights), start))
+    reads = borders(window, x, stage.params["fill"])
+    first = [spread(end, (window.outputs,)).reshape(window.groups, -1, 1) for end in start]
     lows, highs = [], []
-    for read in borders(window, x, stage.params["fill"]):
-        products = product_bounds(read, weights)
-        lows.append(fold(stage, start.lo[:, None], products.lo.reshape(window.outputs, -1)).min(-1))
-        highs.append(fold(stage, start.hi[:, None], products.hi.reshape(window.outputs, -1)).max(-1))
-    return Bounds(np.stack(lows).min(0), np.stack(highs).max(0))
+    for some in _some_outputs(weights.lo):
+        least = np.ascontiguousarray(weights.lo[:, some])
+        factors = Bounds(least, least if weights.lo is weights.hi else weights.hi[:, some])
+        products, shape = [product_bounds(read, factors) for read in reads], (*least.shape[:2], -1)
+        lows.append(np.stack([fold(stage, first[0][:, some], p.lo.reshape(shape)).min(-1) for p in products]).min(0))
+        highs.append(np.stack([fold(stage, first[1][:, some], p.hi.reshape(shape)).max(-1) for p in products]).max(0))
+    return Bounds(np.concatenate(lows, 1).ravel(), np.concatenate(highs, 1).ravel())
 
 
 def _dot_rule(window: Window, x: Bounds, weights: Bounds) -> Bounds:

@@ -520,6 +520,10 @@ def check_claim(program: Program, claim: Claim) -> None:
     _natural(claim.after, "the count of requirements before a claim")
 
 
+def check_element(stage: Stage, element: int) -> None:
+    _integer(element, "the element that breaks a claim", 0, math.prod(stage.shape) - 1)
+
+
 def check_counterexample(program: Program, example: Counterexample) -> None:
     _exactly(Counterexample, example, "a counterexample")
     _sizes_of(program, example.shapes, "the shapes of a counterexample")

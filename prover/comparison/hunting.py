@@ -17,7 +17,8 @@ from prover.comparison.aligning import Spot, Twins
 from prover.comparison.sides import Sides
 from prover.graph.inputs import Inputs
 from prover.graph.run import Endless, Run
-from prover.search.climb import Climb, Climber
+from prover.search.ascent import Climb
+from prover.search.climb import Climber
 from prover.search.space import input_boxes
 from prover_encodings.algebra import Ints
 from prover_encodings.exact import EXACT

@@ -21,7 +21,8 @@ from prover.decide.witnesses import Record, Witnesses
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
 from prover.graph.run import Run
-from prover.search.climb import Climb, Climber, ClimbResult, Leaves
+from prover.search.ascent import Climb, ClimbResult, Leaves
+from prover.search.climb import Climber
 from prover.search.entries import reaching
 from prover.search.peaks import peaks
 from prover.search.signs import Silence, following_signs

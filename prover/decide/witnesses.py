@@ -57,6 +57,13 @@ def _described(replay: Replay, claim: Claim, sample: Sample, refuted: Iterable[C
     )
 
 
+def _breaking_element(replay: Replay, claim: Claim) -> int | None:
+    """Inside a sum, which the checker is slow to go through whole."""
+    stage = replay.site(claim.key).stage
+    reached = None if stage.primitive.stored or not claim.limit else replay.violation(claim.key, claim.limit)
+    return int(np.ravel_multi_index(reached.index, fixed(stage.shape))) if reached else None
+
+
 def _kept_value(replay: Replay, claim: Claim, kept: Stage, reached: Reached) -> int | None:
     """None if the model does not work it out, or if the failing value is only a bound."""
     stage = replay.site(claim.key).stage
@@ -82,9 +89,9 @@ class Refuter:
         needs_loss = bool(self._lossy and claim.limit and not self._lossless.violation(claim.key, claim.limit))
         if needs_loss and (is_enclosed or not self._lossy.isdisjoint(self.replay.program.loops.around)):
             return None
-        self._judge.refute(
-            claim, self._with_results if is_enclosed or needs_loss else self._example, self.replay.program
-        )
+        example = self._with_results if is_enclosed or needs_loss else self._example
+        as_checked = self._lossless if self._lossy and not (is_enclosed or needs_loss) else self.replay
+        self._judge.refute(claim, example, self.replay.program, _breaking_element(as_checked, claim))
         return failure
 
     @cached_property

@@ -1,6 +1,6 @@
 """The values that a search may give to a tensor, as points of the unit cube."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,13 @@ class Box:
     @property
     def shape(self) -> tuple[int, ...]:
         return fixed(self.stage.shape)
+
+    def cropped(self, patch: Stage) -> "Box | None":
+        """For any patch of that shape. None if the range is not the same everywhere."""
+        cut = [axis for axis, (old, new) in enumerate(zip(self.shape, patch.shape, strict=True)) if old != new]
+        if any(end.ndim and end.shape[axis] > 1 for end in (self.bounds.lo, self.bounds.hi) for axis in cut):
+            return None
+        return replace(self, stage=patch, neutral=self.neutral[tuple(map(slice, patch.shape))])
 
     def real(self, values: Ints) -> Floats:
         return (from_ordinals(values) if self.stage.is_float else values).astype(np.float64)

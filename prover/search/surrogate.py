@@ -4,6 +4,7 @@ A chain that is a straight line between two clamps, as nearly every requantisati
 step with no rounding. Any other stage is evaluated exactly and passes on its primitive's slope.
 """
 
+import copy
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -101,17 +102,24 @@ class SurrogateCache:
 
     def __init__(self, program: Program, ranges: RangeAnalysis, leaves: Collection[Stage]) -> None:
         self.program, self.leaves, self._ranges = program, frozenset(leaves), ranges
-        self._chains = Chains(program, self.leaves)
-        self._lines: dict[Stage, tuple[Stage, Line] | None] = {}
+        self._whole, self._chains = program, Chains(program, self.leaves)
+        self._lines: dict[int, tuple[int, Line] | None] = {}
         self._weights: dict[Stage, Floats] = {}
+
+    def cropped(self, program: Program) -> "SurrogateCache":
+        """For the same stages on a smaller image, which have the same lines and weights."""
+        twin = copy.copy(self)
+        twin.program, twin.leaves = program, frozenset(program.stages[leaf.index] for leaf in self.leaves)
+        return twin
 
     def line(self, stage: Stage) -> tuple[Stage, Line] | None:
         """The root and the line that stand for the chain ending at a stage, if one does."""
-        if stage not in self._lines:
-            chain = self._chains.ending_at(stage)
+        if stage.index not in self._lines:
+            chain = self._chains.ending_at(self._whole.stages[stage.index])
             line = chain and Line.fit(chain, self._ranges)
-            self._lines[stage] = (chain.root, line) if chain and line else None
-        return self._lines[stage]
+            self._lines[stage.index] = (chain.root.index, line) if chain and line else None
+        fitted = self._lines[stage.index]
+        return fitted and (self.program.stages[fitted[0]], fitted[1])
 
     def weights(self, dot: Dot, total: Stage, values: Values) -> Floats:
         stage = total.args[1]

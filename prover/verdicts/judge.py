@@ -134,16 +134,19 @@ class Judge:
             else:
                 sealed.given_up.add(theorem.node)
 
-    def refute(self, claim: Claim, example: evidence.Counterexample, sized: Program) -> None:
+    def refute(
+        self, claim: Claim, example: evidence.Counterexample, sized: Program, element: int | None = None
+    ) -> None:
         """Raises `Rejected` unless the checker's own run of the input breaks the claim, and, behind float operators,
-        unless every result in their enclosures does. `sized` is the program at the size of the input."""
+        unless every result in their enclosures does. `sized` is the program at the size of the input, and `element` may
+        say where the claim breaks."""
         if not (self._last_replay and self._last_replay[0] is example):
             self.forget_replay()
             replay = Replay(self.export.stages, self.export.requirements, example, self._deadline.check)
             stages, last = at_size(self.export.stages, example.shapes), replay.steps[-1]
             self._last_replay = example, replay, EnclosedRun(sized, stages, lambda s: last.value(s.index)[0, ...])
         (_, replay, enclosed), posed = self._last_replay, self.posed(claim)
-        replay.check(posed, self.sealed.checked.ranges if self.sealed else {})
+        replay.check(posed, self.sealed.checked.ranges if self.sealed else {}, element)
         if sized.fidelity[posed.stage] < Fidelity.ALLOWED:
             is_sure = enclosed.leaves(sized.stages[posed.stage], posed.limit)
             require(is_sure, f"some result of the float operators keeps {claim.site} of node {claim.node} in its range")

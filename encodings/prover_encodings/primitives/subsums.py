@@ -6,17 +6,19 @@ sums. That is too large to hold, so it is only ever reduced to its extremes, pie
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from ..algebra import Algebra, Bounds, Ints, T, total
-from ..exact import EXACT, ends, summed, widen
+from ..exact import EXACT, ends, magnitude, summed, widen
 from ..shapes import Shapes, fixed, size
 from ..window import Taps
 from .base import Elements, Extremes, Footprint, Primitive
 from .sums import window_footprints
 
 _PIECE = 1 << 22
+_CACHED = 1 << 16
 
 
 class Family:
@@ -87,8 +89,11 @@ class Groups(Family):
         return self.taps[member][self.taps[member] >= 0]
 
     def fold(self, terms: Ints, start: Ints) -> Ints:
-        padded = np.concatenate([terms, np.zeros_like(terms[..., :1])], -1)
-        return EXACT.add(total(EXACT, [padded[..., column] for column in self.taps.T]), start[..., None])
+        terms = widen(terms, self.taps.shape[1])
+        if self.taps.min() < 0:
+            terms = np.concatenate([terms, np.zeros_like(terms[..., :1])], -1)
+        sums = reduce(np.add, (np.take(terms, column, -1) for column in self.taps.T))
+        return EXACT.add(sums, start[..., None]) if start.any() else sums
 
 
 class _Inside(Primitive):
@@ -128,14 +133,15 @@ class _Inside(Primitive):
                 best, best_at = found[0][side, some], found[1][side, some]
                 better = slice(None) if first == 0 else value > best if side else value < best
                 best[better], best_at[better] = value[better], at[better] + first * values[0, 0].size
-        places = []
-        for at in found[1]:
-            *index, member = np.unravel_index(
-                at, (*fixed(self.taps.channels_last(shapes.result[:-1])), fixed(shapes.result)[-1])
-            )
-            index.insert(len(index) + self.taps.axis, index.pop())
-            places.append(np.ravel_multi_index((*index, member), fixed(shapes.result)))
+        places = self._placed(shapes, found[1])
         return Extremes(found[0][0], places[0], found[0][1], places[1])
+
+    def _placed(self, shapes: Shapes, at: Elements) -> Elements:
+        """From flat places in the channels-last tensor."""
+        laid_out = *fixed(self.taps.channels_last(shapes.result[:-1])), fixed(shapes.result)[-1]
+        *index, member = np.unravel_index(at, laid_out)
+        index.insert(len(index) + self.taps.axis, index.pop())
+        return np.asarray(np.ravel_multi_index((*index, member), fixed(shapes.result)))
 
     def footprints(self, shapes: Shapes) -> list[Footprint]:
         return window_footprints(self.taps, shapes.args[0])
@@ -190,6 +196,9 @@ class Subsums(_Inside):
     def extremes(self, shapes: Shapes, *args: Ints) -> Extremes:
         runs = max(map(len, args))
         x, weights, start = np.broadcast_to(args[0], (runs, *args[0].shape[1:])), args[1], args[2]
+        is_large = size(shapes.result) >= _PIECE and max(magnitude(x), abs(self.fill)) * magnitude(weights) < 1 << 24
+        if isinstance(self.family, Groups) and is_large and len(weights) == 1 and not start.any():
+            return self._of_likely_groups(shapes, self.family, x, weights[0])
 
         def pieces() -> Iterator[tuple[slice, int, Ints, Ints]]:
             for some, positions, products in self._pieces(shapes, x, weights, self.fill):
@@ -197,6 +206,18 @@ class Subsums(_Inside):
                 yield some, positions.start, sums, sums
 
         return self._extremes(shapes, runs, pieces())
+
+    def _of_likely_groups(self, shapes: Shapes, family: Groups, x: Ints, weights: Ints) -> Extremes:
+        """Few groups of a large layer have weights that can take them furthest, so only those are worked out."""
+        found = []
+        for run in x:
+            patches = self.taps.patches(run[None].astype(np.int32), self.fill)
+            columns = np.ascontiguousarray(np.moveaxis(patches.reshape(-1, *patches.shape[-2:]), 0, -1))
+            rows = weights.reshape(self.taps.groups, -1, columns.shape[1])
+            found.append([_furthest_group(family, columns, rows, side) for side in (-1, 1)])
+        values, positions, channels, members = np.array(found).T
+        places = self._placed(shapes, (positions * len(weights) + channels) * len(family.taps) + members)
+        return Extremes(values[0], places[0], values[1], places[1])
 
     def reads(self, shapes: Shapes, element: int) -> list[Elements]:
         """The weights of the taps inside the input come first, then those of the padding."""
@@ -212,3 +233,28 @@ class Subsums(_Inside):
         padded = x + [ops.constant(self.fill)] * (len(weights) - len(x))
         terms = [*start, *map(ops.multiply, padded, weights)]
         return self.family.combine(ops, element % fixed(shapes.result)[-1], terms)
+
+
+def _furthest_group(family: Groups, columns: Ints, rows: Ints, side: int) -> tuple[int, int, int, int]:
+    """Its value, position, channel and member. Inputs are (group, tap, position), and weights (group, output, tap)."""
+    rows = side * rows.astype(np.int32)
+    terms = np.maximum(rows * columns.min(-1)[:, None], rows * columns.max(-1)[:, None])
+    hopes = family.fold(terms, EXACT.constant(0))
+
+    def best_of(some: Elements) -> tuple[int, int, int, int]:
+        group, output, member = np.unravel_index(some, hopes.shape)
+        sums = np.zeros((len(some), columns.shape[-1]), np.int64)
+        for taps in family.taps[member].T:
+            sums += columns[group, taps] * (rows[group, output, taps] * (taps >= 0))[:, None]
+        at, position = np.unravel_index(sums.argmax(), sums.shape)
+        return int(sums[at, position]), int(position), int(group[at] * rows.shape[1] + output[at]), int(member[at])
+
+    best = best_of(np.array([hopes.argmax()]))
+    hopeful = np.flatnonzero(hopes > best[0])
+    hopeful = hopeful[np.argsort(-hopes.flat[hopeful], kind="stable")]
+    step = max(_CACHED // columns.shape[-1], 1)
+    for first in range(0, len(hopeful), step):
+        if hopes.flat[hopeful[first]] <= best[0]:
+            break
+        best = max(best, best_of(hopeful[first : first + step]))
+    return side * best[0], *best[1:]

@@ -11,10 +11,12 @@ from prover.analysis.rules.grain import Grain
 from prover.analysis.rules.moves import stretched
 from prover.analysis.rules.sums import deciding_patterns, holds, per_channel, sum_bounds, term_bounds, to_channel_axis
 from prover_encodings.algebra import Bounds, Ints
-from prover_encodings.exact import EXACT, ends, hull, uniform, union
+from prover_encodings.exact import EXACT, ends, hull, spread, uniform, union
 from prover_encodings.primitives.subsums import Prefixes, Subsums, Terms
-from prover_encodings.shapes import Shapes, fixed
+from prover_encodings.shapes import Shape, Shapes, fixed
 from prover_encodings.window import Pattern
+
+_CACHED = 1 << 17  # products
 
 Members = Iterator[tuple[Pattern, Bounds[Ints]]]
 """For each deciding pattern, ranges as (output channel, member)."""
@@ -36,13 +38,32 @@ def subsums_bounds(subsums: Subsums, shapes: Shapes, grain: Grain, *args: Bounds
         sums = sum_bounds(subsums.taps, shapes.args[:2], grain, x, weights)
         channels = Bounds(EXACT.add(sums.lo, start.lo), EXACT.add(sums.hi, start.hi))
     else:
-        channels = reduce(union, (hull(members, [1]) for _, members in _of_subsums(subsums, shapes, *args)))
+        channels = _by_channel(subsums, shapes, x, weights, start)
     bounds = to_channel_axis(subsums.taps, channels, len(shapes.result) - 1)
     return Bounds(bounds.lo[..., None], bounds.hi[..., None])
 
 
-def member_bounds(inside: Terms | Subsums, shapes: Shapes, *args: Bounds[Ints]) -> Members:
-    return _of_terms(inside, shapes, *args) if isinstance(inside, Terms) else _of_subsums(inside, shapes, *args)
+def _by_channel(
+    subsums: Subsums, shapes: Shapes, x: Bounds[Ints], weights: Bounds[Ints], start: Bounds[Ints]
+) -> Bounds[Ints]:
+    """A large layer goes some channels at a time, so that its products stay in the processor's cache."""
+    outputs, *rest = fixed(shapes.args[1])
+    is_whole = subsums.taps.groups > 1 or weights.lo is not weights.hi
+    step, pieces = outputs if is_whole else max(_CACHED // math.prod(rest), 1), []
+    x = per_channel(subsums.taps, shapes.args[0], x)
+    rows, first = spread(weights.lo, (outputs, *rest)), stretched(start, (outputs,))
+    for some in (slice(channel, channel + step) for channel in range(0, outputs, step)):
+        own = weights if is_whole else Bounds(*[np.ascontiguousarray(rows[some])] * 2)
+        shape = (outputs, *rest) if is_whole else own.lo.shape
+        members = _of_subsums(subsums, shapes.args[0], shape, x, own, Bounds(first.lo[some], first.hi[some]))
+        pieces.append(reduce(union, (hull(each, [1]) for _, each in members)))
+    return Bounds(np.concatenate([each.lo for each in pieces]), np.concatenate([each.hi for each in pieces]))
+
+
+def member_bounds(inside: Terms | Subsums, shapes: Shapes, x: Bounds[Ints], *rest: Bounds[Ints]) -> Members:
+    if isinstance(inside, Terms):
+        return _of_terms(inside, shapes, x, *rest)
+    return _of_subsums(inside, shapes.args[0], shapes.args[1], per_channel(inside.taps, shapes.args[0], x), *rest)
 
 
 def _of_terms(terms: Terms, shapes: Shapes, x: Bounds[Ints], weights: Bounds[Ints]) -> Members:
@@ -53,14 +74,16 @@ def _of_terms(terms: Terms, shapes: Shapes, x: Bounds[Ints], weights: Bounds[Int
         yield pattern, Bounds(lo.reshape(outputs, -1), hi.reshape(outputs, -1))
 
 
-def _of_subsums(subsums: Subsums, shapes: Shapes, *args: Bounds[Ints]) -> Members:
+def _of_subsums(subsums: Subsums, x_shape: Shape, shape: Shape, *args: Bounds[Ints]) -> Members:
+    """`shape` is that of the weights, and the input's ranges are `per_channel`."""
     (x, weights, start), taps, fill = args, subsums.taps, subsums.fill
-    x, patterns = deciding_patterns(taps, shapes.args[0], per_channel(taps, shapes.args[0], x), fill)
-    real = term_bounds(taps, shapes.args[1], x, weights)
-    padding = term_bounds(taps, shapes.args[1], uniform((fill, fill), 2), weights) if taps.pads() else real
+    x, patterns = deciding_patterns(taps, x_shape, x, fill)
+    real = term_bounds(taps, shape, x, weights)
+    is_padded = not all(pattern.inside.all() for pattern in patterns)
+    padding = term_bounds(taps, shape, uniform((fill, fill), 2), weights) if is_padded else real
     for pattern in patterns:
         lo, hi, inside = real.lo, real.hi, pattern.inside[:, None]
         if not inside.all():
             lo, hi = EXACT.select(inside, lo, padding.lo), EXACT.select(inside, hi, padding.hi)
-        lo, hi = (end.reshape(fixed(shapes.args[1])[0], -1) for end in (lo, hi))
+        lo, hi = (end.reshape(fixed(shape)[0], -1) for end in (lo, hi))
         yield pattern, Bounds(subsums.family.fold(lo, start.lo), subsums.family.fold(hi, start.hi))
