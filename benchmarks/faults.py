@@ -125,7 +125,8 @@ def omissions(path: Path) -> list[Fault]:
 
 def _can_reject(path: Path, function: str) -> bool:
     words = "require", "check", "accept", "_enumerate"
-    return path.name == "validation.py" or any(word in function for word in words)
+    is_validation = path.name == "validation.py" and not function.startswith("seen.")  # which only spares work
+    return is_validation or any(word in function for word in words)
 
 
 def forget(paths: Collection[str]) -> None:

@@ -28,6 +28,7 @@ TESTS = [
     "checker/test_forged_fields.py",
     "checker/test_forged_links.py",
     "checker/test_quadratic_forms.py",
+    "checker/test_affine.py",
     "checker/test_fuzz_evidence.py::test_a_field_of_the_wrong_form_is_rejected",
     "bundles/test_rejections.py",
     "bundles/test_parts.py::test_the_manifest_hides_no_part",

@@ -8,7 +8,7 @@ import pytest
 
 from prover_checker import affine, norms
 from prover_checker.errors import Rejected, damage
-from prover_checker.evidence import Norm
+from prover_checker.evidence import Norm, Size
 from prover_checker.integers import Bounds, array
 from tests.support.evidence import Stages
 
@@ -129,3 +129,83 @@ def test_affine_bounds_do_not_look_behind_a_register_that_may_not_hold():
     program.stage("subtract", [program.stage("wrap", [x], [1], [(x, (0, 99))], register=(-128, 127)), x], [1])
     with pytest.raises(Rejected, match="may not hold"):
         program.check(program.ranges(), [program.certificate("affine", (0, 0), (x,))])
+
+
+def assert_rejected(program, offered, words):
+    with pytest.raises(Rejected, match=words), damage():
+        program.check(program.ranges(), [offered])
+
+
+def rooted(count=2):
+    """An input, and a root that copies its first element so many times."""
+    program = Stages()
+    x = program.input([2], -3, 3)
+    return program, x, program.stage("gather", [x], [count], places=(np.zeros(count, np.int64),))
+
+
+def sum_of_squares(program, x, weights=(1, 1)):
+    return program.dense(program.stage("multiply", [x, x], program[x].shape), [weights])
+
+
+def test_a_sum_of_squares_keeps_to_its_norm_and_no_less():
+    program, _, root = rooted()
+    sum_of_squares(program, root)
+    assert [accepts(program, certificate(program, Norm(root, array([1])), hi=[hi])) for hi in (18, 17)] == [True, False]
+
+
+def test_affine_bounds_take_no_free_length():
+    program = Stages()
+    x = program.input([None], 0, 9)
+    program.stage("subtract", [x, x], [None])
+    offered = replace(program.certificate("affine", (0, 0), (x,)), sizes=(Size({0: (1,), 1: (1,)}, (0,)),))
+    assert_rejected(program, offered, "has a free length")
+
+
+def test_a_norm_needs_a_range_for_its_root():
+    program, _, root = rooted()
+    sum_of_squares(program, root)
+    offered = certificate(program, Norm(root, array([1])))
+    assert_rejected(program, replace(offered, premises={0: offered.premises[0]}), "no range for its root")
+
+
+def test_a_norm_must_be_of_something_that_its_stage_reads():
+    program, x, root = rooted()
+    program.dense(x, [[1, 1]])
+    assert_rejected(program, certificate(program, Norm(root, array([1]))), "does not read the root")
+
+
+def test_a_norm_does_not_cover_what_is_added_to_its_root_before_the_square():
+    """The squares reach 72, and those of the root only 18."""
+    program, x, root = rooted()
+    sum_of_squares(program, program.stage("add", [root, x], [2]))
+    assert_rejected(program, certificate(program, Norm(root, array([1])), hi=[18]), "squares something other")
+
+
+def test_a_norm_does_not_cover_the_square_of_a_constant():
+    program, _, root = rooted()
+    nine = program.constant([9, 9])
+    program.dense(program.stage("add", [program.stage("multiply", [nine, nine], [2]), root], [2]), [[1, 1]])
+    assert_rejected(program, certificate(program, Norm(root, array([1])), hi=[160]), "squares something other")
+
+
+def test_a_norm_that_overflows_a_float_is_rejected():
+    program, _, root = rooted()
+    sum_of_squares(program, root, [1 << 1020] * 2)
+    with np.errstate(over="ignore"):
+        assert_rejected(program, certificate(program, Norm(root, array([1]))), "is too large")
+
+
+def test_a_norm_has_no_more_elements_than_its_rounding_allows_for():
+    program, _, root = rooted((1 << 16) + 1)
+    sum_of_squares(program, program.stage("gather", [root], [2], places=(array([0, 1]),)))
+    assert_rejected(program, certificate(program, Norm(root, array([1]))), "too many elements")
+
+
+def test_a_norm_has_no_more_other_terms_than_its_rounding_allows_for():
+    program, x, root = rooted()
+    parts, leaves = [sum_of_squares(program, root)], [x]
+    for _ in range(256):
+        leaves.append(program.input([256], 0, 1))
+        parts.append(program.dense(leaves[-1], [[1] * 256]))
+    program.dense(program.stage("concatenate", parts, [len(parts)], axis=0), [[1] * len(parts)])
+    assert_rejected(program, replace(certificate(program, Norm(root, array([1]))), leaves=tuple(leaves)), "too large")

@@ -67,6 +67,7 @@ FORGED = [
     ("diamond", MULTIPLIERS, multipliers(3e38, 3e38), "bound lets stage 7"),
     ("diamond", (*LINES, "ramps", 4, "error"), uniform((-(1 << 31), 0), 1), "too wide for a quadratic bound"),
     ("stream", ("outcomes", 0), lambda o: o._replace(verdict="unknown", claim=None), "must be of type Claim"),
+    ("stream", ("requirements",), ((3, (0, 1), 0),), "a stage and its limit must have 2 entries"),
     ("stream", ("requirements",), ((3, (0, 1)),), "fails an earlier requirement first"),
     ("stream", (*EXAMPLE, "inputs"), lambda given: given | {2: given[0]}, "stage 2 is no input$"),
     ("stream", (*EXAMPLE, "inputs", 0), array([[1, 1]] * 3), "no input of that shape"),
