@@ -12,7 +12,7 @@ import click
 from prover import interrupts
 from prover.cli import streams
 from prover.cli.commands import commands
-from prover.cli.failures import BAD_INPUT, INTERNAL_ERROR, UNKNOWN, Failure
+from prover.cli.failures import INTERNAL_ERROR, UNKNOWN, Failure
 from prover.guard import guarded
 from prover.solver import stop_all
 
@@ -36,8 +36,8 @@ def _execute(arguments: Sequence[str]) -> int:
             return 0
         failure = Failure("a pipe was closed")
     except click.exceptions.NoArgsIsHelpError as error:
-        streams.write(f"{error.format_message()}\n", error=True)
-        return BAD_INPUT
+        streams.write(f"{error.format_message()}\n\n", error=True)
+        failure = Failure("no model is named, and there is no prove.toml or [tool.prove] to name one")
     except click.ClickException as error:
         failure = Failure(error.format_message())
     except OSError as error:

@@ -65,7 +65,7 @@ def test_paths_are_from_the_file_which_is_sought_only_within_the_repository(conf
     Path("r.sarif").unlink()
     monkeypatch.chdir("models/deep")
     ran = prove()
-    assert ran.code == 2 and ran.err.startswith("Usage: prove")
+    assert ran.code == 2 and ran.err.startswith("Usage: prove") and "no prove.toml" in ran.err.splitlines()[-1]
     Path("../../.git").mkdir()
     assert prove().code == 1 and sorted(path.name for path in Path().iterdir()) == ["b.whg"]
     (result,) = json.loads(Path("../../r.sarif").read_text())["runs"][0]["results"]
@@ -119,4 +119,5 @@ def test_the_pre_commit_hook_runs_the_configuration(configured):
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     program, *arguments = shlex.split(hook["entry"])
     assert f'{program} = "prover.cli:main"' in (ROOT / "pyproject.toml").read_text() and not hook["pass_filenames"]
+    assert "pre-commit" in hook["stages"] and "commit-msg" not in hook["stages"]
     assert configured('models = ["models"]\nbits = 8', *arguments).code == 1
