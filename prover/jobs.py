@@ -10,8 +10,9 @@ from prover.claims.audit import Audit, audits
 from prover.claims.claim import Finding
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
-from prover.decide.decider import Decision, Settings, cause_of, decide_covered
+from prover.decide.decider import Decision, Settings, decide_covered
 from prover.decide.ledger import ranges_alone
+from prover.decide.turns import cause_of
 from prover.errors import within
 from prover.formats.certificate import BoundsCertificate
 from prover.sources.source import Model, Reading, Source, as_certified, open_runtimes
@@ -93,7 +94,7 @@ def _bundled(covered: Coverage, decisions: Sequence[Decision], report: Report) -
     try:
         for judge in (decision.judge for decision in decisions if decision.judge.sealed is None):
             with Deadline.after(_BUNDLING_SECONDS).enforced():  # a bundle has ranges, however soon its run ended
-                judge.sealed = ranges_alone(judge.program)
+                judge.sealed = ranges_alone(judge.program, Deadline()).judge.sealed
         return Outcome(report, bundle.contents(covered, decisions))
     except (OutOfTime, MemoryError) as stop:
         report.warnings.append(f"{STOPPED[cause_of(stop)]} before a bundle was made")

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from prover.analysis.facts import Fact
-from prover.claims.claim import Demands
 from prover.clock import Deadline
 from prover.comparison.aligning import aligned
 from prover.comparison.sides import Sides
-from prover.decide.ledger import Ledger
+from prover.decide.ledger import Ledger, ranges_alone
 from prover.graph.model import Graph
 from prover.graph.program import Program
 from prover.sources.joining import joined
-from prover.verdicts.judge import Judge
 from prover_checker.alignment import Relations
 from prover_checker.evidence import Alignment, Link
 from prover_checker.integers import Array, Bounds, span
@@ -32,12 +30,6 @@ def admit(ledger: Ledger, links: Sequence[Link], difference: Stage, gap: Bounds,
     ledger.admit([Fact(Alignment(tuple(links)), difference, bounds, ledger.ranges)])
 
 
-def sealed_ledger(graph: Graph, deadline: Deadline) -> Ledger:
-    ledger = Ledger(Judge(Program(graph), Demands(), deadline), deadline)
-    ledger.seal()
-    return ledger
-
-
 def checked_range(ledger: Ledger, stage: Stage) -> Bounds:
     ledger.seal()
     assert ledger.judge.sealed
@@ -46,7 +38,7 @@ def checked_range(ledger: Ledger, stage: Stage) -> Bounds:
 
 def steps_apart(a: Graph, b: Graph, deadline: Deadline) -> int:
     """A checked bound on two small graphs' outputs, by alignment alone."""
-    ledger = sealed_ledger((joint := joined(a, b)).graph, deadline)
+    ledger = ranges_alone(Program((joint := joined(a, b)).graph), deadline)
     sides = Sides(joint, ledger.program, ledger.judge.export.stages)
     assert ledger.judge.sealed
     aligner = aligned(sides, ledger.judge.sealed.checked.ranges, deadline.check, isolates=False)

@@ -11,7 +11,7 @@ from prover.claims.claim import Claim, Demands
 from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
-from prover.verdicts.judge import Judge, Sealed
+from prover.verdicts.judge import Judge
 from prover_checker.errors import Undecided
 from prover_checker.evidence import Certificate
 from prover_encodings.algebra import contains
@@ -90,8 +90,8 @@ class Ledger:
             self._sealed = self.ranges
 
 
-def ranges_alone(program: Program) -> Sealed | None:
-    """What the checker accepts of the rules' ranges, with no claim and no deadline."""
-    judge = Judge(program, Demands(), Deadline())
-    Ledger(judge, Deadline()).seal()
-    return judge.sealed
+def ranges_alone(program: Program, deadline: Deadline) -> Ledger:
+    """Sealed with what the checker accepts of the rules' ranges, and with no claim."""
+    ledger = Ledger(Judge(program, Demands(), deadline), deadline)
+    ledger.seal()
+    return ledger

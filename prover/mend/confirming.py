@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from prover.clock import Deadline
-from prover.comparison.certifying import admit, checked_range, gap_of, sealed_ledger
+from prover.comparison.certifying import admit, checked_range, gap_of
+from prover.decide.ledger import ranges_alone
 from prover.graph.draft import Draft
 from prover.graph.model import Tensor
+from prover.graph.program import Program
 from prover.mend.effect import Effect, Sums
 from prover_checker.alignment import Relations
 from prover_checker.evidence import Link, Pieces, Windows
@@ -66,7 +68,7 @@ def confirmed_steps(effect: Effect, channels: Sequence[int], aim: int, deadline:
     both, draft = _Both(effect, channels), Draft()
     limit = int(effect.x.lo.min()), int(effect.x.hi.max())
     draft.node(_Stages(both.write), [draft.input(Tensor("taps", "int64", (effect.x.lo.size,), limit=limit))])
-    ledger = sealed_ledger(draft.finish([]), deadline)
+    ledger = ranges_alone(Program(draft.finish([])), deadline)
     stages = {site.name: site.stage for site in ledger.program.nodes[0].sites}
 
     assert ledger.judge.sealed
