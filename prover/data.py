@@ -18,6 +18,7 @@ from prover.formats.reading.inputs import fits
 from prover.graph.inputs import bind_inputs, named_inputs
 from prover.graph.model import Graph, Tensor
 from prover.sources.source import Model, Reading, open_model
+from prover.words import counted
 from prover_encodings.algebra import contains
 from prover_encodings.shapes import Shape, describe, fixed, is_fixed, size
 from prover_encodings.sites import INTEGER_TYPES
@@ -98,7 +99,7 @@ def data_for(graph: Graph, files: Iterable[Named]) -> Data:
                 data.outside.append(each.name)
                 first_cause = first_cause or str(refusal)
     if count := len(data.outside):
-        share = f"{count} of your {count + len(data.inputs)} inputs"
+        share = f"{count} of your {counted(count + len(data.inputs), 'input')}"
         data.warnings.append(f"left out, since the claims do not speak of them: {share}; {first_cause}")
     return data
 

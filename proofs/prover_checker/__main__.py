@@ -42,7 +42,8 @@ def _check(folder: Path, seconds: float) -> tuple[list[str], str, str]:
         assumptions.update(evidence.assumptions)
 
     lines.append("that this program and these claims are a model's is checked by `prove check --model`")
-    why = f"{proved} of {total} claims are proved" + (f"; assumptions: {len(assumptions)}" if assumptions else "")
+    why = f"{proved} of {total} claim{'s' * (total != 1)} {'is' if proved == 1 else 'are'} proved"
+    why += f"; assumptions: {len(assumptions)}" if assumptions else ""
     return lines, bundle.worst(verdicts), why
 
 

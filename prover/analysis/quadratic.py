@@ -1,7 +1,7 @@
 """A relaxation as values between 0 and 1, for quadratic bounds.
 
-The checker has to arrive at the same bounds from the multipliers alone, so the ranges here are the ones that
-`docs/proofs.md` lays down.
+The checker has to arrive at the same bounds from the multipliers alone, so the ranges here are the ones of
+`prover_checker.quadratics`.
 """
 
 from collections.abc import Sequence

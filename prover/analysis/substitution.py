@@ -1,7 +1,8 @@
 """Bounds a relaxation by substituting lines for its ramps, from the last to the first.
 
 Arrays have a first axis for the boxes that the leaves are split into. The checker has to arrive at these bounds from
-the slopes alone, so the lines, and the allowances for rounding, are the ones that `docs/proofs.md` lays down.
+the slopes alone, so the lines, and the allowances for rounding, are the ones of `prover_checker.ramps` and
+`prover_checker.relaxation`.
 """
 
 from collections.abc import Mapping, Sequence

@@ -24,6 +24,7 @@ from prover.verdicts.judge import Judge, Precedents, Sealed
 from prover.verdicts.observed import OBSERVED, failure
 from prover.verdicts.oracle import Oracle
 from prover.verdicts.results import Counterexample, Report, Sample
+from prover.words import by_number
 from prover.workers import Workers
 from prover_checker import checker
 from prover_checker.bundle import parts, read_evidence, read_files
@@ -208,4 +209,4 @@ def _cross_check(report: Report, queries: Iterable[Query], deadline: Deadline) -
             report.findings.append(Finding("unknown", f"{name} is not cross-checked: {answer.reason}", source="cvc5"))
         else:
             report.findings.append(Finding("rejected", f"cvc5 finds {name} {answer.status}", source="cvc5"))
-    report.notes.append(f"{version} confirms {settled} of {len(named)} queries")
+    report.notes.append(f"{version} confirms {settled} of {len(named)} {by_number(len(named), 'query', 'queries')}")

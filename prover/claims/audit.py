@@ -14,6 +14,7 @@ from prover.formats.certificate import BoundsCertificate, GraphEntry, NodeEntry,
 from prover.graph.model import Graph
 from prover.graph.program import Lowered, Program
 from prover.sources.source import Source, as_certified
+from prover.words import counted
 from prover_encodings.algebra import Interval, contains, signed, signed_bits
 from prover_encodings.sites import Role, type_limit
 
@@ -122,7 +123,9 @@ class Audit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             demands.notes.append("it numbers the nodes as release 0.1.0 did, and has no figures for those added since")
         elif len(nodes) != len(graph.nodes):
             verdict = _refuted if len(nodes) > len(graph.nodes) else _unknown
-            demands.findings.append(verdict(f"it lists {len(nodes)} nodes, but the graph has {len(graph.nodes)}"))
+            demands.findings.append(
+                verdict(f"it lists {counted(len(nodes), 'node')}, but the graph has {len(graph.nodes)}")
+            )
         for index, node in nodes.items():
             if index in program.nodes:
                 demands.extend(_node_demands(program, program.nodes[index], node))

@@ -20,6 +20,7 @@ _RUNNING = {
     "taps": Probe("taps.partial", "running", bias=True),
 }
 _FORMULA_PREFIX = "layer"
+_UNCOVERED = " does not cover: "
 
 
 def native_claims(program: Program, source: str = "native") -> list[Claim]:
@@ -118,7 +119,7 @@ class Targets:
                 demands.claims += native_claims(program, profile.name)
             demands.findings += _misfits(profile, program)
             if left_out := profile.leaves_out(program.graph.source):
-                demands.notes.append(f"{profile.name} does not cover: {'; '.join(left_out)}")
+                demands.notes.append(profile.name + _UNCOVERED + "; ".join(left_out))
         for index in program.nodes:
             demands.extend(self._node_demands(program, index))
         demands.findings = list(dict.fromkeys(demands.findings))
@@ -146,6 +147,17 @@ class Targets:
                 message = f"{name} cannot be stated for this node's arithmetic"
                 demands.findings.append(Finding("unknown", message, index, ruling.source))
         return demands
+
+
+def still_uncovered(notes: Iterable[str], profiles: Sequence[str]) -> Iterator[str]:
+    """The notes, less any advice to add one of these profiles."""
+    followed = tuple(f": add the profile {name}" for name in profiles)
+    for note in notes:
+        name, _, items = note.partition(_UNCOVERED)
+        if not items:
+            yield note
+        elif kept := [item for item in items.split("; ") if not item.endswith(followed)]:
+            yield name + _UNCOVERED + "; ".join(kept)
 
 
 def _remedy(rule: Rule, layer: ClaimedNode) -> str:

@@ -32,9 +32,10 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="whg-prover")
 def commands() -> None:
-    """Prove that an integer network (WHG, TFLite, ONNX or TOSA) cannot overflow, or find the input that makes it.
+    """Prove that an integer network cannot overflow, or find the input that makes it.
 
-    A MODEL may also be a C array or a folder. With none, prove.toml or [tool.prove] names them.
+    A MODEL is a TFLite, ONNX, PyTorch (.pt2), ExecuTorch (.pte), QONNX, TOSA or WHG file, a C array or a folder.
+    With none, prove.toml or [tool.prove] names them.
     With no --cert, --profile, --bits or --kernels, the claims are the format's own.
 
     Exit codes: 0 proved, 1 refuted, 2 bad input, 3 unknown, 4 internal error.
@@ -117,7 +118,7 @@ def explain(**arguments: Any) -> int:
     return explain_input(**arguments)
 
 
-@commands.command()
+@commands.command(short_help="Prove that two runtimes or two models give the same answer.")
 @click.argument("model", type=PATH)
 @click.argument("other", type=PATH, required=False)
 @options.tolerance(0)
@@ -202,7 +203,7 @@ def run(**arguments: Any) -> int:
     return tools.run(**arguments)
 
 
-@commands.command()
+@commands.command(short_help="Check our account of a runtime against the real one.")
 @click.argument("model", type=PATH)
 @click.argument("inputs", type=PATH, required=False, metavar="[IN.npz]")
 @click.option("--recorded", type=PATH, metavar="OUT.npz", help="Compare with outputs from your own device instead.")

@@ -34,7 +34,7 @@ from prover.report.text import under
 from prover.sources.convertible import unassumed
 from prover.sources.source import open_for_inputs, open_model, reading_of
 from prover.verdicts.results import EXIT_CODES
-from prover.words import counted
+from prover.words import by_number, counted
 from prover_encodings.sites import Role
 
 
@@ -141,7 +141,7 @@ def conform(files: tuple[Path, ...], timeout: float, as_json: bool) -> int:
         else:
             for name, _, message in failures:
                 print_line(f"{name}: {message}")
-            print_line(f"{path}: {passed} of {counted(len(vectors), 'vector')} pass")
+            print_line(f"{path}: {passed} of {counted(len(vectors), 'vector')} {by_number(passed, 'passes', 'pass')}")
         codes.append(EXIT_CODES[verdict])
     return exit_code(codes)
 

@@ -322,7 +322,7 @@ class PairWork:
         if report.verdict == "refuted":
             return next(result.claim.rule for result in report.claims if result.verdict == "refuted")
         if report.not_modelled:
-            return report.reason.removeprefix(f"{len(report.claims)} of {len(report.claims)} claims are open; ")
+            return report.reason.split(" open; ", 1)[-1]
         reasons = ["no input was found that takes the outputs further apart than the tolerance"]
         if unmet := self._unmet:
             reasons.append(f"but a claim of one side is not proved, which `prove` decides: {unmet.rule}")

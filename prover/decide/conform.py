@@ -15,6 +15,7 @@ from prover.formats.vectors import Decode, Vector
 from prover.graph.inputs import bind_inputs
 from prover.graph.model import Graph
 from prover.graph.run import run_graph
+from prover.words import counted
 
 
 def mismatches(vector: Vector, settings: Settings) -> Iterator[tuple[bool, str]]:
@@ -64,7 +65,7 @@ def _difference(graph: Graph, decode: Decode) -> str | None:
     expect = decode.expect
     try:
         if len(decode.inputs) != len(graph.inputs):
-            raise InputError(f"the graph has {len(graph.inputs)} inputs, not {len(decode.inputs)}")
+            raise InputError(f"the graph has {counted(len(graph.inputs), 'input')}, not {len(decode.inputs)}")
         arrays = {graph.labels[i]: array.values for i, array in zip(graph.inputs, decode.inputs, strict=True)}
         bind_inputs(graph, arrays)  # a vector is one call, so one more axis is a mismatch
         found = run_graph(graph, arrays)
@@ -75,7 +76,7 @@ def _difference(graph: Graph, decode: Decode) -> str | None:
     if expect.outputs is None:
         return f"expected {expect.refuse}, but the graph runs"
     if len(expect.outputs) != len(graph.outputs):
-        return f"expected {len(expect.outputs)} outputs, got {len(graph.outputs)}"
+        return f"expected {counted(len(expect.outputs), 'output')}, got {len(graph.outputs)}"
     for place, (tensor, array) in enumerate(zip(graph.outputs, expect.outputs, strict=True)):
         ours, theirs = found[graph.labels[tensor]], array.values
         if ours.shape != theirs.shape:

@@ -69,7 +69,7 @@ class OwnInputs:
                     break
                 if done and deadline.left <= 0:
                     inside = "" if stored else " on the stages inside sums"
-                    self._warnings.append(f"in half of --timeout, only {done} of your {total} inputs were run{inside}")
+                    self._warnings.append(f"in half of --timeout, it ran only {done} of your {total} inputs{inside}")
                     return
                 progress("running your inputs", done, total)
                 self._witnesses.offer(program, batch, keys, origins=names)

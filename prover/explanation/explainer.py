@@ -32,6 +32,7 @@ from prover.graph.run import sized_for
 from prover.verdicts.conclude import conclude
 from prover.verdicts.judge import Judge
 from prover.verdicts.results import Counterexample, Report, Result, Sample, Witness
+from prover.words import counted
 from prover_encodings.algebra import signed_bits
 from prover_encodings.primitives.base import Fidelity
 from prover_encodings.shapes import size
@@ -107,7 +108,7 @@ def _annotated(result: Result, replay: Replay, sample: Sample) -> Result:
 def _summary(report: Report) -> str:
     total, failing = len(report.claims), sum(result.verdict == "refuted" for result in report.claims)
     if failing:
-        return f"{failing} of {total} claims {'fails' if failing == 1 else 'fail'} on this input"
+        return f"{failing} of {counted(total, 'claim')} {'fails' if failing == 1 else 'fail'} on this input"
     if report.verdict == "refuted":
         return f"no claim fails on this input, but {report.reason}"
     if not total:

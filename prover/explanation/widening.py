@@ -9,6 +9,7 @@ from prover.claims.claim import Claim
 from prover.clock import OutOfTime
 from prover.explanation.story import Remedy
 from prover.explanation.trial import Trial, Unproved
+from prover.words import counted
 from prover_encodings.algebra import signed, signed_bits
 
 _MOST_WIDTHS = 8
@@ -37,8 +38,8 @@ def more_bits(trial: Trial, needed: int) -> Remedy | None:
     tight = least == needed or (least - 1 in ladder and results[ladder[least - 1]].verdict == "refuted")
     if not is_register(failed.limit) and (proved := results[ladder[least]].proved):
         lo, hi = min(proved[0], failed.limit[0]), max(proved[1], failed.limit[1])
-        return Remedy("bits", f"allow {lo}..{hi}; the stage takes {least} bits", 1, tight, bits=least)
-    text = f"give it {least} bits{', the least' if tight else f' (this input needs {needed})'}"
+        return Remedy("bits", f"allow {lo}..{hi}; the stage takes {counted(least, 'bit')}", 1, tight, bits=least)
+    text = f"give it {counted(least, 'bit')}{', the least' if tight else f' (this input needs {needed})'}"
     with suppress(OutOfTime):
         text += _for_all_alike(trial)
     return Remedy("bits", text, 1, tight, bits=least)

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import repeat
 
 from prover.errors import InputError, within
+from prover.words import counted
 
 Span = tuple[int, int]
 
@@ -158,7 +159,7 @@ class CArray:
             for start, end in self.lengths:
                 if self.number((start, end)) not in (None, *unpadded, len(data) // self.width):
                     stated = f"{self.source.line(start)} gives its length as {code[start:end]}"
-                    raise InputError(f"it holds {len(data)} bytes, but {stated}; correct whichever is wrong")
+                    raise InputError(f"it holds {counted(len(data), 'byte')}, but {stated}; correct whichever is wrong")
         return data
 
     def _chunks(self, size: int) -> Iterator[bytes]:

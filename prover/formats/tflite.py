@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from prover import limits
 from prover.errors import InputError, within
 from prover.graph.model import FLOAT_TYPES
+from prover.words import counted
 from prover_encodings.shapes import describe
 from prover_encodings.sites import INTEGER_TYPES
 
@@ -235,7 +236,7 @@ def _code(code: Any) -> tuple[str, int]:
 def _ids(table: Any, field: str, count: int, least: int = 0) -> tuple[int, ...]:
     ids = tuple(_vector(table, field, np.int32, _MOST_OPERANDS).tolist())
     if wrong := [i for i in ids if not least <= i < count]:
-        raise InputError(f"it names tensor {wrong[0]}, but there are {count} tensors")
+        raise InputError(f"it names tensor {wrong[0]}, but the file has {counted(count, 'tensor')}")
     return ids
 
 
@@ -264,7 +265,9 @@ def _options(operator: Any, name: str) -> dict[str, Any]:
 
 def _operator(operator: Any, codes: tuple[tuple[str, int], ...], count: int) -> FileOperator:
     if operator.OpcodeIndex() >= len(codes):
-        raise InputError(f"it names operator code {operator.OpcodeIndex()}, but there are {len(codes)} codes")
+        raise InputError(
+            f"it names operator code {operator.OpcodeIndex()}, but the file has {counted(len(codes), 'code')}"
+        )
     name, version = codes[operator.OpcodeIndex()]
     inputs, outputs = _ids(operator, "Inputs", count, -1), _ids(operator, "Outputs", count)
     rest = _ids(operator, "Intermediates", count, -1), _vector(operator, "CustomOptions", np.uint8).tobytes()
@@ -275,7 +278,7 @@ def _operator(operator: Any, codes: tuple[tuple[str, int], ...], count: int) -> 
 def _buffer(model: Any, index: int, data: bytes) -> tuple[NDArray[np.uint8], bool]:
     """Its bytes, and whether they are stored by offset."""
     if index >= max(model.BuffersLength(), 1):
-        raise InputError(f"it names buffer {index}, but there are {model.BuffersLength()} buffers")
+        raise InputError(f"it names buffer {index}, but the file has {counted(model.BuffersLength(), 'buffer')}")
     buffer = model.Buffers(index) if index else None
     if buffer and buffer.Offset() > 1:
         return np.frombuffer(data, np.uint8, buffer.Size(), buffer.Offset()), True
@@ -300,7 +303,7 @@ def _blocks(quantisation: Any, graph: Any, model: Any, data: bytes) -> Blocks | 
         return None
     scales, zero_points, size = (details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
     if not 0 <= scales < graph.TensorsLength():
-        raise InputError(f"its scales are tensor {scales}, but there are {graph.TensorsLength()} tensors")
+        raise InputError(f"its scales are tensor {scales}, but the file has {counted(graph.TensorsLength(), 'tensor')}")
     raw, _ = _buffer(model, graph.Tensors(scales).Buffer(), data)
     is_read = len(raw) and graph.Tensors(scales).Type() == tflite.TensorType.FLOAT16
     return Blocks(size, _values(raw, "float16", (len(raw) // 2,)) if is_read else None, zero_points > 0)

@@ -12,6 +12,7 @@ from prover.errors import InputError, Refusal
 from prover.formats.models import ReadOptions
 from prover.graph.model import Assumption, Graph, Grid, Node, State, Tensor, tensor_fault
 from prover.graph.program import checked
+from prover.words import counted
 from prover_encodings.algebra import signed
 from prover_encodings.errors import InvalidOperator, expect
 from prover_encodings.operators import by_name, by_opcode
@@ -249,7 +250,7 @@ def _tensor(index: int, offset: int, record: tuple[Any, ...], is_input: bool, ex
     if complaint := tensor_fault(tensor):
         raise Refusal(f"{place}: {complaint}")
     if channels != _channels(tensor) or (extra.shape is None and not channels):
-        raise Refusal(f"{place} cannot have {channels} channels")
+        raise Refusal(f"{place} cannot have {counted(channels, 'channel')}")
     if extra.data is None:
         return tensor
     if None in shape or len(extra.data) != math.prod(n or 0 for n in shape) * tensor.numpy_type.itemsize:

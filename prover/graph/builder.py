@@ -12,6 +12,7 @@ from prover.errors import InputError, within
 from prover.graph.draft import Draft, Output
 from prover.graph.model import Graph, Tensor
 from prover.graph.program import checked
+from prover.words import counted
 from prover_encodings.algebra import contains, signed
 from prover_encodings.errors import InvalidOperator
 from prover_encodings.operators import linear, movement, pointwise, pooling
@@ -100,7 +101,7 @@ class Builder:
         """The weights are (inputs, outputs of a group, height, width)."""
         kernel = _whole_numbers(weights, rank=4)
         if groups < 1 or len(kernel) % groups:
-            raise InvalidOperator(f"{len(kernel)} channels make no {groups} groups")
+            raise InvalidOperator(f"{counted(len(kernel), 'channel')} cannot be split into {counted(groups, 'group')}")
         by_group = kernel.reshape(groups, -1, *kernel.shape[1:]).transpose(0, 2, 3, 4, 1)
         operator = linear.ConvTranspose(
             _window(kernel.shape[2:], stride, padding, dilation, output_padding),
@@ -155,7 +156,9 @@ class Builder:
         """`entries[x - first]`; an input past either end reads that end."""
         table = _whole_numbers(entries)
         if table.ndim > 1:
-            raise InvalidOperator(f"the entries must be one list, which serves every channel, not {table.ndim} axes")
+            raise InvalidOperator(
+                f"the entries must be one list, which serves every channel, not {counted(table.ndim, 'axis')}"
+            )
         return self._node(pointwise.Table(_tuple(table), _one(first)), name, x)
 
     @_checking
@@ -213,7 +216,7 @@ def _whole_numbers(values: ArrayLike, rank: int | None = None) -> NDArray[Any]:
     except ValueError:
         raise InputError("expected integers in rows of one length") from None
     if array.dtype.kind not in "iuO" or array.size == 0:
-        raise InputError(f"expected integers, not {array.size} values of type {array.dtype}")
+        raise InputError(f"expected integers, not {counted(array.size, 'value')} of type {array.dtype}")
     if array.dtype.kind == "O":
         array = np.array([_whole(value) for value in array.flat], object).reshape(array.shape)
     if rank not in (None, array.ndim):

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from prover.errors import InputError, Refusal
 from prover.graph.model import Graph, Tensor
 from prover.graph.program import from_integers, to_integers
+from prover.words import counted
 from prover_encodings.algebra import Ints, contains
 from prover_encodings.floats import ORDINALS, from_ordinals
 from prover_encodings.shapes import describe
@@ -43,7 +44,9 @@ def stacked_calls(graph: Graph, arrays: Mapping[str, ArrayLike]) -> list[Mapping
     if graph.states or not stacks or any(stack.ndim != ranks[label] + 1 for label, stack in stacks.items()):
         return []
     if len(counts := set(map(len, stacks.values()))) > 1:
-        raise Refusal(f"the inputs are stacks of {min(counts)} and of {max(counts)} calls", "geometry_mismatch")
+        raise Refusal(
+            f"the inputs are stacks of {min(counts)} and of {counted(max(counts), 'call')}", "geometry_mismatch"
+        )
     return [{label: stack[call, ...] for label, stack in stacks.items()} for call in range(min(counts))]
 
 
@@ -73,7 +76,9 @@ def bind_inputs(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[int, Ints
             if label in free:
                 bound[index] = values
     if graph.states and len(lengths := {len(values) for values in bound.values()}) > 1:
-        raise Refusal(f"the inputs are streams of {min(lengths)} and of {max(lengths)} steps", "geometry_mismatch")
+        raise Refusal(
+            f"the inputs are streams of {min(lengths)} and of {counted(max(lengths), 'step')}", "geometry_mismatch"
+        )
     return bound
 
 

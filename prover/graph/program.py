@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from prover.errors import InputError, Refusal
 from prover.graph.loops import Loop, Loops
 from prover.graph.model import Graph, Node, State, Tensor
+from prover.words import counted
 from prover_encodings.algebra import Ints
 from prover_encodings.errors import GeometryMismatch, InvalidOperator, expect
 from prover_encodings.floats import from_ordinals, to_ordinals
@@ -65,7 +66,7 @@ def apply_operator(operator: Operator, at: Recorder, operands: Sequence[Stage]) 
     at.operands = operands
     result = operator.lower(at, *operands)
     results = [result] if isinstance(result, Stage) else list(result)
-    expect(len(results) == len(at.outputs), f"it has {len(results)} outputs, not {len(at.outputs)}")
+    expect(len(results) == len(at.outputs), f"it has {counted(len(results), 'output')}, not {len(at.outputs)}")
     return results
 
 

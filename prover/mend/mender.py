@@ -26,6 +26,7 @@ from prover.mend.stopping import ENDS, MORE_TIME, unmended
 from prover.mend.version import Version
 from prover.mend.wording import advice, change_words, leave_for, why_none_was_found
 from prover.sources.source import Opened
+from prover.verdicts.advice import advice as advice_on_unmodelled
 from prover.verdicts.coverage import Coverage, Question, coverage
 from prover.verdicts.results import Report, Result
 from prover.words import counted
@@ -249,7 +250,7 @@ class Mender:
                 case _:
                     yield Obstacle(node, what, result.reason or "its mend did not hold", hint)
         for each in report.not_modelled:
-            what, hint = f"node {each.node} ({each.op}) is not modelled", f"--ignore {each.op} sets it aside"
+            what, hint = f"node {each.node} ({each.op}) is not modelled", advice_on_unmodelled(each, report)
             yield Obstacle(each.node, what, each.reason or "so the model cannot be proved", hint)
         yield from (
             Obstacle(f.node, f.message, "no constant can mend that") for f in report.findings if f.verdict != "proved"

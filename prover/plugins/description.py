@@ -8,6 +8,7 @@ from typing import Any
 from prover.errors import InputError
 from prover.plugins.op import Op, Traced
 from prover.plugins.value import Declared
+from prover.words import counted
 from prover_encodings.errors import InvalidOperator, expect
 from prover_encodings.shapes import describe
 from prover_encodings.sites import INTEGER_TYPES
@@ -38,13 +39,16 @@ class Description:
         try:
             bound = signature.bind(op, *(next(given) if x else None for x in inputs), **named)
         except TypeError as error:
-            has = f"{len(inputs)} operands and the options {', '.join(options) or '(none)'}"
+            has = f"{counted(len(inputs), 'operand')} and the options {', '.join(options) or '(none)'}"
             raise InvalidOperator(f"the node has {has}: {error}") from None
 
         returned = self.function(*bound.args, **bound.kwargs)
         expect(returned is not None, "it returns nothing")
         results = [op.value(x) for x in (returned if isinstance(returned, tuple | list) else [returned])]
-        expect(len(results) == len(outputs), f"it returns {len(results)} results, but the node has {len(outputs)}")
+        expect(
+            len(results) == len(outputs),
+            f"it returns {counted(len(results), 'result')}, but the node has {len(outputs)}",
+        )
         for place, (result, output) in enumerate(zip(results, outputs, strict=True)):
             shapes = f"{describe(result.shape)}, but its tensor has {describe(output.shape or ())}"
             expect(output.shape in (None, result.shape), f"result {place} has shape {shapes}")

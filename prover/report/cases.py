@@ -10,6 +10,7 @@ from prover.claims.claim import worst
 from prover.claims.request import Request
 from prover.report.text import under
 from prover.report.troubles import Trouble, first_of_each_layer, troubles_of
+from prover.verdicts.advice import advice, is_compiled
 from prover.verdicts.results import EXIT_CODES, Report
 from prover.words import counted
 
@@ -70,17 +71,16 @@ class Case:
     def next_step(self) -> str:
         if command := self.next_command:
             return shlex.join(command)
-        kinds = {trouble.kind: trouble for trouble in reversed(self.new)}
         if any(trouble.verdict != "unknown" for trouble in self.new):
             return ""
         if self.report.stopped == "timeout":
             return "give it more time with --timeout"
-        if left_out := kinds.get("not-modelled"):
-            if "--shape" in left_out.remark:
-                return "fix the free dimensions with --shape"
-            operator = left_out.layer.op.removeprefix("CUSTOM:")
-            return f"if you vouch for that operator, set it aside with --ignore {shlex.quote(operator)}"
-        return "narrow the inputs with --input-range, or give real ones with --data" * ("open-claim" in kinds)
+        nodes = {trouble.node for trouble in self.new if trouble.kind == "not-modelled"}
+        left_out = [each for each in self.report.not_modelled if each.node in nodes]
+        if left_out:
+            return advice(max(left_out, key=is_compiled), self.report)
+        is_open = any(trouble.kind == "open-claim" for trouble in self.new)
+        return "narrow the inputs with --input-range, or give real ones with --data" * is_open
 
     def to_dict(self) -> dict[str, Any]:
         standing = {"new": _briefly(self.new), "known": _briefly(self.known), "stale": self.stale}

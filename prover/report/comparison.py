@@ -10,9 +10,9 @@ from prover.report.cases import Case
 from prover.report.console import STYLES, Column, more, say, table
 from prover.report.names import told_apart
 from prover.report.terminal import remarks
-from prover.report.text import PLACE_WIDTH, listed, printable, scope, stop_words, under
+from prover.report.text import PLACE_WIDTH, printable, scope, stop_words, under
 from prover.report.troubles import Trouble, troubles_of
-from prover.words import counted
+from prover.words import counted, listed
 
 _ROWS = 16
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from prover.report.cases import Case, Record
-from prover.report.text import details, listed, printable
+from prover.report.text import details, printable
 from prover.report.troubles import Trouble, troubles_of
 from prover.verdicts.results import Result
+from prover.words import listed
 
 _TAGS = {"refuted": "failure", "rejected": "failure", "unknown": "error", "skipped": "skipped"}
 

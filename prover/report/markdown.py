@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from prover.report.cases import Case, Record
-from prover.report.text import listed, passed_over, printable, where
+from prover.report.text import passed_over, printable, reason, where
 from prover.report.troubles import Trouble, first_of_each_layer
-from prover.words import counted
+from prover.words import counted, listed
 
 _MOST_ITEMS, _LONGEST_ITEM = 100, 600
 _PLAIN = re.compile(r"(?!.*www\.)(?:[A-Za-z0-9.…-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9])|'s)*", re.IGNORECASE)
@@ -58,7 +58,7 @@ def _step(case: Case) -> str:
 
 def _model(case: Case) -> str:
     report = case.report
-    parts = [where(report) or report.reason, *(f"assuming that {each.text}" for each in report.assumptions)]
+    parts = [where(report) or reason(report), *(f"assuming that {each.text}" for each in report.assumptions)]
     return f"**{report.verdict}** {_code(report.model)}: {'; '.join(map(_prose, parts))}"
 
 

@@ -1,5 +1,6 @@
 """What `prove fix` changed and what that cost, or what it could not mend."""
 
+import string
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -24,10 +25,18 @@ _COMPARISONS: list[Column] = [("inputs", "left"), ("changed", "right"), ("moves 
 _COMPARISONS += [(title, "right") for title in ("before", "after", "exact")]
 
 
+def _tensor(change: Change) -> str:
+    """A number alone says nothing, so such a tensor goes by what it is to its layer."""
+    if change.tensor.removesuffix("_bias").strip(string.digits):
+        return change.tensor
+    role = "bias" if change.kind.startswith("bias") else "weights" if change.channels else "output"
+    return role if change.name.isdigit() else f"{role} of {change.name}"
+
+
 def _change(change: Change) -> list[str]:
     channels = ",".join(map(str, change.channels))
     brief = (channels or "all") if len(channels) <= 8 else f"({len(change.channels)})"
-    return [str(change.node), change.tensor, brief, change.text, change.effect.replace("at most ", "<= ")]
+    return [str(change.node), _tensor(change), brief, change.text, change.effect.replace("at most ", "<= ")]
 
 
 def _comparison(row: Cost) -> list[str]:
@@ -69,7 +78,7 @@ def show(console: Console, mending: Mending, everything: bool = False) -> None:
     if costly:
         table(console, _CHANGES, [_change(change) for change in mending.changes if change in costly], name=1)
     if more := len(mending.changes) - len(costly):
-        say(console, f"… and {counted(more, 'more change')} that cost no more; --verbose shows all")
+        say(console, f"… and {counted(more, 'more change')} at no greater cost; --verbose shows all")
     if mending.comparisons:
         console.print()
         table(console, _COMPARISONS, map(_comparison, mending.comparisons), name=2)

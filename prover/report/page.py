@@ -29,7 +29,7 @@ from prover.report.text import invariants, span
 from prover.report.troubles import Trouble, first_of_each_layer, more_troubles
 from prover.verdicts.results import Report, Result, RuntimeVerdict
 from prover.version import fingerprint, release
-from prover.words import counted
+from prover.words import by_number, counted
 from prover_encodings.algebra import Interval, contains, signed_bits
 from prover_encodings.shapes import describe
 
@@ -190,7 +190,9 @@ class Section:
             "proved": result.proved,
             "claimed": result.claim.limit,
         }
-        ranges = (f"{name} {span(limit)} ({bits(limit)} bits)" for name, limit in figures.items() if limit)
+        ranges = (
+            f"{name} {span(limit)} ({counted(signed_bits(*limit), 'bit')})" for name, limit in figures.items() if limit
+        )
         return f"{text.place(result, self.labels)}: {'; '.join(ranges)}"
 
     @cached_property
@@ -267,7 +269,8 @@ class Section:
             )
         widest = [channel for channel, width in enumerate(widths) if width == max(widths)]
         named = ", ".join(map(str, widest[:6])) + ", …" * (len(widest) > 6)
-        caption = f"{len(widest)} of {len(ranges)} channels take{'s' * (len(widest) == 1)} {max(widths)} bits ({named})"
+        take = by_number(len(widest), "takes", "take")
+        caption = f"{len(widest)} of {counted(len(ranges), 'channel')} {take} {counted(max(widths), 'bit')} ({named})"
         return Panel(
             result, Chart(columns, _PANEL, 130), f"{caption}; the median is {sorted(widths)[len(widths) // 2]}"
         )

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from prover.replay.results import Attempt, Broken, Contrast, Difference, Place, Replayed, Row
-from prover.report.text import listed
-from prover.words import counted
+from prover.words import counted, listed
 
 
 def lines(replayed: Replayed, verbose: bool) -> Iterator[str]:

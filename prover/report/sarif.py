@@ -73,6 +73,7 @@ def _verdicts(case: Case) -> dict[str, Any]:
     report = case.report
     return {
         "model": printable(report.model),
+        "question": printable(case.question),
         "verdict": report.verdict,
         "runtimes": {row.name: row.verdict for row in report.runtimes},
         "assumptions": [printable(each.text) for each in report.assumptions],

@@ -7,8 +7,8 @@ from rich.console import Console
 
 from prover.report.cases import Case, Record
 from prover.report.console import STYLES, Column, say, table
-from prover.report.text import listed, where
-from prover.words import counted
+from prover.report.text import where
+from prover.words import counted, listed
 
 _MOST_NAMED = 3
 

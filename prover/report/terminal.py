@@ -10,6 +10,7 @@ from prover.claims.claim import worst
 from prover.report.cases import Case
 from prover.report.console import SHORTEST_NAME, STYLES, Column, least_width, more, say, table
 from prover.report.savings import SAVINGS, needed_bits, savings
+from prover.report.targets import answer
 from prover.report.text import (
     PLACE_WIDTH,
     by_node,
@@ -21,7 +22,6 @@ from prover.report.text import (
     layer_labels,
     layer_place,
     limits_a_proof,
-    listed,
     mac_words,
     most_urgent,
     numbered,
@@ -101,15 +101,13 @@ def _headline(console: Console, case: Case) -> None:
     if report.measures_widths and report.verdict == "proved":
         console.print(Text(printable(report.model), "bold"), soft_wrap=True)
         return
-    names = [row.name for row in report.runtimes if row.verdict == report.verdict]
-    answer = report.verdict + f" on {listed(names)}" * bool(names)
-    answer += ", as the baseline knows" * bool(case.known and not case.new)
+    words = answer(report) + ", as the baseline knows" * bool(case.known and not case.new)
     style = f"bold {STYLES[report.verdict]}"
-    if len(line := printable(f"{report.model}: {answer}")) <= console.width:
+    if len(line := printable(f"{report.model}: {words}")) <= console.width:
         console.print(Text(line, style), soft_wrap=True)
     else:
         console.print(Text(printable(f"{report.model}:"), style), soft_wrap=True)
-        say(console, f"  {answer}", style)
+        say(console, f"  {words}", style)
     if case.next_command:
         _command(console, "next:", case.next_command)
     elif case.next_step:

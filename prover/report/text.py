@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence, Sized
 
 from prover.report.names import shortened, told_apart
+from prover.report.targets import target_words, verdicts
 from prover.verdicts.results import STOPPED, InputScope, Report, Result, Unmodelled
-from prover.words import counted
+from prover.words import counted, listed
 from prover_encodings.algebra import Interval
 from prover_encodings.sites import Role
 
@@ -78,7 +79,8 @@ def tightest(results: Sequence[Result]) -> Result:
 
 
 def _input_name(scope: InputScope) -> str:
-    return shortened(scope.name, 24) + ("" if scope.tensor is None else f" (tensor {scope.tensor} in the file)")
+    name = f"input {scope.name}" if scope.name.isdigit() else shortened(scope.name, 24)
+    return name + ("" if scope.tensor is None else f" (tensor {scope.tensor} in the file)")
 
 
 def scope(report: Report) -> str:
@@ -87,20 +89,21 @@ def scope(report: Report) -> str:
     return "; ".join(inputs + more + [f"runtime {report.runtime}"] * bool(report.runtime and len(report.runtimes) < 2))
 
 
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
 def where(report: Report, only_the_rest: bool = False) -> str:
     """What was proved on which runtimes, and what became of the rest."""
-    verdicts = {row.verdict: [r.name for r in report.runtimes if r.verdict == row.verdict] for row in report.runtimes}
-    order = ("proved", "refuted", "rejected", "unknown", "unsupported")[only_the_rest:]
-    return "; ".join(f"{verdict} on {listed(verdicts[verdict])}" for verdict in order if verdict in verdicts)
+    return "; ".join(words for verdict, words in verdicts(report) if verdict != "proved" or not only_the_rest)
+
+
+def reason(report: Report) -> str:
+    """With no runtime to tell of, it says itself which profile is proved."""
+    is_for_a_profile = report.verdict == "proved" and report.profiles and not report.runtimes
+    target = target_words(report, "proved") if is_for_a_profile else ""
+    return f"{report.reason},{target}" if target else report.reason
 
 
 def last_lines(report: Report) -> list[str]:
     """The verdict and its reason; and where it holds, if the model's format has runtimes."""
-    lines = [f"{report.verdict}: {report.reason}", *filter(None, [where(report)])]
+    lines = [f"{report.verdict}: {reason(report)}", *filter(None, [where(report)])]
     lines[-1] += (
         "; only the sums' width was asked" * report.only_widths + under(report.assumptions) + stop_words(report)
     )

@@ -8,7 +8,7 @@ from prover.claims.claim import Verdict
 from prover.graph.locators import Locator
 from prover.report import text
 from prover.verdicts.results import Report, Result
-from prover.words import counted
+from prover.words import counted, listed
 
 Kind = Literal["overflow", "kernel-fault", "difference", "open-claim", "not-modelled", "finding", "unfinished"]
 
@@ -46,7 +46,7 @@ class Trouble:
 
     @property
     def whereabouts(self) -> str:
-        return ", ".join(filter(None, [self.place, f"on {text.listed(self.runtimes)}" * bool(self.runtimes)]))
+        return ", ".join(filter(None, [self.place, f"on {listed(self.runtimes)}" * bool(self.runtimes)]))
 
     @property
     def sentence(self) -> str:
@@ -70,7 +70,7 @@ class Trouble:
         lines = text.details(replace(first, runtimes=tuple(name for name in self.runtimes if name not in apart)))
         for each in unlike:
             path = each.counterexample and not text.is_fault(each) and each.counterexample.sample.path
-            words = ": ".join(filter(None, [text.listed(each.runtimes), text.cause(each)]))
+            words = ": ".join(filter(None, [listed(each.runtimes), text.cause(each)]))
             lines.append(("also on" if each.runtimes else "also", f"{words}; see {path}" if path else words))
         return lines
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from prover.claims.claim import Finding
+from prover.claims.targets import still_uncovered
 from prover.graph.model import Assumption
 from prover.verdicts.results import Invariant, Report, Result, RuntimeVerdict, Sample, Unmodelled
 
@@ -19,8 +20,10 @@ Part = tuple[tuple[str, ...], Report]
 def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequence[RuntimeVerdict] = ()) -> Report:
     reports = [report for _, report in parts]
     rows = [_row(name, report) for names, report in parts for name in names] + list(left_out)
+    profiles = tuple(_distinct(each for report in reports for each in report.profiles))
+    notes = still_uncovered((each for report in reports for each in report.notes), profiles)
     if len(reports) == 1 and not rows:
-        return reports[0]
+        return replace(reports[0], notes=list(notes))
     places = {name: place for place, name in enumerate(order or [row.name for row in rows])}
     return replace(
         reports[0],
@@ -29,11 +32,11 @@ def combined(parts: Sequence[Part], order: Sequence[str] = (), left_out: Sequenc
         findings=_distinct(each for report in reports for each in report.findings),
         not_modelled=_distinct(each for report in reports for each in report.not_modelled),
         made_for=_made_for(parts),
-        notes=_distinct(each for report in reports for each in report.notes),
+        notes=_distinct(notes),
         warnings=_distinct(each for report in reports for each in report.warnings),
         assumptions=_distinct(_still_assumed(parts)),
         ignored=_distinct(each for report in reports for each in report.ignored),
-        profiles=tuple(_distinct(each for report in reports for each in report.profiles)),
+        profiles=profiles,
         passed_over=[each for report in reports for each in report.passed_over],
         state=_invariants(each for report in reports for each in report.state),
         stopped=next(filter(None, (report.stopped for report in reports)), ""),

@@ -19,6 +19,7 @@ from prover.verdicts.results import (
     Result,
     Unmodelled,
 )
+from prover.words import by_number
 from prover_checker.integers import Bounds, span
 from prover_encodings import tolerance
 from prover_encodings.algebra import contains
@@ -65,8 +66,9 @@ def conclude(model: str, judge: Judge, broken: Mapping[Claim, Counterexample], m
                 f"{program.graph.node_place(node)} may wrap at {site.name}, which is legal: {site.rule}"
             )
     if count := sum(bool(result.unchecked) for result in report.claims):
+        rest = by_number(count, "rests", "rest")
         report.notes.append(
-            f"{count} of the claims rest on the prover's list of sizes, which the checker takes as given"
+            f"{count} of the claims {rest} on the prover's list of sizes, which the checker takes as given"
         )
     return report
 
@@ -134,6 +136,7 @@ def _outline(model: str, graph: Graph, demands: Demands) -> Report:
         notes=list(demands.notes),
         warnings=list(graph.warnings),
         inputs=[_scope(graph, index) for index in graph.inputs if graph.tensors[index].data is None],
+        format=graph.source,
         runtime=graph.runtime,
         has_state=bool(graph.states),
         assumptions=[*graph.assumptions, *(Assumption("ignored", each.text) for each in demands.ignored)],

@@ -11,6 +11,7 @@ from prover.claims.claim import Claim, Finding, Ignored, Verdict, worst
 from prover.formats.npz import Arrays
 from prover.graph.locators import Locator
 from prover.graph.model import Assumption
+from prover.words import by_number, counted
 from prover_encodings.algebra import Interval, signed_bits
 from prover_encodings.sites import Role, register_bits
 
@@ -280,6 +281,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     inputs: list[InputScope] = field(default_factory=list)
+    format: str = ""
+    """That which the model was first read from."""
     runtime: str = ""
     """The first of the `runtimes` that counts."""
     runtimes: list[RuntimeVerdict] = field(default_factory=list)
@@ -363,9 +366,8 @@ class Report:
         if verdict == "proved":
             scope = "every stream of inputs, of any length" if self.has_state else "every input"
             return f"all {total} claims hold for {scope}" if total > 1 else f"the claim holds for {scope}"
-        reasons = (
-            [f"{count} of {total} claims {'can be broken' if verdict == 'refuted' else 'are open'}"] if count else []
-        )
+        fate = "can be broken" if verdict == "refuted" else by_number(count, "is open", "are open")
+        reasons = [f"{count} of {counted(total, 'claim')} {fate}"] if count else []
         if verdict == "refuted" and (own := self._broken_by_data):
             reasons[0] += f", {own} by your own data"
         reasons += [finding.message for finding in self.findings if finding.verdict == verdict][:1]

@@ -43,7 +43,7 @@ def test_the_built_in_profiles_say_what_they_are():
         "acc32 acc64 arm-neon cmsis-nn dsp48 ethos-u55 ethos-u85 fp32 int32-strict litert-default native npu x86-avx2"
     )
     assert built_in_names() == wanted.split()
-    assert all(p.about and p.source and (p.not_covered or p.runtime) for p in map(built_in, built_in_names()))
+    assert all(p.about and p.source and (p.leaves_out() or p.runtime) for p in map(built_in, built_in_names()))
 
 
 def test_the_last_rule_for_a_layer_counts(judge):

@@ -58,7 +58,7 @@ def kind_of(vector):
 def test_a_wrong_expectation_is_named(kind, path, value, words, text, conform):
     vector = next(vector for vector in json_objects(text) if kind_of(vector) == kind)
     ran = conform(vector, replaced(vector, path, value))
-    assert ran.code == 1 and words in ran.out and "1 of 2 vectors pass" in ran.out, ran
+    assert ran.code == 1 and words in ran.out and "1 of 2 vectors passes" in ran.out, ran
 
 
 @pytest.mark.parametrize(("path", "value"), [(["decodes", 0, "scalars"], ["1"]), (["profiles"], lambda p: [*p, "dsp"])])

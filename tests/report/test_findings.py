@@ -107,7 +107,8 @@ def test_the_terminal_opens_with_the_answer_and_a_command_that_works(prove):
     wake("my model.tflite", broken=[0])
     ran = prove("my model.tflite", *TWO, "--input-range=-100:100", "--profile", "acc32")
     answer, step, *_ = ran.out.replace("\\\n", "").splitlines()
-    assert answer == "my model.tflite: refuted on micro and litert" and ran.out.count("refuted: node") == 1
+    assert answer == "my model.tflite: refuted on micro and litert for the profile acc32"
+    assert ran.out.count("refuted: node") == 1
     assert "does not cover" not in ran.out
     explained = prove(*shlex.split(step.removeprefix("next: prove ")))
     assert explained.code == 1 and explained.says("-100..100", "acc32")

@@ -3,6 +3,7 @@
 from prover.formats.reading.inputs import fits
 from prover.formats.tosa.operation import Operation, constant_of, error_if
 from prover.formats.tosa.values import BITS, Value
+from prover.words import counted
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.linear import Conv, ConvTranspose, Dense, MatMul
 from prover_encodings.operators.pooling import MaxPool
@@ -56,7 +57,7 @@ def matmul(op: Operation) -> None:
     a, b = op.inputs[:2]
     batches = {a.dims[0], b.dims[0]} - ({1} if op.version > (1, 0) else set())  # 1.1 broadcasts
     error_if(len(batches) > 1, f"A has a batch of {a.dims[0]}, but B of {b.dims[0]}")
-    error_if(a.dims[2] != b.dims[1], f"A has {a.dims[2]} columns, but B has {b.dims[1]} rows")
+    error_if(a.dims[2] != b.dims[1], f"A has {counted(a.dims[2], 'column')}, but B has {counted(b.dims[1], 'row')}")
     operands = [a, b, constant_of("bias", 0, op.output.type), op.zero_point("a_zp", a), op.zero_point("b_zp", b)]
     op.emit(
         MatMul(accumulator=_accumulator(op, op.output.type)), operands, (max(batches, default=1), a.dims[1], b.dims[2])
@@ -82,7 +83,7 @@ def pool(op: Operation) -> None:
 
 def _weighted(op: Operation, channels: int, depth: int, outputs: int) -> list[Value]:
     x, weights, bias = op.inputs[:3]
-    error_if(depth != channels, f"the input has {channels} channels, but the weight has {depth}")
+    error_if(depth != channels, f"the input has {counted(channels, 'channel')}, but the weight has {depth}")
     error_if(bias.dims[0] not in (1, outputs), f"the bias must have 1 or {outputs} values, not {bias.dims[0]}")
     return [x, weights, bias, op.zero_point("input_zp", x), op.zero_point("weight_zp", weights)]
 

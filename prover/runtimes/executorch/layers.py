@@ -11,6 +11,7 @@ from prover.errors import bad_input_unless
 from prover.formats.aten import Value
 from prover.formats.reading.call import unknown_unless
 from prover.runtimes.executorch.call import Call, Held, Kernel, View, plain
+from prover.words import counted
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.faults import Check
 from prover_encodings.operators.linear import Conv, ConvTranspose, Dense
@@ -48,7 +49,7 @@ def window(
 
 def reordered(call: Call, weights: Value, view: View) -> Value:
     """Constant weights, with their axes in another order."""
-    bad_input_unless(weights.rank == len(view), f"its weights have {weights.rank} axes, not {len(view)}")
+    bad_input_unless(weights.rank == len(view), f"its weights have {counted(weights.rank, 'axis')}, not {len(view)}")
     data, scaling = call.constant(weights).transpose(view), weights.quantisation
     scaling = scaling and replace(scaling, axis=view.index(scaling.axis % len(view)))
     return Value(weights.name, weights.dtype, data.shape, data, quantisation=scaling)
@@ -74,7 +75,8 @@ class TorchLayer:
         )
         bad_input_unless(self.inputs % self.weights.shape[-1] == 0, "its weights do not suit its operand's channels")
         bad_input_unless(
-            not self.bias or self.bias.size == self.channels, f"its bias does not suit {self.channels} channels"
+            not self.bias or self.bias.size == self.channels,
+            f"its bias does not suit {counted(self.channels, 'channel')}",
         )
 
     @property

@@ -45,7 +45,11 @@ def _check_plan(file: File, lives: dict[int, tuple[int, int]]) -> None:
     offsets = words[3:]
     doubted_unless(len(offsets) >= count, "its memory plan is cut short")
     doubted_unless(max(offsets[len(file.tensors) : count], default=-1) < 0, "its memory plan covers several subgraphs")
+    # Vela has planned the NPU's memory: its scratch tensor spans the others, and an output may reuse an input's place.
+    on_npus = [{*each.inputs, *each.outputs} for each in file.operators if each.name == "CUSTOM:ethos-u"]
     for a, b in combinations(sorted((index for index in lives if offsets[index] >= 0), key=offsets.__getitem__), 2):
+        if any({a, b} <= tensors for tensors in on_npus):
+            continue
         meet = lives[a][0] <= lives[b][1] and lives[b][0] <= lives[a][1]
         if meet and offsets[a] + _bytes(file.tensors[a]) > offsets[b]:
             pair = f"{file.tensors[a].name!r} and {file.tensors[b].name!r}"

@@ -11,6 +11,7 @@ from prover.graph.draft import Output
 from prover.runtimes.faults import doubted_unless
 from prover.runtimes.tflite.call import Call, Operand
 from prover.runtimes.tflite.kernels.meaning import unit_of, written_in
+from prover.words import counted
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.operators.movement import Reshape
 from prover_encodings.shapes import describe, fixed
@@ -31,7 +32,10 @@ def subgraphs(file: File, operator: FileOperator) -> list[File]:
     unknown_unless(min(operator.inputs, default=-1) >= 0, "an operand is left out")
     found = [file.subgraph(number) for number in numbers]
     inputs, outputs = len(operator.inputs) - (operator.name == "IF"), len(operator.outputs)
-    bad_input_unless(operator.name == "IF" or inputs == outputs, f"it has {inputs} inputs but {outputs} outputs")
+    bad_input_unless(
+        operator.name == "IF" or inputs == outputs,
+        f"it has {counted(inputs, 'input')} but {counted(outputs, 'output')}",
+    )
     for role, number, subgraph in zip(ROLES[operator.name], numbers, found, strict=True):
         wanted = inputs, 1 if role == "Cond" else outputs
         suits = (len(subgraph.inputs), len(subgraph.outputs)) == wanted

@@ -15,6 +15,7 @@ from prover.formats.reading.folding import fold
 from prover.formats.tflite import File, FileOperator, FileState, FileTensor
 from prover.runtimes.tflite.control import ROLES, subgraph_numbers, subgraphs
 from prover.runtimes.tflite.translation import Translator
+from prover.words import counted
 
 if TYPE_CHECKING:
     from prover.runtimes.tflite.runtime import Runtime
@@ -149,7 +150,7 @@ class _Variables:
 
     def _variable(self, operator: FileOperator, inputs: int, outputs: int) -> _Name:
         suits = len(operator.inputs) == inputs and min(operator.inputs) >= 0 and len(operator.outputs) == outputs
-        bad_input_unless(suits, f"it must have {inputs} inputs and {outputs} outputs")
+        bad_input_unless(suits, f"it must have {counted(inputs, 'input')} and {counted(outputs, 'output')}")
         unknown_unless(operator.inputs[0] in self.handles, "a handle does not come from VAR_HANDLE")
         return self.handles[operator.inputs[0]]
 

@@ -17,6 +17,7 @@ from prover.runtimes.multipliers import finite, split_all
 from prover.runtimes.tflite.call import QUANTISED, Call, Operand, Translation
 from prover.runtimes.tflite.kernels.scaling import fused_range, ratio, short
 from prover.runtimes.tflite.kernels.windows import transposed_window, window
+from prover.words import counted
 from prover_encodings.algebra import signed
 from prover_encodings.operators.accumulation import Accumulator
 from prover_encodings.operators.faults import Check, Miscomputation
@@ -134,7 +135,8 @@ class WeightedLayer:
     def summed(self, accumulator: Accumulator, requantiser: Requantiser) -> Translation:
         call, x, weights, bias = self.call, self.x, self.weights, self.bias
         bad_input_unless(
-            not bias or math.prod(bias.shape) == self.channels, f"its bias does not suit {self.channels} channels"
+            not bias or math.prod(bias.shape) == self.channels,
+            f"its bias does not suit {counted(self.channels, 'channel')}",
         )
         operands = _operands(x, weights, bias, self.weight_zero)
         fields: dict[str, Any] = {"accumulator": accumulator, "requantiser": requantiser}
