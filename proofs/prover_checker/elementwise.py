@@ -10,7 +10,21 @@ import numpy as np
 
 from .errors import require
 from .evidence import Stage
-from .integers import Array, Bounds, absolute, add, array, clip, exactly, magnitude, multiply, subtract, widened
+from .integers import (
+    Array,
+    Bounds,
+    absolute,
+    add,
+    array,
+    clip,
+    ends,
+    exactly,
+    fits,
+    magnitude,
+    multiply,
+    subtract,
+    widened,
+)
 
 INFINITY = 0x7F800000  # the greatest *ordinal*: a float32 is held as an integer in the same order
 STEPS = "thresholds", "square_root", "ieee"  # these never decrease in their first argument; any others are constants
@@ -52,9 +66,9 @@ def _ieee(stage: Stage, x: Array, *constants: Array) -> Array:
         return to_ordinal(value)
     lo, hi = stage.params["limit"]
     value = np.clip(value.astype(np.float64), float(lo), float(hi))
-    whole = np.trunc(value)
-    away = whole + np.sign(value) * (np.abs(value - whole) >= 0.5)
-    rounded = {"even": np.rint(value), "away": away, "truncate": whole}[rounding]
+    rounded = np.rint(value) if rounding == "even" else np.trunc(value)
+    if rounding == "away":
+        rounded = rounded + np.sign(value) * (np.abs(value - rounded) >= 0.5)
     return rounded.astype(np.int64) if max(-lo, hi) < 1 << 62 else np.vectorize(int, [object])(rounded)
 
 
@@ -71,7 +85,7 @@ def _square_root(stage: Stage, a: Array) -> Array:
 
 def _wrap(stage: Stage, a: Array) -> Array:
     lo, hi = stage.params["register"]
-    if lo <= a.item(a.argmin()) and a.item(a.argmax()) <= hi:
+    if fits(ends(a), (lo, hi)):
         return a
     wrapped = (a.astype(object) - lo) % (hi - lo + 1) + lo
     return widened(wrapped, magnitude(wrapped))
@@ -169,11 +183,11 @@ def staircase(stage: Stage, x: tuple[int, int], constants: Sequence[int], most: 
     points = [Bounds(*[array(value)] * 2) for value in constants]
     starts, last = array([x[0]]), array([x[1]])
     while True:
-        ends = np.concatenate([subtract(starts, array([1]))[1:], last])
-        y = rule(stage, [Bounds(starts, ends), *points])
+        stops = np.concatenate([subtract(starts, array([1]))[1:], last])
+        y = rule(stage, [Bounds(starts, stops), *points])
         flat = y.lo == y.hi
         is_new = np.concatenate([[True], ~(flat[1:] & flat[:-1] & (y.lo[1:] == y.lo[:-1]))])
         if flat.all() or is_new.sum() > most:
             return starts[is_new], Bounds(y.lo[is_new], y.hi[is_new])
-        middles = add(starts, ends)[~flat] // 2 + 1
+        middles = add(starts, stops)[~flat] // 2 + 1
         starts = np.sort(np.concatenate([starts[is_new], middles]))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Interval = tuple[int, int]
 
+_SMALL = 1 << 12
 _NARROW = frozenset(map(np.dtype, ["int8", "uint8", "int16", "uint16", "int32"]))  # int64 holds any product of two
 
 
@@ -20,13 +21,19 @@ class Bounds(NamedTuple):
     hi: Array
 
 
+def ends(a: Array) -> Interval:
+    """The least and the greatest element. On a small array, `argmin` is several times as quick as `min`."""
+    return (int(a.item(a.argmin())), int(a.item(a.argmax()))) if a.size < _SMALL else (int(a.min()), int(a.max()))
+
+
 def magnitude(a: Array) -> int:
     """At least 1, and at least every absolute value."""
     if a.itemsize == 1 or not a.size:
         return 256
     if a.size == 1:
         return int(abs(a.item())) or 1
-    return int(max(a.item(a.argmax()), -a.item(a.argmin()), 1))
+    least, most = ends(a)
+    return max(most, -least, 1)
 
 
 def widened(a: Array, most: int) -> Array:

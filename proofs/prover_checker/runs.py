@@ -1,5 +1,6 @@
 """Runs a program exactly, and replays a counterexample."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -14,6 +15,7 @@ from .rules import CHOICES
 from .windows import Window
 
 INITIAL, NEXT = 0, 1  # the arguments of a "carry"
+_LARGE = 1 << 16
 
 
 def ancestors(program: Program, tops: Iterable[int], leaves: Collection[int] = ()) -> list[int]:
@@ -67,7 +69,10 @@ class Run:
         self.reach, self._turns = cache(self._reach), cache(self._turn)
 
     def value(self, top: int) -> Array:
-        for index in ancestors(self._program, [top], self._ends | self.values.keys()):
+        steps = ancestors(self._program, [top], self._ends | self.values.keys())
+        last_readers = {arg: index for index in steps for arg in self._program[index].args}
+        passing: set[int] = set()
+        for index in steps:
             self._tick()
             if (stage := self._program[index]).op == "final":
                 turns = self._turns(stage.args[2:])
@@ -75,6 +80,12 @@ class Run:
             elif index not in self.values:
                 require(stage.op != "carry", f"stage {index} has no value outside its loop")
                 self.values[index] = _value(stage, [self.values[arg] for arg in stage.args])
+                # Large values inside a node are freed, and are worked out again if they are asked for.
+                for arg in passing.intersection(stage.args):
+                    if last_readers[arg] == index and self._program[arg].node == stage.node:
+                        del self.values[arg]
+                if stage.args and math.prod(self.values[index].shape[1:]) >= _LARGE:
+                    passing.add(index)
             require(self.values[index].shape[1:] == stage.shape, f"stage {index} does not have its stated shape")
         return self.values[top]
 

@@ -135,7 +135,8 @@ class Verification:
     def _decide(self, batch: Batch, asked: Asked, has_workers: bool) -> list[Report]:
         """Returns the reports on the models."""
         audits, reading = bool(asked.certificate), self._resizing.reading if self._resizing else asked.reading
-        order = Order(asked.request, asked.settings, audits, bool(self.proof), sketched=bool(self.documents.html))
+        settings = replace(asked.settings, wants_every_fault=bool(self.baseline or self.save_baseline))
+        order = Order(asked.request, settings, audits, bool(self.proof), sketched=bool(self.documents.html))
         jobs: Iterable[Job | Ending] = (batch.read(model, reading, order) for model in asked.models)
         alone: Iterable[Report] = ()
         if asked.certificate:

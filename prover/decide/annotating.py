@@ -13,8 +13,10 @@ from prover_encodings.stage import Stage
 
 
 class Annotator:
-    def __init__(self, case: Case, tactics: Tactics) -> None:
-        self._case, self._tactics = case, tactics
+    """`wanted` is the timeout that the open claims would need, if they were left for lack of it."""
+
+    def __init__(self, case: Case, tactics: Tactics, wanted: int | None) -> None:
+        self._case, self._tactics, self._wanted = case, tactics, wanted
 
     def annotate(self, report: Report) -> Report:
         goals = [] if self._case.request.widths else self._case.agenda.goals()
@@ -54,6 +56,10 @@ class Annotator:
             reasons.append("an input is likely to break it, but not for every result of the float operators before it")
         elif self._case.ledger.program.fidelity[stage.index] < Fidelity.ENCLOSED:
             reasons.append("it lies behind an operator that cannot be replayed")
+        elif self._wanted:
+            reasons.append(
+                f"the model is large and refuted already, so this was left; --timeout {self._wanted} goes on"
+            )
         else:
             reasons.append("no input was found that breaks it")
         reasons += filter(None, (self._in_the_way(stage), self._tactics.real.why_not(result.claim)))

@@ -140,19 +140,19 @@ class Attacks:
         searches = (search for search in self.searches if self._spares.is_open((search, goal.stage)))
         return any(search.program.fidelity[goal.stage.index] >= Fidelity.ENCLOSED for search in searches)
 
-    def guess(self) -> None:
+    def guess(self, most: int | None = None) -> None:
         """Extreme and random inputs, which settle the easy cases."""
         for search in reversed(self.searches):
             with self._spares.attempt(_SEARCH):
                 if search.program.states:
                     self._guess_streams(search, 0)
                 else:
-                    self._guess(search)
+                    self._guess(search, most)
 
-    def _guess(self, search: SizedSearch) -> None:
+    def _guess(self, search: SizedSearch, most: int | None) -> None:
         rng = np.random.default_rng(self._seed)
         batch = {tensor: box.first_guesses(rng) for tensor, box in search.boxes.items()}
-        for run in range(max(map(len, batch.values()), default=1)):
+        for run in range(max(map(len, batch.values()), default=1))[:most]:
             keys = [key for key, site in self._agenda.watched().items() if site.stage.primitive.stored or run == 0]
             guess = {tensor: values[[run % len(values)]] for tensor, values in batch.items()}  # floats have more
             self._witnesses.offer(search.program, guess, keys)

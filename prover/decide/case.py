@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Progress
+from prover.decide.depths import Depths
 from prover.decide.goals import Agenda, Goal
 from prover.decide.ledger import Ledger
 from prover.decide.memory import Spares
@@ -21,7 +22,7 @@ class Case:
         self.ledger, self.request, self.progress = ledger, request, progress
         self.witnesses = Witnesses(ledger, request, list(claims))
         self.agenda = Agenda(claims, ledger, self.witnesses)
-        self.spares = Spares()
+        self.spares, self.depths = Spares(), Depths(ledger.program)
 
     def unproved(self) -> list[Goal]:
         """The goals that a proof may work on, in running order. Some nobody asked for, but they would help."""

@@ -1,11 +1,13 @@
 """Decides requests about graphs."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prover import interrupts, solver
 from prover.analysis.ranges import Rulings
+from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.decide.ledger import Ledger
@@ -16,7 +18,7 @@ from prover.verdicts.conclude import conclude
 from prover.verdicts.coverage import Coverage
 from prover.verdicts.judge import Judge, Precedents
 from prover.verdicts.oracle import Oracle
-from prover.verdicts.results import STOPPED, Report, Sample
+from prover.verdicts.results import STOPPED, Counterexample, Report
 from prover.workers import Workers
 
 if TYPE_CHECKING:
@@ -36,12 +38,15 @@ def cause_of(stop: BaseException) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """`data` is what `load_data` gives: the user's own inputs, from which the search starts."""
+    """`data` is what `load_data` gives: the user's own inputs, from which the search starts. A run that
+    `wants_every_fault` goes on in a large model after the first.
+    """
 
     timeout: float = 60
     seed: int = 0
     exhaustive: bool = False
     data: "tuple[Named, ...]" = ()
+    wants_every_fault: bool = False
 
     @staticmethod
     def given(timeout: float, seed: int, exhaustive: bool, data: "Sequence[DataSource]") -> "Settings":
@@ -113,7 +118,7 @@ def decide_each(
         with interrupts.allowed(), deadline.enforced():
             while unfinished := [work for work in works if not work.is_finished]:
                 for work in unfinished:
-                    work.take_turn([sample for other in works if other is not work for sample in other.found])
+                    work.take_turn([other.broken for other in works if other is not work])
     except STOPS as stop:
         stopped = cause_of(stop)
     return [work.decision(model, "" if work.is_finished else stopped) for work in works]
@@ -136,38 +141,42 @@ class _Work:
         self._judge = Judge(program, request.demands(program), deadline, settings.exhaustive, precedents)
         self._ledger = Ledger(self._judge, deadline, rulings=rulings)
         self._rounds: Rounds | None = None
-        self._turns = self._work(settings.seed, progress)
+        self._turns = self._work(settings, progress)
         self.is_finished = False
 
-    def _work(self, seed: int, progress: Progress) -> Iterator[None]:
+    def _work(self, settings: Settings, progress: Progress) -> Iterator[None]:
         self._ledger.seal(progress)
         if self._request.widths or not self._ledger.meets_every_limit:
             from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
 
             claims = self._judge.demands.claims
-            self._rounds = Rounds(self._ledger, self._request, claims, seed, progress, self._data, self._source)
+            timeout = math.inf if settings.wants_every_fault else settings.timeout
+            self._rounds = Rounds(
+                self._ledger, self._request, claims, settings.seed, progress, self._data, self._source, timeout
+            )
             yield
             yield from self._rounds.turns()
         self.is_finished = True
 
     @property
-    def found(self) -> list[Sample]:
-        return [failure.sample for failure in self._rounds.witnesses.broken.values()] if self._rounds else []
+    def broken(self) -> Mapping[Claim, Counterexample]:
+        return self._rounds.witnesses.broken if self._rounds else {}
 
-    def take_turn(self, hints: Sequence[Sample]) -> None:
+    def take_turn(self, hints: Sequence[Mapping[Claim, Counterexample]]) -> None:
         if self._rounds:
-            self._rounds.try_out(hints)
+            for failures in hints:
+                self._rounds.try_out(failures)
         next(self._turns, None)
 
     def decision(self, model: str, stopped: str) -> Decision:
         rounds, request, data = self._rounds, self._request, self._data
-        report = conclude(model, self._judge, rounds.witnesses.broken if rounds else {}, self._ledger.methods)
+        report = conclude(model, self._judge, self.broken, self._ledger.methods)
         if stopped:  # the judge knows only that it was stopped, and takes that for the deadline
             usual, cause = STOPPED["timeout"], STOPPED[stopped]
             report.claims = [replace(result, reason=result.reason.replace(usual, cause)) for result in report.claims]
         report.stopped, report.profiles = stopped, tuple(profile.name for profile in request.profiles)
         report.only_widths = request.asks_only_bits
-        for failure in rounds.witnesses.broken.values() if rounds else ():
+        for failure in self.broken.values():
             from prover.data import audio_input
 
             failure.sample.audio = audio_input(self._judge.program.graph, self._files)

@@ -1,6 +1,7 @@
 """What is still open."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from prover.analysis.replay import SiteKey
@@ -35,6 +36,16 @@ class Agenda:
         self._claims = [(claim, ledger.program.nodes[claim.node].site(claim.site)) for claim in claims]
         self.roles: frozenset[Role] = frozenset([Role.ACC])
         """The sites whose widths are worked on."""
+        self._horizon = len(ledger.program.stages)
+
+    @contextmanager
+    def before(self, horizon: int) -> Iterator[None]:
+        """Meanwhile, only so many of the first stages are watched or have goals."""
+        whole, self._horizon = self._horizon, horizon
+        try:
+            yield
+        finally:
+            self._horizon = whole
 
     def _holds(self, claim: Claim, site: Site) -> bool:
         return claim.limit is not None and contains(claim.limit, self._ledger.ranges.ends(site.stage))
@@ -69,13 +80,13 @@ class Agenda:
         return refuted or all(claim.option and (claim.node, claim.source) in met for claim, _ in self._undecided())
 
     def watched(self) -> dict[SiteKey, Site]:
-        return {claim.key: site for claim, site in self._undecided()}
+        return {claim.key: site for claim, site in self._undecided() if site.stage.index < self._horizon}
 
     def goals(self) -> list[Goal]:
         """In running order."""
         goals: dict[object, Goal] = {}
         for claim, site in self._undecided():
-            for goal in self._of(claim, site):
+            for goal in self._of(claim, site) if site.stage.index < self._horizon else ():
                 goals.setdefault((goal.stage, goal.side, goal.reach, goal.keep), goal)
         return sorted(goals.values(), key=lambda goal: goal.stage.index)
 

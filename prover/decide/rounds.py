@@ -5,7 +5,8 @@ steps and not in time, and the deadline only cuts the sequence short. So one see
 moves, and more time never gives a worse answer.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 from prover.claims.claim import Claim
 from prover.claims.request import Request
@@ -18,12 +19,13 @@ from prover.decide.ledger import Ledger
 from prover.decide.schedule import Tactics
 from prover.graph.inputs import bind_inputs, step_shapes
 from prover.sources.source import Source
-from prover.verdicts.results import Report, Sample
+from prover.verdicts.results import Counterexample, Report, Sample
 from prover_encodings.sites import Role
 
 _LAST_ROUND = 14
 """Given up past it: rounds of search and proof, whatever `--timeout` allows."""
 
+_SHARE_FOR_DETAILS = 0.25
 _BARREN_ROUNDS = 3
 _ROUNDS_WITHOUT_SEARCH = 5
 _ROUNDS_FOR_OTHER_WIDTHS, _LAST_SWEEP = 2, 3
@@ -32,8 +34,10 @@ _ROUNDS_FOR_OTHER_WIDTHS, _LAST_SWEEP = 2, 3
 class Rounds:
     def __init__(
         self, ledger: Ledger, request: Request, claims: list[Claim], seed: int, progress: Progress,
-        data: Data | None = None, source: Source | None = None,
+        data: Data | None = None, source: Source | None = None, timeout: float = math.inf,
     ) -> None:  # fmt: skip
+        """Once a large model is refuted, its other claims get only a share of `timeout`, or else no search."""
+        self._timeout = timeout
         self._case = Case(ledger, request, claims, progress)
         self._tactics = Tactics(self._case, seed, data or Data(), source)
         self.witnesses, self._agenda = self._case.witnesses, self._case.agenda
@@ -43,19 +47,28 @@ class Rounds:
         for _ in self.turns():
             pass
 
-    def try_out(self, samples: Iterable[Sample]) -> None:
+    def try_out(self, failures: Mapping[Claim, Counterexample]) -> None:
         """Inputs that break claims on another runtime, and so are likely to break these."""
-        graph = self._case.ledger.program.graph
-        for sample in (sample for sample in samples if sample not in self._tried):
-            self._tried.add(sample)
-            inputs = bind_inputs(graph, sample.arrays)
-            if program := self._case.ledger.context.sizes.of(step_shapes(graph, inputs)):
-                batch = {tensor: values[None] for tensor, values in inputs.items()}
-                self.witnesses.offer(program, batch, self._agenda.watched(), origins=[sample.origin])
+        program, depths = self._case.ledger.program, self._case.depths
+        for claim, failure in failures.items():
+            if failure.sample in self._tried or self._has_enough():
+                continue
+            self._tried.add(failure.sample)
+            inputs = bind_inputs(program.graph, failure.sample.arrays)
+            own = program.nodes[claim.node].stages if depths.is_large and claim.node in program.nodes else ()
+            if sized := self._case.ledger.context.sizes.of(step_shapes(program.graph, inputs)):
+                # In a large model, it goes no further than the layer that it was made for.
+                with self._agenda.before(own[-1].index + 1 if own else len(program.stages)):
+                    batch = {tensor: values[None] for tensor, values in inputs.items()}
+                    self.witnesses.offer(sized, batch, self._agenda.watched(), origins=[failure.sample.origin])
 
     def turns(self) -> Iterator[None]:
         """It pauses before each round, for the work on other runtimes."""
         for tactic in self._tactics.opening:
+            tactic(0)
+        for tactic in self._tactics.first_searches:
+            if self._has_enough():
+                return
             tactic(0)
         yield from self._rounds(_LAST_ROUND)
         if self._case.request.widths:  # the accumulators have had their time, and the other sites get what is left
@@ -66,12 +79,14 @@ class Rounds:
     def _rounds(self, count: int) -> Iterator[None]:
         total, barren = len(self._agenda.goals()), 0
         for number in range(count):
-            if not (goals := self._agenda.goals()) or self._is_over(goals, number, barren):
+            if not (goals := self._agenda.goals()) or self._is_over(goals, number, barren) or self._has_enough():
                 return
             yield
             self._show(f"searching, round {number + 1}", total)
             for tactic in self._tactics.searches:
                 tactic(number)
+            if self._has_enough():
+                return
             self._show(f"proving, round {number + 1}", total)
             with self._case.spares.attempt("a proof"):
                 for tactic in self._tactics.proofs:
@@ -80,6 +95,14 @@ class Rounds:
 
     def _show(self, doing: str, total: int) -> None:
         self._case.progress(doing, max(total - len(self._agenda.goals()), 0), total)
+
+    def _details(self) -> float:
+        """The seconds that more searches of a large, refuted model would take."""
+        is_detail = self._case.depths.is_large and self._agenda.verdict_is_known
+        return self._case.depths.seconds(self._agenda.goals()) if is_detail else 0
+
+    def _has_enough(self) -> bool:
+        return self._details() > self._timeout * _SHARE_FOR_DETAILS
 
     def _is_over(self, goals: list[Goal], number: int, barren: int) -> bool:
         """`barren` rounds in a row have settled nothing. The first round always runs."""
@@ -96,4 +119,10 @@ class Rounds:
         return number >= patience and not any(map(self._tactics.attacks.can_reach, goals))
 
     def annotate(self, report: Report) -> Report:
-        return Annotator(self._case, self._tactics).annotate(report)
+        timeout = _rounded_up(self._details() / _SHARE_FOR_DETAILS) if self._has_enough() else None
+        return Annotator(self._case, self._tactics, timeout).annotate(report)
+
+
+def _rounded_up(seconds: float) -> int:
+    """To whole minutes, with some to spare for reading the model."""
+    return 60 * math.ceil(seconds / 60 + 0.25)

@@ -44,6 +44,12 @@ class Tactics:
             self.invariants_by_rules,
             self.own_inputs,  # they are the most convincing counterexamples
             self.first_states,  # before any guess, because these streams are the shortest
+        ]
+
+    @property
+    def first_searches(self) -> Sequence[Tactic]:
+        return [
+            self.first_layers,  # in a large model, a fault there is found at a fraction of the cost
             self.guesses,
             self.real_runs,
             self.first_sums,
@@ -76,6 +82,16 @@ class Tactics:
 
     def first_states(self, _: int) -> None:
         self.every_input.explore(_FIRST_SWEEP)
+
+    def first_layers(self, _: int) -> None:
+        agenda = self._case.agenda
+        if not self._case.depths.is_large or self._case.request.widths:
+            return
+        with agenda.before(self._case.depths.horizon):
+            self.attacks.guess(1)
+            for goal in sorted(agenda.goals(), key=agenda.promise, reverse=True):
+                if not agenda.verdict_is_known:
+                    self.attacks.attack([goal], 1)
 
     def guesses(self, _: int) -> None:
         self.attacks.guess()

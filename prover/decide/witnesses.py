@@ -86,25 +86,32 @@ class Refuter:
         if failure is None:
             return None
         is_enclosed = self.replay.program.fidelity[self.replay.site(claim.key).stage.index] is Fidelity.ENCLOSED
-        needs_loss = bool(self._lossy and claim.limit and not self._lossless.violation(claim.key, claim.limit))
+        may_lose = self._has_lost_before(self.replay.site(claim.key).stage)
+        needs_loss = bool(may_lose and claim.limit and not self._lossless.violation(claim.key, claim.limit))
         if needs_loss and (is_enclosed or not self._lossy.isdisjoint(self.replay.program.loops.around)):
             return None
         example = self._with_results if is_enclosed or needs_loss else self._example
-        as_checked = self._lossless if self._lossy and not (is_enclosed or needs_loss) else self.replay
+        as_checked = self._lossless if may_lose and not (is_enclosed or needs_loss) else self.replay
         self._judge.refute(claim, example, self.replay.program, _breaking_element(as_checked, claim))
         return failure
 
-    @cached_property
-    def _lossy(self) -> set[Stage]:
-        """The registers that lose something on this input, in a way that only the prover's interpreter works out."""
+    def _loses(self, stage: Stage) -> bool:
+        """Whether it is a register that loses something on this input, as only the prover's interpreter works out."""
 
         def overflows(guard: Stage, limit: Interval) -> bool:
             found = self.replay.every_step.run.extremes(guard)
             return found is not None and not contains(limit, (int(found.lo.min()), int(found.hi.max())))
 
+        is_run = stage.loss and self.replay.program.fidelity[stage.index] >= Fidelity.ENCLOSED
+        return bool(is_run) and any(overflows(*guard) for guard in stage.guards)
+
+    def _has_lost_before(self, stage: Stage) -> bool:
         program = self.replay.program
-        lossy = (stage for stage in program.stages if stage.loss and program.fidelity[stage.index] >= Fidelity.ENCLOSED)
-        return {stage for stage in lossy if any(overflows(*guard) for guard in stage.guards)}
+        return any(map(self._loses, program.stages if program.nexts else program.stages[: stage.index + 1]))
+
+    @cached_property
+    def _lossy(self) -> set[Stage]:
+        return set(filter(self._loses, self.replay.program.stages))
 
     @cached_property
     def _lossless(self) -> Replay:

@@ -21,10 +21,12 @@ from prover_encodings.algebra import Ints
 from prover_encodings.exact import EXACT
 from prover_encodings.operators.faults import FAILURES
 from prover_encodings.primitives.base import Extremes, Fidelity, aligned
+from prover_encodings.shapes import size
 from prover_encodings.stage import Stage
 
 Values = dict[Stage, Ints]
 Changes = Mapping[Stage, Callable[["Run", Ints], Ints]]
+_LARGE = 1 << 16
 _NEVER = 1 << 1024  # with its negative, the ends of a stage that a run never gets to
 
 
@@ -75,18 +77,37 @@ class Run:
         """Inside a loop, that of the first turn, unless another is in `focus`."""
         ended_by = self.program.loops.ended_by
         if stage not in self._values:
-            for step in self.program.ancestors([stage], lambda s: s in self._values or s in ended_by):
+            steps = self.program.ancestors([stage], lambda s: s in self._values or s in ended_by)
+            steps = [step for step in steps if step not in self._values]
+            spent = self._last_uses(steps)
+            for step in steps:
                 if step in self._values:
                     continue
                 if step in ended_by:
                     self._turn(ended_by[step])
                     continue
-                args = [self._values[arg] for arg in step.args]
-                if (loss := step.loss) and self._loses:
-                    args[0] = EXACT.add(args[0], loss.primitive.value(loss.shapes, *map(self.value, loss.args)))
-                value = step.primitive.value(step.shapes, *args)
-                self._values[step] = self._changes[step](self, value) if step in self._changes else value
+                self._values[step] = self._worked_out(step)
+                for arg in spent.get(step, ()):
+                    del self._values[arg]
         return self._values[stage]
+
+    def _worked_out(self, stage: Stage) -> Ints:
+        args = [self._values[arg] for arg in stage.args]
+        if (loss := stage.loss) and self._loses:
+            args[0] = EXACT.add(args[0], loss.primitive.value(loss.shapes, *map(self.value, loss.args)))
+        value = stage.primitive.value(stage.shapes, *args)
+        return self._changes[stage](self, value) if stage in self._changes else value
+
+    def _last_uses(self, steps: Sequence[Stage]) -> dict[Stage, list[Stage]]:
+        """The large values inside a node, by their last reader. They are freed, and worked out again if asked for."""
+        large = {step for step in steps if step.args and None not in step.shape and size(step.shape) >= _LARGE}
+        if not large or self.program.nexts:
+            return {}
+        large -= set(self.program.tensors.values())
+        spent: dict[Stage, list[Stage]] = {}
+        for arg, reader in {arg: step for step in steps for arg in step.args if arg in large}.items():
+            spent.setdefault(reader, []).append(arg)
+        return spent
 
     def extremes(self, stage: Stage) -> Extremes | None:
         """Over every turn of the loops around the stage. In a run that never gets there, `lo` is above `hi`."""

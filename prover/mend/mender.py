@@ -79,7 +79,7 @@ class Mender:
         return {place: found.layer for place, found in self._mends.items()}
 
     def _decide_within(self, covered: Coverage, seconds: float) -> Look:
-        settings = replace(self._settings, timeout=min(seconds, self._deadline.left))
+        settings = replace(self._settings, timeout=min(seconds, self._deadline.left), wants_every_fault=True)
         decisions, report = decide_covered(covered, settings, progress=self._progress)
         if report.stopped == "interrupt":
             raise KeyboardInterrupt
