@@ -7,7 +7,8 @@ from prover.claims.request import Request
 from prover.clock import Deadline, Progress
 from prover.comparison.deciding import PairWork
 from prover.comparison.results import Comparison
-from prover.decide.decider import STOPS, Decision, Settings, cause_of
+from prover.decide.decider import Decision, Settings
+from prover.decide.turns import take_turns
 from prover.graph.likeness import are_alike
 from prover.sources.pairing import Pairing, Pairings
 from prover.verdicts.combining import combined
@@ -30,7 +31,7 @@ def compare(
     pairings: Pairings, tolerance: int, settings: Settings, progress: Progress | None = None, far: bool = True
 ) -> Compared:
     """The pairs take turns, so that each gets a share of the time. Going `far` seeks the furthest difference."""
-    request, deadline, stopped = Request(tolerance=tolerance), Deadline.after(settings.timeout), ""
+    request, deadline = Request(tolerance=tolerance), Deadline.after(settings.timeout)
     solver.warm_up()
     shared = request, settings, Oracle(Workers(), deadline), deadline, progress or (lambda *_: None), far
     with interrupts.allowed(), deadline.enforced():
@@ -39,13 +40,7 @@ def compare(
             earlier = zip(pairings.each, works, strict=False)
             alike = (work for other, work in earlier if are_alike(other.b.graph, pairing.b.graph))
             works.append(next(alike, None) or PairWork(pairing.joint, *shared))
-    try:
-        with interrupts.allowed(), deadline.enforced():
-            while unfinished := [work for work in dict.fromkeys(works) if not work.is_finished]:
-                for work in unfinished:
-                    next(work.turns, None)
-    except STOPS as stop:
-        stopped = cause_of(stop)
+    stopped = take_turns(list(dict.fromkeys(works)), lambda work: next(work.turns, None), deadline)
     results = [
         work.result(pairings.name, pairing.names, "" if work.is_finished else stopped)
         for pairing, work in zip(pairings.each, works, strict=True)

@@ -9,8 +9,9 @@ from prover import interrupts, solver
 from prover.analysis.ranges import Rulings
 from prover.claims.claim import Claim
 from prover.claims.request import Request
-from prover.clock import Deadline, OutOfTime, Progress
+from prover.clock import Deadline, Progress
 from prover.decide.ledger import Ledger
+from prover.decide.turns import take_turns
 from prover.graph.model import Graph
 from prover.sources.source import Source
 from prover.verdicts.combining import combined
@@ -24,16 +25,6 @@ from prover.workers import Workers
 if TYPE_CHECKING:
     from prover.data import DataSource, Named
     from prover.decide.rounds import Rounds
-
-STOPS = OutOfTime, KeyboardInterrupt, MemoryError
-"""What cuts work short without making it void."""
-
-
-def cause_of(stop: BaseException) -> str:
-    """As a report's `stopped` has it."""
-    if isinstance(stop, KeyboardInterrupt):
-        return "interrupt"
-    return "memory" if isinstance(stop, MemoryError) else "timeout"
 
 
 @dataclass(frozen=True)
@@ -105,7 +96,7 @@ def decide_each(
 
     At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises.
     """
-    deadline, stopped = Deadline.after(settings.timeout), ""
+    deadline = Deadline.after(settings.timeout)
     solver.warm_up()
     precedents = Precedents(Oracle(workers or Workers(), deadline))
     rulings = Rulings(precedents.forms) if len(questions) > 1 else None
@@ -114,13 +105,11 @@ def decide_each(
             _Work(*question, source, settings, precedents, rulings, deadline, progress or (lambda *_: None))
             for question in questions
         ]
-    try:
-        with interrupts.allowed(), deadline.enforced():
-            while unfinished := [work for work in works if not work.is_finished]:
-                for work in unfinished:
-                    work.take_turn([other.broken for other in works if other is not work])
-    except STOPS as stop:
-        stopped = cause_of(stop)
+
+    def turn(work: _Work) -> None:
+        work.take_turn([other.broken for other in works if other is not work])
+
+    stopped = take_turns(works, turn, deadline)
     return [work.decision(model, "" if work.is_finished else stopped) for work in works]
 
 

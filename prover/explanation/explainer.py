@@ -12,7 +12,8 @@ from prover.analysis.replay import Replay
 from prover.claims.claim import Claim
 from prover.claims.request import Request
 from prover.clock import Deadline, Progress
-from prover.decide.decider import STOPS, Settings, cause_of
+from prover.decide.decider import Settings
+from prover.decide.turns import STOPS, cause_of
 from prover.decide.witnesses import Refuter
 from prover.errors import InputError, within
 from prover.explanation.arithmetic import Working, cause

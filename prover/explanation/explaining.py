@@ -15,7 +15,8 @@ from prover.analysis.replay import Replay
 from prover.claims.audit import audit_of
 from prover.claims.request import Request
 from prover.clock import Deadline, Progress
-from prover.decide.decider import STOPS, Settings, cause_of
+from prover.decide.decider import Settings
+from prover.decide.turns import STOPS, cause_of
 from prover.errors import InputError
 from prover.explanation.explainer import Explained, explain
 from prover.explanation.story import Explanation

@@ -9,7 +9,8 @@ from prover import interrupts
 from prover.claims.request import Request
 from prover.clock import Deadline, OutOfTime, Progress
 from prover.data import data_for
-from prover.decide.decider import Decision, Settings, cause_of, decide_covered
+from prover.decide.decider import Decision, Settings, decide_covered
+from prover.decide.turns import cause_of
 from prover.editing import editor_of
 from prover.editing.layer import Constants, Files, NotEditable, Place, expect_editable
 from prover.formats.models import format_of

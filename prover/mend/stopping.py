@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from prover.decide.decider import STOPS, cause_of
+from prover.decide.turns import STOPS, cause_of
 from prover.editing.layer import NotEditable
 from prover.mend.results import Mending, Obstacle
 from prover.verdicts.results import STOPPED, Report
