@@ -44,12 +44,13 @@ class Tactics:
             self.invariants_by_rules,
             self.own_inputs,  # they are the most convincing counterexamples
             self.first_states,  # before any guess, because these streams are the shortest
+            self.first_layers,  # in a large model, a fault there is found at a fraction of the cost
         ]
 
     @property
     def first_searches(self) -> Sequence[Tactic]:
+        """Like the rounds, these are left out once a large model is refuted."""
         return [
-            self.first_layers,  # in a large model, a fault there is found at a fraction of the cost
             self.guesses,
             self.real_runs,
             self.first_sums,
@@ -84,13 +85,15 @@ class Tactics:
         self.every_input.explore(_FIRST_SWEEP)
 
     def first_layers(self, _: int) -> None:
-        agenda = self._case.agenda
+        """It looks for one fault of each kind, since each has its own remedy."""
+        agenda, broken = self._case.agenda, self._case.witnesses.broken
         if not self._case.depths.is_large or self._case.request.widths:
             return
         with agenda.before(self._case.depths.horizon):
-            self.attacks.guess(1)
-            for goal in sorted(agenda.goals(), key=agenda.promise, reverse=True):
-                if not agenda.verdict_is_known:
+            if not broken:
+                self.attacks.guess(1)
+            for goal in agenda.goals():
+                if goal.key[1] not in {claim.site for claim in broken}:
                     self.attacks.attack([goal], 1)
 
     def guesses(self, _: int) -> None:
