@@ -82,7 +82,10 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def span(bounds: Bounds) -> Interval:
-    return int(bounds.lo.item(bounds.lo.argmin())), int(bounds.hi.item(bounds.hi.argmax()))  # quicker than min and max
+    lo, hi = bounds
+    if lo.size >= _SMALL:
+        return int(lo.min()), int(hi.max())
+    return int(lo.item(lo.argmin())), int(hi.item(hi.argmax()))
 
 
 def spread(a: Array, shape: tuple[int, ...]) -> Array:

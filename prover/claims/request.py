@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from prover import limits
-from prover.claims.ascend.kernel_claims import OP_TYPES, Kernels
 from prover.claims.ascend.tables import Table, read_tables
 from prover.claims.audit import Audit
 from prover.claims.claim import Claim, Demands, Finding
@@ -19,6 +19,9 @@ from prover.graph.program import Program, lowered
 from prover_encodings.algebra import Ints, signed
 from prover_encodings.operators.difference import SITE
 from prover_encodings.sites import Recorder, Role
+
+if TYPE_CHECKING:
+    from prover.claims.ascend.kernel_claims import Kernels
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, eq=False):
@@ -93,12 +96,18 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         return self.audit.widened(graph) if self.audit else graph
 
     def lower(self, graph: Graph) -> Program:
-        graph, has_probes = self.scoped(graph), self.profiles or self.kernels
+        graph, has_probes = self.scoped(graph), self.kernels or Targets(self.profiles).may_probe
         return Program(graph, probes=self._add_probes) if has_probes else lowered(graph)
 
     def _add_probes(self, graph: Graph, index: int, at: Recorder) -> None:
         Targets(self.profiles).add_probes(graph, index, at)
-        Kernels(self.kernels or ()).add_probes(graph, index, at)
+        if self.kernels:
+            self._kernels().add_probes(graph, index, at)
+
+    def _kernels(self) -> "Kernels":
+        from prover.claims.ascend.kernel_claims import Kernels
+
+        return Kernels(self.kernels or ())
 
     def demands(self, program: Program) -> Demands:
         demands = self._all_demands(program)
@@ -138,7 +147,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         if self.audit:
             demands.extend(self.audit.against(program))
         if self.kernels is not None:
-            demands.extend(Kernels(self.kernels).demands(program))
+            demands.extend(self._kernels().demands(program))
         distinct: dict[object, Claim] = {}
         for claim in demands.claims:
             distinct.setdefault((claim.key, claim.limit, claim.source, claim.option), claim)
@@ -157,5 +166,9 @@ def claims_request(
 ) -> Request:
     """From the options that a user gives."""
     loaded = tuple(dict.fromkeys(map(load_profile, profiles)))
-    tables = None if kernels is None else read_tables(Path(kernels), OP_TYPES)
+    tables = None
+    if kernels is not None:
+        from prover.claims.ascend.kernel_claims import OP_TYPES
+
+        tables = read_tables(Path(kernels), OP_TYPES)
     return Request(loaded, bits, kernels=tables).ignoring(ignore)

@@ -102,6 +102,10 @@ class Targets:
     def __init__(self, profiles: Sequence[Profile]) -> None:
         self._profiles = [part for profile in profiles for part in (profile, *profile.beside)]
 
+    @property
+    def may_probe(self) -> bool:
+        return any(rule.probe or rule.sums == "saturating" for profile in self._profiles for rule in profile.rule)
+
     def _rulings(self, layer: ClaimedNode) -> list[_Ruling]:
         return [_ruling(profile, layer) for profile in self._profiles]
 

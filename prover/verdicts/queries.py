@@ -172,7 +172,9 @@ class _Node:
         borders = list(self._extreme_terms(index, at, side))
         if len(borders) > 1:
             borders.sort(key=lambda terms: -side * sum(multiply(*terms).tolist()))
-        return _posed_sum(tuple(borders[0][0].tolist()), tuple(borders[0][1].tolist()))
+        operands, weights = borders[0]
+        counts = (operands != 0) & (weights != 0)
+        return _posed_sum(tuple(operands[counts].tolist()), tuple(weights[counts].tolist()))
 
     @_once
     def _borders(self, index: int, group: int) -> list[Bounds]:
@@ -212,9 +214,8 @@ def _posed_sum(operands: tuple[int, ...], weights: tuple[int, ...]) -> tuple[str
     bits = width(sum(map(abs, map(operator.mul, operands, weights))))
     by_operand, modulus, tail = defaultdict(list), 1 << bits, f" {bits})"
     for (x, weight), count in Counter(zip(operands, weights, strict=True)).items():
-        if x and weight:
-            term = f"(_ bv{weight % modulus}{tail}"
-            by_operand[x].append(f"(bvmul (_ bv{count}{tail} {term})" if count > 1 else term)
+        term = f"(_ bv{weight % modulus}{tail}"
+        by_operand[x].append(f"(bvmul (_ bv{count}{tail} {term})" if count > 1 else term)
     products = [f"(bvmul (_ bv{x % modulus}{tail} {_added(terms, bits)})" for x, terms in by_operand.items()]
     return _added(products, bits), bits
 
