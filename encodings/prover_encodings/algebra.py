@@ -5,9 +5,9 @@ Code written against `Algebra` runs on arrays (`exact.EXACT`) and on bit-vector 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
+import msgspec
 from numpy.typing import NDArray
 
 T = TypeVar("T")
@@ -22,8 +22,7 @@ StepFunction = Callable[..., Ints]
 """`f(x, *constants)` on arrays, never decreasing in `x`."""
 
 
-@dataclass(frozen=True, eq=False)
-class Bounds(Generic[T]):
+class Bounds(msgspec.Struct, Generic[T], frozen=True, eq=False, weakref=True):
     lo: T
     hi: T
 

@@ -1,7 +1,7 @@
 """Sites: the named stages of a node, which claims are about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -91,8 +91,7 @@ def register_bits(limit: Interval) -> int:
     return signed_bits(*limit) if limit[0] < 0 else max(limit[1].bit_length(), 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Site:
+class Site(msgspec.Struct, frozen=True, eq=False):
     """`limit` is the format's own claim or, for a defined wrap, its register. After a `fatal` limit
     is broken, the rest of the run means nothing. `axis` is the stage's channel axis. A `premise`
     is claimed whatever the question, since all else in the graph was read on the strength of it. `kept` is
@@ -182,7 +181,7 @@ class Recorder:
     def keep(self, stage: Stage, register: Interval) -> Stage:
         """Holds a stage that equals the last site's while that fits, and is otherwise not its wrapped value."""
         kept = hold(stage, register, self.sites[-1:])
-        self.sites[-1] = replace(self.sites[-1], kept=kept)
+        self.sites[-1] = msgspec.structs.replace(self.sites[-1], kept=kept)
         return kept
 
     def sized(self, name: str, stage: Stage, sizing: Sizing) -> Stage:

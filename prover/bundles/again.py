@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from prover.bundles.bundle import Files
 from prover.claims.claim import Claim, Finding
 from prover.claims.request import Request
@@ -77,7 +79,9 @@ def decide_again(
             stopped = "timeout"
     report = conclude(str(folder), judge, broken, ledger.methods)
     if request.widths and report.verdict == "proved":
-        report.claims = [replace(result, claim=replace(result.claim, limit=None)) for result in report.claims]
+        report.claims = [
+            replace(result, claim=msgspec.structs.replace(result.claim, limit=None)) for result in report.claims
+        ]
     if stated == "refuted" and report.verdict != "refuted":
         raise Rejected("it says refuted, but none of its counterexamples breaks a claim")
     if stated not in ("proved", "refuted") and report.verdict == "proved":
@@ -87,4 +91,6 @@ def decide_again(
 
 
 def _to_stated_width(claim: Claim, widths: Widths) -> Claim:
-    return replace(claim, limit=signed(signed_bits(*widths[claim.key]))) if claim.key in widths else claim
+    return (
+        msgspec.structs.replace(claim, limit=signed(signed_bits(*widths[claim.key]))) if claim.key in widths else claim
+    )

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+import msgspec
+
 from prover_checker.solver import Query
 from prover_encodings.algebra import Interval
 from prover_encodings.sites import Sizing
@@ -20,8 +22,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return "refuted" if "refuted" in found else "proved" if found == {"proved"} else "unknown"
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(msgspec.Struct, frozen=True):
     """One site of one node stays within a limit, for all inputs. `source` says who claims it.
 
     With no limit it only asks for the site's range. Claims with an `option` are alternatives: of

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
 from msgspec.structs import asdict
 
 from prover.analysis.ranges import RangeAnalysis
@@ -55,7 +56,7 @@ class Trial:
     def results(self, graph: Graph, claims: Sequence[Claim], share: float = 1) -> dict[Claim, Result]:
         """Spends at most that share of the time left."""
         self.deadline.check()
-        plain = {replace(claim, option=""): claim for claim in claims}
+        plain = {msgspec.structs.replace(claim, option=""): claim for claim in claims}
         request = self.asking(list(plain))
         report = decide("", _up_to(graph, claims), request, Settings(self.deadline.left * share, self.seed)).report
         if report.stopped == "interrupt":

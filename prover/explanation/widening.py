@@ -1,7 +1,8 @@
 """The remedy of a wider register."""
 
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from prover.analysis.arithmetics import is_register
 from prover.analysis.ranges import RangeAnalysis

@@ -1,9 +1,9 @@
 """Registers inside a sum of bytes that hold less than its accumulator, as some CPUs' instructions have."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..algebra import Interval, Ints, signed
 from ..errors import expect
