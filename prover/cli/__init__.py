@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from prover import interrupts
-from prover.cli import streams
+from prover.cli import slips, streams
 from prover.cli.commands import commands
 from prover.cli.failures import INTERNAL_ERROR, UNKNOWN, Failure
 from prover.guard import guarded
@@ -37,7 +37,8 @@ def _execute(arguments: Sequence[str]) -> int:
         failure = Failure("a pipe was closed")
     except click.exceptions.NoArgsIsHelpError as error:
         streams.write(f"{error.format_message()}\n\n", error=True)
-        failure = Failure("no model is named, and there is no prove.toml or [tool.prove] to name one")
+        hint = slips.misnamed_configuration()
+        failure = Failure(f"no model is named, and there is no prove.toml or [tool.prove] to name one{hint}")
     except click.ClickException as error:
         failure = Failure(error.format_message())
     except OSError as error:

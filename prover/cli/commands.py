@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prover.cli import options
+from prover.cli import options, slips
 from prover.cli.options import PATH
 from prover.solver import warm_up
 
@@ -18,6 +18,8 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         named = args and args[0] in (*self.commands, "--version", *ctx.help_option_names)
+        if args and not named:
+            slips.expect_no_command(args[0], (name for name, each in self.commands.items() if not each.hidden))
         return super().parse_args(ctx, args if named else ["model", *args])
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -69,7 +71,10 @@ def model(context: click.Context, /, config: Path | None, **arguments: Any) -> i
         return _verify(arguments, configuration)
     if not context.obj:
         raise click.exceptions.NoArgsIsHelpError(context.find_root())
-    raise click.UsageError("Missing argument 'MODELS...', and there is no prove.toml or [tool.prove] to name them.")
+    hint = slips.misnamed_configuration()
+    raise click.UsageError(
+        f"Missing argument 'MODELS...', and there is no prove.toml or [tool.prove] to name them{hint}."
+    )
 
 
 @commands.command()
@@ -253,7 +258,7 @@ def conform(**arguments: Any) -> int:
 @click.option("--other", type=PATH, metavar="FILE", help="The second file, if the bundle compares two.")
 @options.tolerance(None)
 @options.at
-@click.option("--solver", type=click.Choice(["z3", "cvc5"]), default="z3", help="With cvc5, both must agree.")
+@click.option("--solver", type=slips.Word(["z3", "cvc5"]), default="z3", help="With cvc5, both must agree.")
 @options.reading
 @options.claims
 @options.timeout(600)

@@ -13,6 +13,7 @@ import click
 from prover.claims.profile import nearest
 from prover.claims.profile_files import built_in_names
 from prover.cli.options import FOR_THE_RUN, Options, long_name
+from prover.cli.slips import near
 from prover.errors import InputError, within
 from prover.formats.files import read_text
 from prover.formats.models import file_and_array
@@ -61,8 +62,8 @@ class Configuration:
 
     def expect_overrides_used(self, models: list[Path]) -> None:
         for pattern in (each.pattern for each in self.overrides if not any(map(each.covers, models))):
-            near = nearest(pattern, [Path(os.path.relpath(model, self.path.parent)).as_posix() for model in models])
-            raise InputError(f"{self.path}: paths: {pattern!r} matches none of the models; the nearest is {near!r}")
+            meant = nearest(pattern, [Path(os.path.relpath(model, self.path.parent)).as_posix() for model in models])
+            raise InputError(f"{self.path}: paths: {pattern!r} matches none of the models; the nearest is {meant!r}")
 
     def options_of(self, model: Path) -> Options:
         """A later pattern's option replaces an earlier one's."""
@@ -105,8 +106,21 @@ def _read(path: Path, command: click.Command) -> Configuration | None:
         except (ValueError, RecursionError) as error:
             raise InputError(f"it is not TOML: {error}") from None
         if path.name == "pyproject.toml" or list(table) == ["tool"]:
-            table = _table(table.get("tool", {}), "tool").get("prove")
+            table = _own_table(_table(table.get("tool", {}), "tool"), is_shared=path.name == "pyproject.toml")
+        elif isinstance(table.get("prove"), dict):
+            raise InputError("its keys need no table; take out the line [prove]")
         return None if table is None else _configuration(path, _table(table, "tool.prove"), command)
+
+
+def _own_table(tools: dict[str, Any], is_shared: bool) -> object:
+    """A file that `is_shared` has other tools' tables, whose names may be like ours."""
+    if "prove" in tools:
+        return tools["prove"]
+    for name, table in tools.items():
+        is_like_ours = near(name, ["prove", "whg-prover"]) and isinstance(table, dict) and "models" in table
+        if is_like_ours or not is_shared:
+            raise InputError(f"there is no table [tool.{name}]; did you mean [tool.prove]?")
+    return None
 
 
 def _table(value: object, key: str) -> dict[str, Any]:
@@ -151,8 +165,8 @@ class _Keys:
             if not is_for_all and (key in _OWN_KEYS or (option and option.name in FOR_THE_RUN)):
                 raise InputError(f"{key!r} is for the whole run; put it before the first [paths] table")
             if option is None:
-                near = nearest(key, [*self._options, *_OWN_KEYS])
-                raise InputError(f"there is no key {key!r}; did you mean {near!r}?")
+                meant = nearest(key, [*self._options, *_OWN_KEYS])
+                raise InputError(f"there is no key {key!r}; did you mean {meant!r}?")
             with within(key):
                 found[str(option.name)] = self._parsed(option, value)
         return found

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from prover.cli.slips import Word
 from prover.runtimes import FORMATS
 
 Decorator = Callable[[Any], Any]
@@ -130,7 +131,7 @@ reading = together(
     click.option(
         "--runtime",
         multiple=True,
-        type=click.Choice(list(FORMATS)),
+        type=Word(list(FORMATS)),
         metavar="NAME",
         help=f"Cover only this runtime, and not every usual one: {', '.join(FORMATS)}.",
     ),

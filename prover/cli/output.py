@@ -59,13 +59,13 @@ def print_report(report: Report, as_json: bool, verbose: bool) -> None:
     print_case(Case.of(report), as_json, verbose)
 
 
-def print_case(case: Case, as_json: bool, verbose: bool) -> None:
+def print_case(case: Case, as_json: bool, verbose: bool, is_one_of_many: bool = False) -> None:
     if as_json:
         print_json(case.to_dict() | other_files(case.report.other_files, verbose))
     else:
         from prover.report.terminal import show
 
-        print_rich(lambda console: show(console, case, verbose))
+        print_rich(lambda console: show(console, case, verbose, is_one_of_many))
 
 
 @contextmanager

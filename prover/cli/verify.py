@@ -200,7 +200,7 @@ class Verification:
         self._sketches.append(outcome.sketch)
         self._endings.append(case)
         self._count_in(case.exit_code)
-        print_case(case, self.as_json, self.verbose)
+        print_case(case, self.as_json, self.verbose, self._count > 1)
 
     def _write_bundle(self, outcome: Outcome, proof: Path, folder: str) -> None:
         report = outcome.report

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -76,6 +77,8 @@ class Baseline:
         self._folder = _folder_of(path)
         self._by_model: dict[str, set[Entry]] = {}
         with within(path):
+            if not os.path.lexists(path):
+                raise InputError("there is no such baseline; write it with --save-baseline")
             for entry in _parsed(read_text(path)):
                 self._by_model.setdefault(entry.model, set()).add(entry)
 
@@ -92,13 +95,24 @@ class Baseline:
         # A fault that the search has not found again may still be there.
         troubled = {entry.place for trouble in case.new for entry in _entries(model, trouble)}
         stale = [str(each) for each in sorted(recorded) if each.place not in troubled and _was_looked_for(each, case)]
-        return replace(case, new=new, known=known, stale=stale, has_baseline=True)
+        former = "" if recorded else self._former_name(case)
+        return replace(case, new=new, known=known, stale=stale, has_baseline=True, former_name=former)
+
+    def _former_name(self, case: Case) -> str:
+        """A model that is gone, and that had just this one's findings."""
+        for model, path in self._missing.items():
+            if self._by_model[model] == {entry for trouble in case.new for entry in _entries(model, trouble)}:
+                return str(path)
+        return ""
+
+    @cached_property
+    def _missing(self) -> dict[str, Path]:
+        paths = {model: Path(os.path.normpath(self._folder / model)) for model in sorted(self._by_model)}
+        return {model: path for model, path in paths.items() if not os.path.lexists(file_and_array(path)[0])}
 
     def gone(self) -> list[str]:
         """Its findings in models that no longer exist, in words."""
-        paths = {model: Path(os.path.normpath(self._folder / model)) for model in sorted(self._by_model)}
-        missing = [model for model, path in paths.items() if not os.path.lexists(file_and_array(path)[0])]
-        return [f"{paths[m]} is gone: {entry}" for m in missing for entry in sorted(self._by_model[m])]
+        return [f"{path} is gone: {entry}" for m, path in self._missing.items() for entry in sorted(self._by_model[m])]
 
 
 def _was_looked_for(entry: Entry, case: Case) -> bool:

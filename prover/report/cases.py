@@ -12,7 +12,7 @@ from prover.report.text import under
 from prover.report.troubles import Trouble, first_of_each_layer, troubles_of
 from prover.verdicts.advice import advice, is_compiled
 from prover.verdicts.results import EXIT_CODES, Report
-from prover.words import counted
+from prover.words import by_number, counted, listed
 
 _WORDS = {0: "proved", 1: "refuted", 3: "unknown"}
 
@@ -28,6 +28,8 @@ class Case:
     stale: Sequence[str] = ()
     """The baseline's findings that are gone, in words."""
     has_baseline: bool = False
+    former_name: str = ""
+    """Under which the baseline seems to know the model."""
     question: str = ""
     options: Sequence[str] | None = None
     """The words that ask the same of `prove explain`, if it can be asked."""
@@ -58,10 +60,12 @@ class Case:
     def next_command(self) -> list[str]:
         """That which explains the most pressing failure, if there is one."""
         trouble = next((each for each in first_of_each_layer(self.new) if each.input), None)
-        if trouble is None or self.options is None:
+        if trouble is None or self.options is None or self.former_name:
             return []
         paths = (f"./{path}" if path.startswith("-") else path for path in (self.file, trouble.input))
-        options, runtimes = self.options, trouble.results[0].runtimes
+        own = {f"--runtime={row.name}" for row in self.report.runtimes}
+        options = [word for word in self.options if word in own or not word.startswith("--runtime=")]
+        runtimes = trouble.results[0].runtimes
         if self.known and runtimes and trouble.source == "native":
             # On another runtime, the same input may meet a known fault first.
             options = [*(word for word in options if not word.startswith("--runtime=")), f"--runtime={runtimes[0]}"]
@@ -71,6 +75,8 @@ class Case:
     def next_step(self) -> str:
         if command := self.next_command:
             return shlex.join(command)
+        if self.former_name:
+            return f"if this is {self.former_name} under a new name, change that name in the baseline"
         if any(trouble.verdict != "unknown" for trouble in self.new):
             return ""
         if self.report.stopped == "timeout":
@@ -105,17 +111,18 @@ def question_of(request: Request, is_audit: bool = False) -> str:
         return "How many bits does each stage need, for every input?"
     if request.asks_nothing and not is_audit:
         return "On every input, does each value fit its register, and each kernel compute what the file means?"
-    claims = [f"what the profile {profile.name} requires" for profile in request.profiles]
-    claims += [f"that each finished sum fits {request.bits} signed bits"] * bool(request.bits)
-    claims += ["what the certificate states"] * is_audit
-    claims += ["that the precompiled kernels are exact"] * (request.kernels is not None)
-    return f"Does this hold for every input: {'; '.join(claims)}?"
+    names = [profile.name for profile in request.profiles]
+    parts = [f"does the model keep to the {by_number(len(names), 'profile', 'profiles')} {listed(names)}"] * bool(names)
+    parts += [f"does each finished sum fit {counted(request.bits or 0, 'signed bit')}"] * bool(request.bits)
+    parts += ["does all that the certificate states hold"] * is_audit
+    parts += ["are the precompiled kernels exact"] * (request.kernels is not None)
+    return f"On every input, {', and '.join(parts)}?"
 
 
-def _tally(cases: Sequence[Case]) -> str:
+def _tally(cases: Sequence[Case], gone: int = 0) -> str:
     new, known = sum(len(case.new) for case in cases), sum(len(case.known) for case in cases)
     line = f"{counted(new, 'new finding') if new else 'no new finding'}, and {known} known from the baseline"
-    stale = sum(len(case.stale) for case in cases)
+    stale = gone + sum(len(case.stale) for case in cases)
     return line + f"; {stale} of its entries {'is' if stale == 1 else 'are'} stale" * bool(stale)
 
 
@@ -158,5 +165,5 @@ class Record:
             line = f"all {count} models" if count > 1 else "the model"
         line += under([each for case in self.cases for each in case.report.assumptions])
         if any(case.gate_line for case in self.cases):
-            line = f"{_tally(self.cases)}; {line}"
+            line = f"{_tally(self.cases, len(self.gone))}; {line}"
         return line + f"; {counted(len(self.errors), 'error')} in the options or outputs" * bool(self.errors)

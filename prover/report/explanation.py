@@ -19,7 +19,7 @@ from prover.explanation.story import (
     Step,
 )
 from prover.report.names import shortened
-from prover.report.text import place, printable, span, under
+from prover.report.text import PLACE_WIDTH, cause, is_fault, is_worded, layer_labels, place, printable, span, under
 from prover.verdicts.results import Report
 from prover.words import counted
 from prover_encodings.sites import Role
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Line = tuple[str, str]
 _LABEL = 11
 _FEW = 3
+_SHORTEST_NAME = 16
 _KINDS = {"bits": "more bits", "bias": "a smaller bias", "rescale": "a larger scale", "input_range": "an input range"}
 
 
@@ -47,12 +48,13 @@ def lines(failure: Failure, everything: bool = False) -> list[Line]:
     assert found
     channel = "" if found.channel is None else f"channel {found.channel}, "
     others = f"; {failure.count} of {failure.size} elements fail" if (failure.count or 0) > 1 else ""
-    held = "" if found.held is None or failure.result.role is Role.CONDITION else f"; it {found.fate} {found.held}"
-    source = ", ".join(filter(None, [claim.source, claim.option, claim.rule if everything else ""]))
+    is_condition = failure.result.role is Role.CONDITION
+    held = "" if found.held is None or is_condition else f"; it {found.fate} {found.held}"
+    source = ", ".join(filter(None, [claim.source, claim.option, claim.rule if everything or is_condition else ""]))
     sooner = ", ".join(f"{site} of node {node}" for node, site in found.after[:_FEW])
     unproved = ", ".join(_KINDS[kind] for kind in failure.unproved)
     groups = {
-        "at": [f"{channel}index {at(found.index) or '[]'}{others}"],
+        "at": [f"{channel}index {at(found.index)}{others}"] if found.index else [],
         "when": [f"in step {found.steps} of the stream"] if found.steps else [],
         "state": [_course(course) for course in failure.courses or () if course.is_state],
         "value": [_step(step) for step in failure.steps[0 if everything else -_FEW :]],
@@ -62,11 +64,15 @@ def lines(failure: Failure, everything: bool = False) -> list[Line]:
         "terms": list(_terms(failure.sum, everything)) if failure.sum else [],
         "path": list(_path(failure.path, everything)),
         "output": list(_effect(failure.effect, claim.node, everything)),
-        "shrunk": _shrunk(failure.shrunk),
+        "shrunk": _shrunk(failure.shrunk, has_figures=not is_worded(failure.result)),
         "remedies": [*(f"proved: {r.text}" for r in failure.remedies), unproved and f"not proved in time: {unproved}"],
-        "advice": [claim.remedy and f"from the profile, not proved: {claim.remedy}"],
+        "advice": [claim.remedy and f"not proved: {claim.remedy}"],
         "doubt": [claim.unconfirmed and f"unconfirmed: {claim.unconfirmed}"],
     }
+    if is_worded(failure.result):
+        groups |= {"value": [], "allowed": [], "cause": [cause(failure.result)]}
+    if is_fault(failure.result):
+        groups |= {"at": [], "when": ["on every input"], "state": [], "path": [], "shrunk": []}
     return [(label * (n == 0), text) for label, some in groups.items() for n, text in enumerate(filter(None, some))]
 
 
@@ -124,24 +130,21 @@ def _effect(effect: Effect, node: int, everything: bool) -> Iterator[str]:
     yield f"cannot be told: {effect.caveat}" if effect.moves is None else effect.caveat
 
 
-def _shrunk(shrunk: Shrunk) -> list[str]:
-    if shrunk.count:
-        kept = f"{shrunk.count} of {counted(shrunk.size, 'element')} not neutral"
-        text = f"{kept}{', each needed' * shrunk.minimal}: it reaches {shrunk.value}"
-    else:
-        text = f"the neutral input itself fails: it reaches {shrunk.value}"
-    return [text, shrunk.input.path or ""]
+def _shrunk(shrunk: Shrunk, has_figures: bool) -> list[str]:
+    kept = f"{shrunk.count} of {counted(shrunk.size, 'element')} not neutral{', each needed' * shrunk.minimal}"
+    text = kept if shrunk.count else "the neutral input itself fails"
+    return [text + f": it reaches {shrunk.value}" * has_figures, shrunk.input.path or ""]
 
 
 def show(console: "Console", report: Report, explanation: Explanation, everything: bool = False) -> None:
     from prover.report.console import STYLES, say
 
-    say(console, report.model, "bold")
+    say(console, report.model + f", on {report.runtime}" * bool(report.runtime and explanation.failure), "bold")
     if failure := explanation.failure:
         result = failure.result
         room = console.width - len(f"first failure: {place(replace(result, name=''))}")
-        named = replace(result, name=shortened(result.name, max(room, 12)))
-        say(console, f"first failure: {place(named)}", STYLES["refuted"])
+        labels = layer_labels(report, room if room >= _SHORTEST_NAME else PLACE_WIDTH)
+        say(console, f"first failure: {place(result, labels)}", STYLES["refuted"])
         for label, text in lines(failure, everything):
             width = max(console.width - _LABEL, 20)
             parts = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)

@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from prover.report.cases import Case, Record
-from prover.report.text import passed_over, printable, reason, where
+from prover.report.text import limits_a_proof, passed_over, printable, reason, where
 from prover.report.troubles import Trouble, first_of_each_layer
 from prover.words import counted, listed
 
 _MOST_ITEMS, _LONGEST_ITEM = 100, 600
-_PLAIN = re.compile(r"(?!.*www\.)(?:[A-Za-z0-9.…-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9])|'s)*", re.IGNORECASE)
-_WORD = re.compile(r"([(']*)(.*?)([)',.:;]*)")
+_LINKED = r".*(?:www\.|\bGH-\d|\b(?=\d*[a-f])[\da-f]{7,}\b)"  # GitHub links these by itself
+_PLAIN = re.compile(rf"(?!{_LINKED})(?:[A-Za-z0-9.…-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9])|'s)*", re.IGNORECASE)
+_WORD = re.compile(r"""(\(*)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\S+?)([),.:;]*)(?=\s|$)""")
+"""A quoted name counts as one, whatever spaces it has."""
 
 
 def _code(text: str) -> str:
@@ -24,7 +26,7 @@ def _code(text: str) -> str:
 def _prose(text: str) -> str:
     """For words that may quote a name from a file. They must not start a line."""
     text = text if len(text) <= _LONGEST_ITEM else text[:_LONGEST_ITEM] + "…"
-    words = (match.groups() for word in printable(text).split() if (match := _WORD.fullmatch(word)))
+    words = _WORD.findall(printable(text))
     return " ".join(f"{start}{core if _PLAIN.fullmatch(core) else _code(core)}{end}" for start, core, end in words)
 
 
@@ -59,6 +61,7 @@ def _step(case: Case) -> str:
 def _model(case: Case) -> str:
     report = case.report
     parts = [where(report) or reason(report), *(f"assuming that {each.text}" for each in report.assumptions)]
+    parts += filter(limits_a_proof, report.notes if report.verdict == "proved" else ())
     return f"**{report.verdict}** {_code(report.model)}: {'; '.join(map(_prose, parts))}"
 
 

@@ -29,7 +29,9 @@ def told_apart(names: Iterable[str], width: int) -> dict[str, str]:
         sharers[label].append(name)
     for alike in (each for each in sharers.values() if len(each) > 1):
         parting = next(place for place, letters in enumerate(zip_longest(*alike)) if len(set(letters)) > 1)
-        labels |= {name: _window(name, parting - width // 2, width) for name in alike}
+        start = max(alike[0].rfind(mark, 0, parting) + 1 for mark in "/;")
+        start = start if parting - start < width - 2 else parting - width // 2
+        labels |= {name: _window(name, start, width) for name in alike}
     return labels
 
 
@@ -45,13 +47,21 @@ def _label(name: str, owners: Counter[str], width: int) -> str:
     if len(name) <= width:
         return name
     own = next(((start, end) for start, end in _runs(name) if owners[name[start:end]] == 1), None)
-    if own is None or len(name) - own[0] < width:
+    if own is None:
         return shortened(name, width)
     start, end = own
+    if len(name) - start < width:
+        return _ending(name, width)
     part, head = name[start:end], width // 2
     if len(marked := "…" * (start > 0) + part + "…" * (end < len(name))) <= width:
         return marked
     return part if len(part) <= width else f"{part[:head]}…{part[head + 1 - width :]}"
+
+
+def _ending(name: str, width: int) -> str:
+    """From the start of a part, unless that wastes half the room."""
+    tails = (name[part.start() :] for part in _PART.finditer(name))
+    return next((f"…{tail}" for tail in tails if width // 2 <= len(tail) < width), shortened(name, width))
 
 
 def _window(name: str, start: int, width: int) -> str:

@@ -25,6 +25,7 @@ from prover.report.names import shortened
 from prover.report.pictures import Picture, picture
 from prover.report.savings import SAVINGS, savings
 from prover.report.sketch import Sketch, layers
+from prover.report.targets import target_words
 from prover.report.text import invariants, span
 from prover.report.troubles import Trouble, first_of_each_layer, more_troubles
 from prover.verdicts.results import Report, Result, RuntimeVerdict
@@ -35,7 +36,7 @@ from prover_encodings.shapes import describe
 
 _WIDTH, _PANEL = 1040, 500
 _MOST_NODES, _MOST_ROWS, _MOST_FAILURES = 5000, 2000, 12
-_MOST_FILES = 40
+_MOST_FILES, _LONGEST_RANGE = 40, 16
 _MOST_BARS, _MOST_INPUTS, _MOST_LISTED = 128, 4, 24
 
 
@@ -122,7 +123,11 @@ class Section:
         """A runtime's first trouble says more than a count of claims."""
         own = (each for each in (*self.failures, *self.case.new, *self.case.known) if row.name in each.runtimes)
         first = next((each.on([row.name]) for each in own if each.verdict == row.verdict), None)
-        return ": ".join(filter(None, [first.place, first.cause])) if first else row.reason
+        return ": ".join(filter(None, [first.place, first.cause])) if first else row.reason + self._target(row)
+
+    def _target(self, row: RuntimeVerdict) -> str:
+        words = target_words(self.report, row.verdict, row.name)
+        return words and f",{words}"
 
     @cached_property
     def limits(self) -> list[tuple[str, list[str]]]:
@@ -342,6 +347,11 @@ def _open_bits(result: Result, proved: Interval | None) -> int:
     return max(signed_bits(*proved) - signed_bits(*result.reached or (0,)), 0)
 
 
+def _breakable(limit: Interval | None) -> str:
+    """A narrow column may break a long range between its ends."""
+    return Markup("{}..<wbr>{}").format(*limit) if limit and len(span(limit)) > _LONGEST_RANGE else span(limit)
+
+
 def _printable(value: Any) -> Any:
     """Control characters, lone surrogates and marks that turn text around are spelt out."""
     return text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
@@ -356,7 +366,7 @@ def page(sections: Sequence[Section], record: Record, provenance: Provenance) ->
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"span": span, "bits": lambda limit: bits(limit) or "-", "shortened": shortened}
+    environment.filters |= {"span": _breakable, "bits": lambda limit: bits(limit) or "-", "shortened": shortened}
     environment.globals |= {"text": text, "more_troubles": more_troubles}
     environment.globals |= {"most_failures": _MOST_FAILURES, "most_rows": _MOST_ROWS, "most_files": _MOST_FILES}
     models = {section.file for section in sections}

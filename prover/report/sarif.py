@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from prover.formats.models import file_and_array
 from prover.report.cases import Case, Record
-from prover.report.text import printable
+from prover.report.text import limits_a_proof, printable
 from prover.report.troubles import Trouble
 from prover.version import release
 
@@ -77,6 +77,7 @@ def _verdicts(case: Case) -> dict[str, Any]:
         "verdict": report.verdict,
         "runtimes": {row.name: row.verdict for row in report.runtimes},
         "assumptions": [printable(each.text) for each in report.assumptions],
+        "notCovered": [printable(note) for note in report.notes if limits_a_proof(note)],
     }
 
 

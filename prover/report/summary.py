@@ -7,6 +7,7 @@ from rich.console import Console
 
 from prover.report.cases import Case, Record
 from prover.report.console import STYLES, Column, say, table
+from prover.report.terminal import next_step
 from prover.report.text import where
 from prover.words import counted, listed
 
@@ -26,10 +27,21 @@ def show_summary(console: Console, record: Record, order: list[Case | str]) -> N
         for model in order
     ]
     console.print()
+    _what_to_do(console, record)
     table(console, columns, rows, name=0)
     for line in () if is_widths else _by_runtime(record):
         say(console, line)
     console.print(f"{record.word}: {record.summary}", style=STYLES[record.word], soft_wrap=True)
+
+
+def _what_to_do(console: Console, record: Record) -> None:
+    """Again, since only the end of a long run stays on the screen."""
+    failing = sorted((case for case in record.cases if case.new), key=lambda case: case.exit_code)
+    if failing and failing[0].has_baseline:
+        say(console, f"new findings are in {listed([case.report.model for case in failing])}", "bold")
+    if first := next((case for case in failing if case.next_step), None):
+        next_step(console, first, f"next, for {first.report.model}:")
+        console.print()
 
 
 def _row(case: Case, is_widths: bool) -> list[str]:

@@ -41,6 +41,6 @@ def verdicts(report: Report) -> list[tuple[str, str]]:
 
 
 def answer(report: Report) -> str:
-    """The report's own verdict, likewise."""
-    own = [words for verdict, words in verdicts(report) if verdict == report.verdict]
+    """The report's own verdict, likewise. A proof must not hide a runtime that cannot run the model."""
+    own = [words for verdict, words in verdicts(report) if report.verdict in (verdict, "proved")]
     return "; ".join(own) or report.verdict + target_words(report, report.verdict)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
 from rich.console import Console
 from rich.text import Text
@@ -17,7 +18,7 @@ from prover.report.text import (
     cut_short,
     data_words,
     invariants,
-    is_fault,
+    is_worded,
     last_lines,
     layer_labels,
     layer_place,
@@ -46,24 +47,28 @@ def _brief(limit: Interval | None, digits: int = 12) -> str:
     return "..".join(str(n) if abs(n) < 10**digits else f"{n:.2e}".replace("+", "") for n in limit) if limit else "-"
 
 
-def show(console: Console, case: Case, everything: bool = False) -> None:
-    """The answer and the next step, then the failures, then the figures. Scripts read the verdict at the end."""
+def show(console: Console, case: Case, everything: bool = False, is_one_of_many: bool = False) -> None:
+    """The answer and the next step, then the failures, then the figures. Scripts read the verdict at the end.
+
+    Among many models, figures would bury the failures, so only one that has new findings shows its nodes.
+    """
     report = case.report
     _headline(console, case)
     if report.inputs:
         say(console, f"for {scope(report)}", "dim")
     sources = dict.fromkeys(result.claim.source for result in report.claims)
     targets = list(dict.fromkeys([*(name for name in report.profiles if name in sources), *sources]))
+    has_table = everything or not is_one_of_many or bool(case.new) or report.measures_widths or len(targets) > 1
     if report.measures_widths:
         _widths(console, report, everything)
     else:
         _failures(console, case, everything)
         if len(targets) > 1:
             _targets(console, report, targets, everything)
-        else:
+        elif has_table:
             _nodes(console, report, everything)
         _slack(console, report, everything)
-    if any(result.locator.tensor is not None for result in report.claims):
+    if has_table and any(result.locator.tensor is not None for result in report.claims):
         say(console, "a tensor with no name has our number, and the file's own after #", "dim")
     remarks(console, report, everything)
     _some(
@@ -108,21 +113,36 @@ def _headline(console: Console, case: Case) -> None:
     else:
         console.print(Text(printable(f"{report.model}:"), style), soft_wrap=True)
         say(console, f"  {words}", style)
+    next_step(console, case)
+
+
+def next_step(console: Console, case: Case, label: str = "next:") -> None:
     if case.next_command:
         _command(console, "next:", case.next_command)
     elif case.next_step:
-        say(console, f"next: {case.next_step}", "bold")
+        say(console, f"{label} {case.next_step}", "bold")
 
 
 def _command(console: Console, label: str, words: Sequence[str]) -> None:
     """Wraps as a shell reads it, so that it can be copied."""
     lines = [label]
-    for word in map(shlex.quote, words):
+    for word in _with_values(words):
         if len(f"{lines[-1]} {word} \\") > console.width:
             lines[-1:] = f"{lines[-1]} \\", " "
         lines[-1] += f" {word}"
     for line in lines:
         console.print(Text(printable(line), "bold"), soft_wrap=True)
+
+
+def _with_values(words: Sequence[str]) -> list[str]:
+    """An option stays on one line with its value."""
+    parts: list[str] = []
+    for before, word in pairwise(["", *words]):
+        if before.startswith("--") and "=" not in before:
+            parts[-1] += f" {shlex.quote(word)}"
+        else:
+            parts.append(shlex.quote(word))
+    return parts
 
 
 def _some(console: Console, lines: Sequence[str], everything: bool) -> None:
@@ -196,8 +216,8 @@ def _nodes(console: Console, report: Report, everything: bool) -> None:
             str(r.node),
             numbered(r),
             r.site,
-            "-" if is_fault(r) else _brief(r.proved, digits),
-            "-" if is_fault(r) else _bits(r.proved),
+            "-" if is_worded(r) else _brief(r.proved, digits),
+            "-" if is_worded(r) else _bits(r.proved),
             "-" if r.headroom is None else str(r.headroom),
             r.verdict,
         ]

@@ -167,6 +167,11 @@ def _is_flag(result: Result) -> bool:
     return result.role is Role.CONDITION and result.claim.limit in ((0, 0), (1, 1)) and bool(result.claim.rule)
 
 
+def is_worded(result: Result) -> bool:
+    """Whether its rule says more than its figures would."""
+    return is_fault(result) or _is_flag(result)
+
+
 def cause(result: Result) -> str:
     """In one sentence, what is wrong with a claim that is refuted or open."""
     claim, failure = result.claim, result.counterexample
@@ -192,7 +197,7 @@ def details(result: Result) -> list[tuple[str, str]]:
     lines = [("allowed", f"{span(claim.limit)} ({source})"), ("on", listed(result.runtimes))]
     if failure:
         channel = "" if failure.channel is None else f"channel {failure.channel}, "
-        if is_fault(result) or _is_flag(result):
+        if is_worded(result):
             lines[0] = "cause", cause(result) + f" ({claim.source})" * (claim.source != "native")
         else:
             at = f" at {channel}index {list(failure.index)}" * bool(failure.index)

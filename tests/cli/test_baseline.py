@@ -58,6 +58,22 @@ def test_an_example_repository_goes_through_it_all(prove, tmp_path, monkeypatch)
     assert mended.says("stale in the baseline: models/codec.whg is gone")
 
 
+def test_a_red_gate_ends_with_what_is_new_and_what_to_do(prove):
+    for name in "old", "worse":
+        wake(f"m/{name}.tflite", broken=[1])
+    wake("m/safe.tflite")
+    prove("m", *MICRO, "--save-baseline", "known.json")
+    wake("m/worse.tflite", broken=[0, 1])
+    ran = prove("m", *MICRO, "--baseline", "known.json")
+    names, step = ran.out.replace("\\\n", "").split("\n\n")[-2].splitlines()
+    assert names == "new findings are in m/worse.tflite" and step.startswith("next: prove explain m/worse.tflite")
+    assert ran.out.count("headroom") == 1 and prove("m", *MICRO, "-v").out.count("headroom") == 3
+
+    Path("m/old.tflite").rename("m/renamed.tflite")
+    renamed = prove("m", *MICRO, "--baseline", "known.json")
+    assert renamed.says("next: if this is m/old.tflite under a new name") and "1 of its entries is" in last(renamed)
+
+
 def test_the_files_of_version_1_keep_their_meaning(prove):
     wake("models/wake.tflite", broken=[1])
     codec("models/codec.whg")

@@ -90,6 +90,7 @@ def test_a_pattern_of_ignore_must_match_among_the_models_that_it_is_given_for(co
         ('[paths."models/b.whg"]\nbits = 8', "matches none of the models"),
         ('[paths."models"]\nbitz = 8', "did you mean 'bits'?"),
         ('[paths."models"]\nsarif = "r.sarif"', "for the whole run"),
+        ('baseline = "known.json"', "write it with --save-baseline"),
         ("bits = [8, 16]", "only one value"),
         ("bits = 0", "bits: 0 is not in the range"),
         ("bits = true", "give a string or a number"),
@@ -102,6 +103,31 @@ def test_a_pattern_of_ignore_must_match_among_the_models_that_it_is_given_for(co
 )
 def test_a_slip_gets_one_message(configured, text, words):
     assert configured(f'models = ["models"]\n{text}').refuses(words)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "words"),
+    [
+        ("prove.toml", "[prove]", "take out the line [prove]"),
+        ("prove.toml", "[tool.prover]", "did you mean [tool.prove]?"),
+        ("pyproject.toml", "[tool.whg_prover]", "did you mean [tool.prove]?"),
+        (".prove.toml", "", "is '.prove.toml' meant?"),
+        ("prover.toml", "", "is 'prover.toml' meant?"),
+    ],
+)
+def test_a_misnamed_table_or_file_is_pointed_out(configured, name, table, words):
+    assert configured(f'{table}\nmodels = ["models"]', "--json", name=name).refuses(words)
+
+
+def test_another_tools_table_is_no_slip(configured):
+    assert configured("[tool.prose]\nwidth = 80", "--json", name="pyproject.toml").refuses("there is no prove.toml")
+
+
+def test_a_slip_on_the_command_line_gets_the_nearest_word(prove):
+    assert prove("widhts", "m.whg").refuses("did you mean 'widths'?")
+    assert prove("m.whg", "--runtime", "cmsis_nn").refuses("did you mean 'cmsis-nn'?")
+    codec("widhts")
+    assert prove("widhts").code == 0
 
 
 def test_a_gate_over_nothing_does_not_pass(configured):

@@ -129,6 +129,41 @@ def test_a_kernels_fault_is_one_sentence_for_all_its_runtimes(prove, shared):
     assert "0..0" not in ran.out and "index []" not in ran.out
 
 
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ("edges/bias_type.tflite", "its bias must be"),
+        ("reported/finn_rtl_thresholds_unsorted.onnx", "no threshold may"),
+    ],
+)
+def test_so_it_is_when_the_next_step_explains_it(prove, shared, model, words):
+    step = prove(shared / "data" / model).out.replace("\\\n", "").partition("next: prove ")[2].splitlines()[0]
+    ran = prove(*shlex.split(step), "--html", "r.html")
+    for text in " ".join(ran.out.split()), Path("r.html").read_text():
+        assert words in text and not [each for each in ("0..0 (", "index []", "reaches 1") if each in text]
+
+
+def test_a_proof_opens_with_the_runtimes_that_cannot_run_the_model(prove, shared):
+    ran = prove(shared / "data/reported/hybrid_on_micro_fault.tflite")
+    assert "unsupported on micro and cmsis-nn" in " ".join(ran.out.partition("\nfor ")[0].split())
+
+
+def test_a_pull_request_is_told_what_a_profile_leaves_out(prove):
+    wake("m.tflite", names=["only"])
+    prove("m.tflite", "--profile", "ethos-u55", "--markdown", "r.md", "--sarif", "r.sarif")
+    (model,) = valid_run("r.sarif")["properties"]["models"]
+    assert "the profile ethos-u55" in model["question"] and "requantisation" in model["notCovered"][0]
+    assert "does not cover: the NPU's requantisation" in Path("r.md").read_text()
+
+
+def test_a_name_is_one_code_span_that_github_does_not_link(prove):
+    names = ["GH-12", "a5c3785ed8d6", "it's @me, #1 (or `x`)"]
+    wake("m.tflite", broken=[0, 1, 2], names=names)
+    prove("m.tflite", "--runtime", "micro", "--markdown", "r.md")
+    spans = [span for block in MarkdownIt().parse(Path("r.md").read_text()) for span in block.children or ()]
+    assert set(map(repr, names)) <= {span.content for span in spans if span.type == "code_inline"}
+
+
 def test_an_unnamed_tensor_has_the_files_number(prove):
     wake("m.tflite", broken=[1], names=[""] * 2)  # the input, two weights, a result, two weights, a result
     ran = prove("m.tflite", *TWO)
