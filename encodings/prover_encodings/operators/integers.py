@@ -1,6 +1,6 @@
 """TFLite's quotients, running products and indices. Two operands broadcast as in numpy."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..errors import expect
 from ..shapes import fixed
