@@ -10,6 +10,7 @@ from measure import PROVE, print_table, side_by_side
 
 import prover
 from tests.support.tflite_files import write
+from tests.support.tflite_layers import Layer
 from tests.support.tflite_recurrent import Draw, lstm
 
 Job = Callable[[Path, int], list[object]]
@@ -79,6 +80,13 @@ def stream(folder: Path, scale: int) -> list[object]:
     return ["run", folder / "leaky.whg", folder / "stream.npz", "-o", folder / "out.npz"]
 
 
+def models(folder: Path, scale: int) -> list[object]:
+    for number in range(20 * scale):
+        layer = Layer("CONV_2D", (1, 16, 16, 32), outputs=32, kernel=(3, 3), per_channel=True, offset=number)
+        (folder / f"{number}.tflite").write_bytes(layer.write())
+    return [folder]
+
+
 JOBS: dict[str, Job] = {
     "Decoder, 3.7 million weights": decoder,
     "200 nodes": chain,
@@ -86,6 +94,7 @@ JOBS: dict[str, Job] = {
     "50 vectors": vectors,
     "LSTM of 200 steps a call": recurrent,
     "Running a stream of 2,000 steps": stream,
+    "20 models, on five runtimes each": models,
 }
 
 

@@ -55,11 +55,14 @@ def cost(command: Sequence[object], codes: Sequence[int] = (0,), watch_memory: b
         return Cost(seconds, sum(peaks.values()) / 1024, output.read())
 
 
-def side_by_side(commands: Mapping[str, Sequence[object]], repeats: int = 5) -> dict[str, Cost]:
+def side_by_side(
+    commands: Mapping[str, Sequence[object]], repeats: int = 5, codes: Sequence[int] = (0,)
+) -> dict[str, Cost]:
     """The best time of some runs in turn, after one that warms the caches and measures memory."""
-    first = {name: cost(command) for name, command in commands.items()}
+    first = {name: cost(command, codes) for name, command in commands.items()}
     turns = [
-        {name: cost(command, watch_memory=False).seconds for name, command in commands.items()} for _ in range(repeats)
+        {name: cost(command, codes, watch_memory=False).seconds for name, command in commands.items()}
+        for _ in range(repeats)
     ]
     return {name: Cost(min(turn[name] for turn in turns), c.megabytes, c.output) for name, c in first.items()}
 

@@ -64,9 +64,11 @@ def proving(model: Path, peer: Path | None) -> None:
         "floor": [sys.executable, "-c", FLOOR, model],
         "`prove --profile acc64`": [*PROVE, model, "--profile", "acc64"],
     }, repeats=9)  # fmt: skip
-    for name in "prove --runtime onnxruntime", "prove":
-        costs[f"`{name}`"] = found = cost([*PROVE, model, *name.split()[1:]], codes=(0, 1, 3))
-        print(f"`{name}` ends with: {found.output.splitlines()[-1]}\n")
+    costs |= side_by_side({"`prove`, three runtimes": [*PROVE, model]}, repeats=3, codes=(1,))
+    every_claim = "--runtime onnxruntime --timeout 600"
+    costs[f"`prove {every_claim}`"] = cost([*PROVE, model, *every_claim.split()], codes=(1,))
+    for name, found in list(costs.items())[1:]:
+        print(f"{name} ends with: {'; '.join(found.output.splitlines()[-2:])}\n")
     if peer:
         costs["onnxsim 0.8.1"] = cost([peer, "-c", PEER, model])
     rows = [
