@@ -1,5 +1,6 @@
 """Adds to a report what the search has seen, and why a claim is still open. It changes no verdict."""
 
+import math
 from dataclasses import replace
 
 from prover.decide.case import Case
@@ -13,10 +14,8 @@ from prover_encodings.stage import Stage
 
 
 class Annotator:
-    """`wanted` is the timeout that the open claims would need, if they were left for lack of it."""
-
-    def __init__(self, case: Case, tactics: Tactics, wanted: int | None) -> None:
-        self._case, self._tactics, self._wanted = case, tactics, wanted
+    def __init__(self, case: Case, tactics: Tactics) -> None:
+        self._case, self._tactics, self._was_left = case, tactics, case.has_enough
 
     def annotate(self, report: Report) -> Report:
         goals = [] if self._case.request.widths else self._case.agenda.goals()
@@ -56,10 +55,9 @@ class Annotator:
             reasons.append("an input is likely to break it, but not for every result of the float operators before it")
         elif self._case.ledger.program.fidelity[stage.index] < Fidelity.ENCLOSED:
             reasons.append("it lies behind an operator that cannot be replayed")
-        elif self._wanted:
-            reasons.append(
-                f"the model is large and refuted already, so this was left; --timeout {self._wanted} goes on"
-            )
+        elif self._was_left:
+            wanted = 60 * math.ceil(self._case.depths.timeout_for(goals) / 60 + 0.25)  # reading takes some too
+            reasons.append(f"this large model is refuted already, so it was left; --timeout {wanted} would go on to it")
         else:
             reasons.append("no input was found that breaks it")
         reasons += filter(None, (self._in_the_way(stage), self._tactics.real.why_not(result.claim)))

@@ -18,11 +18,20 @@ class Case:
     The `agenda` keeps nothing of its own, and tells from those two what is still open.
     """
 
-    def __init__(self, ledger: Ledger, request: Request, claims: Sequence[Claim], progress: Progress) -> None:
+    def __init__(
+        self, ledger: Ledger, request: Request, claims: Sequence[Claim], progress: Progress, timeout: float
+    ) -> None:
         self.ledger, self.request, self.progress = ledger, request, progress
         self.witnesses = Witnesses(ledger, request, list(claims))
         self.agenda = Agenda(claims, ledger, self.witnesses)
         self.spares, self.depths = Spares(), Depths(ledger.program)
+        self._timeout = timeout
+
+    @property
+    def has_enough(self) -> bool:
+        """Whether a large model has its verdict, and the search for more faults would take too much of the time."""
+        is_detail = self.depths.is_large and self.agenda.verdict_is_known
+        return is_detail and self.depths.timeout_for(self.agenda.goals()) > self._timeout
 
     def unproved(self) -> list[Goal]:
         """The goals that a proof may work on, in running order. Some nobody asked for, but they would help."""

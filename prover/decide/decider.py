@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from prover import interrupts, solver
 from prover.analysis.ranges import Rulings
@@ -100,11 +100,9 @@ def decide_each(
     solver.warm_up()
     precedents = Precedents(Oracle(workers or Workers(), deadline))
     rulings = Rulings(precedents.forms) if len(questions) > 1 else None
+    common = _Common(source, settings, deadline, progress or (lambda *_: None), precedents, rulings)
     with interrupts.allowed(), deadline.enforced():
-        works = [
-            _Work(*question, source, settings, precedents, rulings, deadline, progress or (lambda *_: None))
-            for question in questions
-        ]
+        works = [_Work(graph, request, common) for graph, request in questions]
 
     def turn(work: _Work) -> None:
         work.take_turn([other.broken for other in works if other is not work])
@@ -113,36 +111,42 @@ def decide_each(
     return [work.decision(model, "" if work.is_finished else stopped) for work in works]
 
 
+class _Common(NamedTuple):
+    """To the work on all of a model's graphs."""
+
+    source: Source | None
+    settings: Settings
+    deadline: Deadline
+    progress: Progress
+    precedents: Precedents
+    rulings: Rulings | None
+
+
 class _Work:
     """That on one graph, which can be done a turn at a time."""
 
-    def __init__(
-        self, graph: Graph, request: Request, source: Source | None, settings: Settings, precedents: Precedents,
-        rulings: Rulings | None, deadline: Deadline, progress: Progress,
-    ) -> None:  # fmt: skip
-        program, self._data, self._source = request.lower(graph), None, source
-        self._files = settings.data
+    def __init__(self, graph: Graph, request: Request, common: _Common) -> None:
+        program, settings, deadline = request.lower(graph), common.settings, common.deadline
+        self._request, self._common, self._data = request, common, None
         if settings.data:
             from prover.data import data_for
 
             self._data = data_for(program.graph, settings.data)
-        self._request = request
-        self._judge = Judge(program, request.demands(program), deadline, settings.exhaustive, precedents)
-        self._ledger = Ledger(self._judge, deadline, rulings=rulings)
+        self._judge = Judge(program, request.demands(program), deadline, settings.exhaustive, common.precedents)
+        self._ledger = Ledger(self._judge, deadline, rulings=common.rulings)
         self._rounds: Rounds | None = None
-        self._turns = self._work(settings, progress)
+        self._turns = self._work()
         self.is_finished = False
 
-    def _work(self, settings: Settings, progress: Progress) -> Iterator[None]:
+    def _work(self) -> Iterator[None]:
+        settings, progress, source = self._common.settings, self._common.progress, self._common.source
         self._ledger.seal(progress)
         if self._request.widths or not self._ledger.meets_every_limit:
             from prover.decide.rounds import Rounds  # slow to import, and most proofs end here
 
-            claims = self._judge.demands.claims
+            claims, seed = self._judge.demands.claims, settings.seed
             timeout = math.inf if settings.wants_every_fault else settings.timeout
-            self._rounds = Rounds(
-                self._ledger, self._request, claims, settings.seed, progress, self._data, self._source, timeout
-            )
+            self._rounds = Rounds(self._ledger, self._request, claims, seed, progress, self._data, source, timeout)
             yield
             yield from self._rounds.turns()
         self.is_finished = True
@@ -168,7 +172,7 @@ class _Work:
         for failure in self.broken.values():
             from prover.data import audio_input
 
-            failure.sample.audio = audio_input(self._judge.program.graph, self._files)
+            failure.sample.audio = audio_input(self._judge.program.graph, self._common.settings.data)
         if data:
             report.data_given, report.warnings = len(data.inputs) + len(data.outside), report.warnings + data.warnings
         return Decision(rounds.annotate(report) if rounds else report, self._judge)

@@ -14,6 +14,7 @@ _LARGE = 1 << 30
 """Given up past it: products in a run of a refuted model, for searches that need over a quarter of `--timeout`."""
 
 _SECONDS_A_PRODUCT = 1e-8  # for a goal's searches, each of which goes through the model dozens of times
+_SHARE_OF_TIME = 0.25
 
 
 class Depths:
@@ -24,9 +25,9 @@ class Depths:
         self.horizon = bisect_right(self._products, _LARGE)
         self.is_large = self.horizon < len(program.stages)
 
-    def seconds(self, goals: Iterable[Goal]) -> float:
-        """It is counted and not timed, so it is the same on any machine."""
-        return sum(self._products[goal.stage.index] for goal in goals) * _SECONDS_A_PRODUCT
+    def timeout_for(self, goals: Iterable[Goal]) -> float:
+        """One that their searches would take only a share of. It is counted and not timed, so all machines agree."""
+        return sum(self._products[goal.stage.index] for goal in goals) * _SECONDS_A_PRODUCT / _SHARE_OF_TIME
 
 
 def _products(stage: Stage) -> int:

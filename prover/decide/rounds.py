@@ -25,7 +25,6 @@ from prover_encodings.sites import Role
 _LAST_ROUND = 14
 """Given up past it: rounds of search and proof, whatever `--timeout` allows."""
 
-_SHARE_FOR_DETAILS = 0.25
 _BARREN_ROUNDS = 3
 _ROUNDS_WITHOUT_SEARCH = 5
 _ROUNDS_FOR_OTHER_WIDTHS, _LAST_SWEEP = 2, 3
@@ -36,9 +35,7 @@ class Rounds:
         self, ledger: Ledger, request: Request, claims: list[Claim], seed: int, progress: Progress,
         data: Data | None = None, source: Source | None = None, timeout: float = math.inf,
     ) -> None:  # fmt: skip
-        """Once a large model is refuted, its other claims get only a share of `timeout`, or else no search."""
-        self._timeout = timeout
-        self._case = Case(ledger, request, claims, progress)
+        self._case = Case(ledger, request, claims, progress, timeout)
         self._tactics = Tactics(self._case, seed, data or Data(), source)
         self.witnesses, self._agenda = self._case.witnesses, self._case.agenda
         self._tried: set[Sample] = set()
@@ -51,7 +48,7 @@ class Rounds:
         """Inputs that break claims on another runtime, and so are likely to break these."""
         program, depths = self._case.ledger.program, self._case.depths
         for claim, failure in failures.items():
-            if failure.sample in self._tried or self._has_enough():
+            if failure.sample in self._tried or self._case.has_enough:
                 continue
             self._tried.add(failure.sample)
             inputs = bind_inputs(program.graph, failure.sample.arrays)
@@ -67,7 +64,7 @@ class Rounds:
         for tactic in self._tactics.opening:
             tactic(0)
         for tactic in self._tactics.first_searches:
-            if self._has_enough():
+            if self._case.has_enough:
                 return
             tactic(0)
         yield from self._rounds(_LAST_ROUND)
@@ -79,13 +76,13 @@ class Rounds:
     def _rounds(self, count: int) -> Iterator[None]:
         total, barren = len(self._agenda.goals()), 0
         for number in range(count):
-            if not (goals := self._agenda.goals()) or self._is_over(goals, number, barren) or self._has_enough():
+            if not (goals := self._agenda.goals()) or self._is_over(goals, number, barren) or self._case.has_enough:
                 return
             yield
             self._show(f"searching, round {number + 1}", total)
             for tactic in self._tactics.searches:
                 tactic(number)
-            if self._has_enough():
+            if self._case.has_enough:
                 return
             self._show(f"proving, round {number + 1}", total)
             with self._case.spares.attempt("a proof"):
@@ -95,14 +92,6 @@ class Rounds:
 
     def _show(self, doing: str, total: int) -> None:
         self._case.progress(doing, max(total - len(self._agenda.goals()), 0), total)
-
-    def _details(self) -> float:
-        """The seconds that more searches of a large, refuted model would take."""
-        is_detail = self._case.depths.is_large and self._agenda.verdict_is_known
-        return self._case.depths.seconds(self._agenda.goals()) if is_detail else 0
-
-    def _has_enough(self) -> bool:
-        return self._details() > self._timeout * _SHARE_FOR_DETAILS
 
     def _is_over(self, goals: list[Goal], number: int, barren: int) -> bool:
         """`barren` rounds in a row have settled nothing. The first round always runs."""
@@ -119,10 +108,4 @@ class Rounds:
         return number >= patience and not any(map(self._tactics.attacks.can_reach, goals))
 
     def annotate(self, report: Report) -> Report:
-        timeout = _rounded_up(self._details() / _SHARE_FOR_DETAILS) if self._has_enough() else None
-        return Annotator(self._case, self._tactics, timeout).annotate(report)
-
-
-def _rounded_up(seconds: float) -> int:
-    """To whole minutes, with some to spare for reading the model."""
-    return 60 * math.ceil(seconds / 60 + 0.25)
+        return Annotator(self._case, self._tactics).annotate(report)
