@@ -254,7 +254,7 @@ def _tensor(index: int, offset: int, record: tuple[Any, ...], is_input: bool, ex
     if extra.data is None:
         return tensor
     if None in shape or len(extra.data) != math.prod(n or 0 for n in shape) * tensor.numpy_type.itemsize:
-        raise Refusal(f"{place} has {len(extra.data)} bytes of data, which do not suit its shape")
+        raise Refusal(f"{place} has {counted(len(extra.data), 'byte')} of data, which do not suit its shape")
     data = np.frombuffer(extra.data, tensor.numpy_type.newbyteorder("<")).reshape([n or 0 for n in shape])
     return Tensor(
         tensor.name, tensor.dtype, shape, data.astype(tensor.numpy_type, copy=False), tensor.limit, tensor.zero_point

@@ -79,7 +79,8 @@ def tightest(results: Sequence[Result]) -> Result:
 
 
 def _input_name(scope: InputScope) -> str:
-    name = f"input {scope.name}" if scope.name.isdigit() else shortened(scope.name, 24)
+    """Whole if it can be, since options such as --input-range need it."""
+    name = f"input {scope.name}" if scope.name.isdigit() else shortened(scope.name, 60)
     return name + ("" if scope.tensor is None else f" (tensor {scope.tensor} in the file)")
 
 

@@ -157,7 +157,7 @@ BAD_FILES = {
     "an unknown field": (lambda: extended(["colour"], 1), ["extension", "colour"]),
     "assumptions in version 1": (lambda: extended(["assumptions"], []), ["extension", "assumptions"]),
     "an unknown assumption": (lambda: assuming("luck"), ["extension", "luck"]),
-    "short data": (lambda: extended(["tensors", 21, "data"], b"1"), ["tensor 21", "1 bytes of data"]),
+    "short data": (lambda: extended(["tensors", 21, "data"], b"1"), ["tensor 21", "1 byte of data"]),
     "an unknown parameter": (lambda: reparametrised(0, ["colour"], 1), ["node 0 (conv)", "colour", "offset"]),
     "a stride of 0": (lambda: reparametrised(0, ["window", 0, "stride"], 0), ["node 0 (conv)", "stride"]),
     "a negative shift": (lambda: reparametrised(7, ["shift"], -1), ["node 7", "shift"]),

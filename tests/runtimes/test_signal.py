@@ -152,7 +152,7 @@ def framer(step, size=4):
         (signal.window(T("int16", (5,)), [1, 2]), "whole windows"),
         (signal.energy(T("int16", (8,)), 0, 5), "among the 4"),
         (signal.bank(T("uint32", (4,)), [1] * 4, [1] * 4, [0, 3], np.array([2, 2])), "band 1 must lie"),
-        (signal.auto_scale(T("int16", (1, 4))), "must have 1 axes"),
+        (signal.auto_scale(T("int16", (1, 4))), "must have 1 axis"),
         (signal.window(T("int8", (2,)), [1, 2]), "must be int16"),
         (signal.custom("SignalDelay", [T("int16", (2,))], [T("int16", (2,))]), "must have the options delay_length"),
         (framer(0), "its step"),

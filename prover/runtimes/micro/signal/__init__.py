@@ -10,6 +10,7 @@ from prover.runtimes.faults import MISCOMPUTES, STOPS, refuted_unless
 from prover.runtimes.micro.signal import buffers, fft, filter_bank, scaling
 from prover.runtimes.tflite.call import Call, Kernel, Translation
 from prover.runtimes.tflite.described import custom_options, described
+from prover.words import counted
 from prover_encodings.algebra import signed_bits
 
 _TENSORS = {
@@ -43,7 +44,8 @@ def _kernel(description: Description, call: Call) -> Translation:
         for x, (dtype, _, rank) in zip(filter(None, tensors), (w.partition("/") for w in wanted.split()), strict=True):
             dtype = _TYPES[options["T"]] if dtype == "T" else dtype
             refuted_unless("type", x.dtype == dtype, f"tensor {x.name!r} must be {dtype}, not {x.dtype}", STOPS)
-            refuted_unless("axes", rank in ("", str(len(x.shape))), f"tensor {x.name!r} must have {rank} axes", STOPS)
+            rule = f"tensor {x.name!r} must have {counted(int(rank or 0), 'axis')}"
+            refuted_unless("axes", rank in ("", str(len(x.shape))), rule, STOPS)
     return described(call, description, options)
 
 

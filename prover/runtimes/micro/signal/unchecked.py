@@ -4,6 +4,7 @@ import math
 
 from prover.plugins.op import Op
 from prover.plugins.value import Value
+from prover.words import counted
 
 
 def written(op: Op, values: Value, place: int = 0) -> Value:
@@ -25,4 +26,4 @@ def shift_count(op: Op, name: str, count: Value | int, width: int) -> Value | in
 
 
 def has_axes(op: Op, count: int) -> None:
-    op.insist(len(op.outputs[0].shape or ()) == count, f"its output must have {count} axes")
+    op.insist(len(op.outputs[0].shape or ()) == count, f"its output must have {counted(count, 'axis')}")
