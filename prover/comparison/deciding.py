@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 _FEW = 4
 _MOST_SPOTS = 3
 _GENERATIONS = 12
+_TIES = 16
 
 
 class PairWork:
@@ -77,6 +78,8 @@ class PairWork:
         self._align()
         yield
         self._hunt_by_layer()
+        if not self._is_decided:
+            self._hunt_at_ties()
         if not self._is_decided:
             yield from self._close_in()
         if self._hunt and self._hunt.is_possible and not self._is_equal and self._far:
@@ -138,11 +141,20 @@ class PairWork:
 
     def _hunt_by_layer(self) -> None:
         if (hunt := self._hunt) and hunt.is_possible:
-            hunt.watch(self._local.twins if self._local else [])
+            proved = self._whole.twins if self._whole and not self._is_equal else []  # a proof gets a second opinion
+            hunt.watch(self._local.twins if self._local else [], proved)
             self._run_data(hunt)
             self._progress("trying random inputs", 0, 1)
             hunt.guess(0 if self._is_equal else _FEW if self._is_decided and not self._far else 2 * hunt.count)
             self._refute(hunt)
+
+    def _hunt_at_ties(self) -> None:
+        hunt, spots = self._hunt, self._local.spots if self._local else []
+        if hunt and hunt.is_possible and spots and hunt.is_on_scores(spots[0]):
+            for turn in range(_TIES):
+                self._progress("trying inputs between two classes", turn, _TIES)
+                if any(self._refute(hunt) for _ in hunt.at_a_tie(spots[0])):
+                    return
 
     def _close_in(self) -> Iterator[None]:
         """The aimed search takes turns with the ordinary tactics, which may try every input or tighten a range."""

@@ -4,7 +4,7 @@ Random inputs find most differences. A rare one is aimed at: the aligner knows t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -33,6 +33,7 @@ _PATIENCE = 1024  # turns of a loop
 _STEPS = 6
 _HALVINGS, _NUDGES = 14, 24
 _CLIMBERS, _CLIMB_STEPS = 16, 40
+_TIE_HALVINGS, _TIE_CLIMB_STEPS, _RUNS_AT_A_TIE = 5, 10, 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,7 @@ class Hunt:
         self._sides, self._program, self._ranges, self._deadline = sides, sides.program, ranges, deadline
         program, self._classifies, self._random = sides.program, classifies, np.random.default_rng(seed)
         self._twins: list[Twins] = []
+        self._equal: dict[Stage, Stage] = {}
         self._differences = [stage for stage in sides.differences if self._can_run(stage)]
         self._boxes, self._lead = input_boxes(program, ranges), (_STEPS,) * bool(program.states)
         self._width = sum(math.prod((*self._lead, *box.shape)) for box in self._boxes.values())
@@ -98,10 +100,13 @@ class Hunt:
     def is_possible(self) -> bool:
         return bool(self._differences and self._width)
 
-    def watch(self, twins: Sequence[Twins]) -> None:
-        """From now on, it also measures these."""
+    def watch(self, twins: Sequence[Twins], proved: Sequence[Twins] = ()) -> None:
+        """From now on, it also measures `twins`. Those that are `proved` equal are run on the first side alone."""
         stages = self._program.stages
-        self._twins = [each for each in twins if self._can_run(stages[each.a], stages[each.b])]
+        twins, proved = ([t for t in some if self._can_run(stages[t.a], stages[t.b])] for some in (twins, proved))
+        pairs = ((stages[t.b], stages[t.a]) for t in proved if t.steps == t.offset == 0 and t.elements is None)
+        self._equal = {b: a for b, a in pairs if a.shape == b.shape}
+        self._twins = [each for each in twins if self._equal.get(stages[each.b]) is not stages[each.a]]
         if self.furthest:
             self.measure({tensor: values[None] for tensor, values in self.furthest.inputs.items()})
 
@@ -129,6 +134,7 @@ class Hunt:
         run, first = Run(self._program, batch, patience=_PATIENCE), next(iter(batch.values()))
         layout = len(first), first.shape[1] if self._program.states else 1
         run = run.every_step() if self._program.states else run
+        run.given({b: run.value(a) for b, a in self._equal.items()})
 
         def rows(stage: Stage) -> Ints:
             values = run.value(stage)
@@ -204,18 +210,45 @@ class Hunt:
 
     def between_classes(self) -> None:
         """On the way from one class to another, the two sides are likely to change at different points."""
+        with suppress(Endless):
+            for _ in () if self.top_class else self._towards_a_tie(_HALVINGS):
+                if self.top_class:
+                    return
+
+    def _towards_a_tie(self, halvings: int) -> Iterator[Floats]:
+        """Points that come ever closer to where the first side changes its class."""
         if not (self._classifies and len(set(self._tops.tolist())) > 1):
             return
-        ends = self._random.integers(len(self._points), size=(2, 8 * self.count))
-        ends = ends[:, self._tops[ends[0]] != self._tops[ends[1]]][:, : self.count]
-        near, far, classes = self._points[ends[0]], self._points[ends[1]], self._tops[ends[0]]
+        starts = self._random.integers(len(self._points), size=self.count)
+        others = [self._random.choice(np.flatnonzero(self._tops != top)) for top in self._tops[starts]]
+        near, far, classes = self._points[starts], self._points[others], self._tops[starts]
+        for _ in range(halvings):
+            middle = (near + far) / 2
+            is_near = (self._try(middle) == classes)[:, None]
+            near, far = np.where(is_near, middle, near), np.where(is_near, far, middle)
+            yield middle
+
+    def is_on_scores(self, spot: Spot) -> bool:
+        """Whether the sides round the sums of a classifier's last layer differently."""
+        stage = self._program.stages[spot.stage]
+        is_last = size(stage.shape) == size(self._differences[0].shape) and self._can_run(stage)
+        return self._classifies and is_last and spot.values is not None
+
+    def at_a_tie(self, spot: Spot) -> Iterator[None]:
+        """A softmax hides a step in a score unless two classes are close. So it draws sums on a path through a tie."""
+        random, stage = self._random, self._program.stages[spot.stage]
         with suppress(Endless):
-            for _ in range(_HALVINGS):
-                if self.top_class or not len(classes):
-                    return
-                middle = (near + far) / 2
-                is_near = (self._try(middle) == classes)[:, None]
-                near, far = np.where(is_near, middle, near), np.where(is_near, far, middle)
+            self.guess(2 * self.count)
+            if len(set(self._tops.tolist())) == 1:
+                self._try(self._pushed(stage, self._tops[:1], _TIE_CLIMB_STEPS))
+            path = list(self._towards_a_tie(_TIE_HALVINGS))
+            for _ in range(0, _RUNS_AT_A_TIE if path else 0, self.count):
+                yield
+                offsets = random.standard_normal((self.count, 1), np.float32) / 3
+                points = np.clip(path[-1] + offsets * (path[1] - path[0]), 0, 1)
+                if (found := self.measure(self._batch(points))).steps.any():  # the others would crowd out variety
+                    self._remember(points, found)
+        yield
 
     def aim(self, spot: Spot) -> None:
         stage, random = self._program.stages[spot.stage], self._random
@@ -233,14 +266,12 @@ class Hunt:
         values = Run(self._program, self._batch(points), patience=_PATIENCE).value(stage)
         return np.broadcast_to(values.reshape(len(values), -1), (len(points), size(stage.shape)))
 
-    def _pushed(self, stage: Stage, elements: Ints) -> Floats:
+    def _pushed(self, stage: Stage, elements: Ints, steps: int = _CLIMB_STEPS) -> Floats:
         """Points that take some of the elements far up, and far down."""
         climber, found = Climber(self._program, self._ranges, self._boxes.values()), []
         for side in 1, -1:
             seed = (int(self._random.integers(1 << 31)),)
-            task = Climb(
-                stage.index, side, tuple(elements.tolist()), _CLIMB_STEPS, seed, length=_STEPS * len(self._lead)
-            )
+            task = Climb(stage.index, side, tuple(elements.tolist()), steps, seed, length=_STEPS * len(self._lead))
             best = climber.climb(task, self._deadline).best
             found.append(self._point({tensor: best[box.stage.index] for tensor, box in self._boxes.items()}))
         return np.concatenate(found)

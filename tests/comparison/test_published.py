@@ -67,3 +67,12 @@ def test_micro_differs_from_default_litert(shared, name):
 def test_the_logits_of_micro_and_litert_are_within_a_step(shared, name):
     model = shared / f"data/models/mlperf_{name}.tflite"
     assert prover.compare(model, runtime=["micro", "litert"], at="softmax", tolerance=1).verdict == "proved"
+
+
+@pytest.mark.parametrize("name", ["kws", "resnet8"])
+@pytest.mark.slow
+def test_a_rare_step_in_a_score_is_found_behind_the_softmax(shared, name):
+    model, runtimes = shared / f"data/models/mlperf_{name}.tflite", ["micro", "litert"]
+    report = prover.compare(model, runtime=runtimes)
+    a, b = (real_output(model, runtime, report.counterexample.arrays) for runtime in runtimes)
+    assert np.abs(a - b).max() == report.worst.reached > 0
