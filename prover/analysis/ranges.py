@@ -13,6 +13,7 @@ from prover.graph.program import Program
 from prover.verdicts.forms import Forms
 from prover_encodings.algebra import Bounds, Interval, Ints, contains
 from prover_encodings.exact import ends, hull, intersection, uniform
+from prover_encodings.primitives.loops import Carry
 from prover_encodings.stage import Stage
 
 _MOST_COMPARED = 1 << 16
@@ -28,7 +29,8 @@ class Rulings:
 
     def of(self, stage: Stage, args: Sequence[Bounds[Ints]], rule: Callable[[], Bounds[Ints]]) -> Bounds[Ints]:
         op, params = self._forms.of(stage.primitive)
-        key = op, id(params), stage.shape, *args, *[arg.shape for arg in stage.args]
+        limit = stage.primitive.limit if isinstance(stage.primitive, Carry) else None  # which its form leaves out
+        key = op, id(params), limit, stage.shape, *args, *[arg.shape for arg in stage.args]
         if key not in self._ruled:
             self._ruled[key] = rule()
         return self._ruled[key]

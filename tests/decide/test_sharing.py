@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 
 import prover
-from prover.analysis.ranges import Rulings
+from prover.analysis.ranges import RangeAnalysis, Rulings
 from prover.claims.request import Request
 from prover.decide.decider import Settings, decide_each
+from prover.graph.program import Program
 from prover.verdicts import posed
+from prover.verdicts.forms import Forms
 from prover_checker.checker import Checker
 from prover_checker.errors import Rejected
+from tests.support.tflite_files import write
+from tests.support.tflite_recurrent import Draw, lstm
 
 REQUEST = Request(bits=32)
 
@@ -41,6 +45,14 @@ def test_a_graph_gets_what_it_would_alone(change):
     alone = [outcomes(graph, request=Request())[0] for graph in graphs]
     assert alone[0] != alone[1]
     assert outcomes(*graphs, request=Request()) == alone
+
+
+@pytest.mark.parametrize("steps", [(2, 3), (3, 2)])
+def test_two_loops_that_start_alike_keep_their_own_limits(tmp_path, steps):
+    (path := tmp_path / "two.tflite").write_bytes(write(*(lstm(Draw(0), steps=count) for count in steps)))
+    program = Program(prover.load(path, runtime="micro"))
+    ranges = RangeAnalysis(program, rulings=Rulings(Forms()))
+    assert [ranges.ends(carry) for carry in program.nexts if not carry.shape] == [(0, count) for count in steps]
 
 
 def counted(monkeypatch, owner, name):
