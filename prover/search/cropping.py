@@ -66,7 +66,7 @@ class Crop:
     def of(program: Program, image: Stage, top: Stage) -> "Crop | None":
         """None if the top's elements read most of the image, or are not known to read only a patch."""
         stages = [stage for stage in program.ancestors([top], lambda stage: stage is image) if stage.data is None]
-        if stages[0] is not image or not all(is_fixed(s.shape) for s in stages) or size(image.shape) < _LEAST_ELEMENTS:
+        if stages[:1] != [image] or not all(is_fixed(s.shape) for s in stages) or size(image.shape) < _LEAST_ELEMENTS:
             return None
         cuts = [cut for axis in range(len(image.shape)) if (cut := _cut(stages, axis))]
         share = math.prod(1 - cut.places / fixed(image.shape)[cut.axis] for cut in cuts)
@@ -154,7 +154,7 @@ def _under_window(taps: Taps, rank: int, field: _Field) -> _Field | None:
     others = [axis for axis in range(rank) if axis != rank + taps.axis]
     slides = dict(zip(reversed(others), reversed(taps.window), strict=False))
     slide = slides.get(field.axis)
-    if field.axis not in others or (slide and slide.transposed):
+    if field.axis not in others or (slide and (slide.transposed or min(slide.before, slide.after) < 0)):
         return None
     if slide is None:
         return field

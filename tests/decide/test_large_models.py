@@ -69,7 +69,7 @@ def test_a_patch_goes_through_the_moves_of_a_published_model(shared, name, layer
     assert_patches_give_the_elements(program, top, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("spoil", ["a mask", "a flat vector", "a whole pool"])
+@pytest.mark.parametrize("spoil", ["a mask", "a flat vector", "a whole pool", "a trimmed edge", "a constant"])
 def test_there_is_no_patch_where_places_are_not_alike(spoil):
     net = prover.Builder()
     x = net.conv(net.input([1, 40, 40], 0, 9), [[[[2]]]])
@@ -77,6 +77,8 @@ def test_there_is_no_patch_where_places_are_not_alike(spoil):
         "a mask": lambda: net.multiply(x, net.constant(np.arange(1600).reshape(1, 40, 40))),
         "a flat vector": lambda: net.reshape(x, [1600]),
         "a whole pool": lambda: net.average_pool(x, 40),
+        "a trimmed edge": lambda: net.conv(x, np.ones((1, 1, 3, 3), int), padding=(1, -1, 1, -1)),
+        "a constant": lambda: net.constant([1]),
     }[spoil]()
     program = Program(net.build(x))
     assert Crop.of(program, program.stages[0], program.stages[-1]) is None
