@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from prover.data import DataSource, Named
     from prover.decide.rounds import Rounds
 
+_NODES_FOR_ONE_SOLVER = 64
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -97,7 +99,7 @@ def decide_each(
     At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises.
     """
     deadline = Deadline.after(settings.timeout)
-    solver.warm_up()
+    solver.warm_up(solver.CHILDREN if len(questions[0][0].nodes) > _NODES_FOR_ONE_SOLVER else 1)
     precedents = Precedents(Oracle(workers or Workers(), deadline))
     rulings = Rulings(precedents.forms) if len(questions) > 1 else None
     common = _Common(source, settings, deadline, progress or (lambda *_: None), precedents, rulings)

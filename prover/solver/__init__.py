@@ -1,12 +1,14 @@
 """Runs SMT queries in a child process, so that a deadline holds even when the solver ignores it."""
 
 import atexit
+import itertools
 import json
 import os
 import queue
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +33,7 @@ class Answer:
 CHILDREN = 2
 """How many solvers one process keeps busy."""
 _PATIENCE = 0.2  # seconds to wait for a busy solver: to start another costs more than a hundred usual queries
+_SECONDS_A_TURN = 60
 _DIED = Answer("unknown", "the solver's process died")
 
 
@@ -59,9 +62,9 @@ class _Child:
                 self._replies.put(replies.readline())
         self._replies.put("")
 
-    def ask(self, request: dict[str, Any], seconds: float) -> Any:
+    def ask(self, requests: Sequence[dict[str, Any]], seconds: float) -> Any:
         """None if the child has died. Raises `queue.Empty` if it does not answer in time."""
-        self._requests.put(json.dumps(request | {"seconds": max(seconds, 0)}) + "\n")
+        self._requests.put(json.dumps({"requests": requests, "seconds": max(seconds, 0)}) + "\n")
         reply = self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
         return json.loads(reply) if reply.endswith("\n") else None
 
@@ -88,20 +91,20 @@ def stop_all() -> None:
 atexit.register(stop_all)
 
 
-def warm_up() -> None:
-    """Starts the first solver, which loads while the caller works."""
-    if not _alive:
+def warm_up(count: int = 1) -> None:
+    """Starts solvers until there are so many. They load while the caller works."""
+    for _ in range(count - len(_alive)):
         _idle.put(_Child())
 
 
-def _ask(request: dict[str, Any], seconds: float) -> Any:
+def _ask(requests: Sequence[dict[str, Any]], seconds: float) -> Any:
     try:
         child = _idle.get(timeout=_PATIENCE if _alive else 0)
     except queue.Empty:
         child = _Child()
     reply = None
     try:
-        reply = child.ask(request, seconds)
+        reply = child.ask(requests, seconds)
     finally:
         if reply is None:
             child.stop()
@@ -122,24 +125,40 @@ def solve(
 
     Running out of `seconds` is an unknown answer; running past the deadline raises `OutOfTime`.
     """
+    (answer,) = _answers([_request(query, engine, effort, wanted)], deadline, seconds)
+    return answer
+
+
+def _request(query: Query, engine: Engine, effort: int, wanted: tuple[str, ...] = ()) -> dict[str, Any]:
+    asked = {"assumptions": query.assumptions, "violation": query.violation, "wanted": wanted}
+    return asked | {"engine": engine, "setting": ENGINES.get(engine), "effort": effort}
+
+
+def _answers(requests: Sequence[dict[str, Any]], deadline: Deadline, seconds: float) -> list[Answer]:
     deadline.check()
-    request = {"assumptions": query.assumptions, "violation": query.violation, "setting": ENGINES.get(engine)}
     try:
-        reply = _ask(request | {"engine": engine, "effort": effort, "wanted": wanted}, min(seconds, deadline.left))
+        replies = _ask(requests, min(seconds, deadline.left))
     except queue.Empty:
         if deadline.left <= 0.01:
             raise OutOfTime from None
-        return Answer("unknown", f"no answer in {seconds:g} s")
-    return Answer(**reply) if reply else _DIED
+        return [Answer("unknown", f"no answer in {seconds:g} s")] * len(requests)
+    return [Answer(**reply) for reply in replies] if replies else [_DIED] * len(requests)
 
 
-def prove_valid(query: Query, deadline: Deadline) -> Answer:
-    """For a query that should hold: takes turns with the engines, with ever more effort."""
-    answer = Answer("unknown")
-    for engine, effort in turns(query):
-        answer = solve(query, engine, deadline, effort, seconds=60 + effort / 1e6)
+def prove_valid(queries: Sequence[Query], deadline: Deadline) -> list[Answer]:
+    """For queries that should hold. Most do at the first try, in less time than a message takes, so those go as one."""
+    firsts = _answers([_request(query, *next(turns(query))) for query in queries], deadline, _SECONDS_A_TURN)
+    if len(queries) > 1 and firsts[0] == _DIED:  # only one of them is to blame
+        return [answer for query in queries for answer in prove_valid([query], deadline)]
+    return [_tried_on(query, first, deadline) for query, first in zip(queries, firsts, strict=True)]
+
+
+def _tried_on(query: Query, answer: Answer, deadline: Deadline) -> Answer:
+    """Takes turns with the engines, with ever more effort."""
+    for engine, effort in itertools.islice(turns(query), 1, None):
         if answer.status != "unknown" or answer == _DIED:
             break
+        answer = solve(query, engine, deadline, effort, seconds=_SECONDS_A_TURN + effort / 1e6)
     return answer
 
 
@@ -151,4 +170,4 @@ def ask_cvc5(query: Query, seconds: float) -> Answer:
 
 
 def version(engine: Engine = "bits") -> str:
-    return str(_ask({"engine": engine, "version": True}, 60))
+    return str(*_ask([{"engine": engine, "version": True}], 60) or [None])

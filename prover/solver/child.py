@@ -1,4 +1,4 @@
-"""The solver's process: a JSON request on each line of input, and a reply on each line of output."""
+"""The solver's process: a JSON list of requests on each line of input, and their replies on a line of output."""
 
 import faulthandler
 import json
@@ -79,6 +79,14 @@ def answer(request: dict[str, Any]) -> Any:
     return {"status": "unknown", "reason": "the solver gave up" if result == "unknown" else result[:200]}
 
 
+def _reply(request: dict[str, Any]) -> Any:
+    try:
+        return answer(request)
+    except Exception as error:
+        _engines.clear()
+        return {"status": "unknown", "reason": f"the solver failed: {str(error)[:200]}"}
+
+
 def _die_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
@@ -89,16 +97,12 @@ def main() -> None:
     threading.Thread(target=_die_with, args=[int(sys.argv[1])], daemon=True).start()
     z3.set_param("memory_max_size", _MEMORY_MB)
     for line in sys.stdin:
-        try:
-            request = json.loads(line)
-            # cvc5 keeps the interpreter's lock, so no thread can end it if the parent is killed. This timer can.
-            faulthandler.dump_traceback_later(min(request["seconds"], _YEAR) + 5, exit=True)
-            reply = answer(request)
-        except Exception as error:
-            _engines.clear()
-            reply = {"status": "unknown", "reason": f"the solver failed: {str(error)[:200]}"}
+        message = json.loads(line)
+        # cvc5 keeps the interpreter's lock, so no thread can end it if the parent is killed. This timer can.
+        faulthandler.dump_traceback_later(min(message["seconds"], _YEAR) + 5, exit=True)
+        replies = list(map(_reply, message["requests"]))
         faulthandler.cancel_dump_traceback_later()
-        print(json.dumps(reply), flush=True)
+        print(json.dumps(replies), flush=True)
 
 
 if __name__ == "__main__":

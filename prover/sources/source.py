@@ -21,6 +21,7 @@ from prover.formats.folders import only_model
 from prover.formats.hls4ml.config import Config, read_config
 from prover.formats.models import ReadOptions, read_model
 from prover.graph.model import Assumption, Graph
+from prover.graph.program import lowered
 from prover.plugins.loading import Plugin, load_plugin, operators_of
 from prover.sources import chaining
 from prover.sources.exported import ExportedProgram, saved
@@ -179,6 +180,7 @@ def open_runtimes(
     if reading.then:
         return _of_chain([model, *reading.then], reading, hashed, supplied)
     if isinstance(model, Graph):
+        lowered.cache_clear()  # its owner may have written to its arrays since it was last lowered
         return _of_graph(model, reading, hashed)
     path = only_model(Path(model)) if os.path.isdir(model) else Path(model)
     name = str(path if os.path.isdir(model) else model)

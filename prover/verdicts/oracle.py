@@ -13,6 +13,21 @@ from prover_checker.solver import Query
 _SOLVER_THREADS = Threads(solver.CHILDREN)
 """A solver is a process of its own already, so a thread that waits for one costs nothing."""
 
+_BATCH_LENGTH = 30_000  # characters
+
+
+def _batches(queries: Iterable[Query]) -> Iterator[list[Query]]:
+    """A few at a time. One that is long or likely to be hard ends its batch, so that solvers can share such work."""
+    batch, length = [], 0
+    for query in queries:
+        batch.append(query)
+        length += len(query.assumptions) + len(query.violation)
+        if length >= _BATCH_LENGTH or query.as_integers:
+            yield batch
+            batch, length = [], 0
+    if batch:
+        yield batch
+
 
 class Oracle:
     def __init__(self, workers: Workers, deadline: Deadline) -> None:
@@ -27,8 +42,9 @@ class Oracle:
         """For queries that should hold."""
         ahead, behind = itertools.tee(queries)
         solvers = _SOLVER_THREADS if self.workers.is_local else self.workers
-        answers = solvers.map(
-            partial(solver.prove_valid, deadline=self._deadline), self._fresh(ahead), self._deadline, ahead=64
+        prove = partial(solver.prove_valid, deadline=self._deadline)
+        answers = itertools.chain.from_iterable(
+            solvers.map(prove, _batches(self._fresh(ahead)), self._deadline, ahead=16)
         )
         for query in behind:
             if query not in self._answers:

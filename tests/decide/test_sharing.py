@@ -94,3 +94,11 @@ def test_each_runtime_of_a_published_model_gets_what_it_would_alone(shared, name
     (path,) = shared.glob(f"data/*/{name}.tflite")
     graphs = [prover.load(path, runtime=runtime) for runtime in ("micro", "litert", "litert-default", "litert-arm")]
     assert outcomes(*graphs, request=Request()) == [outcomes(graph, request=Request())[0] for graph in graphs]
+
+
+def test_a_graph_that_was_written_to_is_decided_afresh(tmp_path):
+    net = prover.Builder()
+    graph = net.build(net.dense(net.add(net.input([1], 0, 1), net.relu(net.constant([5]))), [[1]]))
+    assert prover.prove(graph, bits=5).verdict == "proved"
+    next(tensor for tensor in graph.tensors if tensor.data is not None and tensor.data.max() == 5).data[...] = 50
+    assert prover.prove(graph, bits=5, out=tmp_path).verdict == "refuted"

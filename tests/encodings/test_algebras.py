@@ -105,7 +105,7 @@ def test_a_literal_never_wraps():
 def test_empty_assumptions_prove_nothing():
     script = Script()
     x = script.variable((1, 0))
-    assert solver.prove_valid(script.query([script.below(x, x)]), Deadline()).status == "vacuous"
+    assert solver.prove_valid([script.query([script.below(x, x)])], Deadline())[0].status == "vacuous"
 
 
 @seeded(60)

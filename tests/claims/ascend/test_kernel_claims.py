@@ -218,7 +218,7 @@ def test_the_index_map_is_a_pad_reshape_and_transpose(shape, columns):
 
 def test_z3_proves_the_index_map_and_rejects_broken_ones(monkeypatch):
     def status(columns):
-        return solver.prove_valid(fractal_layout.one_to_one(columns), Deadline()).status
+        return solver.prove_valid([fractal_layout.one_to_one(columns)], Deadline())[0].status
 
     assert set(map(status, [4, 8, 16, 32, 64])) == {"holds"}
     place = fractal_layout.place
