@@ -10,7 +10,7 @@ from prover.clock import Deadline
 from prover.graph.program import Program
 from prover.graph.sizes import Sizes
 from prover.verdicts.export import shapes_at
-from prover.verdicts.forms import stated
+from prover.verdicts.plain import stated
 from prover_checker import evidence, integers
 from prover_encodings.algebra import Bounds, Interval, Ints
 from prover_encodings.stage import Stage

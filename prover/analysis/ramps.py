@@ -4,7 +4,7 @@ import numpy as np
 
 from prover.analysis.ranges import RangeAnalysis
 from prover.graph.chains import Chain
-from prover.verdicts.forms import stated
+from prover.verdicts.plain import stated
 from prover_checker.evidence import Ramp
 from prover_encodings.algebra import Bounds, Ints
 from prover_encodings.exact import EXACT, magnitude, narrow

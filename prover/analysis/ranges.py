@@ -10,7 +10,7 @@ from prover.analysis import rules
 from prover.analysis.rules.grain import Grain
 from prover.clock import Deadline
 from prover.graph.program import Program
-from prover.verdicts.forms import Forms
+from prover.verdicts.plain import Interner
 from prover_encodings.algebra import Bounds, Interval, Ints, contains
 from prover_encodings.exact import ends, hull, intersection, uniform
 from prover_encodings.primitives.loops import Carry
@@ -22,14 +22,14 @@ _MOST_COMPARED = 1 << 16
 class Rulings:
     """The ranges that the rules have given, for the like stages of a model's other runtimes to use again."""
 
-    def __init__(self, forms: Forms) -> None:
-        self._forms = forms
+    def __init__(self, interner: Interner) -> None:
+        self._interner = interner
         self._ruled: dict[Hashable, Bounds[Ints]] = {}
         self._equal: dict[Hashable, Bounds[Ints]] = {}
 
     def of(self, stage: Stage, args: Sequence[Bounds[Ints]], rule: Callable[[], Bounds[Ints]]) -> Bounds[Ints]:
-        op, params = self._forms.of(stage.primitive)
-        limit = stage.primitive.limit if isinstance(stage.primitive, Carry) else None  # which its form leaves out
+        op, params = self._interner.primitive(stage.primitive)
+        limit = stage.primitive.limit if isinstance(stage.primitive, Carry) else None  # which the checker is not told
         key = op, id(params), limit, stage.shape, *args, *[arg.shape for arg in stage.args]
         if key not in self._ruled:
             self._ruled[key] = rule()

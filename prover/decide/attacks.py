@@ -17,7 +17,7 @@ from prover.clock import Deadline
 from prover.decide.goals import Agenda, Goal
 from prover.decide.ledger import Ledger
 from prover.decide.memory import Spares
-from prover.decide.witnesses import Record, Witnesses
+from prover.decide.witnesses import Furthest, Witnesses
 from prover.graph.model import Graph
 from prover.graph.program import Program, from_integers
 from prover.graph.run import Run
@@ -186,7 +186,7 @@ class Attacks:
         has_memory = not set(program.ancestors([stage])).isdisjoint(program.states.values())
         return min(4 << round_number, _LONGEST_CLIMB) if has_memory else 1
 
-    def start_from(self, records: Mapping[tuple[SiteKey, int], Record]) -> None:
+    def start_from(self, records: Mapping[tuple[SiteKey, int], Furthest]) -> None:
         """Has climbs start from these inputs too. Those of a size that the rounds do not search get one climb now."""
         searches = {_input_shapes(search.program): search for search in self.searches}
         for (key, side), record in records.items():

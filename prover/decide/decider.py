@@ -101,7 +101,7 @@ def decide_each(
     deadline = Deadline.after(settings.timeout)
     solver.warm_up(solver.CHILDREN if len(questions[0][0].nodes) > _NODES_FOR_ONE_SOLVER else 1)
     precedents = Precedents(Oracle(workers or Workers(), deadline))
-    rulings = Rulings(precedents.forms) if len(questions) > 1 else None
+    rulings = Rulings(precedents.interner) if len(questions) > 1 else None
     common = _Common(source, settings, deadline, progress or (lambda *_: None), precedents, rulings)
     with interrupts.allowed(), deadline.enforced():
         works = [_Work(graph, request, common) for graph, request in questions]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from prover.analysis.cone import Domain, combinations, count_combinations
 from prover.analysis.reachable import MOST_INPUTS, Exploration, can_explore
 from prover.analysis.sweep import as_tensors, input_domains, sweep
-from prover.decide.case import Case
+from prover.decide.inquiry import Inquiry
 from prover.graph.inputs import Inputs
 from prover.graph.run import Run
 from prover_encodings.primitives.base import Fidelity
@@ -16,8 +16,8 @@ _ELEMENTS_AT_ONCE = 1 << 18
 
 
 class EveryInput:
-    def __init__(self, case: Case) -> None:
-        self._case = case
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry = inquiry
         self._exploration: Exploration | None = None
         self._has_swept = self._has_tried_all = False
 
@@ -28,14 +28,14 @@ class EveryInput:
 
     def sweep(self, budget: int) -> None:
         """Runs every input, if that takes no more than so many operations."""
-        ledger, program = self._case.ledger, self._case.ledger.program
+        ledger, program = self._inquiry.ledger, self._inquiry.ledger.program
         domains = None if self._has_swept or program.states else input_domains(program, ledger.ranges)
         if domains is None:
             return
         if program.loops.ended_by:
             self._try_every_input(domains, budget)
         watched = {
-            k: s for k, s in self._case.agenda.watched().items() if program.fidelity[s.stage.index] is Fidelity.EXACT
+            k: s for k, s in self._inquiry.agenda.watched().items() if program.fidelity[s.stage.index] is Fidelity.EXACT
         }
         before = program.ancestors(site.stage for site in watched.values())
         guards = [guard for stage in before if not ledger.ranges.trusted(stage) for guard, _ in stage.guards]
@@ -47,32 +47,34 @@ class EveryInput:
             return
 
         def watch(batch: Inputs, run: Run) -> None:
-            self._case.witnesses.offer(program, batch, watched, run)
+            self._inquiry.witnesses.offer(program, batch, watched, run)
 
         self._has_swept = True
-        with self._case.spares.attempt("a proof"):
+        with self._inquiry.spares.attempt("a proof"):
             ledger.admit(sweep(ledger.ranges, stages, ledger.context.deadline, watch))
         ledger.seal()
 
     def _try_every_input(self, domains: list[Domain], budget: int) -> None:
         """In or behind a loop that proves nothing, but it finds any counterexample."""
-        program = self._case.ledger.program
+        program = self._inquiry.ledger.program
         keys = [
-            k for k, site in self._case.agenda.watched().items() if program.fidelity[site.stage.index] > Fidelity.NONE
+            k
+            for k, site in self._inquiry.agenda.watched().items()
+            if program.fidelity[site.stage.index] > Fidelity.NONE
         ]
         elements = sum(size(stage.shape) for stage in program.stages if stage.args)
         if not self._has_tried_all and count_combinations(domains) * elements <= budget:
             self._has_tried_all = True
             for count, columns in combinations(domains, _ELEMENTS_AT_ONCE // max(elements, 1) + 1):
-                self._case.witnesses.offer(program, as_tensors(program.inputs, columns, count), keys)
+                self._inquiry.witnesses.offer(program, as_tensors(program.inputs, columns, count), keys)
 
     def explore(self, budget: int) -> None:
         """Goes on through the states of a small machine, for about so many operations."""
-        ledger, program = self._case.ledger, self._case.ledger.program
+        ledger, program = self._inquiry.ledger, self._inquiry.ledger.program
         domains = input_domains(program, ledger.ranges) if program.states and self._exploration is None else None
         if domains and count_combinations(domains) <= MOST_INPUTS:
             sites = {
-                k: site for k, site in self._case.agenda.watched().items() if can_explore(ledger.ranges, site.stage)
+                k: site for k, site in self._inquiry.agenda.watched().items() if can_explore(ledger.ranges, site.stage)
             }
             history = program.history(site.stage for site in sites.values())
             guards = [guard for stage in history if not ledger.ranges.trusted(stage) for guard, _ in stage.guards]
@@ -83,8 +85,8 @@ class EveryInput:
         if self._exploration and not self._exploration.is_complete:
             self._exploration.go_on(budget, ledger.context.deadline)
             for stream in self._exploration.streams():
-                self._case.witnesses.offer(
-                    program, {t: steps[None] for t, steps in stream.items()}, self._case.agenda.watched()
+                self._inquiry.witnesses.offer(
+                    program, {t: steps[None] for t, steps in stream.items()}, self._inquiry.agenda.watched()
                 )
             ledger.admit(self._exploration.facts())
-            self._case.seal()
+            self._inquiry.seal()

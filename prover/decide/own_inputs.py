@@ -12,7 +12,7 @@ from prover.clock import Deadline, Progress
 from prover.data import Data, Named
 from prover.decide.goals import Agenda
 from prover.decide.ledger import Ledger
-from prover.decide.witnesses import Record, Witnesses
+from prover.decide.witnesses import Furthest, Witnesses
 from prover.graph.inputs import Inputs, bind_inputs, step_shapes, steps_of
 from prover.graph.program import Program
 from prover.verdicts.results import Report, Witness
@@ -49,7 +49,7 @@ class OwnInputs:
     def __init__(self, data: Data, ledger: Ledger, request: Request, agenda: Agenda, witnesses: Witnesses) -> None:
         self._data, self._ledger, self._request = data, ledger, request
         self._agenda, self._witnesses = agenda, witnesses
-        self.records: dict[tuple[SiteKey, int], Record] = {}
+        self.records: dict[tuple[SiteKey, int], Furthest] = {}
         self._tried = 0
         self._warnings: list[str] = []
 

@@ -20,7 +20,7 @@ from prover.replay.real import Failed, run_real
 from prover.runtimes import USUAL
 from prover.sources.source import Source
 from prover.verdicts import observed
-from prover.verdicts.forms import integer_array
+from prover.verdicts.plain import integer_array
 from prover.verdicts.results import Sample
 from prover_checker import evidence
 from prover_checker.errors import Rejected

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from prover.data import Data
 from prover.decide.attacks import Attacks
-from prover.decide.case import Case
 from prover.decide.cone_queue import ConeQueue
 from prover.decide.cones import Effort
 from prover.decide.every_input import EveryInput
 from prover.decide.induction import Induction
+from prover.decide.inquiry import Inquiry
 from prover.decide.lines import Lines
 from prover.decide.own_inputs import OwnInputs
 from prover.decide.quadratics import Quadratics
@@ -27,16 +27,16 @@ Tactic = Callable[[int], None]
 
 
 class Tactics:
-    def __init__(self, case: Case, seed: int, data: Data, source: Source | None) -> None:
-        ledger, witnesses, self._case, self._data = case.ledger, case.witnesses, case, data
-        self.own = OwnInputs(data, ledger, case.request, case.agenda, witnesses)
+    def __init__(self, inquiry: Inquiry, seed: int, data: Data, source: Source | None) -> None:
+        ledger, witnesses, self._inquiry, self._data = inquiry.ledger, inquiry.witnesses, inquiry, data
+        self.own = OwnInputs(data, ledger, inquiry.request, inquiry.agenda, witnesses)
         self.attacks = Attacks(
-            ledger, case.agenda, witnesses, case.request, ledger.judge.oracle.workers, seed, case.spares
+            ledger, inquiry.agenda, witnesses, inquiry.request, ledger.judge.oracle.workers, seed, inquiry.spares
         )
-        self.every_input, self.queue = EveryInput(case), ConeQueue(case)
+        self.every_input, self.queue = EveryInput(inquiry), ConeQueue(inquiry)
         self.real, self._induction = RealRuns(source, ledger, witnesses), Induction(ledger, witnesses)
         self._lines, self._transforms = Lines(ledger), Transforms(ledger)
-        self._quadratics = Quadratics(ledger, case.progress)
+        self._quadratics = Quadratics(ledger, inquiry.progress)
 
     @property
     def opening(self) -> Sequence[Tactic]:
@@ -76,8 +76,8 @@ class Tactics:
     # Searches
 
     def own_inputs(self, _: int) -> None:
-        with self._case.spares.attempt("your inputs"):
-            self.own.run(self._case.progress)
+        with self._inquiry.spares.attempt("your inputs"):
+            self.own.run(self._inquiry.progress)
         if self.own.records:
             self.attacks.start_from(self.own.records)
 
@@ -86,10 +86,10 @@ class Tactics:
 
     def first_layers(self, _: int) -> None:
         """It looks for one fault of each kind, since each has its own remedy."""
-        agenda, broken = self._case.agenda, self._case.witnesses.broken
-        if not self._case.depths.is_large or self._case.request.widths:
+        agenda, broken = self._inquiry.agenda, self._inquiry.witnesses.broken
+        if not self._inquiry.depths.is_large or self._inquiry.request.widths:
             return
-        with agenda.before(self._case.depths.horizon):
+        with agenda.before(self._inquiry.depths.horizon):
             if not broken:
                 self.attacks.guess(1)
             for goal in agenda.goals():
@@ -100,11 +100,11 @@ class Tactics:
         self.attacks.guess()
 
     def real_runs(self, _: int) -> None:
-        with self._case.spares.attempt("a real run"):
+        with self._inquiry.spares.attempt("a real run"):
             self.real.run(self._data.inputs)
 
     def first_sums(self, _: int) -> None:
-        if self._case.request.widths:
+        if self._inquiry.request.widths:
             self.attacks.attack_first_sums()
 
     def sweep(self, number: int) -> None:
@@ -115,44 +115,44 @@ class Tactics:
         self.every_input.explore(_FIRST_SWEEP << number if number else 0)
 
     def climbs(self, number: int) -> None:
-        self.attacks.attack(self._case.agenda.goals(), number)
+        self.attacks.attack(self._inquiry.agenda.goals(), number)
 
     def nodes_alone(self, number: int) -> None:
         """That settles nothing, but tells the user how an open claim could fail."""
-        for goal in self._case.agenda.goals() if number == 0 and not self._case.request.widths else ():
+        for goal in self._inquiry.agenda.goals() if number == 0 and not self._inquiry.request.widths else ():
             self.attacks.attack_alone(goal)
 
     # Proofs
 
     def elements(self, number: int) -> None:
-        ledger, program = self._case.ledger, self._case.ledger.program
+        ledger, program = self._inquiry.ledger, self._inquiry.ledger.program
         held = (size(filled(s.shape, 1)) for s in program.stages if s.primitive.stored and s.args)
-        if number == 0 and program.is_fixed and self._case.agenda.goals() and sum(held) <= _MOST_REFINED:
+        if number == 0 and program.is_fixed and self._inquiry.agenda.goals() and sum(held) <= _MOST_REFINED:
             ledger.refine()
 
     def transforms(self, _: int) -> None:
-        self._transforms.tighten(self._case.unproved())
+        self._transforms.tighten(self._inquiry.unproved())
 
     def invariants_by_rules(self, _: int) -> None:
-        self._induction.by_rules(self._case.unproved())
-        if self._case.ledger.program.nexts:
-            self._case.seal()
+        self._induction.by_rules(self._inquiry.unproved())
+        if self._inquiry.ledger.program.nexts:
+            self._inquiry.seal()
 
     def invariants_by_solver(self, number: int) -> None:
         """In every other round, with the effort of the next."""
         if number % 2 == 0:
-            self._induction.by_solver(self._case.unproved(), Effort.of_round(number + 1, 1))
+            self._induction.by_solver(self._inquiry.unproved(), Effort.of_round(number + 1, 1))
 
     def lines(self, number: int) -> None:
-        self._lines.tighten(self._case.unproved(), number)
-        self._case.seal()
+        self._lines.tighten(self._inquiry.unproved(), number)
+        self._inquiry.seal()
 
     def splitting(self, _: int) -> None:
-        self._lines.split(self._case.unproved())
-        self._case.seal()
+        self._lines.split(self._inquiry.unproved())
+        self._inquiry.seal()
 
     def quadratics(self, number: int) -> None:
         """They are dear, so the others go first, and they are not spent on the details of a refutation."""
-        matters = self._case.request.widths or not self._case.agenda.verdict_is_known
+        matters = self._inquiry.request.widths or not self._inquiry.agenda.verdict_is_known
         if matters and number >= _ROUNDS_BEFORE_QUADRATICS:
-            self._quadratics.tighten(self._case.unproved(), number - _ROUNDS_BEFORE_QUADRATICS)
+            self._quadratics.tighten(self._inquiry.unproved(), number - _ROUNDS_BEFORE_QUADRATICS)

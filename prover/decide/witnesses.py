@@ -16,8 +16,8 @@ from prover.decide.ledger import Ledger
 from prover.graph.inputs import Inputs, bind_inputs, cut, named_inputs, steps_of
 from prover.graph.program import Program
 from prover.graph.run import Endless, Run
-from prover.verdicts.forms import integer_array
 from prover.verdicts.judge import Judge
+from prover.verdicts.plain import integer_array
 from prover.verdicts.results import Counterexample, Sample
 from prover_checker import evidence
 from prover_encodings.algebra import Interval, contains, signed, signed_bits
@@ -129,7 +129,7 @@ class Refuter:
 
 
 @dataclass(frozen=True)
-class Record:
+class Furthest:
     """`index` is where the value stands in its stage of `program`, which has the inputs' size."""
 
     value: int
@@ -145,7 +145,7 @@ class Witnesses:
         self._claims: dict[SiteKey, list[Claim]] = {}
         for claim in claims:
             self._claims.setdefault(claim.key, []).append(claim)
-        self.records: dict[tuple[SiteKey, int], Record] = {}
+        self.records: dict[tuple[SiteKey, int], Furthest] = {}
         self.broken: dict[Claim, Counterexample] = {}
         self.masked: set[SiteKey] = set()
         """Sites seen to break a claim only on runs that had already failed fatally."""
@@ -187,14 +187,14 @@ class Witnesses:
                         inputs = {tensor: values[place].copy() for tensor, values in batch.items()}
                         origin = origins[run] if origins else ""
                         kept[number] = inputs, Sample(named_inputs(program.graph, inputs), origin=origin)
-                    self.records[key, side] = record = Record(value, found[1].index, program, *kept[number])
+                    self.records[key, side] = record = Furthest(value, found[1].index, program, *kept[number])
                     self._confirm(key, record, confirmations)
             for limit in (claim.limit for claim in self._claims[key] if claim.limit and claim not in self.broken):
                 if (breaks := replay.breaks(site, limit)).any():
                     (self.nearly if (breaks & replay.meaningful(key)).any() else self.masked).add(key)
         self._ledger.judge.forget_replay()
 
-    def _confirm(self, key: SiteKey, record: Record, refuters: dict[Sample, Refuter]) -> None:
+    def _confirm(self, key: SiteKey, record: Furthest, refuters: dict[Sample, Refuter]) -> None:
         for claim in self._claims[key]:
             if claim.limit and claim not in self.broken and not contains(claim.limit, (record.value,) * 2):
                 ledger, inputs, sample = self._ledger, record.inputs, record.sample
@@ -206,7 +206,7 @@ class Witnesses:
                 if failure := refuters[sample].refute(claim, self.broken):
                     self.broken[claim] = failure
 
-    def _shortened(self, claim: Claim, record: Record) -> Inputs:
+    def _shortened(self, claim: Claim, record: Furthest) -> Inputs:
         """Cuts a stream after its first failure and, unless it is the user's, bisects for how much more can go."""
 
         def failing(part: Inputs) -> Inputs | None:

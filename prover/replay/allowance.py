@@ -8,7 +8,7 @@ from prover.analysis.ranges import RangeAnalysis
 from prover.graph.program import Program
 from prover.graph.run import Run
 from prover.verdicts.enclosed import EnclosedRun
-from prover.verdicts.forms import integer_array
+from prover.verdicts.plain import integer_array
 from prover_checker import evidence
 from prover_checker.integers import Bounds
 from prover_encodings.primitives.loops import Final

@@ -17,7 +17,7 @@ from prover.replay.allowance import Allowance, loose_stages
 from prover.replay.cutting import cut
 from prover.replay.results import Broken, Difference, Number, Place, Tally
 from prover.verdicts.export import Export
-from prover.verdicts.forms import integer_array
+from prover.verdicts.plain import integer_array
 from prover_checker import evidence
 from prover_checker.integers import Bounds
 from prover_encodings.algebra import Ints, contains

@@ -68,9 +68,12 @@ class _Child:
         reply = self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
         return json.loads(reply) if reply.endswith("\n") else None
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def stop(self) -> None:
         _alive.discard(self)
-        self._process.kill()
+        self.kill()
         self._requests.put("")
         self._process.wait()
 
@@ -84,7 +87,10 @@ def stop_all() -> None:
     with suppress(queue.Empty):
         while True:
             _idle.get_nowait()
-    for child in list(_alive):
+    children = list(_alive)
+    for child in children:  # all first, so that they die side by side
+        child.kill()
+    for child in children:
         child.stop()
 
 

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from prover.graph.program import Program
-from prover.verdicts.forms import integer_array
+from prover.verdicts.plain import integer_array
 from prover_checker import evidence, integers, rules, sums
 from prover_checker.integers import Bounds, absolute, add, subtract
 from prover_checker.windows import Window

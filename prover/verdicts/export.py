@@ -1,7 +1,7 @@
 """States a program and its claims as the plain data that the checker reads."""
 
 from prover.graph.program import Program
-from prover.verdicts.forms import Forms, integer_array, plain
+from prover.verdicts.plain import Interner, integer_array, plain
 from prover_checker import evidence
 from prover_encodings.algebra import Interval, Ints
 from prover_encodings.shapes import is_fixed
@@ -9,21 +9,21 @@ from prover_encodings.sites import Role
 from prover_encodings.stage import Stage
 
 
-def _stage(program: Program, stage: Stage, forms: Forms) -> evidence.Stage:
-    op, params = forms.of(stage.primitive)
+def _stage(program: Program, stage: Stage, interner: Interner) -> evidence.Stage:
+    op, params = interner.primitive(stage.primitive)
     args = [arg.index for arg in stage.args]
     if stage in program.nexts:
         args.append(program.nexts[stage].index)
-    guards = tuple((guard.index, forms.of_tuple(limit)) for guard, limit in stage.guards) if stage.guards else ()
+    guards = tuple((guard.index, interner.shared_tuple(limit)) for guard, limit in stage.guards) if stage.guards else ()
     loop = program.loops.around[stage].finals[0].index if stage in program.loops.around else None
     node = program.owner[stage.index]
-    return evidence.Stage(op, tuple(args), forms.of_tuple(stage.shape), params, guards, node, loop)
+    return evidence.Stage(op, tuple(args), interner.shared_tuple(stage.shape), params, guards, node, loop)
 
 
 class Export:
-    def __init__(self, program: Program, forms: Forms | None = None) -> None:
-        self._program, self._forms = program, forms or Forms()
-        self.stages = tuple(_stage(program, stage, self._forms) for stage in program.stages)
+    def __init__(self, program: Program, interner: Interner | None = None) -> None:
+        self._program, self._interner = program, interner or Interner()
+        self.stages = tuple(_stage(program, stage, self._interner) for stage in program.stages)
         self.requirements: list[evidence.Limited] = []
         self._requirements_before: dict[tuple[int, str], int] = {}
         for node, site in program.sites():
@@ -34,7 +34,7 @@ class Export:
 
     def claim(self, node: int, name: str, limit: Interval) -> evidence.Claim:
         site, after = self._program.nodes[node].site(name), self._requirements_before[node, name]
-        return evidence.Claim(node, name, site.stage.index, self._forms.of_tuple(limit), site.axis, after)
+        return evidence.Claim(node, name, site.stage.index, self._interner.shared_tuple(limit), site.axis, after)
 
     def run(self, sized: Program, inputs: dict[int, Ints]) -> evidence.Counterexample:
         """`sized` is the program at the size of the inputs, which are by tensor."""

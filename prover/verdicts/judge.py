@@ -9,8 +9,8 @@ from prover.clock import Deadline, Progress
 from prover.graph.program import Program
 from prover.verdicts.enclosed import EnclosedRun
 from prover.verdicts.export import Export
-from prover.verdicts.forms import Forms
 from prover.verdicts.oracle import Oracle
+from prover.verdicts.plain import Interner
 from prover.verdicts.posed import Posed
 from prover.workers import Workers
 from prover_checker import evidence
@@ -29,7 +29,7 @@ class Precedents:
     """What the judges of one model's runtimes share, so that none repeats another's work."""
 
     oracle: Oracle
-    forms: Forms = field(default_factory=Forms)
+    interner: Interner = field(default_factory=Interner)
     steps: Steps = field(default_factory=Steps)
     posed: Posed = field(default_factory=Posed)
 
@@ -60,7 +60,7 @@ class Judge:
         self.program, self.demands, self.exhaustive = program, demands, exhaustive
         precedents = precedents or Precedents(Oracle(Workers(), deadline))
         self.oracle, self._posed = precedents.oracle, precedents.posed
-        self._deadline, self.export = deadline, Export(program, precedents.forms)
+        self._deadline, self.export = deadline, Export(program, precedents.interner)
         self.checker = Checker(self.export.stages, self.oracle.statuses, deadline.check, precedents.steps)
         self.sealed: Sealed | None = None
         self.refuted: dict[Claim, evidence.Counterexample] = {}

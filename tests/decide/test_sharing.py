@@ -9,7 +9,7 @@ from prover.claims.request import Request
 from prover.decide.decider import Settings, decide_each
 from prover.graph.program import Program
 from prover.verdicts import posed
-from prover.verdicts.forms import Forms
+from prover.verdicts.plain import Interner
 from prover_checker.checker import Checker
 from prover_checker.errors import Rejected
 from tests.support.tflite_files import write
@@ -51,7 +51,7 @@ def test_a_graph_gets_what_it_would_alone(change):
 def test_two_loops_that_start_alike_keep_their_own_limits(tmp_path, steps):
     (path := tmp_path / "two.tflite").write_bytes(write(*(lstm(Draw(0), steps=count) for count in steps)))
     program = Program(prover.load(path, runtime="micro"))
-    ranges = RangeAnalysis(program, rulings=Rulings(Forms()))
+    ranges = RangeAnalysis(program, rulings=Rulings(Interner()))
     assert [ranges.ends(carry) for carry in program.nexts if not carry.shape] == [(0, count) for count in steps]
 
 

@@ -12,7 +12,7 @@ from prover.decide.memory import Spares
 from prover.decide.witnesses import Witnesses
 
 
-class Case:
+class Inquiry:
     """Tactics change it in only two ways: they admit facts to the `ledger`, and offer inputs to the `witnesses`.
 
     The `agenda` keeps nothing of its own, and tells from those two what is still open.

@@ -127,30 +127,30 @@ def contents(value: Any) -> Hashable:
     return tuple(map(contents, value)) if type(value) is tuple else value
 
 
-class Form(NamedTuple):
+class PlainPrimitive(NamedTuple):
     op: str
     params: dict[str, Any]
 
 
-class Forms:
+class Interner:
     """States equal things by one object. That is how a stage of another runtime is known to be nothing new."""
 
     def __init__(self) -> None:
-        self._of_primitives: dict[Primitive, Form] = {}
-        self._of_contents: dict[Hashable, Form] = {}
+        self._of_primitives: dict[Primitive, PlainPrimitive] = {}
+        self._of_contents: dict[Hashable, PlainPrimitive] = {}
         self._tuples: dict[Any, Any] = {}
 
-    def of(self, primitive: Primitive) -> Form:
+    def primitive(self, primitive: Primitive) -> PlainPrimitive:
         if primitive not in self._of_primitives:
             op, *fields = _PRIMITIVES[type(primitive)]
             params: dict[str, Any] = {}
             for name in fields:
                 params |= _params(name, getattr(primitive, name))
             key = op, *map(contents, params.values())
-            self._of_primitives[primitive] = self._of_contents.setdefault(key, Form(op, params))
+            self._of_primitives[primitive] = self._of_contents.setdefault(key, PlainPrimitive(op, params))
         return self._of_primitives[primitive]
 
-    def of_tuple(self, values: T) -> T:
+    def shared_tuple(self, values: T) -> T:
         """A shape or a limit."""
         if values not in self._tuples:
             self._tuples[values] = plain(values)
