@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from prover.verdicts.plain import Interner
 from prover_encodings.algebra import Bounds, Interval, Ints, contains
 from prover_encodings.exact import ends, hull, intersection, uniform
 from prover_encodings.primitives.loops import Carry
+from prover_encodings.primitives.moves import Move
+from prover_encodings.primitives.sums import Dot
 from prover_encodings.stage import Stage
 
 _MOST_COMPARED = 1 << 16
+_MOST_MOVED = 1 << 12
 
 
 class Rulings:
@@ -58,11 +61,20 @@ class RangeAnalysis:
     def _work_out(self, count: int) -> None:
         for stage in self.program.stages[len(self._known) : count]:
             ruled = self._apply(stage, self._rulings)
-            if stage in self._results and self.grain is Grain.TENSOR:
+            if (stage in self._results and self.grain is Grain.TENSOR) or self._is_needlessly_fine(stage, ruled):
                 ruled = hull(ruled)
             if stage in self._results and self._rulings and stage.data is None:
                 ruled = self._rulings.first_equal(ruled)
             self._known.append(ruled)
+
+    def _is_needlessly_fine(self, stage: Stage, bounds: Bounds[Ints]) -> bool:
+        """A detector's heads spread their channels' ranges over many elements, of which only a sum would make use."""
+        is_spread = isinstance(stage.primitive, Move) and max(bounds.lo.size, bounds.hi.size) > _MOST_MOVED
+        return is_spread and self.grain is Grain.CHANNEL and stage not in self._summed
+
+    @cached_property
+    def _summed(self) -> set[Stage]:
+        return set(self.program.history(stage for stage in self.program.stages if isinstance(stage.primitive, Dot)))
 
     def __getitem__(self, stage: Stage) -> Bounds[Ints]:
         if stage.index >= len(self._known):

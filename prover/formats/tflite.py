@@ -198,14 +198,18 @@ def _each(what: str, table: Any, field: str, most: int, read: Callable[[Any], An
 
 
 def _length(table: Any, field: str, most: int) -> int:
-    length: int = getattr(table, f"{field}Length")()
+    return _at_most(getattr(table, f"{field}Length")(), field, most)
+
+
+def _at_most(length: int, field: str, most: int) -> int:
     if length > most:
         raise InputError(f"its field {field} has {length} entries, and the limit is {most}")
     return length
 
 
 def _vector(table: Any, field: str, dtype: type, most: int = limits.MOST_MODEL_BYTES) -> NDArray[Any]:
-    return getattr(table, f"{field}AsNumpy")() if table and _length(table, field, most) else np.zeros(0, dtype)
+    view = table and getattr(table, f"{field}AsNumpy")()  # which is 0 if the field is missing
+    return view if isinstance(view, np.ndarray) and _at_most(len(view), field, most) else np.zeros(0, dtype)
 
 
 def _text(raw: bytes | None) -> str:
@@ -277,7 +281,7 @@ def _operator(operator: Any, codes: tuple[tuple[str, int], ...], count: int) -> 
 
 def _buffer(model: Any, index: int, data: bytes) -> tuple[NDArray[np.uint8], bool]:
     """Its bytes, and whether they are stored by offset."""
-    if index >= max(model.BuffersLength(), 1):
+    if index and index >= model.BuffersLength():
         raise InputError(f"it names buffer {index}, but the file has {counted(model.BuffersLength(), 'buffer')}")
     buffer = model.Buffers(index) if index else None
     if buffer and buffer.Offset() > 1:

@@ -9,7 +9,7 @@ from ..sites import Recorder
 from ..stage import Stage, any_between, clamp, constant, maximum, minimum, select
 from .base import Operator, Parameters
 from .lanes import Lanes
-from .pointwise import Add
+from .pointwise import Add, Multiply
 from .requantisers import Double, Float32, Shift, Single, divide_away
 
 
@@ -110,6 +110,9 @@ class RescaledMultiply(Operator, frozen=True):
 
     zeros: tuple[int, int]
     requantiser: Double | Single | Float32
+
+    def outline(self) -> Operator:
+        return Multiply()
 
     def lower(self, at: Recorder, *inputs: Stage) -> Stage:
         product = (inputs[0] - self.zeros[0]) * (inputs[1] - self.zeros[1])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from prover.runtimes.tflite.call import Call, Operand, Translation
 from prover.runtimes.tflite.kernels.meaning import may_be_off_by
 from prover.runtimes.tflite.kernels.preparation import check_output
 from prover.runtimes.tflite.kernels.scaling import power_of_two, ratio
-from prover_encodings.algebra import contains, signed
+from prover_encodings.algebra import Ints, contains, signed
 from prover_encodings.floats import Floats
 from prover_encodings.operators import fixed_point
 from prover_encodings.operators.conversion import NarrowedTable, beyond
@@ -106,19 +107,28 @@ def hard_swish(call: Call, real: type[np.floating[Any]]) -> Translation:
     """All in int16: the input times a gate that rises from 0 at -3 to 1 at 3. Its factors have the type `real`."""
     x, y = call[0], call.output
     call.typed(x, among=("int8", "uint8"))
-    fine, fine_scale = constant(centred_values(x) << 7), x.scale / 128
+    fine_scale = x.scale / 128
     unknown_unless(contains(x.limit, (x.zero, x.zero)), "its input's zero point lies outside its type")
     refuted_outside("zero_point", y.zero, signed(16), "its output's zero point must fit an int16", MISCOMPUTES)
-    multiplier, exponent = _split16(real(fine_scale / (3 / 32768)))
-    refuted_outside("exponent", exponent, (-31, 31), "its input's scale must give a shift within an int32", MISCOMPUTES)
-    gate = fixed_point.times(fixed_point.shift_up(fine, max(exponent - 1, 0), 16), multiplier, 16)
-    gate = fixed_point.shift_up(gate, 1, 16) if exponent > 0 else _shift_down16(gate, -exponent)
-    multiplier, exponent = _split16(real(ratio(fine_scale, y.scale)))
+    to_gate = _split16(real(fine_scale / (3 / 32768)))
+    refuted_outside(
+        "exponent", to_gate[1], (-31, 31), "its input's scale must give a shift within an int32", MISCOMPUTES
+    )
+    to_output = _, exponent = _split16(real(ratio(fine_scale, y.scale)))
     refuted_outside("exponent", exponent, (-31, 0), "its output's scale must be above 1/128 of its input's", STOPS)
     refuted_outside("exponent", exponent, (-15, 0), "its scales must give a shift within an int16", MISCOMPUTES)
+    return tabulated(x, _gated(x.limit[0] - x.zero, to_gate, to_output) + y.zero, 16)
+
+
+@lru_cache(maxsize=64)  # every runtime asks for the same
+def _gated(least: int, to_gate: tuple[int, int], to_output: tuple[int, int]) -> Ints:
+    """Of each byte from `least` on. Both factors are a multiplier and an exponent."""
+    fine, (multiplier, exponent) = constant(np.arange(least, least + 256) << 7), to_gate
+    gate = fixed_point.times(fixed_point.shift_up(fine, max(exponent - 1, 0), 16), multiplier, 16)
+    gate = fixed_point.shift_up(gate, 1, 16) if exponent > 0 else _shift_down16(gate, -exponent)
+    multiplier, exponent = to_output
     product = ((gate + (1 << 15)) >> 1) * fixed_point.times(fine, multiplier, 16)
-    results = fixed_point.shift_down(clamp(product, -1, 1) * (abs(product) >> 15), -exponent).known + y.zero
-    return tabulated(x, results, 16)
+    return fixed_point.shift_down(clamp(product, -1, 1) * (abs(product) >> 15), -exponent).known
 
 
 def inverse_root(call: Call) -> Translation:
