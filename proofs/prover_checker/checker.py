@@ -52,7 +52,7 @@ class Checker:
         self.program = program
         self._solve = solve
         self._tick = tick
-        self._constants = {
+        self.constants = {
             index: Bounds(stage.params["data"], stage.params["data"])
             for index, stage in enumerate(program)
             if stage.op == "constant"
@@ -97,7 +97,7 @@ class Checker:
 
     def check_ranges(self, stated: Ranges, certificates: Sequence[Certificate]) -> Checked:
         validation.check_stages_of(self.program, stated)
-        ranges = {**stated, **self._constants}
+        ranges = {**stated, **self.constants}
         require(len(ranges) == len(self.program), "not every stage has a range")
 
         self.accept(certificates)

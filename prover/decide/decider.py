@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from prover.data import DataSource, Named
     from prover.decide.rounds import Rounds
 
-_NODES_FOR_ONE_SOLVER = 64
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -99,7 +97,7 @@ def decide_each(
     At the deadline or on Ctrl-C, what has been decided so far stands. If the claims are not yet known, it raises.
     """
     deadline = Deadline.after(settings.timeout)
-    solver.warm_up(solver.CHILDREN if len(questions[0][0].nodes) > _NODES_FOR_ONE_SOLVER else 1)
+    solver.warm_up()
     precedents = Precedents(Oracle(workers or Workers(), deadline))
     rulings = Rulings(precedents.interner) if len(questions) > 1 else None
     common = _Common(source, settings, deadline, progress or (lambda *_: None), precedents, rulings)

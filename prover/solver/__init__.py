@@ -97,9 +97,9 @@ def stop_all() -> None:
 atexit.register(stop_all)
 
 
-def warm_up(count: int = 1) -> None:
-    """Starts solvers until there are so many. They load while the caller works."""
-    for _ in range(count - len(_alive)):
+def warm_up() -> None:
+    """Starts the first solver, which loads while the caller works."""
+    if not _alive:
         _idle.put(_Child())
 
 

@@ -23,6 +23,8 @@ from prover_encodings.algebra import Interval, signed, signed_bits
 from prover_encodings.exact import greatest, least
 from prover_encodings.primitives.base import Fidelity
 
+_NODES_AHEAD = 128
+
 
 @dataclass
 class Precedents:
@@ -89,6 +91,8 @@ class Judge:
 
         If that is cut short, the last seal stands; the first keeps the nodes that it got to.
         """
+        if not (self.sealed or certificates or self.exhaustive):
+            self._ask_ahead(ranges)
         before, checked = self.sealed, self.checker.check_ranges(ranges, certificates)
         self.sealed = sealed = Sealed(checked, tuple(certificates))
         if before:
@@ -100,6 +104,14 @@ class Judge:
             self.sealed = before or sealed
             raise
 
+    def _ask_ahead(self, ranges: evidence.Ranges) -> None:
+        """Z3 may as well work while the checker does. An answer counts only if accepted ranges give its query."""
+        offered = Checked(self.export.stages, {**ranges, **self.checker.constants}, set(), set(), set(), [])
+        limited = (self.posed(claim) for claim in self.demands.claims if claim.limit)
+        met = (claim for claim in limited if fits(span(offered.ranges[claim.stage]), claim.limit))
+        nodes = itertools.islice(itertools.groupby(met, lambda claim: claim.node), _NODES_AHEAD)
+        self.oracle.ask_ahead(query for _, some in nodes for query in self._queries(offered, list(some)))
+
     def decide(self, sealed: Sealed, claims: Iterable[evidence.Claim], progress: Progress = lambda *_: None) -> None:
         """Settles the theorems, and those of the claims that the checker and Z3 both find to hold."""
         sealed.queries |= dict.fromkeys(sealed.checked.queries)
@@ -109,7 +121,7 @@ class Judge:
             check_claim(sealed.checked, claim)
             by_node.setdefault(claim.node, []).append(claim)
         # The solver works on one node while the next is written.
-        ahead, behind = itertools.tee(self._queries(sealed, some) for some in by_node.values())
+        ahead, behind = itertools.tee(self._queries(sealed.checked, some) for some in by_node.values())
         statuses = self.oracle.statuses(itertools.chain.from_iterable(ahead))
         for done, ((node, some), queries) in enumerate(zip(by_node.items(), behind, strict=True), 1):
             found = {next(statuses) for _ in queries}
@@ -121,9 +133,9 @@ class Judge:
                 sealed.queries |= dict.fromkeys(queries)
             progress("deciding nodes", done, len(by_node))
 
-    def _queries(self, sealed: Sealed, claims: Sequence[evidence.Claim]) -> list[Query]:
+    def _queries(self, checked: Checked, claims: Sequence[evidence.Claim]) -> list[Query]:
         node = [stage.index for stage in self.program.nodes[claims[0].node].stages]
-        return self._posed.queries(sealed.checked, node, claims, self.exhaustive, self._deadline.check)
+        return self._posed.queries(checked, node, claims, self.exhaustive, self._deadline.check)
 
     def _prove_theorems(self, sealed: Sealed) -> None:
         theorems = [theorem for theorem in self.demands.theorems if theorem not in sealed.theorems]

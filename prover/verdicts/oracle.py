@@ -7,7 +7,7 @@ from functools import partial
 from prover import solver
 from prover.clock import Deadline
 from prover.solver import Answer
-from prover.workers import Threads, Workers
+from prover.workers import Pending, Threads, Workers
 from prover_checker.solver import Query
 
 _SOLVER_THREADS = Threads(solver.CHILDREN)
@@ -32,29 +32,37 @@ def _batches(queries: Iterable[Query]) -> Iterator[list[Query]]:
 class Oracle:
     def __init__(self, workers: Workers, deadline: Deadline) -> None:
         self.workers, self._deadline = workers, deadline
+        self._solvers = _SOLVER_THREADS if workers.is_local else workers
+        self._prove = partial(solver.prove_valid, deadline=deadline)
         self._answers: dict[Query, Answer] = {}
+        self._ahead: dict[Query, tuple[list[Query], Pending[list[Answer]]]] = {}
 
     @property
     def asked(self) -> int:
         return len(self._answers)
 
+    def ask_ahead(self, queries: Iterable[Query]) -> None:
+        """Starts on queries that `statuses` is likely to get."""
+        for batch in _batches(self._fresh(queries)):
+            self._ahead |= dict.fromkeys(batch, (batch, self._solvers.submit(partial(self._prove, batch))))
+
     def statuses(self, queries: Iterable[Query]) -> Iterator[str]:
         """For queries that should hold."""
         ahead, behind = itertools.tee(queries)
-        solvers = _SOLVER_THREADS if self.workers.is_local else self.workers
-        prove = partial(solver.prove_valid, deadline=self._deadline)
-        answers = itertools.chain.from_iterable(
-            solvers.map(prove, _batches(self._fresh(ahead)), self._deadline, ahead=16)
-        )
+        batches = self._solvers.map(self._prove, _batches(self._fresh(ahead)), self._deadline, ahead=16)
+        answers = itertools.chain.from_iterable(batches)
         for query in behind:
-            if query not in self._answers:
+            if query not in self._answers and query in self._ahead:
+                batch, pending = self._ahead[query]
+                self._answers.update(zip(batch, self._solvers.result(pending, self._deadline), strict=True))
+            elif query not in self._answers:
                 self._answers[query] = next(answers)
             yield self._answers[query].status
 
     def _fresh(self, queries: Iterable[Query]) -> Iterator[Query]:
         seen = set()
         for query in queries:
-            if query not in self._answers and query not in seen:
+            if query not in self._answers and query not in self._ahead and query not in seen:
                 seen.add(query)
                 yield query
 

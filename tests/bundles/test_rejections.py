@@ -284,7 +284,7 @@ def test_a_terminal_that_lacks_a_letter_changes_no_verdict(bundles, capsys, tmp_
 def test_a_forger_with_a_lying_solver_is_caught(capsys, tmp_path, monkeypatch):
     """Every file agrees with every other; only solving the queries shows the lie."""
     with monkeypatch.context() as lying:
-        lying.setattr("prover.solver.solve", lambda *_, **__: Answer("holds"))
+        lying.setattr("prover.solver._answers", lambda requests, *_: [Answer("holds")] * len(requests))
         lying.setattr("prover.decide.attacks.Attacks.attack", lambda *_: None)
         assert command(capsys, EXAMPLES / "needle.whg", "--bits", 16, "--proof", tmp_path / "b").code == 0
     assert "can pass its bound in its cone" in reason(capsys, tmp_path / "b")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import prover
+from prover import solver
 from prover.analysis.ranges import RangeAnalysis, Rulings
 from prover.claims.request import Request
 from prover.decide.decider import Settings, decide_each
@@ -57,7 +58,7 @@ def test_two_loops_that_start_alike_keep_their_own_limits(tmp_path, steps):
 
 def counted(monkeypatch, owner, name):
     calls, real = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(arguments) or real(*arguments))
+    monkeypatch.setattr(owner, name, lambda *arguments, **more: calls.append(arguments) or real(*arguments, **more))
     return calls
 
 
@@ -102,3 +103,9 @@ def test_a_graph_that_was_written_to_is_decided_afresh(tmp_path):
     assert prover.prove(graph, bits=5).verdict == "proved"
     next(tensor for tensor in graph.tensors if tensor.data is not None and tensor.data.max() == 5).data[...] = 50
     assert prover.prove(graph, bits=5, out=tmp_path).verdict == "refuted"
+
+
+def test_z3s_early_answers_serve_the_queries_of_the_accepted_ranges(monkeypatch):
+    sent = counted(monkeypatch, solver, "prove_valid")
+    ((_, queries),) = outcomes(network())
+    assert sorted(query for batch, *_ in sent for query in batch) == sorted(queries)
