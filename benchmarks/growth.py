@@ -67,7 +67,7 @@ def vectors(folder: Path, scale: int) -> list[object]:
 
 def recurrent(folder: Path, scale: int) -> list[object]:
     (folder / "lstm.tflite").write_bytes(write(lstm(Draw(0), steps=200 * scale, cells=64)))
-    return [folder / "lstm.tflite"]
+    return [folder / "lstm.tflite", "--runtime", "micro"]
 
 
 def stream(folder: Path, scale: int) -> list[object]:
