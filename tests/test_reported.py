@@ -48,7 +48,13 @@ def test_a_case_gets_its_verdict(prove, case):
     assert ran.code in EXIT_CODES[case["verdict"]], ran.out + ran.err
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case["witness"]], ids=label)
+def witnessed():
+    """Explaining a fault of an hls4ml design takes some seconds."""
+    for case in (case for case in CASES if case["witness"]):
+        yield pytest.param(case, id=label(case), marks=[pytest.mark.slow] * ("--hls4ml" in label(case)))
+
+
+@pytest.mark.parametrize("case", list(witnessed()))
 def test_a_witness_breaks_a_claim(prove, case):
     ran = prove(case, "explain", FOLDER / case["file"], FOLDER / case["witness"])
     assert ran.code == REFUTED, ran.out + ran.err

@@ -29,6 +29,7 @@ def messages(report):
 
 @pytest.mark.parametrize("path", FIRST_RANGES, ids=lambda path: ".".join(map(str, path[4:])))
 @pytest.mark.parametrize(("field", "step"), [("lo", 1), ("hi", -1), ("bits", -1)])
+@pytest.mark.slow
 def test_the_first_node_attains_its_figures(path, field, step):
     report = prover.audit(replaced(OWN, [*path, field], plus(step)), SYNTH)
     assert report.verdict == "refuted"
@@ -92,6 +93,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("case", CHANGES)
+@pytest.mark.slow
 def test_a_changed_field(case):
     path, value, alone, with_graph, words = CHANGES[case]
     certificate = replaced(OWN, path, value)

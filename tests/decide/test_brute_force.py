@@ -131,6 +131,7 @@ def restated(certificate, ranges):
 @huge_or_not
 @pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
 @seeded(6)
+@pytest.mark.slow
 def test_a_graphs_own_certificate_is_true_and_so_is_a_looser_one(free, huge, rng):
     network = random_network(rng, free, huge)
     own = prover.certify(network.graph)

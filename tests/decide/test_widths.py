@@ -84,6 +84,7 @@ def test_the_written_profile_is_proved_and_a_bit_less_is_not(capsys, tmp_path):
     assert prover.prove(model, profiles=tmp_path / "w.toml").verdict == "refuted"
 
 
+@pytest.mark.slow
 def test_more_time_never_gives_a_worse_answer(monkeypatch):
     """Time is counted here in looks at the clock, so that no machine's speed matters."""
     rng = np.random.default_rng(1)

@@ -388,6 +388,7 @@ def test_with_no_thresholds_the_output_s_type_is_narrowed_unless_a_stream_s_widt
         ([-10, 1, 3], 1, ("INT3", "INT32")),
     ],
 )
+@pytest.mark.slow
 def test_a_thresholding_s_types_follow_the_sum_before_it(tmp_path, capsys, op, table, writable, kinds):
     net = layer(weights=[[1, 0], [0, 1], [0, 0]], noActivation=1, outputDataType="INT32")
     types = {"inputDataType": "INT32", "weightDataType": "INT32", "outputDataType": "UINT2"}

@@ -129,6 +129,7 @@ def test_a_stream_equals_the_tosa_reference_models(machine, tmp_path):
 
 @pytest.mark.parametrize("read", [lambda p: tosa_of(p).graph(), lambda p: tflite_runtimes.read(tflite_of(p))])
 @pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.slow
 def test_a_total_is_proved_if_it_is_clamped_and_else_refuted_by_a_stream(machine, read):
     assert prover.prove(read(machine(16 * BIG))).verdict == "proved"
     report = prover.prove(prover.load(read(machine(None)), input_ranges={"": (-8, 8)}))

@@ -95,6 +95,7 @@ def test_only_a_call_that_goes_on_can_fail(tmp_path):
     assert (claim["verdict"], claim["failure"]["steps"]) == ("refuted", 4)
 
 
+@pytest.mark.slow
 def test_a_buffer_that_nothing_sets_may_hold_anything():
     def verdict(memory):
         graph = prover.load(near_the_top(memory, 2, 1000), input_ranges={"": (-128, 0)})

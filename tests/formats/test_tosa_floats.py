@@ -26,6 +26,7 @@ def cast_after(*steps, type="FP32", source="INT8"):
 
 @pytest.mark.parametrize("source", ["INT8", "FP32"])
 @pytest.mark.parametrize("steps", [["RSQRT"], ["LOG"], [("SUB", 3), "RSQRT", ("MUL", 2), "TANH", "IDENTITY"]], ids=str)
+@pytest.mark.slow
 def test_a_root_of_a_negative_number_is_refuted(steps, source):
     (claim,) = (c for c in prover.prove(cast_after(*steps, source=source), timeout=2).claims if c.verdict == "refuted")
     (x,) = claim.counterexample.inputs.values()

@@ -6,6 +6,7 @@ import prover
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_micro_speech_is_predictable(shared):
     report = prover.prove(shared / "data/tosa/tflite_micro_speech/graph.tosa", timeout=600)
     assert report.verdict == "proved"

@@ -61,6 +61,7 @@ def test_its_hash_is_an_assumption(prove, tmp_path):
     assert assumed["kind"] == "plugin" and hashlib.sha256(ACME.read_bytes()).hexdigest() in assumed["text"]
 
 
+@pytest.mark.slow
 def test_a_graph_and_a_bundle_hold_the_arithmetic_and_never_run_the_plugin(prove, tmp_path):
     model, mine = leaky(tmp_path, 3), tmp_path / "mine.py"
     mine.write_text(ACME.read_text() + "\nopen('ran', 'w').close()\n")

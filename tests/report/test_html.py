@@ -124,6 +124,7 @@ def test_every_page_stands_alone(seen, pages):
         assert not re.search(r"https?:|@import|url\(", path.read_text()), path.name
 
 
+@pytest.mark.slow
 def test_the_chart_is_drawn_to_scale(seen):
     first, second = seen["widths"]["columns"]
     assert (first["reached"], second["reached"]) == (first["proved"], second["proved"])
@@ -133,6 +134,7 @@ def test_the_chart_is_drawn_to_scale(seen):
     assert [column["claimed"] for column in seen["prove"]["columns"]] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_graph_and_the_channels_are_coloured_by_verdict(seen):
     nodes = seen["prove"]["nodes"]
     assert [node["mood"] for node in nodes] == ["proved", "unclaimed", "refuted"]
@@ -141,6 +143,7 @@ def test_the_graph_and_the_channels_are_coloured_by_verdict(seen):
     assert {node["mood"] for node in seen["audit"]["nodes"]} == {"proved"}
 
 
+@pytest.mark.slow
 def test_nothing_looks_proved_that_is_not(seen):
     for name, mood in ("holds", "holds"), ("no time", "unknown"):
         assert {node["mood"] for node in seen[name]["nodes"]} == {mood}
@@ -148,6 +151,7 @@ def test_nothing_looks_proved_that_is_not(seen):
     assert "no proof" in seen["holds"]["text"]
 
 
+@pytest.mark.slow
 def test_the_pictures_are_the_input_and_what_is_left_of_it(seen):
     given, shrunk = (np.reshape(p["pixels"], (-1, p["width"], 4)) for p in seen["explain"]["pictures"])
     assert np.array_equal(given[..., :3], np.moveaxis(IMAGE, 0, -1))
@@ -156,6 +160,7 @@ def test_the_pictures_are_the_input_and_what_is_left_of_it(seen):
     assert len(seen["prove"]["pictures"]) == 1
 
 
+@pytest.mark.slow
 def test_hostile_names_stay_text(seen):
     for name in "hostile", "several":
         page = seen[name]
@@ -171,12 +176,14 @@ def test_a_short_hostile_name_is_shown_whole(tmp_path):
     assert "<u>" not in page and "&lt;u&gt;{{7*7}}\\u202e&#34;" in page
 
 
+@pytest.mark.slow
 def test_several_models_share_a_page_with_the_one_that_cannot_be_read(seen):
     page = seen["several"]
     assert (page["sections"], len(page["panels"])) == (2, 2)
     assert "3 models" in page["text"] and "it is not a WHG" in page["text"]
 
 
+@pytest.mark.slow
 def test_a_certificate_with_no_graph_shows_what_it_claims(seen, shared):
     (entry,) = json.loads((shared / "data/wai/int_synth.cert.json").read_text())["graphs"]
     page = seen["alone"]
@@ -184,6 +191,7 @@ def test_a_certificate_with_no_graph_shows_what_it_claims(seen, shared):
     assert page["nodes"] == [] and "without the graph" in page["text"]
 
 
+@pytest.mark.slow
 def test_a_thousand_nodes_fit_a_few_screens(seen, pages):
     page = seen["large"]
     assert len({(node["x"], node["y"]) for node in page["nodes"]}) == 1000

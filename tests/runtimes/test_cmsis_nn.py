@@ -200,6 +200,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("name", "witness"), FAULTS)
+@pytest.mark.long
 def test_the_plain_command_finds_each_fault(shared, capsys, tmp_path, name, witness):
     ran = command(capsys, shared / "data" / name, "--json", "--out", tmp_path)
     verdicts = {each["name"]: each["verdict"] for each in ran.report["runtimes"]}

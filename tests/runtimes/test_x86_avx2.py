@@ -159,6 +159,7 @@ def test_a_claim_that_only_exact_pairs_would_break_is_not_refuted():
     assert verdicts["onnxruntime"] == "refuted" and verdicts[AVX2] != "refuted"
 
 
+@pytest.mark.slow
 def test_a_claim_that_only_saturated_pairs_break_is_not_proved():
     net = Net()
     x = net.input(U8, (1, 2))
