@@ -77,6 +77,7 @@ def loose_network(rng, free, huge):
 @huge_or_not
 @free_or_not
 @seeded(20)
+@pytest.mark.slow
 def test_the_rules_hold_in_every_grain(free, huge, rng):
     network = random_network(rng, free, huge)
     for grain in set(Grain) - ({Grain.ELEMENT} if free else set()):
@@ -102,6 +103,7 @@ def test_refining_and_then_running_every_input(huge, rng):
 @huge_or_not
 @free_or_not
 @seeded(5)
+@pytest.mark.slow
 def test_no_cone_proves_a_bound_that_an_input_passes(free, huge, enumerated, rng):
     network, ledger, loose = loose_network(rng, free, huge)
     starts = [0, *(node.stages[0].index for node in ledger.program.nodes.values() if node.stages)]
@@ -274,6 +276,7 @@ RARELY_APART = {
 
 
 @pytest.mark.parametrize("case", RARELY_APART)
+@pytest.mark.slow
 def test_a_cone_covers_every_height_and_width(case):
     network = Network([((1, None, None), 1, 2)], RARELY_APART[case])
     key, ledger = (len(network.steps) - 1, "out"), open_ledger(network)

@@ -61,6 +61,7 @@ def accepts(program, offered):
 
 
 @pytest.mark.parametrize("register", [SIGNED, UNSIGNED])
+@pytest.mark.slow
 def test_affine_bounds_hold_every_run_and_beat_ranges(register):
     gains = 0
     for seed in range(30):

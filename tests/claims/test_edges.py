@@ -22,6 +22,7 @@ def marked(case):
 
 
 @pytest.mark.parametrize("case", list(map(marked, CASES)))
+@pytest.mark.slow
 def test_a_case_gets_its_verdict(capsys, tmp_path, case):
     model = INDEX.with_name(case["file"])
     assert command(capsys, model, *case["args"], "--out", tmp_path).code in CODES[case["verdict"]]

@@ -85,6 +85,7 @@ def test_alignment_alone_proves_a_graph_equal_to_itself(by_alignment_alone, seed
 
 
 @pytest.mark.parametrize(("seed", "part"), list(itertools.product(range(3), ["nothing", "initial", "weights"])))
+@pytest.mark.slow
 def test_streams(seed, part):
     machine = replace(Machine.random(random.Random(seed)), clamps=((-30, 25), (-9, 40)))
     (a, b, c), row = machine.weights

@@ -55,6 +55,7 @@ def sum_bits(network):
 
 
 @seeded(20)
+@pytest.mark.slow
 def test_bits(rng):
     network = with_sums(rng)
     needed = sum_bits(network)
@@ -98,6 +99,7 @@ def test_profiles(profile, rng):
 
 
 @seeded(12)
+@pytest.mark.slow
 def test_widths(rng):
     network = with_sums(rng)
     report = prover.widths(network.graph)
@@ -143,6 +145,7 @@ def test_a_graphs_own_certificate_is_true_and_so_is_a_looser_one(free, huge, rng
 
 
 @seeded(15)
+@pytest.mark.slow
 def test_exact_ranges_are_proved_and_one_step_tighter_is_refuted(rng):
     network = random_network(rng)
     exact = restated(prover.certify(network.graph), network.ends)
@@ -166,6 +169,7 @@ def with_idle_input(graph):
 
 @pytest.mark.parametrize("make", [layered_network, random_network], ids=["layers", "any operators"])
 @seeded(5)
+@pytest.mark.slow
 def test_ranges_near_the_exact_ones_when_not_every_input_can_be_tried(make, rng):
     network = make(rng)
     graph, keys = with_idle_input(network.graph), [key for key in network.ends if key[1].endswith((".acc", "out"))]

@@ -88,6 +88,7 @@ def test_a_proof_uses_the_bounds_of_a_float_function():
     assert prover.prove(tanh_and_sum(1 / 32), bits=14, timeout=5).verdict == "refuted"
 
 
+@pytest.mark.slow
 def test_a_result_on_the_edge_of_its_tolerance_refutes_nothing():
     """Only a tanh that comes within 10^-6 of 1 is rounded to the 32 that it takes to reach 2^13."""
     report = prover.prove(tanh_and_sum((1 - 1e-6) / 31.5, 64), bits=14, timeout=2)

@@ -50,6 +50,7 @@ def test_z3_proves_the_twins_where_intervals_cannot():
     assert (report.verdict, report.claims[-1].method) == ("proved", "exact cone")
 
 
+@pytest.mark.slow
 def test_the_needle_is_found():
     report = prover.prove(EXAMPLES / "needle.whg", bits=16)
     assert [result.verdict for result in report.claims] == ["proved", "proved", "refuted"]

@@ -144,6 +144,7 @@ def test_the_search_goes_back_through_a_delay_line():
     assert failure.inputs["x"][::-1].ravel() @ weights[0] == failure.value
 
 
+@pytest.mark.slow
 def test_a_state_that_starts_anywhere_is_proved_for_any_contents():
     graph = leaky(100)
     assert prover.prove(graph, bits=12).verdict == "proved"

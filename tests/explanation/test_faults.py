@@ -40,6 +40,7 @@ def fault(shared, name):
 
 
 @pytest.mark.parametrize("name", CAUSES)
+@pytest.mark.slow
 def test_the_cause_and_both_outputs_are_the_published_ones(shared, explain, name):
     entry, model, witness, options = fault(shared, name)
     code, report = explain(model, witness, *options, "--timeout", 0)

@@ -63,6 +63,7 @@ def test_an_explanation_agrees_with_the_reference(rng):
 
 
 @seeded(8)
+@pytest.mark.slow
 def test_the_shrunk_input_and_the_remedies_hold_for_every_input(rng):
     weights = [[rng.choice([-1, 1]) * rng.randint(2, 9) for _ in range(3)] for _ in range(2)]
     first = {"weights": weights, "bias": [rng.randint(-9, 9) for _ in range(2)]}

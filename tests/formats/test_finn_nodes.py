@@ -367,6 +367,7 @@ def written(folder, capsys, net):
         ({"weights": [[1, 0], [0, 1], [0, 0]], "table": [[-5, 1, 4]]}, "UINT3"),
     ],
 )
+@pytest.mark.slow
 def test_the_written_accumulator_is_the_narrowest_that_keeps_every_threshold_s_effect(tmp_path, capsys, changes, kind):
     assert written(tmp_path, capsys, layer(**changes))[0]["accDataType"] == kind
 

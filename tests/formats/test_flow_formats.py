@@ -110,6 +110,7 @@ def test_a_subgraph_that_never_runs_may_still_keep_a_model_from_loading():
     assert not_modelled(graph) == ["IF"] and "may keep the model from loading" in graph.warnings[-1]
 
 
+@pytest.mark.slow
 def test_blocks_that_run_themselves_are_not_followed_for_ever():
     block = tosa_of(SAFE["branch"])
     (branch,) = (entry for entry in block.operators if entry["op"] == "COND_IF")

@@ -82,6 +82,7 @@ def prove(rng):
 
 
 @seeded(100)
+@pytest.mark.slow
 def test_graph_bytes(survives, rng):
     survives(with_damaged_bytes(rng, whg.write(one_operator(rng))), *prove(rng))
 

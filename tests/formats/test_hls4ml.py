@@ -109,6 +109,7 @@ def has_hls4ml_s_types(path, config, clean=None):
 
 
 @pytest.mark.parametrize("name", NETS)
+@pytest.mark.slow
 def test_the_types_are_those_that_hls4ml_gives(tmp_path, name):
     path = cleaned(NETS[name]().save(tmp_path))
     has_hls4ml_s_types(path, generated(path))
@@ -171,6 +172,7 @@ def test_a_type_is_looked_up_as_hls4ml_does(tmp_path, layers):
         ({"accum": "fixed<6,4>"}, ["matmul.acc"]),
     ],
 )
+@pytest.mark.slow
 def test_no_sum_may_wrap_or_saturate(tmp_path, types, sites):
     report = audit(dense().save(tmp_path), with_types(**types))
     assert (report.verdict, broken(report)) == ("refuted" if sites else "proved", sites)
@@ -367,6 +369,7 @@ def test_the_written_types_mend_a_reported_design_and_give_the_model_s_own_resul
         np.testing.assert_allclose(*(prover.run(each, inputs)["global_out"] for each in (graph, path)), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_softmax_s_sum_is_widened(tmp_path, capsys, shared):
     source = shared / "data" / "reported" / "hls_softmax_fault"
     path = tmp_path / "net.onnx"

@@ -348,6 +348,7 @@ class Calibration(quantization.CalibrationDataReader):
         ("QDQ", "QInt8", "QInt8"),
     ],
 )
+@pytest.mark.slow
 def test_what_the_static_quantiser_emits(tmp_path, form, activations, weights, per_channel):
     source, path = float_network(), tmp_path / "quantised.onnx"
     onnx.save(source, tmp_path / "float.onnx")

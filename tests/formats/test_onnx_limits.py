@@ -201,6 +201,7 @@ def test_a_sum_of_stored_bytes_that_vnni_would_saturate_is_refuted():
     assert (verdict(66308), verdict(66312)) == ("proved", "refuted")
 
 
+@pytest.mark.slow
 def test_a_nearly_silent_input_takes_a_dynamic_bias_past_int32(shared, tmp_path):
     path = shared / "data/edges/dynamic_bias.onnx"
     with np.load(path.with_name("dynamic_bias_witness.npz")) as witness:

@@ -64,6 +64,7 @@ def keeps_every_claim(graph, streams):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("draw_operator", [any_lstm, any_svdf])
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_where_no_claim_breaks_the_runtime_agrees(child, seed, draw_operator, runtime):
     data = write(draw_operator(Draw(seed, wild=seed % 2), runtime))
     graph = read(data, runtime)

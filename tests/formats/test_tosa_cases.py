@@ -34,6 +34,7 @@ def _arrays(folder, files):
 
 
 @pytest.mark.parametrize("form", ["graph.json", "graph.tosa"])
+@pytest.mark.slow
 def test_published_runs_give_their_outputs_or_break_their_requirement(shared, form):
     checked = 0
     for folder, case in published_cases(shared):

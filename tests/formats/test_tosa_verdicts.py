@@ -72,6 +72,7 @@ def test_a_failure_that_another_always_precedes_is_no_counterexample():
 
 
 @pytest.mark.parametrize(("rounding", "proved"), [("SINGLE_ROUND", True), ("INEXACT_ROUND", False)])
+@pytest.mark.slow
 def test_a_proof_covers_every_result_of_inexact_rounding(rounding, proved):
     """A half rounds up to 1, but inexactly it may round down to a divisor of 0."""
     g = Tosa()

@@ -39,6 +39,7 @@ def assert_agrees(network, batch):
 @pytest.mark.parametrize("huge", [False, True], ids=["small values", "past 64 bits"])
 @pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
 @seeded(40)
+@pytest.mark.slow
 def test_random_networks(free, huge, rng):
     network = random_network(rng, free, huge)
     shapes = rng.choice(network.sizes)

@@ -88,6 +88,7 @@ def marked(name):
 
 
 @pytest.mark.parametrize("name", list(map(marked, MENDED)))
+@pytest.mark.slow
 def test_the_runtime_gives_the_ideal_output_on_the_witness(shared, prove, child, tmp_path, name):
     case, output = CASES[name], tmp_path / name
     done = prove("fix", case["path"], *arguments(case), "-o", output, "--json", "--timeout", 30)

@@ -43,6 +43,7 @@ def one(folder, inputs=(("int8", (4,)),), output=("int32", (4,))):
 
 
 @pytest.mark.parametrize(("name", "code"), [("acme_safe", 0), ("acme_faulty", 1)])
+@pytest.mark.slow
 def test_the_recorded_models_are_unknown_until_they_are_described(prove, shared, name, code):
     model, inputs, outputs = (shared / f"data/signal/{name}{end}" for end in (".tflite", ".npz", "_expected.npz"))
     assert prove(model).code == 3
@@ -95,6 +96,7 @@ def test_other_commands_take_it(prove, tmp_path, arguments):
     assert ran.code == 0, ran.out + ran.err
 
 
+@pytest.mark.slow
 def test_a_counterexample_is_explained(prove, tmp_path):
     model = leaky(tmp_path, 5)
     (claim,) = (c for c in json.loads(prove(model, "--plugin", ACME, "--json").out)["claims"] if "counterexample" in c)

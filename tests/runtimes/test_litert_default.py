@@ -381,6 +381,7 @@ def test_the_nearest_neighbour_may_be_the_wrong_one(child, old, new, verdict):
 
 @both_runtimes
 @pytest.mark.parametrize("parts", [(), ("peephole", "norm"), ("norm", "projection")], ids=str)
+@pytest.mark.slow
 def test_an_lstm(child, runtime, parts):
     op = tflite_recurrent.lstm(tflite_recurrent.Draw(1), parts=parts, batch=5, steps=12, cells=21)
     for weights in (x for x in op.inputs if x and x.dtype == "int8" and x.data is not None):

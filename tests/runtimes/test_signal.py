@@ -126,6 +126,7 @@ def test_the_search_finds_a_gain_that_dips_below_zero_once(saved, octave):
     ]
 
 
+@pytest.mark.slow
 def test_an_unwritten_bin_may_hold_anything(saved):
     """A proof must not take it for the 0 that a run has."""
 

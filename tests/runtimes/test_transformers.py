@@ -37,6 +37,7 @@ def assert_pairs_overflow(path, report):
         assert abs(result.counterexample.value) >= 1 << 15 and abs(value - result.counterexample.value) < 1000
 
 
+@pytest.mark.slow
 def test_a_real_run_refutes_a_pair_and_the_report_says_so(small, capsys, tmp_path):
     report = prover.prove(small, runtime="x86-avx2", timeout=30)
     assert command(capsys, small, "--runtime", "x86-avx2", "--proof", tmp_path / "bundle", "--out", tmp_path).code == 1

@@ -147,6 +147,7 @@ def test_a_pair_that_the_ranges_keep_small_is_a_plain_sum_to_a_proof(tmp_path):
         assert out.proved == ((0, 4 * 127 * most) if verdict == "proved" else (-(2**31), 2**31 - 1))
 
 
+@pytest.mark.slow
 def test_a_claim_that_only_exact_pairs_would_break_is_not_refuted():
     """The saturated sum is at most 32,767, and then the Add fits."""
     net = Net()
