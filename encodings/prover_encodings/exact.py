@@ -40,9 +40,7 @@ def magnitude(a: Ints) -> int:
         return 128 if a.dtype.kind == "i" else 255
     if a.size <= 1:
         return abs(int(a.item())) if a.size else 0
-    if a.size < _SMALL:
-        return int(max(a.item(a.argmax()), -a.item(a.argmin())))
-    return max(int(a.max()), -int(a.min()))
+    return max(greatest(a), -least(a))
 
 
 def least(a: Ints) -> int:

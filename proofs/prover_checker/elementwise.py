@@ -17,11 +17,11 @@ from .integers import (
     add,
     array,
     clip,
-    ends,
     exactly,
     fits,
     magnitude,
     multiply,
+    span,
     subtract,
     widened,
 )
@@ -85,7 +85,7 @@ def _square_root(stage: Stage, a: Array) -> Array:
 
 def _wrap(stage: Stage, a: Array) -> Array:
     lo, hi = stage.params["register"]
-    if fits(ends(a), (lo, hi)):
+    if fits(span(Bounds(a, a)), (lo, hi)):
         return a
     wrapped = (a.astype(object) - lo) % (hi - lo + 1) + lo
     return widened(wrapped, magnitude(wrapped))

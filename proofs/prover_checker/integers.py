@@ -21,18 +21,13 @@ class Bounds(NamedTuple):
     hi: Array
 
 
-def ends(a: Array) -> Interval:
-    """The least and the greatest element. On a small array, `argmin` is several times as quick as `min`."""
-    return (int(a.item(a.argmin())), int(a.item(a.argmax()))) if a.size < _SMALL else (int(a.min()), int(a.max()))
-
-
 def magnitude(a: Array) -> int:
     """At least 1, and at least every absolute value."""
     if a.itemsize == 1 or not a.size:
         return 256
     if a.size == 1:
         return int(abs(a.item())) or 1
-    least, most = ends(a)
+    least, most = span(Bounds(a, a))
     return max(most, -least, 1)
 
 
@@ -82,6 +77,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def span(bounds: Bounds) -> Interval:
+    """On a small array, `argmin` is several times as quick as `min`."""
     lo, hi = bounds
     if lo.size >= _SMALL:
         return int(lo.min()), int(hi.max())

@@ -176,4 +176,5 @@ def ask_cvc5(query: Query, seconds: float) -> Answer:
 
 
 def version(engine: Engine = "bits") -> str:
-    return str(*_ask([{"engine": engine, "version": True}], 60) or [None])
+    replies = _ask([{"engine": engine, "version": True}], 60)
+    return str(replies and replies[0])

@@ -69,17 +69,12 @@ def _cell(a: Array, index: Index) -> int:
     """The entry of a broadcast array at an index of the whole."""
     if a.size == 1:
         return int(a.item())
-    return int(a.item(_wrapped(index, a.shape)))
-
-
-@lru_cache(maxsize=256)
-def _wrapped(index: Index, shape: Shape) -> Index:
-    return tuple(map(operator.mod, index[len(index) - len(shape) :], shape))
+    return int(a.item(_within(index, a.shape)))
 
 
 @lru_cache(maxsize=256)
 def _within(index: Index, shape: Shape) -> Index:
-    """The same, for a stage that is broadcast."""
+    """The index in something that is broadcast, from that in the whole."""
     return tuple([i if n != 1 else 0 for i, n in zip(index[len(index) - len(shape) :], shape, strict=True)])
 
 
